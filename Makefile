@@ -1,0 +1,41 @@
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test test-model lint pins
+
+demo: .venv/.run  ## A scripted agent in a real sandbox
+	@$(BIN)/mur demo
+
+test: .venv/.dev  ## Every test but those that need a real model. Pass pytest's arguments in ARGS.
+	@$(BIN)/python -m tests.prepare
+	$(BIN)/pytest -n 3 $(ARGS)
+
+test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs micromamba.
+	@$(BIN)/python -m tests.prepare
+	$(BIN)/pytest -m model $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+pins:  ## Rewrite constraints.txt after a change of dependencies. Needs uv.
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml -o constraints.txt
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "mur needs Python 3.11 or later: install it, or set PYTHON." >&2; exit 1; }
+	@$(PYTHON) -m venv .venv || { echo "On Debian and Ubuntu: sudo apt-get install python3-venv" >&2; exit 1; }
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing mur into .venv" >&2
+	@$(PIP) --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing mur and its test tools into .venv" >&2
+	@$(PIP) --editable '.[dev]'
+	@touch .venv/.run $@

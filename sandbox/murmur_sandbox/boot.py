@@ -1,0 +1,33 @@
+"""The sandbox's command line: receives the other modules over stdin, and runs them from memory.
+
+So an image needs nothing of ours, and the runtime is always the host's own version. This file has to
+parse on any Python 3, to be able to say that it is too old.
+"""
+
+import os
+import sys
+
+
+def receive(size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        more = os.read(0, size - len(data))
+        if not more:
+            sys.exit(0)
+        data += more
+    return data
+
+
+def boot() -> None:
+    if tuple(sys.version_info) < (3, 9):
+        sys.exit("its python3 is " + sys.version.split()[0] + ", and the runtime needs 3.9 or later")
+    fields = receive(int(receive(8))).decode().split("\0")
+    for index in range(0, len(fields), 2):  # in the order of their imports
+        name, source = fields[index : index + 2]
+        module = sys.modules[name] = type(sys)(name)
+        exec(compile(source, name, "exec"), module.__dict__)
+    module.main()
+
+
+if __name__ == "__main__":
+    boot()

@@ -1,0 +1,33 @@
+"""What the sandbox's own cgroup, version 1 or 2, has counted. Where it cannot be read, nothing happened."""
+
+from __future__ import annotations
+
+import os
+
+_ROOT = "/sys/fs/cgroup/"
+
+
+class Counter:
+    def __init__(self, label: bytes, *files: str) -> None:
+        self._label = label
+        self._fd = None
+        for name in files:
+            if os.path.exists(_ROOT + name):
+                self._fd = os.open(_ROOT + name, os.O_RDONLY)
+                break
+
+    def read(self) -> int:
+        if self._fd is None:
+            return 0
+        words = os.pread(self._fd, 4096, 0).split()
+        if self._label:
+            words = words[words.index(self._label) + 1 :] if self._label in words else []
+        return int(words[0]) if words and words[0].isdigit() else 0
+
+
+class Cgroup:
+    def __init__(self) -> None:
+        self.oom_kills = Counter(b"oom_kill", "memory.events", "memory/memory.oom_control")
+        self.refused_forks = Counter(b"max", "pids.events", "pids/pids.events")
+        self.processes = Counter(b"", "pids.current", "pids/pids.current")
+        self.process_limit = Counter(b"", "pids.max", "pids/pids.max")

@@ -1,0 +1,160 @@
+"""Runs the host's commands to their end or their deadline, and reaps every process in the sandbox."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import signal
+import struct
+import termios
+
+from murmur_sandbox.capture import Capture
+from murmur_sandbox.cgroup import Cgroup
+from murmur_sandbox.channel import Channel, Stream
+from murmur_sandbox.loop import READABLE
+from murmur_sandbox.protocol import STDERR_OFFSET, Exited, Frame, Kind, Resize, Run, Setup, Started
+from murmur_sandbox.spawn import Program, find_binary, spawn
+
+GRACE_SECONDS = 2  # between TERM and KILL
+
+
+class Command:
+    """One running program, and its three descriptors."""
+
+    def __init__(self, channel: Channel, number: int, run: Run) -> None:
+        self.number = number
+        self.pid = 0
+        self.timed_out = False
+        self.purged = False
+        self.oom_kills_before = 0
+        self.refused_forks_before = 0
+        self.captures: list[Capture] = []
+        self.streams: list[Stream] = []
+        self.terminal: int | None = None
+        errors = number + STDERR_OFFSET
+        if run.terminal:
+            self.terminal, inner = os.openpty()
+            self.resize(Resize(*run.terminal))
+            self.stdio = (inner, inner, inner)
+            self.streams = [Stream(channel, number, os.dup(self.terminal), os.dup(self.terminal))]
+            channel.send(Frame(Kind.EOF, errors))
+            return
+        (out, stdout), (err, stderr) = os.pipe(), os.pipe()
+        if run.cap is None:
+            stdin, feed = os.pipe()
+            self.streams = [Stream(channel, number, out, feed), Stream(channel, errors, err, None)]
+        else:
+            stdin = os.open(os.devnull, os.O_RDONLY)
+            self.captures = [Capture(channel, number, out, run.cap), Capture(channel, errors, err, run.cap)]
+        self.stdio = (stdin, stdout, stderr)
+
+    def resize(self, size: Resize) -> None:
+        if self.terminal is not None:
+            fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
+
+    def signal_all(self, number: int) -> None:
+        """Signals the whole session, since `timeout` and job control leave the process group."""
+        with contextlib.suppress(OSError):
+            os.killpg(self.pid, number)
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            with contextlib.suppress(OSError):
+                if os.getsid(pid) == self.pid != os.getpgid(pid):
+                    os.kill(pid, number)
+
+    def group_is_alive(self) -> bool:
+        try:
+            os.killpg(self.pid, 0)
+        except OSError:
+            return False
+        return True
+
+
+class Commands:
+    def __init__(self, channel: Channel, setup: Setup) -> None:
+        self._channel = channel
+        self._setup = setup
+        self._cgroup = Cgroup()
+        self._running: dict[int, Command] = {}
+        self._refused_forks = 0
+        self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        channel.loop.watch(self._wakeups, READABLE, self._on_child)
+
+    def on_stream(self, number: int) -> Command | None:
+        return next((command for command in self._running.values() if command.number == number), None)
+
+    def run(self, number: int, run: Run) -> None:
+        binary = find_binary(run.argv[0], run.env)
+        program = Program(binary, run.argv, run.env, self._setup.cwd, self._setup.rlimits)
+        self._channel.tell(number, Started(binary))
+        command = Command(self._channel, number, run)
+        command.purged = self._is_overrun()
+        if command.purged:
+            self._purge()
+        command.oom_kills_before = self._cgroup.oom_kills.read()
+        command.refused_forks_before = self._refused_forks = self._cgroup.refused_forks.read()
+        try:
+            command.pid = spawn(program, command.stdio, bool(run.terminal))
+        except OSError:
+            command.purged = True
+            self._purge()
+            command.pid = spawn(program, command.stdio, bool(run.terminal))
+        for fd in set(command.stdio):
+            os.close(fd)
+        self._running[command.pid] = command
+        if run.deadline:
+            self._channel.loop.set_timer(command, run.deadline, lambda: self._expire(command))
+
+    def _is_overrun(self) -> bool:
+        """Whether what earlier commands left behind has hit the process limit, and still crowds it."""
+        cgroup = self._cgroup
+        return cgroup.refused_forks.read() > self._refused_forks and cgroup.processes.read() > max(
+            cgroup.process_limit.read() // 2, 1
+        )
+
+    def _purge(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(-1, signal.SIGKILL)
+        self._reap(0)
+
+    def _expire(self, command: Command) -> None:
+        command.timed_out = True
+        command.signal_all(signal.SIGTERM)
+        self._channel.loop.set_timer(command, GRACE_SECONDS, lambda: command.signal_all(signal.SIGKILL))
+
+    def _on_child(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self._wakeups, 4096)
+        self._reap(os.WNOHANG)
+
+    def _reap(self, options: int) -> None:
+        with contextlib.suppress(ChildProcessError):
+            for pid, status in iter(lambda: os.waitpid(-1, options), (0, 0)):
+                if pid in self._running:
+                    self._report(self._running.pop(pid), os.waitstatus_to_exitcode(status))
+
+    def _report(self, command: Command, code: int) -> None:
+        self._channel.loop.clear_timer(command)
+        if command.timed_out:
+            command.signal_all(signal.SIGKILL)
+        for capture in command.captures:
+            capture.finish()
+        for stream in command.streams:
+            stream.finish()
+        if command.terminal is not None:
+            os.close(command.terminal)
+        stdout_bytes, stderr_bytes = [capture.total for capture in command.captures] or (0, 0)
+        left_running = command.group_is_alive() or any(capture.is_open for capture in command.captures)
+        exited = Exited(
+            code=code if code >= 0 else 128 - code,
+            stdout_bytes=stdout_bytes,
+            stderr_bytes=stderr_bytes,
+            timed_out=command.timed_out,
+            oom_killed=self._cgroup.oom_kills.read() > command.oom_kills_before,
+            hit_process_limit=self._cgroup.refused_forks.read() > command.refused_forks_before,
+            purged=command.purged,
+            left_running=left_running and not command.timed_out,
+        )
+        self._channel.tell(command.number, exited)

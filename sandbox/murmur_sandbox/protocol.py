@@ -1,0 +1,182 @@
+"""The wire between the host and the runtime: bytes in, frames out, and no I/O.
+
+A frame is a header (kind, stream number, payload length) and a payload. Stream 0 carries messages
+about the sandbox as a whole. The host opens odd streams and the runtime even ones, each with a message.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from enum import IntEnum
+from typing import NamedTuple, Union
+
+MAX_PAYLOAD = 1 << 20  # a command line, or an environment, with room to spare
+CHUNK = 128 << 10  # the most data in one frame, so that streams take turns
+WINDOW = 512 << 10  # the data that may be in flight on one stream, each way
+MAX_CONNECTIONS = 256  # with WINDOW, bounds what a sandbox can make the host hold
+STDERR_OFFSET = 2  # a command on stream n reads and writes n, and reports errors on n + 2
+
+_HEADER = struct.Struct("!BII")
+_CREDIT = struct.Struct("!I")
+
+
+class ProtocolError(Exception):
+    """The other end sent something that this protocol does not allow."""
+
+
+class Kind(IntEnum):
+    MESSAGE = 1
+    DATA = 2
+    CREDIT = 3  # the receiver has room for this many more bytes
+    EOF = 4  # no more data in this direction
+    CLOSE = 5  # the stream is gone; without an earlier EOF, it was reset
+
+
+class Frame(NamedTuple):
+    kind: Kind
+    stream: int
+    payload: bytes = b""
+
+    def encode(self) -> bytes:
+        if len(self.payload) > MAX_PAYLOAD:
+            raise ValueError(f"{len(self.payload):,} bytes is over the limit of {MAX_PAYLOAD:,}")
+        return _HEADER.pack(self.kind, self.stream, len(self.payload)) + self.payload
+
+
+class FrameDecoder:
+    """Turns bytes, cut anywhere, into frames."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[Frame]:
+        buffer = self._buffer
+        buffer += data
+        frames = []
+        while len(buffer) >= _HEADER.size:
+            kind, stream, length = _HEADER.unpack_from(buffer)
+            if not Kind.MESSAGE <= kind <= Kind.CLOSE:
+                raise ProtocolError(f"a frame of unknown kind {kind}")
+            if length > MAX_PAYLOAD:
+                raise ProtocolError(f"a frame of {length:,} bytes, over the limit of {MAX_PAYLOAD:,}")
+            end = _HEADER.size + length
+            if len(buffer) < end:
+                break
+            frames.append(Frame(Kind(kind), stream, bytes(memoryview(buffer)[_HEADER.size : end])))
+            del buffer[:end]
+        return frames
+
+
+def credit_frame(stream: int, size: int) -> Frame:
+    return Frame(Kind.CREDIT, stream, _CREDIT.pack(size))
+
+
+def read_credit(frame: Frame) -> int:
+    if len(frame.payload) != _CREDIT.size:
+        raise ProtocolError("a malformed credit")
+    return int(_CREDIT.unpack(frame.payload)[0])
+
+
+# From the host.
+
+
+class Setup(NamedTuple):
+    """The first message. The runtime answers with Ready."""
+
+    cwd: str
+    listeners: list[tuple[str, int]]
+    nameserver: str  # the address at which to refuse DNS queries
+    rlimits: dict[str, int]  # by their names in `resource`; for commands only
+
+
+class Run(NamedTuple):
+    """Runs a command. The runtime answers with Started, the command's output, and Exited."""
+
+    argv: list[str]
+    env: dict[str, str]
+    deadline: float | None
+    # With a cap, stdin is empty, and each output is its first `cap` bytes and then at most its last
+    # `cap // 2`. With none, all three are passed through whole.
+    cap: int | None
+    terminal: tuple[int, int] | None = None  # rows and columns
+
+
+class Signal(NamedTuple):
+    name: str  # numbers differ between the host's system and the sandbox's
+
+
+class Resize(NamedTuple):
+    rows: int
+    columns: int
+
+
+class Dial(NamedTuple):
+    """Connects to a server inside the sandbox. The runtime answers with Dialed, or closes the stream."""
+
+    address: str
+    port: int
+
+
+# From the runtime. These hold only scalars, so that `read_message` can check them whole.
+
+
+class Ready(NamedTuple):
+    environment: str  # the image's own, as NAME=value entries joined by NUL
+    writable: bool  # whether commands can write to their working folder
+
+
+class Started(NamedTuple):
+    binary: str
+
+
+class Exited(NamedTuple):
+    code: int  # 128 + n after signal n, as in a shell
+    stdout_bytes: int
+    stderr_bytes: int
+    timed_out: bool
+    oom_killed: bool
+    hit_process_limit: bool
+    purged: bool  # every earlier process was killed to make room for this one
+    left_running: bool
+
+
+class Accepted(NamedTuple):
+    listener: int  # an index into Setup.listeners
+
+
+class Dialed(NamedTuple):
+    pass
+
+
+class Lookup(NamedTuple):
+    """A program asked DNS for this name, and was told that there is none."""
+
+    name: str
+
+
+Message = Union[Setup, Run, Signal, Resize, Dial, Ready, Started, Exited, Accepted, Dialed, Lookup]
+
+FROM_HOST = (Setup, Run, Signal, Resize, Dial)
+FROM_RUNTIME = (Ready, Started, Exited, Accepted, Dialed, Lookup)
+_SCALARS = {"str": str, "int": int, "bool": bool}
+
+
+def message_frame(stream: int, message: Message) -> Frame:
+    return Frame(Kind.MESSAGE, stream, json.dumps([type(message).__name__, *message]).encode())
+
+
+def read_message(frame: Frame, expected: tuple[type[Message], ...]) -> Message:
+    """Decodes a message of one of the expected types, and checks each of its scalar fields."""
+    try:
+        name, *values = json.loads(frame.payload)
+        kind = {kind.__name__: kind for kind in expected}[name]
+        message = kind(*values)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise ProtocolError("a malformed message") from None
+    for field, value in zip(kind._fields, values):
+        annotation = kind.__annotations__[field]
+        scalar = _SCALARS.get(str(getattr(annotation, "__forward_arg__", annotation)))
+        if scalar and (type(value) is not scalar or (isinstance(value, int) and not 0 <= value < 1 << 63)):
+            raise ProtocolError(f"a bad {field} in a {name} message")
+    return message

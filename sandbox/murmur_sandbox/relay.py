@@ -1,0 +1,101 @@
+"""Loopback listeners that hand each connection to the host's gate. Nothing is decided here."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import socket
+import struct
+from collections.abc import Callable
+
+from murmur_sandbox.channel import Channel, Stream
+from murmur_sandbox.loop import READABLE
+from murmur_sandbox.protocol import MAX_CONNECTIONS, Accepted, Dial, Dialed, Frame, Kind
+
+_DIAL_SECONDS = 0.5  # loopback answers at once, unless the server's backlog is full
+
+
+class Relay:
+    def __init__(self, channel: Channel, listeners: list[tuple[str, int]]) -> None:
+        self._channel = channel
+        self._numbers = itertools.count(2, 2)
+        self._open = 0
+        self._listeners = []
+        for index, (address, port) in enumerate(listeners):
+            with contextlib.suppress(OSError) if ":" in address else contextlib.nullcontext():  # no IPv6
+                listener = socket.create_server((address, port), family=_family(address), backlog=4096)
+                listener.setblocking(False)
+                self._listeners.append((index, listener))
+        self._listen()
+
+    def dial(self, number: int, dial: Dial) -> None:
+        try:
+            with socket.socket(_family(dial.address)) as server:
+                server.settimeout(_DIAL_SECONDS)
+                server.connect((dial.address, dial.port))
+                _Connection(self._channel, number, server.dup(), lambda: None)
+        except OSError:
+            self._channel.send(Frame(Kind.CLOSE, number))
+        else:
+            self._channel.tell(number, Dialed())
+
+    def _listen(self) -> None:
+        """Past the cap, new connections wait in the kernel's backlog."""
+        for index, listener in self._listeners:
+            if self._open < MAX_CONNECTIONS:
+                self._channel.loop.watch(listener.fileno(), READABLE, self._acceptor(index, listener))
+            else:
+                self._channel.loop.unwatch(listener.fileno())
+
+    def _acceptor(self, index: int, listener: socket.socket) -> Callable[[], None]:
+        def accept() -> None:
+            try:
+                client, _ = listener.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            number = next(self._numbers)
+            self._channel.tell(number, Accepted(index))
+            _Connection(self._channel, number, client, self._closed)
+            self._open += 1
+            if self._open == MAX_CONNECTIONS:
+                self._listen()
+
+        return accept
+
+    def _closed(self) -> None:
+        self._open -= 1
+        if self._open == MAX_CONNECTIONS - 1:
+            self._listen()
+
+
+class _Connection(Stream):
+    def __init__(self, channel: Channel, number: int, peer: socket.socket, gone: Callable[[], None]) -> None:
+        self._peer = peer
+        self._gone = gone
+        self._was_reset = False
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        super().__init__(channel, number, os.dup(peer.fileno()), os.dup(peer.fileno()))
+
+    def reset(self) -> None:
+        # A connection that broke outside must not look complete inside.
+        self._was_reset = True
+        self._peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        super().reset()
+
+    def on_failure(self) -> None:
+        self._channel.send(Frame(Kind.CLOSE, self._number))
+        self.reset()
+
+    def on_sink_end(self) -> None:
+        if not self._was_reset:
+            with contextlib.suppress(OSError):
+                self._peer.shutdown(socket.SHUT_WR)
+
+    def on_gone(self) -> None:
+        self._peer.close()
+        self._gone()
+
+
+def _family(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET

@@ -1,0 +1,56 @@
+"""PID 1: does what the host asks until the channel closes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+
+from murmur_sandbox.channel import Channel
+from murmur_sandbox.commands import Commands
+from murmur_sandbox.loop import Loop
+from murmur_sandbox.nameserver import Nameserver
+from murmur_sandbox.privileges import set_dumpable
+from murmur_sandbox.protocol import Dial, Message, Ready, Resize, Run, Setup, Signal
+from murmur_sandbox.relay import Relay
+
+
+class Runtime:
+    def __init__(self, loop: Loop) -> None:
+        self._channel = Channel(loop, self._on_message)
+
+    def _on_message(self, stream: int, message: Message) -> None:
+        if isinstance(message, Setup):
+            self._set_up(message)
+        elif isinstance(message, Run):
+            self._commands.run(stream, message)
+        elif isinstance(message, Dial):
+            self._relay.dial(stream, message)
+        elif command := self._commands.on_stream(stream):
+            if isinstance(message, Resize):
+                command.resize(message)
+            elif isinstance(message, Signal):
+                with contextlib.suppress(OSError):
+                    os.killpg(command.pid, signal.Signals[message.name])
+
+    def _set_up(self, setup: Setup) -> None:
+        self._relay = Relay(self._channel, setup.listeners)
+        Nameserver(self._channel, setup.nameserver)
+        self._commands = Commands(self._channel, setup)
+        environment = "\0".join(f"{name}={value}" for name, value in os.environ.items())
+        self._channel.tell(0, Ready(environment, os.access(setup.cwd, os.W_OK | os.X_OK)))
+
+
+def main() -> None:
+    if os.getpid() != 1:
+        sys.exit("the runtime must be PID 1 of its own namespace")
+    set_dumpable(False)
+    # From inside its namespace, PID 1 gets only the signals that it has a handler for.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    loop = Loop()
+    Runtime(loop)
+    loop.run()
