@@ -1,0 +1,44 @@
+"""The one kind of error, and the one kind of remark, that a user sees."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+
+class MurError(Exception):
+    """A failure with a stable code, its cause and place in `message`, and its fix in `hint`."""
+
+    def __init__(self, code: str, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+
+class MurErrors(MurError):  # noqa: N818
+    """Several errors that were found together. To a caller that wants only one, it is the first."""
+
+    def __init__(self, errors: list[MurError]) -> None:
+        super().__init__(errors[0].code, errors[0].message, errors[0].hint)
+        self.errors = errors
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something to tell the user that stops nothing."""
+
+    level: Literal["warning", "note", "progress"]
+    message: str
+    hint: str | None = None
+
+
+Notify = Callable[[Notice], None]
+
+
+def io_error(error: OSError, doing: str, hint: str | None = None) -> MurError:
+    """`doing` completes "cannot ...", and names the file."""
+    if isinstance(error, FileNotFoundError):
+        return MurError("E-IO-001", f"cannot {doing}: not found", hint)
+    if isinstance(error, PermissionError):
+        return MurError("E-IO-002", f"cannot {doing}: permission denied", "check its owner and its mode")
+    return MurError("E-IO-003", f"cannot {doing}: {(error.strerror or str(error)).lower()}")

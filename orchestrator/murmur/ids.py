@@ -1,0 +1,13 @@
+"""Ids that sort by the time they were made."""
+
+import os
+import time
+from typing import Literal
+
+
+def new_id(prefix: Literal["ses", "evt", "tsk", "ctx", "msg", "call"]) -> str:
+    """The prefix and a UUIDv7 in hex, with the fraction of its millisecond in the first random bits."""
+    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
+    fraction = nanoseconds * 4096 // 1_000_000
+    variant_and_random = 0b10 << 62 | int.from_bytes(os.urandom(8)) >> 2
+    return f"{prefix}_{milliseconds:012x}7{fraction:03x}{variant_and_random:016x}"

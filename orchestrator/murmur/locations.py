@@ -1,0 +1,16 @@
+"""Where things are on the host."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+
+
+def murmur_home() -> Path:
+    """The folder of the user's settings, stores and state. No sandbox ever sees it."""
+    return Path.home() / ".murmur"
+
+
+def shipped(folder: str) -> Path:
+    """A top-level folder of the repository, such as `images`, in a wheel or in a checkout."""
+    in_wheel = _PACKAGE / "_shipped" / folder
+    return in_wheel if in_wheel.is_dir() else _PACKAGE.parents[1] / folder

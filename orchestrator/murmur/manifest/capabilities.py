@@ -1,0 +1,99 @@
+"""`capabilities`: what a capsule may reach, run and use up."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from murmur.manifest.fields import (
+    AllowEntry,
+    BrokenRuleError,
+    CommandName,
+    Count,
+    InnerPath,
+    Many,
+    Section,
+    Text,
+    Word,
+)
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+
+class Peer(Section):
+    url: Word = Field(examples=["localhost:52222"])
+    token: Text | None = Field(None, repr=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, data: Any) -> Any:
+        return {"url": data} if isinstance(data, str) else data
+
+
+class NetworkGrant(Section):
+    allow: Many[AllowEntry] = Field(default_factory=list)
+    peers: dict[str, Peer] = Field(default_factory=dict)
+    unix_sockets: Any = None
+
+
+class Shell(Section):
+    allow: Many[CommandName] = Field(examples=["[bash]"])
+    baseline_env: Many[Word] = Field(default_factory=list)
+    strip_env: Many[Word] = Field(default_factory=list)
+    interpreter_runtime: Any = None
+    staged_runtime: Any = None
+
+    @model_validator(mode="after")
+    def _offers_a_tool(self) -> Self:
+        if not self.allow:
+            raise BrokenRuleError("is empty", "name a command, such as bash, or remove `shell`", key=("allow",))
+        return self
+
+
+class Env(Section):
+    allow: Many[Word] = Field(default_factory=list)
+
+
+class Filesystem(Section):
+    scope: InnerPath = "."
+    read_only: Many[InnerPath] = Field(default_factory=list)
+    workdir_exec: Any = None
+
+
+class Resources(Section):
+    max_processes: Count = 128
+    max_open_files: Count = 1024
+    max_file_size_bytes: Count = 4 * GIB
+    cpu_seconds: Count = 3600
+    memory_bytes: Count = 2 * GIB
+    cgroup_memory_bytes: Count = 4 * GIB
+    cgroup_pids_max: Count = 256
+    cgroup_cpu_percent: Count = 200
+    cgroup_io_bytes_per_sec: Count = 100 * MIB
+    workdir_max_bytes: Count = 10 * GIB
+
+    @property
+    def process_limit(self) -> int:
+        """The lower of the two keys, but a default never overrules a key that was written."""
+        written = self.model_fields_set & {"max_processes", "cgroup_pids_max"}
+        return min((int(getattr(self, name)) for name in written), default=self.max_processes)
+
+
+class Limits(Section):
+    deadline_seconds: Count = 600
+    memory_bytes: Any = None
+    table_elements: Any = None
+    instances: Any = None
+
+
+class Capabilities(Section):
+    network: NetworkGrant = Field(default_factory=NetworkGrant)
+    shell: Shell | None = None
+    env: Env = Field(default_factory=Env)
+    filesystem: Filesystem = Field(default_factory=Filesystem)
+    resources: Resources = Field(default_factory=Resources)
+    limits: Limits = Field(default_factory=Limits)
+    containment: Literal["advisory", "scoped", "sealed"] | None = None
+    spawn: Any = None
+    peer_fetch: Any = None
+    plan: Any = None

@@ -1,0 +1,64 @@
+"""A capsule: a valid manifest, where it came from, and the variables that it may use."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from murmur.errors import MurError, Notice, Notify
+from murmur.manifest.document import Document, Key, read_document
+from murmur.manifest.schema import Manifest
+from murmur.manifest.validation import unknown_keys, validate
+from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables
+from murmur.network.policy import Policy
+
+MANIFEST_FILE = "murmur.yaml"
+LOCK_FILE = "murmur.lock"
+
+
+class MissingVariableError(MurError):
+    """The manifest is right, but this environment lacks a variable that it names."""
+
+
+@dataclass(frozen=True)
+class Capsule:
+    manifest: Manifest
+    document: Document = field(repr=False)
+    variables: Mapping[str, str] = field(repr=False)
+
+    @property
+    def folder(self) -> Path:
+        return self.document.path.absolute().parent
+
+    @property
+    def policy(self) -> Policy:
+        return Policy.parse(self.manifest.capabilities.network.allow, self.manifest.sandbox.hosts)
+
+    def path(self, text: str) -> Path:
+        """A path as the manifest means it: from its own folder."""
+        return self.folder / os.path.expanduser(text)
+
+    def expand(self, key: Key, text: str) -> str:
+        try:
+            return expand(text, self.variables).strip()
+        except UnsetVariableError as unset:
+            message = f"{self.document.place(key)}: the variable {unset.name} is not set"
+            hint = f"export {unset.name}, or put {unset.name}=… in the {ENV_FILE} file beside the manifest"
+            raise MissingVariableError("E-MAN-003", message, hint) from None
+
+    def error(self, code: str, key: Key, problem: str, hint: str | None = None) -> MurError:
+        return MurError(code, f"{self.document.place(key)}: {problem}", hint)
+
+    def warning(self, key: Key, problem: str, hint: str | None = None) -> Notice:
+        return Notice("warning", f"{self.document.place(key)}: {problem}", hint)
+
+
+def load_capsule(path: Path, notify: Notify, *, env_file: bool = True) -> Capsule:
+    """`path` is a manifest, or its folder."""
+    if path.is_dir():
+        path /= MANIFEST_FILE
+    document = read_document(path, hint="`mur init` writes one, and --manifest names one that is elsewhere")
+    for warning in unknown_keys(Manifest, document):  # first, since a typo explains a key that is missing
+        notify(warning)
+    manifest = validate(Manifest, document)
+    return Capsule(manifest, document, read_variables(path.with_name(ENV_FILE) if env_file else None))

@@ -1,0 +1,131 @@
+"""The kinds of value that a manifest's keys take."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from murmur.manifest.document import Key, Spelled
+from murmur.network.entries import parse_entry
+from murmur.network.hosts import as_address, fold_host
+
+T = TypeVar("T")
+
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+class BrokenRuleError(ValueError):
+    """Raised by a validator. `key` leads from the value being checked to the one at fault."""
+
+    def __init__(self, problem: str, hint: str, *, code: str = "E-MAN-003", key: Key = ()) -> None:
+        super().__init__(problem)
+        self.hint = hint
+        self.code = code
+        self.key = key
+
+
+def missing(*key: str | int, example: str) -> BrokenRuleError:
+    return BrokenRuleError("is required", f"add `{key[-1]}: {example}`", code="E-MAN-001", key=key)
+
+
+class Section(BaseModel):
+    """A map in a YAML file. A key with no value is a key that is absent."""
+
+    model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {name: value for name, value in data.items() if value is not None}
+        return data
+
+    def at_most_one(self, *names: str) -> None:
+        given = [name for name in names if name in self.model_fields_set]
+        if len(given) > 1:
+            raise BrokenRuleError(f"cannot be combined with {given[0]}", "keep one of them", key=(given[1],))
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+        raise BrokenRuleError("holds an escape that is not a character", "remove it")
+    return value.spelling if isinstance(value, Spelled) else value
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise BrokenRuleError("is blank", "give it a value", code="E-MAN-001")
+    return text.strip()
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _allow_entry(text: str) -> str:
+    try:
+        parse_entry(text)
+    except ValueError as error:
+        forms = "write host, host:port, https://host, *.example.com, an IP address or a CIDR block"
+        raise BrokenRuleError(f"{text!r} {error}", forms, code="E-CAP-001") from None
+    return text
+
+
+def _host_name(text: str) -> str:
+    try:
+        if as_address(fold_host(text)) is None:
+            return text
+    except ValueError:
+        pass
+    raise BrokenRuleError(f"{text!r} is not a host name", "write a name, such as api.example.test")
+
+
+def _address(text: str) -> str:
+    if as_address(text) is None:
+        raise BrokenRuleError(f"{text!r} is not an IP address", "write an address, such as 127.0.0.1")
+    return text
+
+
+def _inner_path(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts or text.startswith("~"):
+        hint = "write a relative path with no .., such as src"
+        raise BrokenRuleError(f"{text!r} is not inside the workdir", hint, code="E-CAP-002")
+    return str(path)
+
+
+def _command_name(text: str) -> str:
+    if not re.fullmatch(r"[^\s/*]+", text):
+        raise BrokenRuleError(f"{text!r} is not a bare command name", "write a name alone, such as bash or git")
+    return text
+
+
+def _age(value: Any) -> int:
+    match = re.fullmatch(r"([1-9][0-9]{0,8})([smhdw])", str(value))
+    if not match:
+        raise BrokenRuleError("is not an age", "write a number and a unit (s, m, h, d or w), such as 14d")
+    return int(match[1]) * SECONDS_IN[match[2]]
+
+
+def _switch(value: Any) -> Any:
+    if isinstance(value, bool) or value in ("on", "off"):
+        return value in (True, "on")
+    raise BrokenRuleError("must be on or off", "write on or off")
+
+
+Text = Annotated[str, BeforeValidator(_as_written)]
+Word = Annotated[Text, AfterValidator(_not_blank)]
+Many = Annotated[list[T], BeforeValidator(_as_list)]  # one value may stand for a list of one
+Count = Annotated[int, Field(gt=0, lt=1 << 62)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Price = Annotated[float, Field(ge=0)]
+AgeSeconds = Annotated[int, BeforeValidator(_age)]
+Switch = Annotated[bool, BeforeValidator(_switch)]
+AllowEntry = Annotated[Text, AfterValidator(_allow_entry)]
+HostName = Annotated[Word, AfterValidator(_host_name)]
+IpAddress = Annotated[Word, AfterValidator(_address)]
+InnerPath = Annotated[Word, AfterValidator(_inner_path)]
+CommandName = Annotated[Word, AfterValidator(_command_name)]

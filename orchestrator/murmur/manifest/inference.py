@@ -1,0 +1,112 @@
+"""`inference` and `context`: the model, and what it is given."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from murmur.manifest.fields import (
+    AgeSeconds,
+    BrokenRuleError,
+    Count,
+    Price,
+    Section,
+    Share,
+    Switch,
+    Text,
+    Word,
+    missing,
+)
+
+SCRIPT_DRIVER = "murmur-driver-script"
+
+
+class DriverChoice(Section):
+    artifact: Word = Field(examples=["murmur-driver-anthropic"])
+    config: dict[str, Any] = Field(default_factory=dict)
+
+
+class Compaction(Section):
+    threshold: Annotated[float, Field(gt=0, le=1)] = 0.98
+    model: Word | None = None
+    system_prompt: Text | None = None
+    system_prompt_file: Word | None = None
+    dump_summaries: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_prompt(self) -> Self:
+        self.at_most_one("system_prompt", "system_prompt_file")
+        return self
+
+
+class Pricing(Section):
+    input: Price = Field(examples=[3.0])
+    output: Price = Field(examples=[15.0])
+    cached: Price | None = None
+    cache_write: Price | None = None
+
+
+class Budget(Section):
+    tokens: Count | None = None
+    usd: Annotated[float, Field(gt=0)] | None = None
+    seconds: Count | None = None
+
+
+class Inference(Section):
+    transport: Literal["http", "process"] = "http"
+    endpoint: Word | None = None
+    allow_http: bool = False
+    model: Word | None = None
+    api_key: Text | None = Field(None, repr=False)
+    driver: DriverChoice | None = None
+    provider: DriverChoice | None = None  # the older name of `driver`
+    command: Word | None = None
+    max_turns: Count = 10
+    max_tokens: Count = 8192
+    max_task_reopens: Annotated[int, Field(ge=0)] | None = None  # its older place
+    system_prompt: Text | None = None
+    system_prompt_file: Word | None = None
+    system_prompt_artifact: Word | None = None
+    compaction: Compaction = Field(default_factory=Compaction)
+    pricing: Pricing | None = None
+    budget: Budget | None = None
+
+    @property
+    def choice(self) -> DriverChoice | None:
+        return self.driver or self.provider
+
+    @property
+    def is_scripted(self) -> bool:
+        return self.choice is not None and self.choice.artifact == SCRIPT_DRIVER
+
+    @model_validator(mode="after")
+    def _suits_its_transport(self) -> Self:
+        self.at_most_one("driver", "provider")
+        self.at_most_one("system_prompt", "system_prompt_file", "system_prompt_artifact")
+        if self.transport == "process":
+            foreign = ["endpoint", "api_key", "driver", "provider", "max_tokens"]
+            if not self.command:
+                raise missing("command", example="claude")
+        else:
+            foreign = ["command"]
+            if not self.choice:
+                raise missing("driver", example="{artifact: murmur-driver-anthropic}")
+            if not self.model and not self.is_scripted:
+                raise missing("model", example="claude-sonnet-5")
+        for name in foreign:
+            if name in self.model_fields_set:
+                raise BrokenRuleError(f"does not apply to transport {self.transport}", "remove it", key=(name,))
+        return self
+
+
+class ConversationRetention(Section):
+    max_messages: Count | None = None
+    max_age: AgeSeconds | None = None
+
+
+class Context(Section):
+    max_tokens: Count | None = None
+    seed_budget: Share = 0.10
+    seed_overflow_margin: Share = 0.10
+    record: Switch = True
+    record_store: Word | None = None
+    retain: ConversationRetention | None = None

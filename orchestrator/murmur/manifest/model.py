@@ -1,0 +1,73 @@
+"""The model that a capsule calls, with its variables expanded and its endpoint checked."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+from murmur.manifest.capsule import Capsule
+from murmur.manifest.document import Key
+from murmur.network.hosts import fold_host, is_loopback
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    endpoint: str
+    model: str
+    api_key: str | None = field(default=None, repr=False)
+    max_tokens: int = 8192
+    config: dict[str, Any] = field(default_factory=dict)  # laid over each request's body
+
+
+def driver_config(capsule: Capsule) -> dict[str, Any]:
+    """The `config` of the driver's artifact entry, with `inference.driver.config` over it."""
+    inference = capsule.manifest.inference
+    if not inference or not inference.choice:
+        return {}
+    found = capsule.manifest.find_artifact(inference.choice.artifact)
+    return ((found[1].config if found else None) or {}) | inference.choice.config
+
+
+def model_settings(capsule: Capsule) -> ModelSettings | None:
+    """None for a capsule that calls no model over HTTP."""
+    inference, endpoint = capsule.manifest.inference, capsule.manifest.model_setting("endpoint")
+    if not inference or not endpoint or not inference.model or inference.is_scripted:
+        return None
+    return ModelSettings(
+        endpoint=_endpoint(capsule, *endpoint, allow_http=inference.allow_http),
+        model=capsule.expand(("inference", "model"), inference.model),
+        api_key=api_key(capsule),
+        max_tokens=inference.max_tokens,
+        config=driver_config(capsule),
+    )
+
+
+def api_key(capsule: Capsule) -> str | None:
+    setting = capsule.manifest.model_setting("api_key")
+    if not setting:
+        return None
+    key = capsule.expand(*setting)
+    if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", key):
+        raise capsule.error("E-MAN-003", setting[0], "a variable needs braces", f"write ${{{key[1:]}}}")
+    if not re.fullmatch(r"[!-~]*", key):
+        problem = "the key holds a space or a character that is not ASCII"
+        raise capsule.error("E-MAN-003", setting[0], problem, "copy it again")
+    return key or None
+
+
+def _endpoint(capsule: Capsule, key: Key, text: str, *, allow_http: bool) -> str:
+    endpoint = capsule.expand(key, text)
+    try:
+        url = urlsplit(endpoint)
+        host = fold_host(url.hostname or "")
+        well_formed = url.scheme in ("http", "https") and url.port != 0 and not re.search(r"\s", endpoint)
+    except ValueError:
+        well_formed = False
+    if not well_formed or not endpoint.isprintable():
+        raise capsule.error("E-MAN-003", key, "is not an http or https URL", "write https://api.example.com")
+    if url.username or url.password:
+        raise capsule.error("E-MAN-003", key, "holds credentials", "put the key in inference.api_key")
+    if url.scheme == "http" and not is_loopback(host) and not allow_http:
+        hint = "use https, or add `inference.allow_http: true` for a server on a network that you trust"
+        raise capsule.error("E-MAN-003", key, f"would send prompts and the key to {host} unencrypted", hint)
+    return endpoint

@@ -1,0 +1,123 @@
+"""The top level of `murmur.yaml`, its small sections, and the rules that span sections."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from murmur.manifest.artifacts import Artifact
+from murmur.manifest.capabilities import Capabilities
+from murmur.manifest.document import Key
+from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Count, Many, Section, Text, Word, missing
+from murmur.manifest.inference import Context, Inference
+from murmur.manifest.sandbox import Sandbox
+
+Acceptance = Literal["none", "single", "queue"]
+AfterTask = Literal["exit", "sleep"]
+Capture = Literal["none", "meta", "content"]
+
+
+class Lifecycle(Section):
+    task_acceptance: Acceptance = "single"
+    after_task: AfterTask = "exit"
+    queue_depth: Count = 1
+    conversation: Literal["stateless", "threaded"] = "stateless"
+    input_timeout_secs: Count | None = None
+    max_task_reopens: Annotated[int, Field(ge=0)] = 1
+    shell_grace_secs: Any = None
+    delegation_deadline_secs: Any = None
+
+
+class Listener(Section):
+    internal_port: Annotated[int, Field(ge=0, le=65535)] = Field(0, examples=[52222])
+
+
+class Observability(Section):
+    otel_endpoint: Text = ""
+    propagation: Literal["task", "w3c"] = "task"
+    eval: Any = None
+
+
+class TraceRetention(Section):
+    max_sessions: Count | None = None
+    max_age: AgeSeconds | None = None
+
+
+class Trace(Section):
+    capture: Capture = "meta"
+    include_tool_output: bool = False  # the older form of `capture`
+    retain: TraceRetention | None = None
+
+    @property
+    def mode(self) -> Capture:
+        return "content" if self.include_tool_output else self.capture
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        self.at_most_one("capture", "include_tool_output")
+        return self
+
+
+class Manifest(Section):
+    name: Word = Field(examples=["my-agent"])
+    version: Word = Field(examples=['"0.1.0"'])
+    mur_version: Text | None = None
+    artifacts: Many[Artifact] = Field(default_factory=list)
+    inference: Inference | None = None
+    context: Context = Field(default_factory=Context)
+    capabilities: Capabilities = Field(default_factory=Capabilities)
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    lifecycle: Lifecycle = Field(default_factory=Lifecycle)
+    network: Listener = Field(default_factory=Listener)
+    observability: Observability = Field(default_factory=Observability)
+    trace: Trace = Field(default_factory=Trace)
+    config: Any = None
+    exports: Any = None
+    registry: Any = None
+
+    def find_artifact(self, name: str) -> tuple[Key, Artifact] | None:
+        found = [(("artifacts", index), each) for index, each in enumerate(self.artifacts) if each.name == name]
+        return found[0] if found else None
+
+    def model_setting(self, name: Literal["endpoint", "api_key"]) -> tuple[Key, str] | None:
+        """Where a setting is written, under `inference` or in the driver's `gateway`, and its text."""
+        if not self.inference or not self.inference.choice:
+            return None
+        if (text := getattr(self.inference, name)) is not None:
+            return ("inference", name), text
+        if found := self.find_artifact(self.inference.choice.artifact):
+            key, driver = found
+            if (text := getattr(driver.gateway, name, None)) is not None:
+                return (*key, "gateway", name), text
+        return None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.config is not None:
+            hint = "move it to the entry of the artifact that reads it"
+            raise BrokenRuleError("belongs to an artifact", hint, code="E-CAP-010", key=("config",))
+        names = [artifact.name for artifact in self.artifacts]
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                raise BrokenRuleError(f"{name} is declared twice", "remove one", key=("artifacts", index, "name"))
+        if self.inference:
+            self._check_inference(self.inference)
+        return self
+
+    def _check_inference(self, inference: Inference) -> None:
+        if inference.transport == "http" and not inference.is_scripted and not self.model_setting("endpoint"):
+            raise missing("inference", "endpoint", example="https://api.anthropic.com")
+        for index, artifact in enumerate(self.artifacts):
+            for name in ("endpoint", "api_key"):
+                ours, theirs = getattr(inference, name), getattr(artifact.gateway, name, None)
+                if ours and theirs and ours != theirs:
+                    key = ("artifacts", index, "gateway", name)
+                    raise BrokenRuleError(f"differs from inference.{name}", "keep one of them", key=key)
+        if prompt := inference.system_prompt_artifact:
+            found = self.find_artifact(prompt)
+            if not found or not found[1].grants("prompt_payload"):
+                problem = f"{prompt} is not a declared artifact with prompt_payload"
+                hint = "declare it under `artifacts`, with `runtime: skill`"
+                raise BrokenRuleError(problem, hint, key=("inference", "system_prompt_artifact"))
+        if inference.budget and inference.budget.usd and not inference.pricing:
+            hint = "add `inference.pricing`, in USD per million tokens"
+            raise BrokenRuleError("needs prices", hint, key=("inference", "budget", "usd"))

@@ -1,0 +1,134 @@
+"""Keys that are valid, but do not do here what they say. None is passed over in silence.
+
+Ignoring a key that grants something leaves a capsule with less, so it gets a warning. Ignoring one that
+restricts would leave it with more, so the launch is refused.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from murmur.errors import MurErrors, Notify
+from murmur.manifest.artifacts import Artifact
+from murmur.manifest.capsule import Capsule
+from murmur.manifest.document import Key
+
+DRIVERS = tuple(f"murmur-driver-{name}" for name in ("anthropic", "openai", "deepseek", "script"))
+
+_WASM_ONLY = "has no effect: it is for Murmur's WASM runtime, and here the container is the boundary"
+_NOT_OURS = "has no effect: this part of Murmur has no counterpart here"
+_NOT_YET = "has no effect: this feature is not built yet"
+
+_WITHOUT_EFFECT = {
+    "capabilities.containment": _WASM_ONLY,
+    "capabilities.filesystem.workdir_exec": _WASM_ONLY,
+    "capabilities.limits.instances": _WASM_ONLY,
+    "capabilities.limits.memory_bytes": _WASM_ONLY,
+    "capabilities.limits.table_elements": _WASM_ONLY,
+    "capabilities.network.unix_sockets": _WASM_ONLY,
+    "capabilities.shell.interpreter_runtime": _WASM_ONLY,
+    "capabilities.shell.staged_runtime": _WASM_ONLY,
+    "capabilities.peer_fetch": _NOT_OURS,
+    "capabilities.plan": _NOT_OURS,
+    "capabilities.spawn": _NOT_OURS,
+    "exports": _NOT_OURS,
+    "lifecycle.delegation_deadline_secs": _NOT_OURS,
+    "lifecycle.shell_grace_secs": _NOT_OURS,
+    "observability.eval": _NOT_OURS,
+    "registry": _NOT_OURS,
+    "capabilities.env": _NOT_YET,
+    "capabilities.network.peers": _NOT_YET,
+    "context": _NOT_YET,
+    "inference.compaction": _NOT_YET,
+    "inference.max_task_reopens": _NOT_YET,
+    "inference.pricing": _NOT_YET,
+    "lifecycle.conversation": _NOT_YET,
+    "lifecycle.input_timeout_secs": _NOT_YET,
+    "lifecycle.max_task_reopens": _NOT_YET,
+    "lifecycle.queue_depth": _NOT_YET,
+    "observability.otel_endpoint": _NOT_YET,
+    "observability.propagation": _NOT_YET,
+    "sandbox.secrets": _NOT_YET,
+    "sandbox.setup": _NOT_YET,
+    "trace.retain": _NOT_YET,
+}
+_UNENFORCED = ("inference.budget", "sandbox.volumes")
+
+_INSTEAD = {
+    "murmur-tool-git": "add git to capabilities.shell.allow",
+    "murmur-hook-debug": "set `trace.capture: content`",
+}
+_HARMLESS_HOOKS = ("murmur-hook-compact", "murmur-hook-grafana", "murmur-hook-memory")
+
+
+@dataclass(frozen=True)
+class Gap:
+    key: Key
+    problem: str
+    hint: str | None = None
+    refusal: str | None = None  # the error's code, if a launch is refused
+
+
+def check_support(capsule: Capsule, notify: Notify, *, launching: bool) -> None:
+    refusals = []
+    for gap in _gaps(capsule):
+        if gap.refusal and launching:
+            refusals.append(capsule.error(gap.refusal, gap.key, gap.problem, gap.hint))
+        else:
+            problem = f"{gap.problem}; a launch will be refused" if gap.refusal else gap.problem
+            notify(capsule.warning(gap.key, problem, gap.hint))
+    if refusals:
+        raise MurErrors(refusals)
+
+
+def _gaps(capsule: Capsule) -> Iterator[Gap]:
+    manifest = capsule.manifest
+    for name, problem in _WITHOUT_EFFECT.items():
+        if key := _written(capsule, name):
+            yield Gap(key, problem)
+    for name in _UNENFORCED:
+        if key := _written(capsule, name):
+            yield Gap(key, "this restriction is not built yet", "remove it to run without it", "E-CAP-003")
+    if key := _written(capsule, "trace.include_tool_output"):
+        yield Gap(key, "is an old key", f"write `capture: {manifest.trace.mode}`")
+    if manifest.mur_version:
+        from importlib.metadata import version  # slow to load
+
+        if manifest.mur_version != (ours := version("murmur-orchestrator")):
+            yield Gap(("mur_version",), f"is {manifest.mur_version}, and this is mur {ours}")
+    if manifest.inference and manifest.inference.transport == "process":
+        problem = "a model's own command line would run outside the sandbox"
+        hint = "use `transport: http` with murmur-driver-anthropic or murmur-driver-openai"
+        yield Gap(("inference", "transport"), problem, hint, "E-RUN-006")
+    prompt = manifest.inference and manifest.inference.system_prompt_artifact
+    for index, artifact in enumerate(manifest.artifacts):
+        if not (artifact.name == prompt and artifact.source):
+            yield from _artifact_gaps(("artifacts", index), artifact)
+
+
+def _artifact_gaps(key: Key, artifact: Artifact) -> Iterator[Gap]:
+    name, grants = artifact.name, artifact.capabilities
+    if grants and artifact.runtime != "hook" and (grants.network or grants.filesystem):
+        problem = f"grants cannot be narrowed for one {artifact.runtime}: a session has one sandbox"
+        yield Gap((*key, "capabilities"), problem, "narrow the capsule's own capabilities", "E-CAP-003")
+    elif grants and grants.state and name in DRIVERS:
+        yield Gap((*key, "capabilities", "state"), "has no effect: a built-in driver keeps no state")
+    if name in _INSTEAD:
+        yield Gap(key, f"{name} is WASM, which does not run here", _INSTEAD[name], "E-RUN-008")
+    elif name in DRIVERS:
+        return
+    elif artifact.runtime == "driver":
+        hint = f"the drivers are {', '.join(DRIVERS)}; the OpenAI one suits most servers"
+        yield Gap(key, f"{name} is not a built-in driver, and WASM does not run here", hint, "E-RUN-006")
+    elif artifact.runtime == "hook" and name not in _HARMLESS_HOOKS:
+        problem = f"hooks are not built yet, and {name} may be there to deny calls"
+        yield Gap(key, problem, "remove it to run without it", "E-CAP-003")
+    else:
+        yield Gap(key, f"{name} is left out: {artifact.runtime} artifacts are not built yet")
+
+
+def _written(capsule: Capsule, dotted: str) -> Key | None:
+    """The key, if the file gives it a value that is not empty."""
+    value = capsule.document.data
+    for part in dotted.split("."):
+        value = value.get(part) if isinstance(value, dict) else None
+    return None if value in (None, "", [], {}) else tuple(dotted.split("."))

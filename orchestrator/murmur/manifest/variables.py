@@ -1,0 +1,52 @@
+"""`${NAME}` in a manifest, from the environment or from the `.env` beside it."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from murmur.errors import MurError
+from murmur.text import read_text
+
+ENV_FILE = ".env"
+
+_REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+
+
+class UnsetVariableError(LookupError):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+
+def expand(text: str, variables: Mapping[str, str]) -> str:
+    """An empty variable counts as unset, as `:-` has it in a shell."""
+
+    def value(reference: re.Match[str]) -> str:
+        name, default = reference.groups()
+        if not variables.get(name) and default is None:
+            raise UnsetVariableError(name)
+        return variables.get(name) or default
+
+    return _REFERENCE.sub(value, text)
+
+
+def read_variables(env_file: Path | None) -> dict[str, str]:
+    """The real environment wins, and is not changed. A folder named `.env` is not ours to read."""
+    from_file = _parse(env_file) if env_file and env_file.exists() and not env_file.is_dir() else {}
+    return from_file | {name: value for name, value in os.environ.items() if value}
+
+
+def _parse(path: Path) -> dict[str, str]:
+    from dotenv.parser import parse_stream  # the one entry point that reports a bad line
+
+    variables = {}
+    for binding in parse_stream(io.StringIO(read_text(path))):
+        if binding.error or (binding.key and binding.value is None):
+            text = binding.original.string
+            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise MurError("E-IO-003", f"{path}:{line}: not a NAME=value line", "fix it, or pass --no-env-file")
+        if binding.key and binding.value is not None:
+            variables[binding.key] = binding.value
+    return variables

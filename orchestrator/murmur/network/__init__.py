@@ -1,0 +1,1 @@
+"""The network policy, and the gate that enforces it."""

@@ -1,0 +1,167 @@
+"""Plain HTTP through the gate. Each request gets its own verdict, also on a connection that is kept alive."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from http import HTTPStatus
+
+import h11
+
+from murmur.network.dialer import DeniedError, Dialer, Link, UnreachableError
+from murmur.network.entries import Destination
+from murmur.network.policy import Reason
+from murmur.network.requests import Target, forwarded, read_target
+from murmur.network.wire import Lookahead, Wire, splice
+
+MAX_HEAD_BYTES = 128 << 10  # above what servers take
+UNKNOWN = Destination("?", None)
+
+
+class _Peer:
+    def __init__(self, wire: Wire, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.wire = wire
+        self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD_BYTES)
+
+    async def receive(self) -> object:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.wire.read())
+        return event
+
+    async def send(self, event: h11.Event) -> None:
+        if data := self.http.send(event):
+            await self.wire.write(data)
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+
+
+class HttpExchange:
+    """Serves one client: as a proxy, or, given `fixed`, as the way to that one destination."""
+
+    def __init__(
+        self, client: Lookahead, dialer: Dialer, fixed: Destination | None = None, link: Link | None = None
+    ) -> None:
+        self._wire = client
+        self._client = _Peer(client, h11.SERVER)
+        self._dialer = dialer
+        self._fixed = fixed
+        self._link = link
+        self._reused = False
+
+    async def serve(self) -> Link | None:
+        """Returns a link if the client asked for a tunnel, and was told that it has one."""
+        try:
+            while isinstance(request := await self._client.receive(), h11.Request):
+                if request.method == b"CONNECT":
+                    return await self._open_tunnel(request)
+                if not await self._relay(request):
+                    break
+                self._client.http.start_next_cycle()
+        except h11.RemoteProtocolError:
+            await self._refuse(HTTPStatus.BAD_REQUEST, self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED))
+        except DeniedError as denial:
+            await self._refuse(HTTPStatus.FORBIDDEN, denial)
+        except UnreachableError as failure:
+            await self._refuse(HTTPStatus.BAD_GATEWAY, failure)
+        finally:
+            self._drop_link()
+        return None
+
+    def _read_target(self, request: h11.Request) -> tuple[Target, Destination]:
+        with suppress(ValueError):
+            target = read_target(request)
+            if destination := self._fixed or target.destination:
+                return target, destination
+        raise self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
+
+    async def _open_tunnel(self, request: h11.Request) -> Link:
+        if self._fixed:  # an allowed host must not serve as a proxy to others
+            raise self._dialer.deny(self._fixed, Reason.MALFORMED)
+        self._drop_link()
+        link = self._link = await self._dialer.open(self._read_target(request)[1])
+        await self._wire.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        self._wire.unread(self._client.http.trailing_data[0])
+        self._link = None
+        return link
+
+    async def _relay(self, request: h11.Request) -> bool:
+        """Returns whether the client may send another request."""
+        target, destination = self._read_target(request)
+        if self._link and (self._link.destination != destination or self._link.at_eof):
+            self._drop_link()
+        link = self._link = self._link or await self._dialer.open(destination, tls=destination.scheme == "https")
+        if link.verdict:
+            for name in sorted(target.names | {destination.host}):
+                self._dialer.require(replace(destination, host=name))
+
+        server = _Peer(link, h11.CLIENT)
+        head = forwarded(request, target, destination, link.plain_proxy)
+        try:
+            async with asyncio.TaskGroup() as both:
+                sending = both.create_task(self._send_request(server, head))
+                await self._return_response(server, destination)
+                sending.cancel()
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+        if server.http.their_state is h11.SWITCHED_PROTOCOL:
+            self._wire.unread(self._client.http.trailing_data[0])
+            await self._wire.write(server.http.trailing_data[0])
+            await splice(self._wire, link)
+            return False
+        self._reused = server.is_reusable and not server.http.trailing_data[0]
+        if not self._reused:
+            self._drop_link()
+        if not self._client.is_reusable:
+            self._wire.write_eof()
+        return self._client.is_reusable
+
+    async def _send_request(self, server: _Peer, head: h11.Request) -> None:
+        event: object = head
+        while isinstance(event, h11.Event):
+            try:
+                await server.send(event)
+            except OSError:  # it may have answered early
+                return
+            if isinstance(event, h11.EndOfMessage):
+                break
+            event = await self._client.receive()
+        # Pass on a client's leaving, or a server that never answers would hold this connection for ever.
+        if not self._client.http.trailing_data[0]:
+            data = await self._wire.read()
+            self._wire.unread(data)
+            if not data:
+                with suppress(OSError):
+                    server.wire.write_eof()
+
+    async def _return_response(self, server: _Peer, destination: Destination) -> None:
+        while server.http.their_state in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
+            try:
+                event = await server.receive()
+                if isinstance(event, h11.Response | h11.InformationalResponse):
+                    event = type(event)(status_code=event.status_code, headers=event.headers, reason=event.reason)
+            except (h11.ProtocolError, OSError):
+                event = None
+            if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
+                if self._reused or self._client.http.our_state is not h11.SEND_RESPONSE:
+                    raise ConnectionResetError  # as the server did; clients know when to try again
+                raise UnreachableError(f"{destination} did not answer in HTTP")
+            if isinstance(event, h11.EndOfMessage) and self._client.http.their_http_version != b"1.1":
+                event = h11.EndOfMessage()  # HTTP/1.0 has no trailers
+            await self._client.send(event)
+
+    async def _refuse(self, status: HTTPStatus, why: Exception) -> None:
+        if self._client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
+            body = f"murmur: {why}\n".encode()
+            head = (
+                f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain\r\n"
+                f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
+            )
+            await self._wire.write(head.encode() + body)
+            self._wire.write_eof()
+
+    def _drop_link(self) -> None:
+        link, self._link, self._reused = self._link, None, False
+        if link:
+            link.close()

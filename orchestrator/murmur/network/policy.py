@@ -1,0 +1,117 @@
+"""The network policy as a pure value: a destination in, a verdict and its rule out."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from ipaddress import IPv4Address, ip_network
+
+from murmur.network.entries import Destination, Entry, parse_entry
+from murmur.network.hosts import Address, as_address, fold_host, is_loopback
+
+# Cloud metadata services that are not link-local, and are just as dangerous.
+_METADATA = tuple(map(ip_network, ("fd00:ec2::/32", "fd20:ce::254/128", "100.100.100.200/32", "168.63.129.16/32")))
+_NAT64 = ip_network("64:ff9b::/96")
+
+
+class Reason(StrEnum):
+    """Why a connection was denied, as the trace spells it."""
+
+    NOT_LISTED = "not_listed"
+    PORT = "port_not_listed"
+    SCHEME = "scheme_not_listed"
+    PRIVATE_ADDRESS = "private_address"
+    LOCAL_ADDRESS = "local_address"
+    NEEDS_PROXY = "needs_proxy"
+    MALFORMED = "malformed"
+    TOO_MANY = "too_many"
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Reason.NOT_LISTED: "it is not in capabilities.network.allow",
+    Reason.PORT: "capabilities.network.allow lists this host, but not this port",
+    Reason.SCHEME: "capabilities.network.allow lists this host and port, but for another protocol",
+    Reason.PRIVATE_ADDRESS: "it leads to a private address, which a wildcard entry does not reach",
+    Reason.LOCAL_ADDRESS: "it leads to a loopback or link-local address, which only an entry for that address reaches",
+    Reason.NEEDS_PROXY: "a wildcard entry works only for programs that use the proxy in HTTPS_PROXY",
+    Reason.MALFORMED: "the request could not be checked",
+    Reason.TOO_MANY: "there were too many connections",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    destination: Destination
+    entry: Entry | None = None
+    reason: Reason | None = None
+
+    @property
+    def allowed(self) -> bool:
+        return self.entry is not None
+
+
+@dataclass(frozen=True)
+class Policy:
+    entries: tuple[Entry, ...] = ()
+    pins: Mapping[str, Address] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, allow: Iterable[str], hosts: Mapping[str, str] | None = None) -> "Policy":
+        pins = {fold_host(name): as_address(text) for name, text in (hosts or {}).items()}
+        return cls(tuple(map(parse_entry, allow)), {name: pin for name, pin in pins.items() if pin})
+
+    def check(self, destination: Destination) -> Verdict:
+        """The verdict on a destination as the client named it. A name's addresses are checked next."""
+        matching = [entry for entry in self.entries if entry.matches(destination)]
+        if matching and (address := as_address(destination.host)):
+            matching = [entry for entry in matching if _spells_out(entry, address)]
+            if not matching:
+                return Verdict(destination, reason=Reason.LOCAL_ADDRESS)
+        if matching:
+            return Verdict(destination, min(matching, key=lambda entry: entry.wildcard))
+        same_host = [entry for entry in self.entries if entry.matches_host(destination.host)]
+        if any(entry.port == destination.port for entry in same_host):
+            return Verdict(destination, reason=Reason.SCHEME)
+        return Verdict(destination, reason=Reason.PORT if same_host else Reason.NOT_LISTED)
+
+    def check_address(self, verdict: Verdict, address: Address) -> Verdict:
+        """The verdict on one address that an allowed name resolved to."""
+        destination, entry = verdict.destination, verdict.entry
+        address = as_address(str(address)) or address
+        if entry is None or self.pins.get(destination.host) == address:
+            return verdict
+        if self.check(Destination(str(address), destination.port, destination.scheme)).allowed:
+            return verdict
+        if _is_local(address):
+            return Verdict(destination, reason=Reason.LOCAL_ADDRESS)
+        if entry.wildcard and not _unwrap(address).is_global:
+            return Verdict(destination, reason=Reason.PRIVATE_ADDRESS)
+        return verdict
+
+
+def _spells_out(entry: Entry, address: Address) -> bool:
+    """A wide block, such as 0.0.0.0/0, does not reach the local addresses that happen to be in it."""
+    if entry.block is None or not _is_local(address):
+        return True
+    ends = (entry.block.network_address, entry.block.broadcast_address)
+    return all(map(_is_local, ends)) and (entry.port is not None or not is_loopback(str(address)))
+
+
+def _is_local(address: Address) -> bool:
+    address = _unwrap(address)
+    this_host = address.version == 4 and address.packed[0] == 0
+    return (
+        address.is_loopback
+        or address.is_link_local
+        or address.is_unspecified
+        or this_host
+        or any(address in block for block in _METADATA)
+    )
+
+
+def _unwrap(address: Address) -> Address:
+    """The IPv4 address that a NAT64 gateway would send this to."""
+    return IPv4Address(address.packed[-4:]) if address in _NAT64 else address

@@ -1,0 +1,77 @@
+"""The host's own proxy, for machines that reach the internet only through one."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from ipaddress import ip_network
+from urllib.parse import unquote, urlsplit
+
+import h11
+
+from murmur.network.entries import DEFAULT_PORTS, Destination
+from murmur.network.hosts import as_address, is_loopback, split_authority
+from murmur.network.wire import Lookahead, SocketWire
+
+
+@dataclass(frozen=True)
+class Proxy:
+    scheme: str
+    host: str
+    port: int
+    headers: list[tuple[bytes, bytes]] = field(repr=False)
+
+    async def connect(self) -> SocketWire:
+        wire = await SocketWire.connect(self.host, self.port)
+        if self.scheme == "https":
+            await wire.start_tls(self.host)
+        return wire
+
+    async def open_tunnel(self, wire: Lookahead, destination: Destination) -> None:
+        http = h11.Connection(h11.CLIENT)
+        target = str(destination).encode()
+        request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *self.headers])
+        await wire.write(http.send(request) + http.send(h11.EndOfMessage()))
+        try:
+            while not isinstance(response := http.next_event(), h11.Response):
+                if response is h11.NEED_DATA:
+                    http.receive_data(await wire.read())
+        except h11.ProtocolError:
+            raise ConnectionError("this machine's proxy did not answer in HTTP") from None
+        if response.status_code // 100 != 2:
+            raise ConnectionError(f"this machine's proxy answered {response.status_code}")
+        wire.unread(http.trailing_data[0])
+
+
+def proxy_for(destination: Destination, environment: Mapping[str, str]) -> Proxy | None:
+    """Raises ConnectionError for a proxy that is set but unusable: going round it is not ours to choose."""
+
+    def setting(name: str) -> str:
+        return (environment.get(name) or environment.get(name.upper(), "")).strip()
+
+    plain = destination.scheme == "http" or destination.port == DEFAULT_PORTS["http"]
+    text = setting("http_proxy" if plain else "https_proxy") or setting("all_proxy")
+    exceptions = setting("no_proxy").replace(",", " ").split()
+    if not text or is_loopback(destination.host) or any(_excepts(each, destination) for each in exceptions):
+        return None
+    try:
+        url = urlsplit(text if "://" in text else f"http://{text}")
+        port = url.port or DEFAULT_PORTS[url.scheme]
+        if url.scheme not in DEFAULT_PORTS or not url.hostname:
+            raise ValueError
+    except (ValueError, KeyError):
+        raise ConnectionError("this machine's proxy setting is not an http or https URL") from None
+    login = f"{unquote(url.username or '')}:{unquote(url.password or '')}".encode()
+    headers = [(b"Proxy-Authorization", b"Basic " + base64.b64encode(login))] if url.username else []
+    return Proxy(url.scheme, url.hostname, port, headers)
+
+
+def _excepts(pattern: str, destination: Destination) -> bool:
+    try:
+        if "/" in pattern:
+            address = as_address(destination.host)
+            return address is not None and address in ip_network(pattern, strict=False)
+        domain, port = split_authority(pattern.lower())
+    except ValueError:
+        return False
+    in_domain = pattern == "*" or f".{destination.host}".endswith("." + domain.strip("*."))
+    return in_domain and port in (None, destination.port)

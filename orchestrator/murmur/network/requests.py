@@ -1,0 +1,57 @@
+"""Where an HTTP request is going, and the form in which it is sent on. No I/O."""
+
+import re
+from dataclasses import dataclass
+
+import h11
+
+from murmur.network.entries import DEFAULT_PORTS, Destination
+from murmur.network.hosts import fold_host, split_authority
+from murmur.network.proxies import Proxy
+
+_ABSOLUTE = re.compile(r"(https?|wss?)://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE)
+_FOR_THE_GATE = (b"proxy-connection", b"proxy-authorization")
+
+
+@dataclass(frozen=True)
+class Target:
+    destination: Destination | None  # None unless the request line names one
+    authority: str
+    path: str
+    names: frozenset[str]  # every host that the request names; a server may go by any of them
+
+
+def read_target(request: h11.Request) -> Target:
+    """Raises ValueError."""
+    line, destination = request.target.decode("ascii"), None
+    headers = [value.decode("ascii") for name, value in request.headers if name == b"host"]
+    authority, path = "".join(headers), line
+    if request.method == b"CONNECT":
+        host, port = split_authority(line)
+        destination = Destination(fold_host(host), port or DEFAULT_PORTS["https"])
+    elif absolute := _ABSOLUTE.fullmatch(line):
+        scheme = absolute[1].lower().replace("ws", "http")
+        authority, path = absolute[2], absolute[3] if absolute[3].startswith("/") else "/" + absolute[3]
+        host, port = split_authority(authority)
+        destination = Destination(fold_host(host), port or DEFAULT_PORTS[scheme], scheme)
+    elif not line.startswith("/") and line != "*":
+        raise ValueError("not a request target")
+    names = {fold_host(split_authority(header)[0]) for header in headers}
+    return Target(destination, authority, path, frozenset(names | ({destination.host} if destination else set())))
+
+
+def forwarded(request: h11.Request, target: Target, destination: Destination, proxy: Proxy | None) -> h11.Request:
+    given = dict(request.headers)
+    dropped = list(_FOR_THE_GATE)
+    if b"transfer-encoding" in given:  # with both, the server might find a second request in the body
+        dropped.append(b"content-length")
+    if b"h2" in given.get(b"upgrade", b"").lower():  # after it, requests could name any host unseen
+        dropped += [b"upgrade", b"http2-settings", b"connection"]
+    headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
+    if b"host" not in given:
+        headers.insert(0, (b"Host", (target.authority or str(destination)).encode()))
+    line = target.path
+    if proxy:
+        line = f"http://{destination}{line.removeprefix('*')}"
+        headers += proxy.headers
+    return h11.Request(method=request.method, target=line, headers=headers)

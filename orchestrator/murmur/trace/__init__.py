@@ -1,0 +1,1 @@
+"""The record of a session: its events, and how they are stored."""

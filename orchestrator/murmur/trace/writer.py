@@ -1,0 +1,84 @@
+"""Appends events to `trace.jsonl`, and stores the bodies behind their hashes."""
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from murmur.errors import io_error
+from murmur.ids import new_id
+from murmur.text import compact_json
+from murmur.trace.events import Event
+
+TRACE_FILE = "trace.jsonl"
+BLOBS_FOLDER = "blobs"
+
+E = TypeVar("E", bound=Event)
+Observer = Callable[[Event], None]
+
+
+class TraceWriter:
+    """Holds a lock on the trace until it is closed or its process dies: that marks a session as running.
+
+    It opens its files before a sandbox exists, and never again by path, so nothing can redirect it.
+    """
+
+    def __init__(self, folder: Path, session_id: str, observers: Sequence[Observer] = ()) -> None:
+        self._path = folder / TRACE_FILE
+        self._session_id = session_id
+        self._observers = observers
+        try:
+            (folder / BLOBS_FOLDER).mkdir(mode=0o700)
+            self._blobs = os.open(folder / BLOBS_FOLDER, os.O_RDONLY | os.O_DIRECTORY)
+            self._trace = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o644)
+            fcntl.flock(self._trace, fcntl.LOCK_EX)
+        except OSError as error:
+            raise io_error(error, f"create {self._path}") from None
+        self._size = 0
+
+    def append(self, event: E, parent_id: str | None) -> E:
+        """Returns the event with its ids and time. It is in the file when this returns."""
+        event = replace(
+            event,
+            event_id=new_id("evt"),
+            parent_id=parent_id,
+            session_id=self._session_id,
+            timestamp=time.time_ns() // 1_000_000,
+        )
+        line = compact_json(event.to_json()) + b"\n"
+        try:
+            _write_all(self._trace, line)
+        except OSError as error:
+            os.ftruncate(self._trace, self._size)  # half a line would spoil the next one too
+            raise io_error(error, f"write {self._path}") from None
+        self._size += len(line)
+        for observe in self._observers:
+            observe(event)
+        return event
+
+    def store(self, sha: str, body: bytes) -> None:
+        """Keeps a body under its hash, whole or not at all."""
+        if os.access(sha, os.F_OK, dir_fd=self._blobs):
+            return
+        try:
+            partial = os.open(".partial", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._blobs)
+            try:
+                _write_all(partial, body)
+            finally:
+                os.close(partial)
+            os.rename(".partial", sha, src_dir_fd=self._blobs, dst_dir_fd=self._blobs)
+        except OSError as error:
+            raise io_error(error, f"write to {self._path.with_name(BLOBS_FOLDER)}") from None
+
+    def close(self) -> None:
+        os.close(self._blobs)
+        os.close(self._trace)
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    pending = memoryview(data)
+    while pending:
+        pending = pending[os.write(fd, pending) :]
