@@ -1,0 +1,1 @@
+"""The `mur` command: parse, call `murmur`, print. Each command imports what it needs when it runs."""

@@ -1,0 +1,3 @@
+from murmur_cli.app import main
+
+main()

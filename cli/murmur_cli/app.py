@@ -1,0 +1,45 @@
+"""The commands, and the one place where an error becomes a message and an exit code."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from murmur.errors import MurError
+from murmur_cli import demo, init, run, validate
+from murmur_cli.terminal import show_error
+
+app = typer.Typer(
+    help="Run AI agents in locked containers, under a network policy, with a full trace.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they print local variables, and one of those is the key
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(validate.validate)
+app.command()(run.run)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if stream:
+            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    status = 0
+    try:
+        app(prog_name="mur")
+    except MurError as error:
+        show_error(error)
+        status = 1
+    except SystemExit as request:
+        status = int(request.code or 0)
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = status or 128 + signal.SIGPIPE
+    # Everything is closed by now. Teardown would take a tenth of a second, and wait for abandoned DNS lookups.
+    os._exit(status)

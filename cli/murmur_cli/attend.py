@@ -1,0 +1,66 @@
+"""Launches a capsule, and stays with it: the lines on stdout, the progress on stderr, and the exit code."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from murmur.manifest.capsule import Capsule
+from murmur.session.launch import Launched, LaunchOptions, launch
+from murmur.text import compact_json
+from murmur.trace.writer import Observer
+from murmur_cli.progress import Progress
+from murmur_cli.signals import Stopper
+from murmur_cli.terminal import one_line, printable, remark, say, show_error, show_notice
+
+
+@dataclass(frozen=True)
+class Display:
+    as_json: bool = False
+    verbose: bool = False
+    live: bool = field(default_factory=lambda: sys.stderr.isatty())
+
+
+async def attend(
+    capsule: Capsule,
+    options: LaunchOptions,
+    display: Display,
+    stopper: Stopper,
+    observers: Sequence[Observer] = (),
+) -> int:
+    watching: Sequence[Observer] = [*observers, Progress()] if display.live else observers
+    async with launch(capsule, options, show_notice, watching) as launched:
+        agent = launched.agent
+        stopper.on_stop = agent.session.stop
+        _announce(launched, display)
+        outcome = await agent.run()
+    if display.live and outcome.answer:
+        remark(f"\n{printable(outcome.answer.strip())}\n")
+    if outcome.error:
+        show_error(outcome.error)
+    if not display.as_json:
+        say(f"status:  {outcome.status}")
+    if outcome.status == "ok" or (agent.sleeps and stopper.received):
+        return 0
+    return stopper.exit_code if outcome.status == "canceled" else 1
+
+
+def _announce(launched: Launched, display: Display) -> None:
+    session = launched.agent.session
+    manifest, layout = session.capsule.manifest, session.layout
+    if display.as_json:
+        where = {"url": launched.address, "pid": os.getpid(), "session_id": layout.session_id}
+        say(
+            compact_json(
+                where | {"name": manifest.name, "version": manifest.version, "workdir": str(layout.folder)}
+            ).decode()
+        )
+        return
+    lines = [f"murmur: url {launched.address}", f"session: {layout.session_id}"]
+    if display.verbose and manifest.inference and manifest.inference.choice:
+        lines += [
+            f"workdir: {layout.folder}",
+            f"manifest: {manifest.name} v{manifest.version}",
+            f"driver: {manifest.inference.choice.artifact} ({launched.agent.model})",
+        ]
+    say("\n".join(map(one_line, lines)))

@@ -1,0 +1,59 @@
+"""Shows a session on stderr as it happens, from its trace events."""
+
+from collections import deque
+
+from murmur.network.hosts import join_authority
+from murmur.text import shorten
+from murmur.trace import events
+from murmur_cli.terminal import one_line, remark, styled
+
+OUTPUT_LINES = 4
+
+
+class Progress:
+    """An observer. Under `capture: content` the events hold each command's output, and it shows the end."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[str] = deque()
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Inference():
+                tokens = f"{event.input_tokens:,} tokens in, {event.output_tokens:,} out"
+                remark(f"{styled(f'turn {event.turn}', 'bold')}  {styled(tokens, 'dim')}")
+                self._waiting = deque(event.calls or ())
+                self._announce_next()
+            case events.ToolCall():
+                self._show_output(event)
+                if event.status != "ok":
+                    remark(styled(f"    ✗ {one_line(event.tool_name)} failed", "red"))
+                if event.status != "ok" or not _is_command(event):
+                    self._announce_next()
+            case events.Shell():
+                flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed") if getattr(event, name)]
+                verdict = ", ".join([f"exit {event.exit_code}", *flags, f"{event.duration_ms:,} ms"])
+                remark(styled(f"    ✗ {verdict}", "red") if event.exit_code else styled(f"    ✓ {verdict}", "green"))
+                self._announce_next()
+            case events.Network(decision="denied"):
+                remark(styled(f"    ⊘ denied {_place(event)}", "yellow"))
+            case events.Network():
+                remark(styled(f"    → {_place(event)}  {one_line(event.error or 'allowed')}", "dim"))
+
+    def _announce_next(self) -> None:
+        if self._waiting:
+            remark(f"  {styled(one_line(self._waiting.popleft()), 'cyan')}")
+
+    def _show_output(self, call: events.ToolCall) -> None:
+        _, _, streams = (call.output or "").partition("\nStdout:\n")
+        lines = [line for line in streams.splitlines() if line.strip() and line != "Stderr:"]
+        for line in lines[-OUTPUT_LINES:]:
+            remark(styled(f"    │ {one_line(shorten(line, 160))}", "dim"))
+
+
+def _is_command(call: events.ToolCall) -> bool:
+    return isinstance(call.input, dict) and list(call.input) == ["command"]
+
+
+def _place(event: events.Network) -> str:
+    times = f" ({event.count:,} times)" if event.count > 1 else ""
+    return one_line(join_authority(event.host, event.port)) + times

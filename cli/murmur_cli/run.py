@@ -1,0 +1,51 @@
+"""`mur run`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from murmur.errors import Notice
+from murmur_cli.options import ManifestOption, NoEnvFileOption, WorkdirOption
+from murmur_cli.terminal import show_notice
+
+
+def run(
+    manifest: ManifestOption = Path("murmur.yaml"),
+    task: Annotated[
+        str | None,
+        typer.Option("--task", "--input", metavar="FILE|TEXT", help="A file that holds the task, or its text."),
+    ] = None,
+    workdir: WorkdirOption = None,
+    system_prompt: Annotated[str | None, typer.Option(help="Use this text in place of the manifest's prompt.")] = None,
+    bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Where the A2A port listens.")] = "127.0.0.1",
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one line of JSON in place of the usual lines.")
+    ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also print the workdir, manifest and driver.")
+    ] = False,
+    no_env_file: NoEnvFileOption = False,
+    lifecycle_task_acceptance: Annotated[
+        Literal["none", "single", "queue"] | None, typer.Option(help="Override lifecycle.task_acceptance.")
+    ] = None,
+    lifecycle_after_task: Annotated[
+        Literal["exit", "sleep"] | None, typer.Option(help="Override lifecycle.after_task.")
+    ] = None,
+    containment: Annotated[
+        Literal["advisory", "scoped", "sealed"] | None,
+        typer.Option(help="Accepted for Murmur's scripts. The container is always the boundary."),
+    ] = None,
+) -> None:
+    """Run a capsule's session in a sandbox."""
+    from murmur.manifest.capsule import load_capsule
+    from murmur.session.launch import LaunchOptions
+    from murmur_cli.attend import Display, attend
+    from murmur_cli.signals import Stopper
+
+    if containment:
+        show_notice(Notice("warning", "--containment has no effect: here the container is the boundary"))
+    capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
+    options = LaunchOptions(task, workdir, bind, system_prompt, lifecycle_task_acceptance, lifecycle_after_task)
+    stopper = Stopper()
+    raise typer.Exit(stopper.run(attend(capsule, options, Display(as_json, verbose), stopper)))

@@ -1,0 +1,67 @@
+"""Printing for people. Text from a model, a command or a file never gets to control the terminal."""
+
+import contextlib
+import os
+import re
+import sys
+from typing import TextIO
+
+from murmur.errors import MurError, MurErrors, Notice
+
+# Control characters but for tab and newline, and those that reorder or break a line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def styled(text: str, style: str, stream: TextIO | None = None) -> str:
+    """`text` must be printable already. The stream is stderr unless another is given."""
+    plain = not (stream or sys.stderr).isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return text if plain else f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+
+
+def say(line: str = "") -> None:
+    """To stdout, at once. A reader that has left, as `head` does, must not end a session."""
+    _write(sys.stdout, line)
+
+
+def remark(line: str = "") -> None:
+    """To stderr."""
+    _write(sys.stderr, line)
+
+
+def show_error(error: MurError) -> None:
+    for each in error.errors if isinstance(error, MurErrors) else [error]:
+        _show(styled(f"error[{each.code}]", "red"), each.message, each.hint)
+
+
+def show_notice(notice: Notice) -> None:
+    if notice.level != "progress":
+        _show(
+            styled(notice.level, "yellow" if notice.level == "warning" else "cyan"),
+            notice.message,
+            notice.hint,
+        )
+    elif sys.stderr.isatty():
+        remark(styled(f"  {one_line(notice.message)}", "dim"))
+
+
+def _show(label: str, message: str, hint: str | None) -> None:
+    remark(f"{label}: {printable(message)}")
+    if hint:
+        remark(f"  hint: {printable(hint)}")
+
+
+def _write(stream: TextIO, line: str) -> None:
+    try:
+        print(line, file=stream, flush=True)
+    except OSError:
+        with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())

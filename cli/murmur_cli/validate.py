@@ -1,0 +1,22 @@
+"""`mur validate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from murmur_cli.options import NoEnvFileOption
+from murmur_cli.terminal import one_line, say, show_notice
+
+
+def validate(
+    path: Annotated[Path, typer.Argument(help="The manifest, or its folder.")] = Path("murmur.yaml"),
+    no_env_file: NoEnvFileOption = False,
+) -> None:
+    """Check a manifest. This needs no engine, no key and no installed artifact."""
+    from murmur.manifest.capsule import load_capsule
+    from murmur.session.rehearsal import rehearse
+
+    capsule = load_capsule(path, show_notice, env_file=not no_env_file)
+    rehearse(capsule, show_notice)
+    say(one_line(f"{capsule.document.path} is valid: {capsule.manifest.name} v{capsule.manifest.version}"))

@@ -1,0 +1,144 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from murmur.drivers.api import Json, StreamError, token_count
+from murmur.drivers.messages import (
+    Block,
+    Brief,
+    Call,
+    Message,
+    Opaque,
+    Reply,
+    Text,
+    Usage,
+    make_reply,
+    parse_call,
+    tool_name,
+)
+from murmur.manifest.model import ModelSettings
+
+PROVIDER = "anthropic"
+API_VERSION = "2026-10-21"
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_TRANSIENT = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+class AnthropicApi:
+    route = "/messages"
+    version = "/v1"
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        return {"anthropic-version": API_VERSION} | ({"x-api-key": api_key} if api_key else {})
+
+    def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json:
+        body: Json = {
+            "model": settings.model,
+            "max_tokens": settings.max_tokens,
+            "stream": True,
+            "system": [{"type": "text", "text": brief.system} | _CACHE],
+            "messages": _turns(messages),
+        }
+        if brief.tools:
+            body["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in brief.tools
+            ]
+        return body
+
+    def assembler(self) -> "_Assembler":
+        return _Assembler()
+
+
+def _turns(messages: Sequence[Message]) -> list[Json]:
+    """The results of one reply's calls must share a user message."""
+    turns: list[Json] = []
+    for message in messages:
+        role = "assistant" if message.role == "assistant" else "user"
+        if blocks := _blocks(message):
+            if not turns or turns[-1]["role"] != role:
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += blocks
+    # The newest mark writes the cache. The one before it is where the last request wrote, which the
+    # provider would not find by itself behind a reply with many calls.
+    for turn in [turn for turn in turns if turn["role"] == "user"][-2:]:
+        turn["content"][-1] |= _CACHE
+    return turns
+
+
+def _blocks(message: Message) -> list[Json]:
+    if message.role == "tool":
+        result = {"tool_use_id": message.tool_call_id, "content": message.text, "is_error": message.is_error}
+        return [{"type": "tool_result"} | result]
+    blocks: list[Json] = []
+    for block in message.content:
+        match block:
+            case Text(text) if text.strip():  # a blank block is refused
+                blocks.append({"type": "text", "text": text})
+            case Call():
+                use: Json = {"type": "tool_use", "id": block.id, "name": tool_name(block.name)}
+                blocks.append(use | {"input": block.arguments})
+            case Opaque(provider, data) if provider == PROVIDER:
+                blocks.append(data)
+    return blocks
+
+
+class _Assembler:
+    def __init__(self) -> None:
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        self._usage: Json = {}
+        self._stop_reason: str | None = None
+
+    def feed(self, data: str) -> Reply | None:
+        event = json.loads(data)
+        match event.get("type"):
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+            case "content_block_delta" if name := _DELTA_FIELDS.get(event["delta"]["type"]):
+                self._pieces[event["index"]][name].append(event["delta"][name])
+            case "message_delta":
+                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._count(event.get("usage"))
+            case "message_stop":
+                return self._reply()
+            case "error":
+                error = event["error"]
+                raise StreamError(str(error.get("message")), transient=error.get("type") in _TRANSIENT)
+        return None
+
+    def _count(self, usage: Json | None) -> None:
+        self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
+
+    def _reply(self) -> Reply:
+        if self._stop_reason not in ("end_turn", "tool_use", "stop_sequence", "max_tokens"):
+            raise StreamError(f"the model stopped with {self._stop_reason}", transient=self._stop_reason is None)
+        fresh = token_count(self._usage, "input_tokens")
+        cached = token_count(self._usage, "cache_read_input_tokens")
+        written = token_count(self._usage, "cache_creation_input_tokens")
+        whole = None if fresh is None else fresh + (cached or 0) + (written or 0)
+        usage = Usage(whole, token_count(self._usage, "output_tokens"), cached, written)
+        content = [self._block(index) for index in sorted(self._blocks)]
+        return make_reply(content, usage, cut_short=self._stop_reason == "max_tokens")
+
+    def _block(self, index: int) -> Block:
+        block = self._blocks[index]
+        for name, pieces in self._pieces[index].items():
+            block[name] = (block.get(name) or "") + "".join(pieces)
+        if block["type"] == "text":
+            return Text(str(block["text"]))
+        if block["type"] == "tool_use":
+            arguments = block.get("partial_json") or json.dumps(block.get("input") or {})
+            return parse_call(block.get("id"), block["name"], arguments)
+        return Opaque(PROVIDER, block)

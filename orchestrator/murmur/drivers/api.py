@@ -1,0 +1,40 @@
+"""What sets one model API apart from another. An implementation is pure: values in, values out."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from murmur.drivers.messages import Brief, Message, Reply
+from murmur.manifest.model import ModelSettings
+
+Json = dict[str, Any]
+
+
+class StreamError(Exception):
+    """A stream began well, and then reported a failure or ended too soon."""
+
+    def __init__(self, message: str, *, transient: bool) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+class Assembler(Protocol):
+    """Builds one reply from the data of its server-sent events."""
+
+    def feed(self, data: str) -> Reply | None:
+        """Returns the reply at the stream's terminator, and never before."""
+
+
+class Api(Protocol):
+    route: str  # below the base URL
+    version: str  # the path that a base URL gets if it names no version
+
+    def headers(self, api_key: str | None) -> dict[str, str]: ...
+
+    def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json: ...
+
+    def assembler(self) -> Assembler: ...
+
+
+def token_count(usage: Json, name: str) -> int | None:
+    count = usage.get(name)
+    return count if type(count) is int and count >= 0 else None

@@ -1,0 +1,40 @@
+"""Opens the driver that a manifest names. Each is imported only when it is the one."""
+
+from murmur.drivers.messages import Driver
+from murmur.errors import Notify
+from murmur.manifest.capsule import Capsule
+from murmur.manifest.model import model_settings
+from murmur.manifest.support import DRIVERS
+
+
+def driver_name(capsule: Capsule) -> str:
+    inference = capsule.manifest.inference
+    if not inference or not inference.choice:
+        hint = "add an `inference` block; `mur init` writes an example"
+        raise capsule.error("E-RUN-004", ("inference",), "is absent, and a WASM script does not run here", hint)
+    name = inference.choice.artifact
+    key = ("inference", "driver" if inference.driver else "provider", "artifact")
+    if name not in DRIVERS:
+        raise capsule.error("E-RUN-006", key, f"{name} is not a driver", f"write one of {', '.join(DRIVERS)}")
+    if not capsule.manifest.find_artifact(name):
+        hint = f'add `- {{name: {name}, version: "1.0.0", runtime: driver}}` under artifacts'
+        raise capsule.error("E-RUN-006", key, f"{name} is not declared in artifacts", hint)
+    return name
+
+
+def open_driver(capsule: Capsule, notify: Notify) -> Driver:
+    name, inference = driver_name(capsule), capsule.manifest.inference
+    settings = model_settings(capsule)
+    if settings is None:
+        from murmur.drivers.script import ScriptDriver, read_script, script_path
+
+        model = capsule.expand(("inference", "model"), (inference and inference.model) or "scripted")
+        return ScriptDriver(read_script(script_path(capsule), notify), model)
+
+    from murmur.drivers.anthropic import AnthropicApi
+    from murmur.drivers.api import Api
+    from murmur.drivers.http import HttpDriver
+    from murmur.drivers.openai import DeepSeekApi, OpenAiApi
+
+    apis: dict[str, Api] = {"anthropic": AnthropicApi(), "openai": OpenAiApi(), "deepseek": DeepSeekApi()}
+    return HttpDriver(apis[name.removeprefix("murmur-driver-")], settings, notify)

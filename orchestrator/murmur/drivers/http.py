@@ -1,0 +1,192 @@
+"""Calls a model API over HTTP: one streamed request a turn, tried again when that can help."""
+
+import asyncio
+import os
+import re
+import ssl
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+
+import httpx
+from httpx_sse import EventSource, SSEError
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt, wait_exponential
+
+from murmur.drivers.api import Api, StreamError
+from murmur.drivers.messages import Brief, DriverError, Message, Reply
+from murmur.drivers.refusals import Refusal, read_refusal
+from murmur.errors import MurError, Notice, Notify
+from murmur.manifest.model import ModelSettings
+from murmur.network.hosts import is_loopback
+from murmur.secrets import Secrets
+from murmur.text import compact_json
+
+MAX_ATTEMPTS = 4
+MAX_RETRY_AFTER = 120  # a longer wait is for the user to decide
+MAX_STREAM_BYTES = 256 << 20  # a reply of 128,000 tokens, one to an event, is about 40 MB
+MAX_ERROR_BYTES = 1 << 20
+TIMEOUT = httpx.Timeout(600, connect=15)  # between bytes: a model may think for minutes in silence
+
+_backoff = wait_exponential(multiplier=0.5, max=8)
+
+
+class _TransientError(DriverError):
+    def __init__(self, message: str, hint: str | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message, hint)
+        self.retry_after = retry_after
+
+
+class HttpDriver:
+    def __init__(self, api: Api, settings: ModelSettings, notify: Notify) -> None:
+        self.model = settings.model
+        self._api = api
+        self._settings = settings
+        self._notify = notify
+        self._secrets = Secrets([settings.api_key])
+        self._endpoint = httpx.URL(settings.endpoint)
+        self._server = self._endpoint.netloc.decode()
+        self._client = _client(self._endpoint, api.headers(settings.api_key))
+
+    async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
+        request = self._api.request(self._settings, brief, messages) | self._settings.config
+        body = compact_json({name: value for name, value in request.items() if value is not None})
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, _TransientError)),
+            stop=stop_after_attempt(MAX_ATTEMPTS),
+            wait=_pause,
+            before_sleep=self._announce_retry,
+            reraise=True,
+        )
+        try:
+            reply: Reply = await retrying(self._attempt, body)
+        except DriverError as error:
+            tries = f" ({MAX_ATTEMPTS} attempts)" if isinstance(error, _TransientError) else ""
+            hint = error.hint and self._secrets.mask(error.hint)
+            raise DriverError(self._secrets.mask(error.message) + tries, hint) from None
+        return replace(reply, attempts=retrying.statistics["attempt_number"])
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    def _url(self, route: str) -> httpx.URL:
+        base = self._endpoint.path.rstrip("/").removesuffix(self._api.route)
+        version = "" if re.search(r"/v\d[^/]*(/|$)|/deployments/", base) else self._api.version
+        return self._endpoint.copy_with(path=base + version + route)
+
+    async def _attempt(self, body: bytes) -> Reply:
+        headers = {"content-type": "application/json", "accept": "text/event-stream"}
+        try:
+            async with self._client.stream(
+                "POST", self._url(self._api.route), content=body, headers=headers
+            ) as response:
+                if response.is_success:
+                    return await self._assemble(response)
+                text = self._secrets.mask(await _read_some(response))
+            raise await self._explain(read_refusal(response.status_code, response.headers, text))
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            message = f"cannot connect to {self._server}: {_describe(error)}"
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise DriverError(message, "to trust a private CA, name its bundle in SSL_CERT_FILE") from None
+            raise _TransientError(message, "check inference.endpoint, and that the server is up") from None
+        except httpx.RequestError as error:
+            raise _TransientError(f"the reply from {self._server} was cut off: {_describe(error)}") from None
+        except StreamError as error:
+            failure = _TransientError if error.transient else DriverError
+            raise failure(f"the reply from {self._server} failed: {error}") from None
+
+    async def _assemble(self, response: httpx.Response) -> Reply:
+        assembler = self._api.assembler()
+        try:
+            async with aclosing(EventSource(response).aiter_sse()) as events:
+                async for event in events:
+                    if event.data and (reply := assembler.feed(event.data)):
+                        await _skip_to_end(events)
+                        return reply
+                    if response.num_bytes_downloaded > MAX_STREAM_BYTES:
+                        raise StreamError(f"it is over {MAX_STREAM_BYTES >> 20} MiB", transient=False)
+        except SSEError:
+            kind = response.headers.get("content-type", "nothing")
+            hint = "check that inference.endpoint is the API's base URL, and that the driver suits it"
+            raise DriverError(f"{self._server} answered with {kind}, not an event stream", hint) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise StreamError("it holds an event that this API does not have", transient=True) from None
+        raise _TransientError(f"the reply from {self._server} was cut off before its end")
+
+    async def _explain(self, refusal: Refusal) -> DriverError:
+        message = f"{self._server} answered {refusal.status}: {refusal.message or 'no reason given'}"
+        if refusal.is_transient:
+            if (refusal.retry_after or 0) > MAX_RETRY_AFTER:
+                return DriverError(message, f"it asks for a wait of {refusal.retry_after:.0f} s; try again then")
+            return _TransientError(message, "try again later", refusal.retry_after)
+        if refusal.is_billing:
+            return DriverError(message, "check the account's balance and spending limit")
+        if refusal.status in (401, 403):
+            if self._settings.api_key:
+                return DriverError(message, "check the key that inference.api_key gives")
+            return DriverError(message, "no key was sent: add `api_key: ${NAME}` under inference")
+        offered = await self._models() if refusal.may_be_about_the_model else []
+        if offered and self.model not in offered:
+            return DriverError(message, f"set inference.model to one that it offers: {', '.join(offered)}")
+        if refusal.status < 400 or refusal.status in (404, 405):
+            return DriverError(message, "check inference.endpoint and inference.model")
+        return DriverError(message)
+
+    async def _models(self) -> list[str]:
+        """The provider's models, or none if it will not say."""
+        models: list[str] = []
+        url = self._url("/models")
+        try:
+            for _ in range(20):
+                page = (await self._client.get(url, timeout=5)).json()
+                models += [str(model["id"]) for model in page["data"]]
+                if not page.get("has_more"):
+                    break
+                url = url.copy_set_param("after_id", models[-1])
+        except (httpx.HTTPError, ValueError, LookupError, TypeError):
+            return []
+        return sorted(set(models))
+
+    def _announce_retry(self, state: RetryCallState) -> None:
+        error = self._secrets.mask(str(state.outcome and state.outcome.exception()))
+        self._notify(Notice("progress", f"{error}; trying again in {state.upcoming_sleep:.1f} s"))
+
+
+def _client(endpoint: httpx.URL, headers: dict[str, str]) -> httpx.AsyncClient:
+    """The host's proxy and CA settings apply, but a proxy would take `localhost` to mean itself."""
+    local = is_loopback(endpoint.host)
+    try:
+        # Loading every CA takes longer than starting a sandbox. A context with none trusts nobody.
+        verify = httpx.create_ssl_context() if endpoint.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return httpx.AsyncClient(headers=headers, timeout=TIMEOUT, verify=verify, trust_env=not local)
+    except OSError as error:
+        bundle = os.environ.get("SSL_CERT_FILE")
+        raise MurError("E-IO-003", f"cannot load the CA bundle {bundle}: {error}", "check SSL_CERT_FILE") from None
+    except (ValueError, ImportError, httpx.InvalidURL):
+        hint = "HTTPS_PROXY, HTTP_PROXY and ALL_PROXY must be http:// or https:// URLs"
+        raise MurError("E-IO-003", "cannot use this machine's proxy settings", hint) from None
+
+
+def _pause(state: RetryCallState) -> float:
+    asked = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
+    return _backoff(state) if asked is None else float(asked)
+
+
+def _describe(error: httpx.RequestError) -> str:
+    return "timed out" if isinstance(error, httpx.TimeoutException) else str(error) or "the connection was lost"
+
+
+async def _skip_to_end(events: AsyncIterator[object]) -> None:
+    """A response that is read to its end leaves its connection open for the next turn."""
+    with suppress(TimeoutError, httpx.RequestError):
+        async with asyncio.timeout(0.2):
+            async for _ in events:
+                pass
+
+
+async def _read_some(response: httpx.Response) -> str:
+    data = b""
+    async for piece in response.aiter_bytes():
+        data += piece
+        if len(data) > MAX_ERROR_BYTES:
+            break
+    return data.decode(errors="replace")

@@ -1,0 +1,158 @@
+"""OpenAI's Chat Completions API, which DeepSeek, Ollama, vLLM and llama.cpp also speak."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from murmur.drivers.api import Json, StreamError, token_count
+from murmur.drivers.messages import (
+    Block,
+    Brief,
+    Message,
+    Opaque,
+    Reply,
+    Text,
+    Usage,
+    make_reply,
+    parse_call,
+    tool_name,
+)
+from murmur.manifest.model import ModelSettings
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_REASONING_MODEL = re.compile(r"o\d|gpt-([5-9]|\d\d)(?!-turbo)")
+_OWN_MODEL = re.compile(r"o\d|gpt-\d|chatgpt|ft:")
+
+
+class OpenAiApi:
+    provider = "openai"
+    route = "/chat/completions"
+    version = "/v1"
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+
+    def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json:
+        system_role = "developer" if _REASONING_MODEL.match(settings.model) else "system"
+        body: Json = {
+            "model": settings.model,
+            self._cap_field(settings): settings.max_tokens,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "messages": [{"role": system_role, "content": brief.system}, *map(self._message, messages)],
+        }
+        if brief.tools:
+            body["tools"] = [{"type": "function", "function": tool.to_json()} for tool in brief.tools]
+        return body
+
+    def assembler(self) -> "_Assembler":
+        return _Assembler(self.provider)
+
+    def _cap_field(self, settings: ModelSettings) -> str:
+        """OpenAI's reasoning models refuse the old name, and Ollama ignores the new one."""
+        host = urlsplit(settings.endpoint).hostname or ""
+        at_openai = host.endswith((".openai.com", ".azure.com")) or _OWN_MODEL.match(settings.model)
+        return "max_completion_tokens" if at_openai else "max_tokens"
+
+    def _message(self, message: Message) -> Json:
+        wire: Json = {"role": message.role, "content": message.text}
+        if message.role == "tool":
+            wire["tool_call_id"] = message.tool_call_id
+        if message.calls:
+            wire["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": tool_name(call.name), "arguments": json.dumps(call.arguments)},
+                }
+                for call in message.calls
+            ]
+        for block in message.content:
+            if isinstance(block, Opaque) and block.provider == self.provider:
+                wire |= block.data
+        return wire
+
+
+class DeepSeekApi(OpenAiApi):
+    provider = "deepseek"
+    version = ""
+
+    def _cap_field(self, settings: ModelSettings) -> str:
+        return "max_tokens"
+
+    def _message(self, message: Message) -> Json:
+        # With tools, an assistant message that lacks this field is refused, even if there was no reasoning.
+        return ({"reasoning_content": ""} if message.role == "assistant" else {}) | super()._message(message)
+
+
+@dataclass
+class _PartialCall:
+    id: str | None = None
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class _Assembler:
+    def __init__(self, provider: str) -> None:
+        self._provider = provider
+        self._pieces: dict[str, list[str]] = defaultdict(list)
+        self._calls: list[_PartialCall] = []
+        self._call_at: dict[object, _PartialCall] = {}
+        self._usage: Json = {}
+        self._finish_reason: str | None = None
+
+    def feed(self, data: str) -> Reply | None:
+        if data.strip() == "[DONE]":
+            return self._reply()
+        chunk = json.loads(data)
+        if error := chunk.get("error"):
+            error = error if isinstance(error, dict) else {"message": error}
+            lasting = error.get("type") in ("invalid_request_error", "insufficient_quota")
+            raise StreamError(str(error.get("message")), transient=not lasting)
+        self._usage = chunk.get("usage") or self._usage
+        for choice in (chunk.get("choices") or [])[:1]:
+            self._finish_reason = choice.get("finish_reason") or self._finish_reason
+            delta = choice.get("delta") or {}
+            for name in ("content", "refusal", *_REASONING_FIELDS):
+                if delta.get(name):
+                    self._pieces[name].append(delta[name])
+            for piece in delta.get("tool_calls") or []:
+                self._extend_call(piece)
+        return None
+
+    def _extend_call(self, piece: Json) -> None:
+        call = self._call_at.get(piece.get("index"))
+        function = piece.get("function") or {}
+        # Some servers give every call the same index, or none; then a new id and name start a new call.
+        if call is None or (function.get("name") and piece.get("id") and piece["id"] != call.id):
+            call = self._call_at[piece.get("index")] = _PartialCall(piece.get("id"))
+            self._calls.append(call)
+        call.name = function.get("name") or call.name
+        arguments = function.get("arguments") or ""
+        call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+
+    def _reply(self) -> Reply:
+        reason = self._finish_reason
+        if reason in (None, "content_filter", "insufficient_system_resource", "error", "abort"):
+            raise StreamError(f"the model stopped with {reason}", transient=reason != "content_filter")
+        joined = {name: "".join(pieces) for name, pieces in self._pieces.items()}
+        content: list[Block] = []
+        if reasoning := {name: joined[name] for name in _REASONING_FIELDS if name in joined}:
+            content.append(Opaque(self._provider, reasoning))
+        if text := joined.get("content") or joined.get("refusal"):
+            content.append(Text(text))
+        content += [parse_call(call.id, call.name, "".join(call.arguments)) for call in self._calls]
+        return make_reply(content, self._counts(), cut_short=reason == "length")
+
+    def _counts(self) -> Usage:
+        details = self._usage.get("prompt_tokens_details") or {}
+        hits = token_count(self._usage, "prompt_cache_hit_tokens")
+        return Usage(
+            input=token_count(self._usage, "prompt_tokens"),
+            output=token_count(self._usage, "completion_tokens"),
+            cached=token_count(details, "cached_tokens") if hits is None else hits,
+            cache_write=token_count(details, "cache_write_tokens"),
+        )

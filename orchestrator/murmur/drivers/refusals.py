@@ -1,0 +1,55 @@
+"""What a provider's error response means: its words, and whether and when to try again."""
+
+import json
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+
+from murmur.text import shorten
+
+_BILLING = ("insufficient_quota", "enforced_spend_limit_reached", "billing_error")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    message: str
+    is_billing: bool
+    is_transient: bool
+    retry_after: float | None
+
+    @property
+    def may_be_about_the_model(self) -> bool:
+        return self.status == 404 or (self.status == 400 and "model" in self.message.lower())
+
+
+def read_refusal(status: int, headers: Mapping[str, str], body: str) -> Refusal:
+    is_billing = status == 402 or any(code in body for code in _BILLING)
+    is_transient = (status in (408, 409, 429) or status >= 500) and not is_billing
+    is_transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient)
+    return Refusal(status, _message(body), is_billing, is_transient, _retry_after(headers))
+
+
+def _message(body: str) -> str:
+    try:
+        value = json.loads(body)
+    except (ValueError, RecursionError):
+        value = body
+    for name in ("error", "message"):
+        if isinstance(value, dict):
+            value = value.get(name, value)
+    return shorten(" ".join(str(value).split()), 500)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        try:
+            seconds = float(headers[name]) / per_second
+        except (KeyError, ValueError):
+            continue
+        if math.isfinite(seconds):
+            return max(seconds, 0)
+    date = parsedate_tz(headers.get("retry-after", ""))
+    return max(mktime_tz(date) - time.time(), 0) if date else None

@@ -1,0 +1,116 @@
+"""One container, from before it is created until it is gone."""
+
+import asyncio
+import contextlib
+import struct
+import time
+from typing import Any
+
+import h11
+from docker.errors import APIError, NotFound
+
+from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
+from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
+from murmur.errors import Notice, Notify
+from murmur.threads import in_thread
+from murmur_sandbox.protocol import WINDOW
+
+_OUTPUT_HEADER = struct.Struct(">BxxxI")
+_STDOUT = 1
+
+
+class Container:
+    """An `Attachment`. It is known by name from the start, so that it can be removed whatever fails."""
+
+    def __init__(self, daemon: Daemon, name: str, notify: Notify) -> None:
+        self._daemon = daemon
+        self._name = name
+        self._notify = notify
+        self._since = int(time.time()) - 60  # the daemon's clock may be behind
+        self._writer: asyncio.StreamWriter | None = None
+        self._diagnostics = b""
+
+    async def start(self, options: dict[str, Any]) -> None:
+        api = self._daemon.api
+        await in_thread(lambda: api.create_container(name=self._name, **options))
+        await self._attach()  # first, or early output is lost
+        await in_thread(lambda: api.start(self._name))
+
+    async def _attach(self) -> None:
+        """Not docker-py's attach, whose blocking socket would cost each session two threads."""
+        self._reader, self._writer = await self._daemon.open_connection(limit=WINDOW)
+        http = h11.Connection(h11.CLIENT)
+        path = f"/v{self._daemon.api.api_version}/containers/{self._name}/attach?stream=1&stdin=1&stdout=1&stderr=1"
+        headers = [("Host", "docker"), ("Connection", "Upgrade"), ("Upgrade", "tcp"), ("Content-Length", "0")]
+        self._writer.write(http.send(h11.Request(method="POST", target=path, headers=headers)))
+        try:
+            http.receive_data(await self._reader.readuntil(b"\r\n\r\n"))
+            status = getattr(http.next_event(), "status_code", None)
+        except (asyncio.IncompleteReadError, h11.ProtocolError):
+            status = None
+        if status not in (101, 200):
+            raise ConnectionError(f"the daemon answered {status} to attach")
+
+    @property
+    def backlog(self) -> int:
+        return self._writer.transport.get_write_buffer_size() if self._writer else 0
+
+    async def read(self) -> bytes:
+        with contextlib.suppress(asyncio.IncompleteReadError, OSError):
+            while True:
+                stream, size = _OUTPUT_HEADER.unpack(await self._reader.readexactly(_OUTPUT_HEADER.size))
+                data = await self._reader.readexactly(size)
+                if stream == _STDOUT and data:
+                    return data
+                self._diagnostics = (self._diagnostics + data)[-MAX_DIAGNOSTIC_BYTES:]
+        return b""
+
+    def write(self, data: bytes) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(data)
+
+    async def drain(self) -> None:
+        if self._writer:
+            await self._writer.drain()
+
+    async def ending(self) -> Ending:
+        self._hang_up()
+        try:
+            events = await in_thread(self._last_events)
+        except DOCKER_ERRORS as error:
+            return Ending(diagnostics=f"the connection to Docker was lost: {explain(error)}")
+        deaths = [event for event in events if event.get("Action") == "die"]
+        code = int(deaths[-1]["Actor"]["Attributes"]["exitCode"]) if deaths else None
+        # `oom` is sent for any process in the container, so it must come just before the end, with no `kill`.
+        causes = [event for event in events if event.get("Action") in ("oom", "kill")]
+        oom = code == 137 and bool(causes) and causes[-1]["Action"] == "oom"
+        return Ending(code, oom, self._diagnostics.decode(errors="replace"))
+
+    def _last_events(self) -> list[dict[str, Any]]:
+        """The container has removed itself, but the daemon remembers its latest events."""
+        with contextlib.suppress(NotFound):
+            self._daemon.api.wait(self._name, timeout=10, condition="removed")
+        filters = {"container": self._name}
+        now: Any = f"{time.time():.6f}"  # in whole seconds, the daemon would miss the last or wait for the next
+        return list(self._daemon.api.events(self._since, now, filters, decode=True))
+
+    async def stop(self) -> None:
+        self._hang_up()
+        try:
+            await in_thread(self._remove)
+        except DOCKER_ERRORS as error:
+            hint = f"if it is still there, run `docker rm -f {self._name}`"
+            self._notify(Notice("warning", f"cannot remove the container: {explain(error)}", hint))
+
+    def _hang_up(self) -> None:
+        if self._writer:
+            self._writer.transport.abort()
+
+    def _remove(self) -> None:
+        with contextlib.suppress(NotFound):
+            try:
+                self._daemon.api.remove_container(self._name, force=True, v=True)
+            except APIError as error:
+                if error.status_code != 409:
+                    raise
+                self._daemon.api.wait(self._name, timeout=30, condition="removed")  # it is removing itself

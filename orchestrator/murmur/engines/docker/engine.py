@@ -1,0 +1,104 @@
+"""Starts a spec as a locked container."""
+
+import asyncio
+import os
+from typing import Any
+
+from docker.types import LogConfig
+
+from murmur.engines.contract import HOST_IMAGE, Build, Spec
+from murmur.engines.docker import owners
+from murmur.engines.docker.container import Container
+from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
+from murmur.engines.docker.images import Images, empty_image
+from murmur.engines.docker.limits import limit_options
+from murmur.engines.docker.mounts import mount_options
+from murmur.errors import MurError, Notify
+from murmur.threads import in_thread
+
+_ADD_PYTHON = (
+    "add `RUN apt-get update && apt-get install -y --no-install-recommends python3` to its Dockerfile "
+    "(on Alpine, `RUN apk add --no-cache python3`)"
+)
+
+
+class DockerEngine:
+    name = "docker"
+
+    def __init__(self, daemon: Daemon, notify: Notify) -> None:
+        self.user = (0, 0) if daemon.has("rootless") else (os.getuid(), os.getgid())
+        self._daemon = daemon
+        self._notify = notify
+
+    @classmethod
+    async def connect(cls, notify: Notify) -> "DockerEngine":
+        return cls(await in_thread(Daemon.connect), notify)
+
+    async def prepare(self, image: str | Build | None) -> str:
+        return await in_thread(lambda: Images(self._daemon, self._notify).prepare(image))
+
+    async def start(self, spec: Spec, command: list[str]) -> Container:
+        container = Container(self._daemon, f"murmur-{spec.session_id}", self._notify)
+        starting = asyncio.gather(
+            container.start(self._options(spec, command)), in_thread(lambda: owners.sweep(self._daemon))
+        )
+        try:
+            await asyncio.shield(starting)
+        except BaseException as error:
+            # A call that is under way would otherwise create the container after its removal.
+            await asyncio.wait([starting], timeout=1.5)
+            starting.cancel()
+            await container.stop()
+            if isinstance(error, DOCKER_ERRORS):
+                raise self._explain(spec, explain(error)) from None
+            raise
+        return container
+
+    def close(self) -> None:
+        self._daemon.api.close()
+
+    def _options(self, spec: Spec, command: list[str]) -> dict[str, Any]:
+        locks = self._daemon.api.create_host_config(
+            network_mode="none",
+            ipc_mode="private",
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges", "label=disable"],  # relabelling would change the user's files
+            read_only=True,
+            init=False,
+            auto_remove=True,
+            log_config=LogConfig(type="none"),  # any other would store the channel
+            sysctls={"net.ipv4.ip_unprivileged_port_start": "0"},  # in its own, empty network namespace
+            userns_mode="host" if self._daemon.has("userns") else None,  # so that files stay the user's
+            runtime=spec.runtime,
+            **limit_options(self._daemon, spec, self._notify),
+            **mount_options(self._daemon, spec),
+        )
+        return {
+            "image": empty_image() if spec.image == HOST_IMAGE else spec.image,
+            "entrypoint": command,
+            "command": [],
+            "working_dir": "/",
+            "hostname": spec.hostname,
+            "user": "{}:{}".format(*self.user),
+            "labels": owners.labels(spec.session_id),
+            "stdin_open": True,
+            "detach": False,  # with stdin_open, this is StdinOnce: when we go, stdin closes
+            "network_disabled": True,  # skips setting up a network that it would not have
+            "use_config_proxy": False,
+            "healthcheck": {"test": ["NONE"]},
+            "host_config": locks,
+        }
+
+    def _explain(self, spec: Spec, reason: str) -> MurError:
+        if '"python3"' in reason and "not found" in reason:
+            return MurError("E-ENG-002", f"the image {spec.image} has no python3, which the runtime needs", _ADD_PYTHON)
+        hint = None
+        if spec.runtime and spec.runtime not in (runtimes := self._daemon.info.get("Runtimes") or {}):
+            hint = f"install {spec.runtime}, or set sandbox.runtime to one of {', '.join(runtimes)}"
+        elif "mounts denied" in reason.lower():
+            hint = "share the folder in Docker Desktop's settings, under Resources"
+        elif "source path does not exist" in reason:
+            hint = "the daemon must see the workdir and ~/.murmur at the same paths as mur does"
+        elif "memory" in reason.lower():
+            hint = "raise capabilities.resources.cgroup_memory_bytes"
+        return MurError("E-ENG-003", f"Docker cannot start the sandbox: {reason}", hint)

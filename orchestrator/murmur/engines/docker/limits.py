@@ -1,0 +1,48 @@
+"""A spec's limits in Docker's terms, and a warning for each that this daemon cannot apply."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from murmur.engines.contract import Spec
+from murmur.engines.docker.daemon import Daemon
+from murmur.errors import Notice, Notify
+
+_CPU_PERIOD = 100_000  # microseconds; unlike NanoCpus, a quota may exceed the machine's cores
+
+
+def limit_options(daemon: Daemon, spec: Spec, notify: Notify) -> dict[str, Any]:
+    limits = spec.limits
+    memory = {"mem_limit": limits.memory_bytes}
+    if daemon.info.get("SwapLimit"):
+        memory["memswap_limit"] = limits.memory_bytes
+    cpu = {"cpu_period": _CPU_PERIOD, "cpu_quota": limits.cpu_percent * _CPU_PERIOD // 100}
+    options: dict[str, Any] = {}
+    unmet = []
+    for key, ability, wanted in (
+        ("cgroup_memory_bytes", "MemoryLimit", memory),
+        ("cgroup_pids_max and max_processes", "PidsLimit", {"pids_limit": limits.processes}),
+        ("cgroup_cpu_percent", "CpuCfsQuota", cpu),
+    ):
+        if daemon.info.get(ability):
+            options |= wanted
+        else:
+            unmet.append(key)
+    if device := daemon.shares_kernel and not daemon.has("rootless") and _disk_of(spec.disk):
+        rate = [{"Path": device, "Rate": limits.io_bytes_per_sec}]
+        options |= {"device_read_bps": rate, "device_write_bps": rate}
+    elif "cgroup_io_bytes_per_sec" in limits.written:  # its default would warn on every Mac, in every run
+        unmet.append("cgroup_io_bytes_per_sec")
+    for key in unmet:
+        notify(Notice("warning", f"this Docker daemon cannot apply {key} of capabilities.resources"))
+    return options
+
+
+def _disk_of(path: Path) -> str | None:
+    """The whole disk that a path is on. The kernel does not throttle a partition."""
+    if os.path.exists("/.dockerenv"):  # the daemon's /dev is not the one that we see
+        return None
+    number = path.stat().st_dev
+    block = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    device = Path("/dev", (block.parent if (block / "partition").exists() else block).name)
+    return str(device) if device.is_block_device() else None

@@ -1,0 +1,79 @@
+"""A spec's mounts in Docker's terms."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from docker.types import Mount
+
+from murmur.engines.contract import Bind, Blank, Content, Spec
+from murmur.engines.docker.daemon import Daemon
+from murmur.errors import MurError, io_error
+from murmur.locations import murmur_home
+
+
+def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
+    tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={spec.limits.memory_bytes // 2}"}
+    binds: dict[str, Bind] = {}
+    points = _mount_points() if daemon.shares_kernel else []
+    for mount in spec.mounts:
+        match mount:
+            case Blank(target):
+                tmpfs[str(target)] = "ro,mode=755,size=64k"
+            case Content(target, data):
+                binds[str(target)] = Bind(target, _stored(data))
+            case Bind():
+                _refuse_daemon_socket(daemon, mount)
+                binds |= {str(bind.target): bind for bind in (*_submounts(mount, points), mount)}
+    # Unlike `binds`, this form takes any path, and fails when a source is missing.
+    mounts = [
+        Mount(target, str(bind.source), type="bind", read_only=not bind.writable)
+        for target, bind in binds.items()
+        if target not in tmpfs
+    ]
+    return {"mounts": mounts, "tmpfs": tmpfs}
+
+
+def _refuse_daemon_socket(daemon: Daemon, bind: Bind) -> None:
+    if daemon.socket_path and Path(daemon.socket_path).resolve().is_relative_to(bind.source):
+        message = f"{bind.source} holds the Docker socket, which would give the capsule this whole machine"
+        raise MurError("E-CAP-002", message, "mount a narrower folder")
+
+
+def _mount_points() -> list[Path]:
+    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
+    escaped = (line.split()[4] for line in lines)
+    return [
+        Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), each))) for each in escaped
+    ]
+
+
+def _submounts(bind: Bind, points: list[Path]) -> Iterator[Bind]:
+    """Before Docker 25, a read-only bind leaves the mounts below it writable."""
+    if not bind.writable:
+        for point in points:
+            if str(point).startswith(f"{bind.source}/") and os.path.exists(point):
+                yield Bind(bind.target / point.relative_to(bind.source), point)
+
+
+def _stored(data: bytes) -> Path:
+    """Docker mounts only what is on disk. Named by content, these files are shared and need no cleaning up."""
+    path = murmur_home() / "cache" / "files" / hashlib.sha256(data).hexdigest()[:32]
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            partial = path.with_suffix(f".{os.urandom(4).hex()}")
+            partial.write_bytes(data)
+            partial.chmod(0o444)
+            try:
+                os.link(partial, path)  # a rename could replace a file that another launch is mounting
+            except FileExistsError:
+                pass
+            finally:
+                partial.unlink()
+    except OSError as error:
+        raise io_error(error, f"write to {path.parent}") from None
+    return path

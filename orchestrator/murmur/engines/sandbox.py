@@ -1,0 +1,118 @@
+"""A running sandbox, as a session uses it."""
+
+import asyncio
+from typing import Protocol
+
+from murmur.engines.bootstrap import boot_command, runtime_bundle
+from murmur.engines.channel import Channel, Stream
+from murmur.engines.command import Command
+from murmur.engines.contract import Engine, Spec
+from murmur.errors import MurError
+from murmur_sandbox import protocol
+from murmur_sandbox.protocol import Message, ProtocolError, Run, Setup
+
+READY_SECONDS = 60
+DIAL_SECONDS = 10
+
+
+class Doorman(Protocol):
+    """Who hears of a sandbox's attempts to reach out."""
+
+    def accept(self, client: Stream, listener: int) -> None: ...
+
+    def note_lookup(self, name: str) -> None: ...
+
+
+class Sandbox:
+    def __init__(self, engine: Engine) -> None:
+        self.environment: dict[str, str] = {}  # the image's own
+        self.can_write = False
+        self._engine = engine
+        self._channel: Channel | None = None
+        self._ready = asyncio.Event()
+        self._loss: asyncio.Task[MurError] | None = None
+
+    @property
+    def channel(self) -> Channel:
+        assert self._channel, "not started"
+        return self._channel
+
+    async def start(self, spec: Spec, setup: Setup, doorman: Doorman) -> None:
+        """Call `stop` whether or not this succeeds."""
+        self._image, self._setup, self._doorman = spec.image, setup, doorman
+        attachment = await self._engine.start(spec, boot_command())
+        attachment.write(runtime_bundle())
+        self._channel = Channel(attachment, self._on_message)
+        self._channel.send(protocol.message_frame(0, setup))
+        self._loss = asyncio.create_task(self._explain_loss())
+        ready = asyncio.create_task(self._ready.wait())
+        try:
+            await asyncio.wait([ready, self._loss], timeout=READY_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            ready.cancel()
+        if self._loss.done():
+            raise self._loss.result()
+        if not self._ready.is_set():
+            raise MurError("E-ENG-003", f"the sandbox did not start within {READY_SECONDS} s")
+
+    def run(self, run: Run) -> Command:
+        """Raises ValueError for a command line too long to send."""
+        return Command(self.channel, run)
+
+    async def dial(self, address: str, port: int) -> Stream:
+        """Connects to a server inside. Raises OSError."""
+        stream = self.channel.open()
+        stream.tell(protocol.Dial(address, port))
+        try:
+            async with asyncio.timeout(DIAL_SECONDS):
+                await stream.expect(protocol.Dialed)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+    async def watch(self) -> None:
+        """Raises when the sandbox is lost, with the reason."""
+        assert self._loss
+        raise await asyncio.shield(self._loss)
+
+    def disconnect(self) -> None:
+        """Nothing more is heard from the sandbox."""
+        if self._channel and self._loss:
+            self._loss.cancel()
+            self._channel.close()
+
+    async def stop(self) -> None:
+        self.disconnect()
+        if self._channel:
+            await self._channel.attachment.stop()
+
+    def _on_message(self, message: Message, stream: Stream | None) -> None:
+        match message:
+            case protocol.Ready(environment, writable) if not self._ready.is_set():
+                pairs = (entry.partition("=") for entry in environment.split("\0"))
+                self.environment = {name: value for name, _, value in pairs if name}
+                self.can_write = writable
+                self._ready.set()
+            case protocol.Accepted(listener) if stream and listener < len(self._setup.listeners):
+                self._doorman.accept(stream, listener)
+            case protocol.Lookup(name):
+                self._doorman.note_lookup(name)
+            case _:
+                raise ProtocolError(f"an unexpected {type(message).__name__}")
+
+    async def _explain_loss(self) -> MurError:
+        await self.channel.wait_closed()
+        if violation := self.channel.violation:
+            hint = None if self._ready.is_set() else f"check that python3 in {self._image} prints nothing at start"
+            return MurError("E-RUN-001", f"the sandbox broke the protocol: it sent {violation}", hint)
+        ending = await self.channel.attachment.ending()
+        if ending.oom_killed:
+            hint = "raise capabilities.resources.cgroup_memory_bytes; files in /tmp count towards it"
+            return MurError("E-RUN-011", "the sandbox ran out of memory", hint)
+        status = "" if ending.exit_code is None else f" with status {ending.exit_code}"
+        last_words = "".join(f": {line}" for line in ending.diagnostics.strip().splitlines()[-1:])
+        if self._ready.is_set():
+            return MurError("E-RUN-001", f"the sandbox ended{status}{last_words}")
+        hint = "the image needs Python 3.9 or later, with its whole standard library"
+        return MurError("E-ENG-002", f"the runtime did not start in {self._image}{last_words or status}", hint)

@@ -1,0 +1,92 @@
+"""From a capsule and the user's options to an agent that is ready to run. The cheap checks come first."""
+
+import math
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from murmur.a2a.card import Card
+from murmur.a2a.listener import Listener
+from murmur.drivers.builtin import open_driver
+from murmur.errors import MurError, Notify
+from murmur.manifest.capsule import Capsule
+from murmur.manifest.model import api_key
+from murmur.manifest.schema import Acceptance, AfterTask, Lifecycle
+from murmur.manifest.support import check_support
+from murmur.secrets import Secrets
+from murmur.session.agent import Agent, AgentPlan
+from murmur.session.prompt import system_prompt
+from murmur.session.session import SessionPlan, open_session
+from murmur.session.tasks import Task, given_task, waiting_task
+from murmur.trace.writer import Observer
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    task: str | None = None
+    workdir: Path | None = None
+    bind: str = "127.0.0.1"
+    system_prompt: str | None = None
+    task_acceptance: Acceptance | None = None
+    after_task: AfterTask | None = None
+
+
+@dataclass(frozen=True)
+class Launched:
+    agent: Agent
+    address: str  # host:port of its A2A listener
+
+
+@asynccontextmanager
+async def launch(
+    capsule: Capsule, options: LaunchOptions, notify: Notify, observers: Sequence[Observer] = ()
+) -> AsyncIterator[Launched]:
+    manifest = capsule.manifest
+    check_support(capsule, notify, launching=True)
+    lifecycle = _lifecycle(capsule, options)
+    task = _first_task(capsule, options, lifecycle)
+    async with AsyncExitStack() as held:
+        driver = open_driver(capsule, notify)
+        held.push_async_callback(driver.close)
+        assert manifest.inference
+        prompt = system_prompt(capsule, options.system_prompt)
+        plan = AgentPlan(driver, prompt, manifest.inference.max_turns, lifecycle, _first_task_seconds())
+        listener = Listener(options.bind, manifest.network.internal_port)
+        held.push_async_callback(listener.close)
+
+        secrets = Secrets([None if manifest.inference.is_scripted else api_key(capsule)])
+        inputs = [task.file] if task and task.file else []
+        session = await held.enter_async_context(
+            open_session(SessionPlan(capsule, secrets, notify, options.workdir, inputs, observers))
+        )
+        agent = Agent(session, plan)
+        if task:
+            agent.tasks.put_nowait(task)
+        listener.serve(Card(manifest, listener.address, [tool.name for tool in agent.brief.tools]))
+        yield Launched(agent, listener.address)
+
+
+def _lifecycle(capsule: Capsule, options: LaunchOptions) -> Lifecycle:
+    overrides = {"task_acceptance": options.task_acceptance, "after_task": options.after_task}
+    return capsule.manifest.lifecycle.model_copy(update={key: value for key, value in overrides.items() if value})
+
+
+def _first_task(capsule: Capsule, options: LaunchOptions, lifecycle: Lifecycle) -> Task | None:
+    if options.task is not None:
+        return given_task(options.task)
+    task = waiting_task(options.workdir, None if lifecycle.task_acceptance == "queue" else capsule.folder)
+    if not task and lifecycle.task_acceptance == "none":
+        raise MurError("E-RUN-007", "there is no task, and this capsule accepts no messages", "pass --task")
+    return task
+
+
+def _first_task_seconds() -> float:
+    text = os.environ.get("MURMUR_A2A_TIMEOUT_SECS") or "30"
+    try:
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise MurError("E-MAN-003", f"MURMUR_A2A_TIMEOUT_SECS is {text!r}", "set it to a number of seconds")

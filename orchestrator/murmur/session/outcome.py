@@ -1,0 +1,26 @@
+"""How a task or a session ended."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from murmur.errors import MurError
+
+Status = Literal["ok", "failed", "max_turns_reached", "canceled"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    answer: str = ""  # after a failure, whatever the model had said
+    error: MurError | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self.error.message if self.error else None
+
+    @property
+    def result_text(self) -> str:
+        """What `out/result.txt` holds."""
+        if self.status == "ok":
+            return self.answer
+        return "\n\n".join(filter(None, [f"error: {self.problem or self.status}", self.answer]))

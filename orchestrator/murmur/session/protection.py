@@ -1,0 +1,113 @@
+"""Turns protected paths into mounts, in every view that would show them, and sees that they stay in place."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from murmur.engines.contract import Bind, Blank, Content, Mount
+from murmur.errors import MurError, io_error
+from murmur.session.inputs import Guard, Protected
+from murmur.session.placeholders import Placeholders
+
+MAX_LINKS = 40  # as in the kernel
+_HANDLE = getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK) | os.O_NOFOLLOW
+
+
+class Protection:
+    def __init__(self, workdir: Path, views: list[Bind]) -> None:
+        self._views = views
+        # With a scope, this session cannot write all of the workdir, but an earlier one may have.
+        self._exposed = [workdir, *(view.source for view in views if view.writable)]
+        self._placeholders = Placeholders()
+        self._handles: dict[Path, int] = {}
+
+    def is_exposed(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self._exposed))
+
+    def refuse_link(self, path: Path) -> None:
+        if path.is_symlink() and self.is_exposed(path.parent):
+            message = f"{path} is a symbolic link, which the capsule could redirect"
+            raise MurError("E-CAP-002", message, "put the file or folder itself there, or use another workdir")
+
+    def mounts(self, protected: Iterable[Protected]) -> list[Mount]:
+        strongest: dict[Path, Protected] = {}
+        for each in protected:
+            try:
+                for step in self._settle(each):
+                    if step.path not in strongest or step.guard > strongest[step.path].guard:
+                        strongest[step.path] = step
+            except OSError as error:
+                raise io_error(error, f"protect {each.path}") from None
+        mounts: dict[PurePosixPath, Mount] = {view.target: view for view in self._views}
+        for path in sorted(strongest):  # a folder before what is in it
+            for view in self._views:
+                if mount := self._cover(strongest[path], view, mounts):
+                    mounts[mount.target] = mount
+                    self._remember(path)
+        return list(mounts.values())
+
+    def check(self) -> None:
+        """When the host replaces a file, as editors do to save, the kernel drops the mount that covered it."""
+        for path, handle in self._handles.items():
+            try:
+                intact = os.path.samestat(os.fstat(handle), path.lstat())
+            except OSError:
+                intact = False
+            if not intact:
+                message = f"{path} was replaced or removed on the host, so the sandbox no longer protects it"
+                raise MurError("E-CAP-003", message, "start the session again")
+
+    def release(self) -> None:
+        """Only once the sandbox is gone."""
+        while self._handles:
+            os.close(self._handles.popitem()[1])
+        self._placeholders.release()
+
+    def _settle(self, protected: Protected) -> Iterator[Protected]:
+        """Walks to the real path, and pins each folder on the way: renaming one would undo the rest."""
+        path, pending, links = Path("/"), list(protected.path.parts[1:]), 0
+        steps = []
+        while pending:
+            part = pending.pop(0)
+            path = path.parent if part == ".." else path / part
+            if os.path.islink(path):
+                self.refuse_link(path)
+                if (links := links + 1) > MAX_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+                path, pending = Path("/"), [*(path.parent / os.readlink(path)).parts[1:], *pending]
+                continue
+            if protected.reserved and self._can_be_planted(path):
+                self._placeholders.hold(path)
+            if not os.path.exists(path):
+                return
+            steps.append(Protected(path, Guard.PINNED))
+        yield from steps
+        yield replace(protected, path=path)
+
+    def _can_be_planted(self, path: Path) -> bool:
+        writable = (view.source for view in self._views if view.writable)
+        in_reach = any(path.is_relative_to(each) or each.is_relative_to(path) for each in writable)
+        return in_reach and self.is_exposed(path.parent) and path.parent.is_dir()
+
+    def _cover(self, protected: Protected, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
+        path, guard = protected.path, protected.guard
+        if view.source.is_relative_to(path):
+            if (guard is Guard.READ_ONLY and view.writable) or (guard is Guard.HIDDEN and path == view.source):
+                hint = "it is a record, a secret, or an input of the next launch; mount or copy something narrower"
+                raise MurError("E-CAP-002", f"{path} must be protected, so it cannot be {view.target}", hint)
+            return None
+        if not path.is_relative_to(view.source):
+            return None
+        target = view.target / path.relative_to(view.source)
+        above = next(mounts[parent] for parent in target.parents if parent in mounts)
+        if not isinstance(above, Bind):
+            return None
+        if guard is Guard.HIDDEN:
+            return Blank(target) if path.is_dir() else Content(target, protected.stand_in)
+        return Bind(target, path, writable=guard is Guard.PINNED) if above.writable else None
+
+    def _remember(self, path: Path) -> None:
+        if path not in self._handles:  # held open, or a new file could be given the same inode
+            self._handles[path] = os.open(path, _HANDLE)

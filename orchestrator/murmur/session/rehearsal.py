@@ -1,0 +1,40 @@
+"""The checks of a launch that need no engine."""
+
+from collections.abc import Callable
+
+from murmur.drivers.builtin import driver_name
+from murmur.drivers.script import read_script, script_path
+from murmur.engines.build_context import copied_paths
+from murmur.errors import MurError, Notice, Notify
+from murmur.manifest.capsule import Capsule, MissingVariableError
+from murmur.manifest.model import model_settings
+from murmur.manifest.support import check_support
+from murmur.session.prompt import system_prompt
+from murmur.session.views import declared_views
+
+# These depend on the machine or on what is installed, so the manifest itself may be right.
+_AT_LAUNCH_ONLY = ("E-IO-001", "E-RUN-")
+
+
+def rehearse(capsule: Capsule, notify: Notify) -> None:
+    """Raises for a fault of the manifest's. What a launch would lack here and now is a warning."""
+    check_support(capsule, notify, launching=False)
+    inference, dockerfile = capsule.manifest.inference, capsule.manifest.sandbox.dockerfile
+    checks: list[Callable[[], object]] = [
+        lambda: model_settings(capsule),
+        lambda: system_prompt(capsule),
+        lambda: declared_views(capsule),
+    ]
+    if not inference or inference.choice:
+        checks.append(lambda: driver_name(capsule))
+    if inference and inference.is_scripted:
+        checks.append(lambda: read_script(script_path(capsule), notify))
+    if dockerfile:
+        checks.append(lambda: copied_paths(capsule.path(dockerfile)))
+    for check in checks:
+        try:
+            check()
+        except MurError as error:
+            if not isinstance(error, MissingVariableError) and not error.code.startswith(_AT_LAUNCH_ONLY):
+                raise
+            notify(Notice("warning", f"{error.message}; `mur run` will be refused", error.hint))

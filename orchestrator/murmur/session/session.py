@@ -1,0 +1,185 @@
+"""One session: a sandbox, its gate and its record, from the first event to the last, whatever happens."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from murmur.engines.choice import open_engine
+from murmur.engines.command import Command
+from murmur.engines.contract import Engine
+from murmur.engines.sandbox import Sandbox
+from murmur.errors import MurError, Notice, Notify
+from murmur.manifest.capsule import Capsule
+from murmur.network.gate import Gate
+from murmur.network.ledger import Ledger
+from murmur.secrets import Secrets
+from murmur.session.environment import command_environment, user_name, withheld_variables
+from murmur.session.folder import SessionFolder
+from murmur.session.layout import HOME_FOLDER, Layout
+from murmur.session.outcome import Outcome
+from murmur.session.quota import Quota
+from murmur.session.record import Record
+from murmur.session.spec import Filesystem, runtime_setup, sandbox_spec, wanted_image
+from murmur.trace.events import SessionStart
+from murmur.trace.writer import Observer, TraceWriter
+
+POLL_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class SessionPlan:
+    capsule: Capsule
+    secrets: Secrets
+    notify: Notify
+    workdir: Path | None = None
+    inputs: Sequence[Path] = ()  # files that this launch trusts, beyond those that the manifest names
+    observers: Sequence[Observer] = ()
+
+
+@asynccontextmanager
+async def open_session(plan: SessionPlan) -> AsyncIterator["Session"]:
+    """If the launch is refused, nothing is left behind. Once this yields, call `run`."""
+    layout = Layout.plan(plan.capsule, plan.workdir)
+    for warning in withheld_variables(plan.capsule, plan.secrets):
+        plan.notify(warning)
+    wanted = wanted_image(plan.capsule, plan.secrets)
+    with (
+        closing(await open_engine(plan.capsule.manifest.sandbox, plan.notify)) as engine,
+        ExitStack() as held,
+    ):
+        yield Session(plan, layout, engine, await engine.prepare(wanted), held)
+
+
+class Session:
+    def __init__(self, plan: SessionPlan, layout: Layout, engine: Engine, image: str, held: ExitStack) -> None:
+        capsule = self.capsule = plan.capsule
+        self.layout, self.secrets, self.notify = layout, plan.secrets, plan.notify
+        self._engine = engine
+        self._filesystem = Filesystem(capsule, layout, image)
+        held.callback(self._filesystem.protection.release)
+        self.folder = held.enter_context(closing(SessionFolder(layout)))
+        try:
+            writer = held.enter_context(closing(TraceWriter(layout.folder, layout.session_id, plan.observers)))
+            mounts = self._filesystem.mounts(plan.secrets, list(plan.inputs))
+        except MurError:
+            shutil.rmtree(layout.folder, ignore_errors=True)  # no sandbox has seen it
+            raise
+        self.record = Record(writer, capsule.manifest.trace.mode, plan.secrets)
+        self.ledger = Ledger(self.record.current_sink)
+        self.sandbox = Sandbox(engine)
+        self.gate = Gate(capsule.policy, self.ledger, self.sandbox.dial)
+        self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback)
+        self.environment: dict[str, str] = {}
+        self._quota = Quota(layout.workdir, layout.folder, capsule.manifest.capabilities.resources.workdir_max_bytes)
+        self._watchers: list[asyncio.Task[None]] = []
+        self._working: asyncio.Task[Outcome] | None = None
+        self._interruption: Outcome | None = None
+
+    async def run(self, start: SessionStart, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """Starts the sandbox and does the work. When this returns, the trace is closed and the sandbox is gone."""
+        self.record.start_session(self._describe(start))
+        self._working = asyncio.create_task(self._start_then(work))
+        outcome = Outcome("canceled")
+        try:
+            outcome = await self._working
+        except BaseException as error:
+            outcome = self.explain(error)
+            if not isinstance(error, MurError) and not self._interruption:
+                raise
+        finally:
+            try:
+                await self._close(outcome)
+            finally:
+                await self.sandbox.stop()
+        return outcome
+
+    def stop(self) -> None:
+        self._interrupt(Outcome("canceled"))
+
+    def explain(self, error: BaseException) -> Outcome:
+        """What it means that the work was ended by this exception."""
+        if isinstance(error, asyncio.CancelledError):
+            return self._interruption or Outcome("canceled")
+        if not isinstance(error, MurError):
+            error = MurError("E-RUN-001", f"an internal error: {error!r}")
+        return Outcome("failed", error=error)
+
+    async def wait_for(self, command: Command) -> None:
+        """Raises MurError if the session cannot go on."""
+        try:
+            await command.wait()
+        except ConnectionError:
+            await self.sandbox.watch()
+
+    async def check(self) -> None:
+        """Raises MurError if the workdir is over its limit, or no longer protected."""
+        self._filesystem.protection.check()
+        await self._quota.check()
+
+    def _describe(self, start: SessionStart) -> SessionStart:
+        manifest = self.capsule.manifest
+        grants = manifest.capabilities
+        granted = {
+            "network": grants.network.allow,
+            "filesystem": "filesystem" in grants.model_fields_set,
+            "shell": grants.shell,
+        }
+        return replace(
+            start,
+            capsule_name=manifest.name,
+            capsule_version=manifest.version,
+            capabilities=tuple(name for name, grant in granted.items() if grant),
+            engine=self._engine.name,
+            image=self.spec.image,
+            network_allow=tuple(grants.network.allow),
+        )
+
+    async def _start_then(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        if self._interruption:
+            return self._interruption
+        self._watch(self._poll)
+        self.folder.log("bootstrap.log", f"starting {self.spec.image} on {self._engine.name}")
+        await self.sandbox.start(self.spec, runtime_setup(self.capsule, self.layout, self.gate.loopback), self.gate)
+        self.folder.log("bootstrap.log", "the sandbox is ready")
+        self._watch(self.sandbox.watch)
+        self._watch(self.gate.watch)
+        if self._filesystem.is_writable and not self.sandbox.can_write:
+            hint = "run mur as its owner: in a sandbox, not even root overrides a file's mode"
+            self.notify(Notice("warning", f"commands cannot write to {self.layout.cwd}", hint))
+        home = self.layout.inside(self.layout.folder / HOME_FOLDER)
+        ours = self.gate.loopback.variables | {"HOME": str(home), "USER": user_name(self._engine.user[0])}
+        self.environment = command_environment(self.capsule, self.sandbox.environment, ours, self.secrets)
+        return await work()
+
+    async def _poll(self) -> None:
+        while True:
+            await self.check()
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _watch(self, watcher: Callable[[], Awaitable[None]]) -> None:
+        async def watch() -> None:
+            try:
+                await watcher()
+            except Exception as error:
+                self._interrupt(self.explain(error))
+
+        self._watchers.append(asyncio.create_task(watch()))
+
+    def _interrupt(self, outcome: Outcome) -> None:
+        if not self._interruption:
+            self._interruption = outcome
+            if self._working:
+                self._working.cancel()
+
+    async def _close(self, outcome: Outcome) -> None:
+        for watcher in self._watchers:
+            watcher.cancel()
+        self.sandbox.disconnect()
+        await self.gate.close()
+        self.ledger.flush()
+        if outcome.problem:
+            self.folder.log("bootstrap.log", self.secrets.mask(outcome.problem))
+        self.record.end_session(outcome)

@@ -1,0 +1,87 @@
+"""From a manifest to what an engine and the runtime are asked for."""
+
+import os
+from pathlib import Path, PurePosixPath
+
+from murmur.engines.build_context import plan_build
+from murmur.engines.contract import HOST_IMAGE, Bind, Build, Content, Engine, Limits, Mount, Spec
+from murmur.engines.host_image import host_mounts
+from murmur.manifest.capsule import Capsule
+from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
+from murmur.secrets import Secrets
+from murmur.session.environment import account_files
+from murmur.session.inputs import Guard, Protected, own_code, private_paths, protected_paths
+from murmur.session.layout import Layout
+from murmur.session.protection import Protection
+from murmur.session.views import declared_views, own_mounts, workspace_view
+from murmur_sandbox.protocol import Setup
+
+
+def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
+    sandbox = capsule.manifest.sandbox
+    if sandbox.dockerfile:
+        dockerfile = capsule.path(sandbox.dockerfile)
+        return plan_build(dockerfile.parent.resolve() / dockerfile.name, private_paths(capsule, secrets))
+    return sandbox.image or os.environ.get("MURMUR_IMAGE") or None
+
+
+class Filesystem:
+    """All that a sandbox sees of the host. Making one checks it, and changes nothing."""
+
+    def __init__(self, capsule: Capsule, layout: Layout, image: str) -> None:
+        self._capsule = capsule
+        self._layout = layout
+        self._workspace = workspace_view(capsule, layout)
+        system = host_mounts() if image == HOST_IMAGE else []
+        self._fixed = [mount for mount in system if not isinstance(mount, Bind)]
+        views = [
+            self._workspace,
+            *declared_views(capsule),
+            *(each for each in system if isinstance(each, Bind)),
+        ]
+        self.protection = Protection(layout.workdir, views)
+        self.protection.refuse_link(layout.folder.parent)
+
+    @property
+    def is_writable(self) -> bool:
+        return self._workspace.writable
+
+    def mounts(self, secrets: Secrets, inputs: list[Path]) -> list[Mount]:
+        """The session's folder must exist. This may leave placeholders, until the protection is released."""
+        protected = protected_paths(self._capsule, self._layout, secrets, inputs)
+        protected += [Protected(path, Guard.READ_ONLY) for path in own_code() if self.protection.is_exposed(path)]
+        return [*self._fixed, *self.protection.mounts(protected), *own_mounts(self._layout, self._workspace)]
+
+
+def sandbox_spec(
+    capsule: Capsule, layout: Layout, engine: Engine, image: str, mounts: list[Mount], loopback: Loopback
+) -> Spec:
+    resources = capsule.manifest.capabilities.resources
+    files = loopback.files | account_files(engine.user)
+    generated = [Content(PurePosixPath(path), text.encode()) for path, text in files.items()]
+    by_target = {mount.target: mount for mount in (*mounts, *generated)}
+    limits = Limits(
+        memory_bytes=resources.cgroup_memory_bytes,
+        processes=resources.process_limit,
+        cpu_percent=resources.cgroup_cpu_percent,
+        io_bytes_per_sec=resources.cgroup_io_bytes_per_sec,
+        written=frozenset(resources.model_fields_set),
+    )
+    ordered = tuple(by_target[target] for target in sorted(by_target))
+    return Spec(layout.session_id, image, HOSTNAME, ordered, limits, layout.workdir, capsule.manifest.sandbox.runtime)
+
+
+def runtime_setup(capsule: Capsule, layout: Layout, loopback: Loopback) -> Setup:
+    resources = capsule.manifest.capabilities.resources
+    return Setup(
+        cwd=str(layout.inside(layout.cwd)),
+        listeners=[(listener.address, listener.port) for listener in loopback.listeners],
+        nameserver=str(RELAY_ADDRESS),
+        rlimits={
+            "RLIMIT_NOFILE": resources.max_open_files,
+            "RLIMIT_FSIZE": resources.max_file_size_bytes,
+            "RLIMIT_CPU": resources.cpu_seconds,
+            "RLIMIT_CORE": 0,
+            "RLIMIT_DATA": resources.memory_bytes,
+        },
+    )

@@ -1,0 +1,46 @@
+"""Run by `make test` before the tests: builds their image and installs their programs, or says what is missing."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.images import Images
+from murmur.errors import MurError
+from murmur_cli.terminal import show_error, show_notice
+
+TEST_IMAGE = "murmur-test-sandbox:latest"
+CAN_INSTALL = os.geteuid() == 0 and shutil.which("apt-get") is not None
+
+# Each program that the tests run on the host, and its Debian package.
+PROGRAMS = {"chromium": "chromium", "curl": "curl", "git": "git", "jq": "jq"}
+
+
+def install_programs():
+    missing = [package for program, package in PROGRAMS.items() if not shutil.which(program)]
+    if missing and CAN_INSTALL:
+        print(f"Installing {', '.join(missing)} with apt-get.", file=sys.stderr)
+        subprocess.run(["apt-get", "update", "-qq"], check=False)
+        subprocess.run(["apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing], check=True)
+    elif missing:
+        print(f"Some tests need more: sudo apt-get install {' '.join(missing)}", file=sys.stderr)
+
+
+def build_image():
+    """The real default image. As root on Debian its base is made here; elsewhere it is the usual one."""
+    daemon = Daemon.connect()
+    if CAN_INSTALL and not os.environ.get("MURMUR_BASE_IMAGE"):
+        script = Path(__file__).with_name("base-image")
+        os.environ["MURMUR_BASE_IMAGE"] = subprocess.check_output([script], text=True).strip()
+    daemon.api.tag(Images(daemon, show_notice).prepare(None), *TEST_IMAGE.split(":"))
+
+
+if __name__ == "__main__":
+    try:
+        install_programs()
+        build_image()
+    except MurError as error:
+        show_error(error)
+        sys.exit(1)
