@@ -98,6 +98,9 @@ class Inference(TurnEvent):
     duration_ms: int | None = None
     attempts: int | None = None
     calls: tuple[str, ...] | None = None  # a line for each call that the model asked for, before any runs
+    cost_usd: float | None = None
+    origin: str | None = None  # hook:<name>, for a call that a hook made
+    model: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +147,86 @@ class Network(TurnEvent):
     bytes_received: int = 0
     duration_ms: int = 0
     error: str | None = None  # why an allowed connection could not be made
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkillCall(TurnEvent):
+    event_type = "skill_call"
+
+    skill_name: str = ""
+    output_bytes: int = 0
+    duration_ms: int = 0
+    status: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compaction(TurnEvent):
+    event_type = "compaction"
+
+    tokens_before: int = 0
+    tokens_after: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompactionDeclined(TurnEvent):
+    event_type = "compaction_declined"
+
+    tokens: int = 0
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContextSeed(Event):
+    event_type = "context_seed"
+
+    task_id: str | None = None
+    hook_name: str = ""
+    tokens: int = 0
+    proposed_tokens: int = 0
+    budget_tokens: int = 0
+    outcome: str = ""
+    message_ids: tuple[str, ...] = ()
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HookDispatchError(Event):
+    event_type = "hook_dispatch_error"
+
+    hook_name: str = ""
+    event: str = ""
+    arm: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskReopened(Event):
+    event_type = "task_reopened"
+
+    task_id: str | None = None
+    hook_name: str = ""
+    reason: str = ""
+    reopen_number: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2aTaskReceived(Event):
+    event_type = "a2a_task_received"
+
+    task_id: str = ""
+    context_id: str = ""
+    message_id: str = ""
+    traceparent_from_caller: str | None = _nullable()
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2aSend(Event):
+    event_type = "a2a_send"
+
+    peer_url: str = ""
+    message_id: str = ""
+    task_id: str | None = _nullable()  # the peer's own
+    context_id: str | None = _nullable()
+    traceparent: str | None = _nullable()
 
 
 @dataclass(frozen=True, kw_only=True)
