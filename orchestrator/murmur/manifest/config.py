@@ -1,0 +1,54 @@
+"""The user's settings: `~/.murmur/config.yaml`, with the `.murmur/config.yaml` of the current folder over it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from murmur.errors import MurError, Notify
+from murmur.locations import murmur_home
+from murmur.manifest.document import read_document
+from murmur.manifest.validation import unknown_keys, validate
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def global_config() -> Path:
+    return murmur_home() / "config.yaml"
+
+
+def read_settings(schema: type[M], notify: Notify, project: Path | None = Path()) -> M:
+    """Reads the top-level keys that `schema` has, and leaves the others to their own readers.
+
+    With `project` None, only the global file counts: use that for what a cloned repository must not decide.
+    """
+    paths = [global_config(), *([project / ".murmur" / "config.yaml"] if project else [])]
+    data: Any = {}
+    settings = schema.model_validate(data)
+    for path in {path.resolve(): path for path in paths if path.is_file()}.values():
+        document = read_document(path)
+        if not isinstance(document.data, dict | None):
+            raise MurError("E-MAN-003", f"{document.place(())}: must be a map of keys")
+        data = _overlay(
+            data, {key: value for key, value in (document.data or {}).items() if key in schema.model_fields}
+        )
+        lines = {key: line for key, line in document.lines.items() if key[0] in schema.model_fields}
+        document = replace(document, data=data, lines=lines)
+        for warning in unknown_keys(schema, document):
+            notify(warning)
+        settings = validate(schema, document)
+    return settings
+
+
+def _overlay(base: Any, over: Any) -> Any:
+    """Maps merge by key, and lists by name. The upper list's items come first, so their lines stay right."""
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _overlay(base.get(key), value) for key, value in over.items()}
+    if isinstance(base, list) and isinstance(over, list):
+        return over + [item for item in base if _name(item) not in map(_name, over)]
+    return base if over is None else over
+
+
+def _name(item: Any) -> Any:
+    return item.get("name") if isinstance(item, dict) else item
