@@ -54,8 +54,10 @@ def _become(program: Program, stdio: tuple[int, int, int], terminal: bool) -> No
         for name, value in program.rlimits.items():
             limit = getattr(resource, name)
             hard = resource.getrlimit(limit)[1]
-            allowed = value if hard == resource.RLIM_INFINITY else min(value, hard)
-            resource.setrlimit(limit, (allowed, allowed))
+            most = value + (limit == resource.RLIMIT_CPU)  # SIGXCPU, which says why, comes before SIGKILL
+            if hard != resource.RLIM_INFINITY:
+                most = min(most, hard)
+            resource.setrlimit(limit, (min(value, most), most))
         if "/" not in program.binary:
             status = 127
             raise OSError(0, "command not found")

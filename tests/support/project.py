@@ -1,5 +1,6 @@
 """A user's folder, and the `mur` command run in it."""
 
+import grp
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from tests.prepare import TEST_IMAGE
+from tests.support.containers import containers_of
 
 MUR = str(Path(sys.executable).with_name("mur"))
 KEPT_VARIABLES = ("PATH", "LANG", "TMPDIR", "XDG_RUNTIME_DIR")
@@ -87,6 +89,20 @@ class Project:
         folder.mkdir(parents=True, exist_ok=True)
         home.mkdir(parents=True, exist_ok=True)
 
+    def use_engine(self, name):
+        self.env["MURMUR_ENGINE"] = name
+
+    def become(self, uid):
+        """Runs `mur` as this user. It may read everything, since Python may be installed in root's home."""
+        for folder in (self.folder, self.home):
+            os.chown(folder, uid, uid)
+        groups = [str(group.gr_gid) for group in grp.getgrall() if group.gr_name == "docker"] or [str(uid)]
+        reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+        self.launcher = ["setpriv", f"--reuid={uid}", f"--regid={uid}", f"--groups={groups[0]}", *reading, MUR]
+
+    def sandboxes_of(self, session):
+        return containers_of(session.id)
+
     def write(self, name, content):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -127,6 +143,14 @@ class Project:
         process = subprocess.Popen(self._command(arguments), env=merged(self.env, env or {}), **options)
         self._started.append(process)
         return process
+
+    def peak_memory(self, *arguments):
+        """Runs `mur`, and returns the most bytes that it held."""
+        # From a small parent, because a child's peak starts at that of the process which forked it.
+        measure = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+        command = [sys.executable, "-c", measure, *self._command(arguments)]
+        lines = subprocess.check_output(command, env=self.env, cwd=self.folder, stdin=subprocess.DEVNULL).splitlines()
+        return int(lines[-1]) * 1024
 
     def start_session(self, *arguments, **options):
         """Starts `mur run`. Returns the process, the session, and its A2A address."""

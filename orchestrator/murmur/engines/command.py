@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from murmur.engines.channel import Channel
 from murmur.errors import MurError
 from murmur.text import shorten
-from murmur_sandbox.protocol import Exited, Run, Started
+from murmur_sandbox.protocol import Exited, Run, Signal, Started
 
 LATE_SECONDS = 15  # past a deadline and its grace, a runtime that has said nothing is starved or subverted
 KILLED = 137
@@ -67,6 +67,10 @@ class Command:
             raise
         finally:
             self._ended = time.monotonic()
+
+    def signal(self, name: str) -> None:
+        """To its process group."""
+        self.stdio.tell(Signal(name))
 
     def outputs(self) -> tuple[Output, Output]:
         """Its stdout and stderr. Only for a command that has a cap."""

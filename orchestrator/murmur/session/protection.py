@@ -20,6 +20,7 @@ class Protection:
         self._views = views
         # With a scope, this session cannot write all of the workdir, but an earlier one may have.
         self._exposed = [workdir, *(view.source for view in views if view.writable)]
+        self._hidden: list[Path] = []
         self._placeholders = Placeholders()
         self._handles: dict[Path, int] = {}
 
@@ -40,6 +41,7 @@ class Protection:
                         strongest[step.path] = step
             except OSError as error:
                 raise io_error(error, f"protect {each.path}") from None
+        self._hidden = [path for path, each in strongest.items() if each.guard is Guard.HIDDEN]
         mounts: dict[PurePosixPath, Mount] = {view.target: view for view in self._views}
         for path in sorted(strongest):  # a folder before what is in it
             for view in self._views:
@@ -94,7 +96,9 @@ class Protection:
     def _cover(self, protected: Protected, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
         path, guard = protected.path, protected.guard
         if view.source.is_relative_to(path):
-            if (guard is Guard.READ_ONLY and view.writable) or (guard is Guard.HIDDEN and path == view.source):
+            # What is hidden is given to no build, so a session's folder may lie in a build's context.
+            is_input = guard is Guard.READ_ONLY and not any(map(view.source.is_relative_to, self._hidden))
+            if (is_input and view.writable) or (guard is Guard.HIDDEN and path == view.source):
                 hint = "it is a record, a secret, or an input of the next launch; mount or copy something narrower"
                 raise MurError("E-CAP-002", f"{path} must be protected, so it cannot be {view.target}", hint)
             return None

@@ -5,11 +5,13 @@ import os
 import shutil
 import ssl
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
 import docker
+from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
@@ -46,11 +48,10 @@ class Daemon:
             if address.startswith("ssh:"):
                 hint = "run mur on that machine: a sandbox mounts its workdir from the daemon's own disk"
                 raise MurError("E-ENG-001", f"the Docker daemon at {address} is on another machine", hint)
-            client = docker.DockerClient(**options, version="auto", timeout=HELLO_SECONDS)
-            api = client.api
-            api.trust_env = False  # a proxy is for the internet, and a CA bundle would replace the daemon's
-            api.timeout = CALL_SECONDS
-            return cls(client, address, api.info())
+            with closing(_client(options, DEFAULT_DOCKER_API_VERSION, HELLO_SECONDS)) as probe:
+                version = probe.api.version(api_version=False)["ApiVersion"]
+            client = _client(options, version, CALL_SECONDS)
+            return cls(client, address, client.api.info())
         except DOCKER_ERRORS as error:
             raise _no_daemon(address, error) from None
 
@@ -94,6 +95,12 @@ def explain(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
     return (getattr(error, "strerror", None) or str(error)).lower()
+
+
+def _client(options: dict[str, Any], version: str, timeout: int) -> docker.DockerClient:
+    client = docker.DockerClient(**options, version=version, timeout=timeout)
+    client.api.trust_env = False  # a proxy is for the internet, and a CA bundle would replace the daemon's
+    return client
 
 
 def _context_options() -> dict[str, Any]:

@@ -19,8 +19,6 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.locations import shipped
 from murmur.text import read_text
 
-_DOCKERFILE_IN_CONTEXT = ".murmur.Dockerfile"
-
 
 class Images:
     def __init__(self, daemon: Daemon, notify: Notify) -> None:
@@ -68,7 +66,7 @@ class Images:
         if self._exists(tag):
             return tag
         self._notify(Notice("note", f"building {tag} from {build.dockerfile}; later runs reuse it"))
-        dockerfile = [(_DOCKERFILE_IN_CONTEXT, read_text(build.dockerfile))]
+        dockerfile = [(build.dockerfile.name, read_text(build.dockerfile))]
         last_lines: deque[str] = deque(maxlen=8)
         try:
             with tempfile.TemporaryFile() as context:
@@ -76,7 +74,7 @@ class Images:
                 for step in self._api.build(
                     fileobj=context,
                     custom_context=True,
-                    dockerfile=_DOCKERFILE_IN_CONTEXT,
+                    dockerfile=build.dockerfile.name,
                     buildargs=dict(build.arguments),
                     tag=tag,
                     rm=True,

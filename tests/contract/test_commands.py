@@ -1,0 +1,140 @@
+"""Commands that misbehave: the model is told, the output so far is kept, and the session goes on."""
+
+import pytest
+
+from tests.support.project import bash
+
+MIB = 1 << 20
+
+
+def limited(**resources):
+    return {"resources": resources}
+
+
+def test_signals_do_not_reach_the_runtime(project):
+    session = project.commands(
+        "sleep 100 & echo before; kill -9 -1; wait; echo after",
+        "kill -INT 1; kill -TERM 1; kill -STOP 1; kill -KILL 1; echo sent",
+        "echo partial; kill -9 $$",
+        "echo alive",
+    )
+    assert session.stdouts == ["before\nafter", "sent", "partial", "alive"]
+    assert session.exit_codes == [0, 0, 137, 0]
+
+
+@pytest.mark.usefixtures("cgroups")
+def test_a_fork_bomb_is_cleared_before_the_next_command(project):
+    bomb = "import os, time\nwhile True:\n  try: os.fork()\n  except OSError: time.sleep(0.05)"
+    session = project.commands(
+        f"echo lit; python3 -c '{bomb}' & read -t 2 <> <(:)",
+        "ls /proc | grep -c '^[0-9]'",
+        "echo lit; f() { f | f & }; f; read -t 1 <> <(:)",
+        "echo alive",
+        capabilities=limited(max_processes=32) | {"limits": {"deadline_seconds": 10}},
+    )
+    assert "reached its process limit" in session.outputs[0]
+    assert "all their processes were killed first" in session.outputs[1]
+    assert int(session.stdouts[1]) < 8
+    assert [session.stdouts[index] for index in (0, 2, 3)] == ["lit", "lit", "alive"]
+
+
+@pytest.mark.usefixtures("cgroups")
+def test_a_memory_hog_is_killed_and_the_model_is_told(project):
+    hog = "echo growing; python3 -c 'x = [b\"x\" * 2**20 for _ in range(1000)]'"
+    session = project.commands(hog, "echo alive", capabilities=limited(cgroup_memory_bytes=128 * MIB))
+    assert session.stdouts == ["growing", "alive"]
+    assert "ran out of memory" in session.outputs[0]
+    assert [event.get("oom_killed") for event in session.events("shell")] == [True, None]
+
+
+def test_a_full_tmp_is_only_a_failed_write(project):
+    session = project.commands(
+        "head -c 500M /dev/zero > /tmp/fill",
+        "stat -c %s /tmp/fill",
+        capabilities=limited(cgroup_memory_bytes=128 * MIB),
+    )
+    assert "No space left on device" in session.outputs[0]
+    assert int(session.stdouts[1]) == 64 * MIB
+
+
+def test_rlimits_bind_commands(project):
+    resources = limited(max_open_files=64, max_file_size_bytes=MIB, cpu_seconds=1, memory_bytes=64 * MIB)
+    session = project.commands(
+        "ulimit -n; ulimit -n 65",
+        "exec head -c 2M /dev/zero > big",
+        "while :; do :; done",
+        "python3 -c 'bytearray(200 * 2**20)'",
+        capabilities=resources,
+    )
+    assert (session.stdouts[0], session.exit_codes[0]) == ("64", 1)
+    assert "the limit on a file's size" in session.outputs[1]
+    assert "its limit of CPU time" in session.outputs[2]
+    assert "MemoryError" in session.outputs[3]
+
+
+def test_two_gigabytes_of_output_keep_their_ends_and_cost_the_host_nothing(project):
+    project.scripted([bash("true"), "done"])
+    quiet = project.peak_memory("run", "--task", "Go.")
+    project.scripted([bash("echo first; head -c 2G /dev/zero | tr '\\0' x; echo last"), "done"])
+    assert project.peak_memory("run", "--task", "Go.") < quiet + 10 * MIB
+    session = project.sessions()[-1]
+    assert session.event("shell").items() >= {"stdout_bytes": (2 << 30) + 11, "truncated": True}.items()
+    (stdout,) = session.stdouts
+    assert stdout.startswith("first\nxxx")
+    assert stdout.endswith("xxxlast")
+    assert f"{(2 << 30) + 11 - 16384:,} bytes were cut" in stdout
+    assert len(stdout) < 16384 + 100
+
+
+@pytest.mark.parametrize("size", [16384, 16385, 20000, 24577])
+def test_output_is_cut_only_above_16_kib(project, size):
+    text = "".join(f"{number}," for number in range(9999))[:size]
+    session = project.commands(f"seq -s, 0 9999 | head -c {size}")
+    cut = f"{text[:8192]}\n[murmur] {size - 16384:,} bytes were cut here.\n{text[-8192:]}"
+    assert session.stdouts == [text if size <= 16384 else cut]
+
+
+def test_bytes_that_are_not_text_and_a_read_of_stdin_do_no_harm(project):
+    session = project.commands(r"printf 'caf\xe9 \x00\xff é'", "cat; read line || echo no input", "cat /dev/tty")
+    assert session.stdouts[:2] == ["caf\ufffd \ufffd\ufffd é", "no input"]
+    assert session.events("shell")[0]["stdout_bytes"] == 10
+    assert session.exit_codes[2] == 1
+
+
+def test_a_background_child_neither_holds_the_call_nor_dies_with_it(project):
+    session = project.commands(
+        "(until [ -e go ]; do echo noise; sleep 0.02; done; touch survived) & echo started",
+        "sleep 0.2; touch go; until [ -e survived ]; do sleep 0.02; done; sleep 0.2",
+        "grep -l '^State:.Z' /proc/[0-9]*/status",
+    )
+    assert "started" in session.stdouts[0]
+    assert "still running in the background" in session.outputs[0]
+    assert session.stdouts[1:] == ["", ""]
+
+
+def test_a_command_that_ignores_term_is_killed_after_its_deadline(project):
+    session = project.commands(
+        "trap '' TERM; echo partial; timeout 500 sleep 500 & sleep 500",
+        "trap 'echo cleaning up; exit 3' TERM; sleep 500 & wait",
+        "sleep 0.2; grep -lx sleep /proc/[0-9]*/comm",
+        capabilities={"limits": {"deadline_seconds": 2}},
+    )
+    assert session.stdouts == ["partial", "cleaning up", ""]
+    assert session.exit_codes[:2] == [137, 3]
+    assert "stopped at its deadline of 2 s" in session.outputs[0]
+    assert [event.get("timed_out") for event in session.events("shell")] == [True, True, None]
+
+
+def test_a_workdir_over_its_limit_ends_the_session(project):
+    commands = ("head -c 30M /dev/zero > big; sleep 100", "echo unreachable")
+    session = project.commands(*commands, status=1, capabilities=limited(workdir_max_bytes=5 * MIB))
+    assert "over its limit of 5,242,880" in session.event("session_end")["error"]
+    assert len(session.events("shell")) == 1
+
+
+def test_a_runtime_that_is_starved_fails_the_session_with_a_closed_trace(project):
+    starve = "import resource as r; r.prlimit(1, r.RLIMIT_NOFILE, (0, 0))"
+    session = project.commands(f"python3 -c '{starve}'", "echo unreachable", status=1)
+    assert "Too many open files" in session.event("session_end")["error"]
+    assert [event["event_type"] for event in session.events()[-4:]] == ["tool_call", "shell", "task_end", "session_end"]
+    assert session.result.startswith("error: the sandbox ended")

@@ -1,0 +1,75 @@
+import os
+import shutil
+import stat
+
+import pytest
+
+SOMEONE = 4321
+
+
+def test_the_sandbox_has_only_loopback_no_capabilities_and_a_read_only_root(project):
+    session = project.commands(
+        "tail -n +3 /proc/net/dev | cut -d: -f1",
+        "grep -E '^(Cap(Inh|Prm|Eff|Bnd|Amb)|NoNewPrivs)' /proc/self/status /proc/1/status | cut -f2",
+        "for f in /new /usr/new /etc/new /etc/hosts /proc/sys/kernel/hostname; do echo x > $f && echo wrote $f; done",
+        "printf '#!/bin/sh\\necho ran' > /tmp/program && chmod +x /tmp/program && /tmp/program",
+        "pwd; echo $HOME; whoami; cat /proc/1/comm",
+        "unshare --user true",
+    )
+    interfaces, privileges, written, ran, place, _ = session.stdouts
+    assert interfaces == "lo"
+    assert privileges.split() == (["0" * 16] * 5 + ["1"]) * 2
+    assert written == ""
+    assert ran == "ran"
+    assert place.split()[:2] == ["/workspace", "/workspace/.capsule-home"]
+    assert place.split()[3] == "python3"
+    assert session.exit_codes[-1] != 0
+
+
+def test_commands_cannot_reach_into_the_runtime(project):
+    session = project.commands(
+        "echo forged > /proc/1/fd/1", "cat /proc/1/environ", "head -c1 /proc/1/mem", "ls /proc/self/fd"
+    )
+    assert all("Permission denied" in output for output in session.outputs[:3])
+    assert session.stdouts[3].split() == ["0", "1", "2", "3"]  # the last is ls's own
+
+
+def test_the_runtime_imports_nothing_from_the_workdir(project):
+    for name in ("json.py", "sitecustomize.py", "socket.py"):
+        project.write(name, "open('/workspace/imported', 'w')")
+    assert project.commands("true", arguments=["--workdir", "."]).exit_codes == [0]
+    assert not (project.folder / "imported").exists()
+
+
+def test_the_environment_holds_what_was_granted_and_no_credential(project):
+    names = ["COLOUR", "BUILD_SECRET", "OTHER_API_KEY", "AWS_PROFILE", "GH_TOKEN"]
+    project.env |= dict.fromkeys([*names, "UNLISTED"], "from-the-host")
+    shell = {"baseline_env": names, "strip_env": ["*SECRET"]}
+    session = project.commands("env | grep from-the-host", "echo $LANG $TMPDIR", capabilities={"shell": shell})
+    assert session.stdouts == ["COLOUR=from-the-host", "C.UTF-8 /tmp"]
+
+
+def test_files_belong_to_a_user_who_is_not_root(project):
+    owner = os.getuid() or SOMEONE
+    if os.getuid() == 0:
+        if not shutil.which("setpriv"):
+            pytest.skip("setpriv is not installed")
+        project.become(SOMEONE)
+    session = project.commands(
+        "mkdir made && echo x > made/file && git init -q && git -c user.email=a@b.test commit -q --allow-empty -m x",
+        "cat /proc/self/oom_score_adj",
+        "chmod 000 out .",
+    )
+    assert session.exit_codes == [0, 0, 0]
+    assert session.stdouts[1] == "1000"
+    for name in ("made", "made/file", "trace.jsonl", "out/result.txt"):
+        assert (session.folder / name).stat().st_uid == owner
+    assert session.result == "done"
+    assert stat.S_IMODE((session.folder / "blobs").stat().st_mode) == 0o700
+
+
+def test_a_workdir_may_have_any_name(project):
+    workdir = project.write("my run:1,é/input.txt", "données").parent
+    session = project.commands("cp input.txt copy.txt", arguments=["--workdir", workdir])
+    assert (workdir / "copy.txt").read_text() == "données"
+    assert session.folder.parent == workdir / ".murmur"
