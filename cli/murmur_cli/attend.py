@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from murmur.manifest.capsule import Capsule
+from murmur.network.advice import PolicyReview
 from murmur.session.launch import Launched, LaunchOptions, launch
 from murmur.text import compact_json
 from murmur.trace.writer import Observer
+from murmur_cli.denials import show_denials
 from murmur_cli.progress import Progress
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, printable, remark, say, show_error, show_notice
@@ -19,6 +21,7 @@ class Display:
     as_json: bool = False
     verbose: bool = False
     live: bool = field(default_factory=lambda: sys.stderr.isatty())
+    advise: bool = True  # on denials
 
 
 async def attend(
@@ -28,7 +31,8 @@ async def attend(
     stopper: Stopper,
     observers: Sequence[Observer] = (),
 ) -> int:
-    watching: Sequence[Observer] = [*observers, Progress()] if display.live else observers
+    review = PolicyReview()
+    watching: list[Observer] = [review, *([Progress()] if display.live else []), *observers]
     async with launch(capsule, options, show_notice, watching) as launched:
         agent = launched.agent
         stopper.on_stop = agent.session.stop
@@ -36,6 +40,8 @@ async def attend(
         outcome = await agent.run()
     if display.live and outcome.answer:
         remark(f"\n{printable(outcome.answer.strip())}\n")
+    if display.advise:
+        show_denials(review)
     if outcome.error:
         show_error(outcome.error)
     if not display.as_json:

@@ -36,6 +36,12 @@ def run(
         Literal["advisory", "scoped", "sealed"] | None,
         typer.Option(help="Accepted for Murmur's scripts. The container is always the boundary."),
     ] = None,
+    explain_scope: Annotated[bool, typer.Option("--explain-scope", help="Print every grant, and run nothing.")] = False,
+    replay: Annotated[
+        str | None, typer.Option(metavar="SESSION", help="Run a recorded session again, with no model and no key.")
+    ] = None,
+    live: Annotated[bool, typer.Option("--live", help="With --replay: open the network as the manifest says.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="With --replay: exit 1 at the first difference.")] = False,
 ) -> None:
     """Run a capsule's session in a sandbox."""
     from murmur.manifest.capsule import load_capsule
@@ -43,9 +49,23 @@ def run(
     from murmur_cli.attend import Display, attend
     from murmur_cli.signals import Stopper
 
+    if replay is None and (live or strict):
+        raise typer.BadParameter("it goes with --replay", param_hint="--live" if live else "--strict")
+    if replay is not None and task is not None:
+        raise typer.BadParameter("a replay takes its tasks from the recording", param_hint="--task")
     if containment:
         show_notice(Notice("warning", "--containment has no effect: here the container is the boundary"))
     capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
     options = LaunchOptions(task, workdir, bind, system_prompt, lifecycle_task_acceptance, lifecycle_after_task)
-    stopper = Stopper()
-    raise typer.Exit(stopper.run(attend(capsule, options, Display(as_json, verbose), stopper)))
+    display = Display(as_json, verbose)
+    if explain_scope:
+        from murmur_cli.scope import show_scope
+
+        show_scope(capsule, workdir, as_json=as_json)
+    elif replay is not None:
+        from murmur_cli.replay import replay_session
+
+        raise typer.Exit(replay_session(capsule, replay, options, display, live=live, strict=strict))
+    else:
+        stopper = Stopper()
+        raise typer.Exit(stopper.run(attend(capsule, options, display, stopper)))

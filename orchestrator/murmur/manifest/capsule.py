@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.document import Document, Key, read_document
@@ -46,11 +47,21 @@ class Capsule:
             hint = f"export {unset.name}, or put {unset.name}=… in the {ENV_FILE} file beside the manifest"
             raise MissingVariableError("E-MAN-003", message, hint) from None
 
+    def amended(self, *section: str, **values: object) -> "Capsule":
+        """A copy with other values for some keys of a section, as a flag may ask. They are not checked."""
+        return replace(self, manifest=_amended(self.manifest, section, values))
+
     def error(self, code: str, key: Key, problem: str, hint: str | None = None) -> MurError:
         return MurError(code, f"{self.document.place(key)}: {problem}", hint)
 
     def warning(self, key: Key, problem: str, hint: str | None = None) -> Notice:
         return Notice("warning", f"{self.document.place(key)}: {problem}", hint)
+
+
+def _amended(model: Any, section: tuple[str, ...], values: dict[str, object]) -> Any:
+    if section:
+        values = {section[0]: _amended(getattr(model, section[0]), section[1:], values)}
+    return model and model.model_copy(update=values)
 
 
 def load_capsule(path: Path, notify: Notify, *, env_file: bool = True) -> Capsule:

@@ -49,7 +49,6 @@ _WITHOUT_EFFECT = {
     "observability.propagation": _NOT_YET,
     "sandbox.secrets": _NOT_YET,
     "sandbox.setup": _NOT_YET,
-    "trace.retain": _NOT_YET,
 }
 _UNENFORCED = ("inference.budget", "sandbox.volumes")
 

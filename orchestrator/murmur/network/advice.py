@@ -1,11 +1,58 @@
-"""What to tell a model or a user about a denial."""
+"""What to tell a model or a user about denials: why, and which entry would lift them."""
 
-from murmur.network.hosts import join_authority
-from murmur.network.policy import Reason
-from murmur.trace.events import Network
+from collections import Counter
+from collections.abc import Iterable
+
+from murmur.network.entries import DEFAULT_PORTS, parse_entry
+from murmur.network.hosts import is_loopback, join_authority
+from murmur.network.policy import Reason, is_local_host
+from murmur.trace.events import Event, Network, SessionStart
+
+MAX_SUGGESTIONS = 100
 
 
 def describe_denial(denial: Network) -> str:
     known = denial.reason in list(Reason)
     why = Reason(str(denial.reason)).explanation if known else denial.reason
     return f"{join_authority(denial.host, denial.port)}: {why}"
+
+
+def entry_for(denial: Network) -> str | None:
+    """The narrowest entry that would have allowed it. None if no entry would, or if none should be pasted."""
+    host, port = denial.host, denial.port
+    if denial.reason in (Reason.MALFORMED, Reason.TOO_MANY):
+        return None
+    if not is_loopback(host) and (denial.reason == Reason.LOCAL_ADDRESS or is_local_host(host)):
+        return None  # a cloud's metadata service is here, and it hands out credentials
+    scheme = denial.scheme or next((name for name, usual in DEFAULT_PORTS.items() if usual == port), None)
+    entry = join_authority(host, port)
+    if scheme in DEFAULT_PORTS and not is_loopback(host):
+        entry = f"{scheme}://{entry.removesuffix(f':{DEFAULT_PORTS[scheme]}')}"
+    try:
+        parse_entry(entry)
+    except ValueError:
+        return None
+    return entry
+
+
+class PolicyReview:
+    """An observer: learns from a session's events what its policy lacked, and what it did not need."""
+
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self.wanted: Counter[str] = Counter()  # each entry that would have helped, and how often
+        self.refused: Counter[str] = Counter()  # denials that no entry is offered for
+        self.unused: list[str] = []
+        for event in events:
+            self(event)
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case SessionStart():
+                self.unused = list(event.network_allow or ())
+            case Network(decision="denied"):
+                entry = entry_for(event)
+                tally, name = (self.wanted, entry) if entry else (self.refused, describe_denial(event))
+                if name in tally or len(tally) < MAX_SUGGESTIONS:
+                    tally[name] += event.count
+            case Network():
+                self.unused = [entry for entry in self.unused if entry != event.rule]

@@ -1,5 +1,6 @@
 """One entry of `capabilities.network.allow`: its syntax, and what it matches."""
 
+import re
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
@@ -91,3 +92,15 @@ def _parse_block(text: str, address: str, suffix: str) -> Entry:
     if block.is_loopback and not separator:
         raise ValueError("needs a port, or it would open every service on this machine")
     return Entry(text, block=block, port=parse_port(port) if separator else None)
+
+
+def parse_destination(url: str) -> Destination:
+    """Where a client would connect for a URL, a `host:port`, or a host alone. Raises ValueError."""
+    scheme, separator, rest = url.strip().partition("://")
+    scheme, rest = (scheme.lower(), rest) if separator else ("", scheme)
+    host, port = split_authority(re.split(r"[/?#]", rest)[0].rpartition("@")[2])
+    scheme = {"ws": "http", "wss": "https"}.get(scheme, scheme) or ("" if port else "https")
+    port = port or (DEFAULT_PORTS | {"ssh": 22, "git": 9418}).get(scheme)
+    if port is None:
+        raise ValueError("needs a port")
+    return Destination(fold_host(host), port, scheme if scheme in DEFAULT_PORTS else "tcp" if scheme else None)

@@ -100,6 +100,11 @@ def _spells_out(entry: Entry, address: Address) -> bool:
     return all(map(_is_local, ends)) and (entry.port is not None or not is_loopback(str(address)))
 
 
+def is_local_host(host: str) -> bool:
+    address = as_address(host)
+    return address is not None and _is_local(address)
+
+
 def _is_local(address: Address) -> bool:
     address = _unwrap(address)
     this_host = address.version == 4 and address.packed[0] == 0

@@ -27,16 +27,22 @@ def command_environment(
     capsule: Capsule, image: Mapping[str, str], ours: Mapping[str, str], secrets: Secrets
 ) -> dict[str, str]:
     """`image` is the image's own ENV. `ours` is what makes the sandbox work, and wins."""
-    shell = capsule.manifest.capabilities.shell
-    passed = {name: os.environ[name] for name in (shell.baseline_env if shell else ()) if name in os.environ}
-    chosen = {**image, **passed}
+    chosen = {**image, **passed_variables(capsule, secrets)}
     defaults = {name: value for name, value in _DEFAULTS.items() if name != "LC_ALL" or "LANG" not in chosen}
-    stripped = (*NEVER_PASSED, *(shell.strip_env if shell else ()))
-    return {
-        name: value
-        for name, value in {**defaults, **chosen, **ours}.items()
-        if not _matches(name, stripped) and not secrets.are_in(value)
-    }
+    return _stripped({**defaults, **chosen, **ours}, capsule, secrets)
+
+
+def passed_variables(capsule: Capsule, secrets: Secrets) -> dict[str, str]:
+    """Those of the host's that commands are given."""
+    shell = capsule.manifest.capabilities.shell
+    names = shell.baseline_env if shell else ()
+    return _stripped({name: os.environ[name] for name in names if name in os.environ}, capsule, secrets)
+
+
+def _stripped(variables: dict[str, str], capsule: Capsule, secrets: Secrets) -> dict[str, str]:
+    shell = capsule.manifest.capabilities.shell
+    patterns = (*NEVER_PASSED, *(shell.strip_env if shell else ()))
+    return {name: value for name, value in variables.items() if not (_matches(name, patterns) or secrets.are_in(value))}
 
 
 def withheld_variables(capsule: Capsule, secrets: Secrets) -> Iterator[Notice]:

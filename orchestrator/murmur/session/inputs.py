@@ -9,8 +9,8 @@ from pathlib import Path
 import murmur
 from murmur.engines.build_context import IGNORE_FILE, copied_paths
 from murmur.locations import murmur_home
-from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule
-from murmur.manifest.model import driver_config
+from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule, MissingVariableError
+from murmur.manifest.model import api_key, driver_config
 from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
 from murmur.session.layout import LOGS_FOLDER, PROJECT_FOLDER, SESSIONS_FOLDER, Layout
@@ -36,6 +36,14 @@ class Protected:
     guard: Guard
     reserved: bool = False  # if it is absent, it cannot be created
     stand_in: bytes = b""  # what a hidden file seems to hold
+
+
+def capsule_secrets(capsule: Capsule) -> Secrets:
+    """Its key, if this environment has it. A session that calls no model must still keep it out."""
+    try:
+        return Secrets([api_key(capsule)])
+    except MissingVariableError:
+        return Secrets()
 
 
 def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:

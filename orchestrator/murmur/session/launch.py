@@ -10,12 +10,12 @@ from pathlib import Path
 from murmur.a2a.card import Card
 from murmur.a2a.listener import Listener
 from murmur.drivers.builtin import open_driver
+from murmur.drivers.messages import Driver
 from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
-from murmur.manifest.model import api_key
+from murmur.manifest.inference import Inference
 from murmur.manifest.schema import Acceptance, AfterTask, Lifecycle
 from murmur.manifest.support import check_support
-from murmur.secrets import Secrets
 from murmur.session.agent import Agent, AgentPlan
 from murmur.session.prompt import system_prompt
 from murmur.session.session import SessionPlan, open_session
@@ -31,6 +31,9 @@ class LaunchOptions:
     system_prompt: str | None = None
     task_acceptance: Acceptance | None = None
     after_task: AfterTask | None = None
+    driver: Driver | None = None  # in place of the manifest's
+    tasks: Sequence[Task] = ()  # in place of `task`; all are run, whatever the lifecycle
+    in_a_copy: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,23 +49,22 @@ async def launch(
     manifest = capsule.manifest
     check_support(capsule, notify, launching=True)
     lifecycle = _lifecycle(capsule, options)
-    task = _first_task(capsule, options, lifecycle)
+    tasks = options.tasks or _first_tasks(capsule, options, lifecycle)
     async with AsyncExitStack() as held:
-        driver = open_driver(capsule, notify)
+        driver = options.driver or open_driver(capsule, notify)
         held.push_async_callback(driver.close)
-        assert manifest.inference
+        max_turns = (manifest.inference or Inference.model_construct()).max_turns
         prompt = system_prompt(capsule, options.system_prompt)
-        plan = AgentPlan(driver, prompt, manifest.inference.max_turns, lifecycle, _first_task_seconds())
+        plan = AgentPlan(driver, prompt, max_turns, lifecycle, _first_task_seconds())
         listener = Listener(options.bind, manifest.network.internal_port)
         held.push_async_callback(listener.close)
 
-        secrets = Secrets([None if manifest.inference.is_scripted else api_key(capsule)])
-        inputs = [task.file] if task and task.file else []
+        inputs = [task.file for task in tasks if task.file]
         session = await held.enter_async_context(
-            open_session(SessionPlan(capsule, secrets, notify, options.workdir, inputs, observers))
+            open_session(SessionPlan(capsule, notify, options.workdir, inputs, observers, options.in_a_copy))
         )
         agent = Agent(session, plan)
-        if task:
+        for task in tasks:
             agent.tasks.put_nowait(task)
         listener.serve(Card(manifest, listener.address, [tool.name for tool in agent.brief.tools]))
         yield Launched(agent, listener.address)
@@ -73,13 +75,13 @@ def _lifecycle(capsule: Capsule, options: LaunchOptions) -> Lifecycle:
     return capsule.manifest.lifecycle.model_copy(update={key: value for key, value in overrides.items() if value})
 
 
-def _first_task(capsule: Capsule, options: LaunchOptions, lifecycle: Lifecycle) -> Task | None:
+def _first_tasks(capsule: Capsule, options: LaunchOptions, lifecycle: Lifecycle) -> list[Task]:
     if options.task is not None:
-        return given_task(options.task)
+        return [given_task(options.task)]
     task = waiting_task(options.workdir, None if lifecycle.task_acceptance == "queue" else capsule.folder)
     if not task and lifecycle.task_acceptance == "none":
         raise MurError("E-RUN-007", "there is no task, and this capsule accepts no messages", "pass --task")
-    return task
+    return [task] if task else []
 
 
 def _first_task_seconds() -> float:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from murmur.engines.choice import open_engine
@@ -18,11 +19,15 @@ from murmur.network.ledger import Ledger
 from murmur.secrets import Secrets
 from murmur.session.environment import command_environment, user_name, withheld_variables
 from murmur.session.folder import SessionFolder
+from murmur.session.inputs import capsule_secrets
 from murmur.session.layout import HOME_FOLDER, Layout
 from murmur.session.outcome import Outcome
 from murmur.session.quota import Quota
 from murmur.session.record import Record
+from murmur.session.retention import apply_retention
+from murmur.session.scratch import Scratch
 from murmur.session.spec import Filesystem, runtime_setup, sandbox_spec, wanted_image
+from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
 from murmur.trace.writer import Observer, TraceWriter
 
@@ -32,11 +37,15 @@ POLL_SECONDS = 1
 @dataclass(frozen=True)
 class SessionPlan:
     capsule: Capsule
-    secrets: Secrets
     notify: Notify
     workdir: Path | None = None
     inputs: Sequence[Path] = ()  # files that this launch trusts, beyond those that the manifest names
     observers: Sequence[Observer] = ()
+    in_a_copy: bool = False  # of the workdir, which is then left as it is
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return capsule_secrets(self.capsule)
 
 
 @asynccontextmanager
@@ -64,6 +73,10 @@ class Session:
         try:
             writer = held.enter_context(closing(TraceWriter(layout.folder, layout.session_id, plan.observers)))
             mounts = self._filesystem.mounts(plan.secrets, list(plan.inputs))
+            written = layout.workdir
+            if plan.in_a_copy:
+                scratch = held.enter_context(closing(Scratch(layout)))
+                mounts, written = scratch.redirect(mounts), scratch.workdir
         except MurError:
             shutil.rmtree(layout.folder, ignore_errors=True)  # no sandbox has seen it
             raise
@@ -73,7 +86,7 @@ class Session:
         self.gate = Gate(capsule.policy, self.ledger, self.sandbox.dial)
         self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback)
         self.environment: dict[str, str] = {}
-        self._quota = Quota(layout.workdir, layout.folder, capsule.manifest.capabilities.resources.workdir_max_bytes)
+        self._quota = Quota(written, layout.folder, capsule.manifest.capabilities.resources.workdir_max_bytes)
         self._watchers: list[asyncio.Task[None]] = []
         self._working: asyncio.Task[Outcome] | None = None
         self._interruption: Outcome | None = None
@@ -94,6 +107,10 @@ class Session:
                 await self._close(outcome)
             finally:
                 await self.sandbox.stop()
+        if retain := self.capsule.manifest.trace.retain:
+            await in_thread(
+                lambda: apply_retention(self.layout.folder, self.capsule.manifest.name, retain, self.notify)
+            )
         return outcome
 
     def stop(self) -> None:
@@ -116,6 +133,7 @@ class Session:
 
     async def check(self) -> None:
         """Raises MurError if the workdir is over its limit, or no longer protected."""
+        await asyncio.sleep(0)  # a stop that was asked for takes effect here
         self._filesystem.protection.check()
         await self._quota.check()
 

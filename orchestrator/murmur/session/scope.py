@@ -1,0 +1,64 @@
+"""Every grant of a capsule, in words. It needs no engine and no key, and changes nothing."""
+
+import os
+from pathlib import Path
+
+from murmur.engines.contract import Build
+from murmur.manifest.capsule import Capsule
+from murmur.session.environment import passed_variables
+from murmur.session.inputs import Guard, capsule_secrets, protected_paths
+from murmur.session.layout import Layout
+from murmur.session.spec import wanted_image
+from murmur.session.views import declared_views, workspace_view
+
+_GUARDS = {Guard.READ_ONLY: "read-only", Guard.HIDDEN: "hidden"}
+
+
+def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]]:
+    manifest, secrets = capsule.manifest, capsule_secrets(capsule)
+    grants, sandbox = manifest.capabilities, manifest.sandbox
+    image = wanted_image(capsule, secrets)
+    limits = grants.resources.model_dump(exclude={"max_processes", "cgroup_pids_max"})
+    limits |= {"processes": grants.resources.process_limit, "deadline_seconds": grants.limits.deadline_seconds}
+    endpoint = manifest.model_setting("endpoint")
+    return {
+        "sandbox": [
+            f"engine: {sandbox.engine or os.environ.get('MURMUR_ENGINE') or 'the default'}",
+            f"image: {f'built from {image.dockerfile}' if isinstance(image, Build) else image or 'the default'}",
+            *([f"runtime: {sandbox.runtime}"] if sandbox.runtime else []),
+        ],
+        "network": [*grants.network.allow, *(f"{name} is pinned to {pin}" for name, pin in sandbox.hosts.items())],
+        "peers": [f"{name}: {peer.url}" for name, peer in grants.network.peers.items()],
+        "tools": [
+            *(grants.shell.allow if grants.shell else ()),
+            *(f"{each.name} ({each.runtime})" for each in manifest.artifacts if each.runtime in ("tool", "skill")),
+        ],
+        "hooks": [
+            f"{each.name}: {each.capabilities.model_dump_json(exclude_unset=True) if each.capabilities else 'none'}"
+            for each in manifest.artifacts
+            if each.runtime == "hook"
+        ],
+        "files": _files(capsule, Layout.plan(capsule, workdir)),
+        "variables from the host": list(passed_variables(capsule, secrets)),
+        "limits": [f"{name}: {value:,}" for name, value in limits.items()],
+        "called by the host, not open to commands": [
+            *([f"model: {endpoint[1]}"] if endpoint else []),
+            *([f"spans: {spans}"] if (spans := manifest.observability.otel_endpoint) else []),
+        ],
+    }
+
+
+def _files(capsule: Capsule, layout: Layout) -> list[str]:
+    views = [workspace_view(capsule, layout), *declared_views(capsule)]
+    lines = [f"{view.target}: {'read-write' if view.writable else 'read-only'}, from {view.source}" for view in views]
+    guarded = sorted(protected_paths(capsule, layout, capsule_secrets(capsule), ()), key=lambda each: each.guard)
+    covered = {
+        view.target / each.path.resolve().relative_to(view.source): _GUARDS[each.guard]
+        for each in guarded
+        for view in views
+        if each.guard in _GUARDS
+        and each.path.resolve().is_relative_to(view.source)
+        and (each.reserved or each.path.exists() or each.path.parent == layout.folder)
+    }
+    lines += [f"{target}: {how}" for target, how in sorted(covered.items())]
+    return [line.replace(layout.session_id, "<session>") for line in lines]
