@@ -6,6 +6,10 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 .PHONY: demo test test-model lint pins
 
 demo: .venv/.run  ## A scripted agent in a real sandbox
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v bwrap >/dev/null \
+		&& ! docker info >/dev/null 2>&1; then \
+		echo "No Docker daemon answers: installing bubblewrap with apt-get." >&2; \
+		apt-get update -qq; apt-get install -y -qq bubblewrap python3; fi
 	@$(BIN)/mur demo
 
 test: .venv/.dev  ## Every test but those that need a real model. Pass pytest's arguments in ARGS.

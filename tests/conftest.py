@@ -1,4 +1,7 @@
+import ssl
+
 import pytest
+import trustme
 from hypothesis import settings
 
 from tests.support.project import Project
@@ -29,3 +32,14 @@ def serve():
     yield start
     for server in started:
         server.close()
+
+
+@pytest.fixture
+def tls(project):
+    """A server's TLS context for every `.test` name that the tests use. The project's host trusts its CA."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("listed.test", "unlisted.test", "*.wild.test").configure_cert(context)
+    bundle = project.home / "ca.pem"
+    bundle.write_bytes(authority.cert_pem.bytes() + authority.private_key_pem.bytes())
+    project.env["SSL_CERT_FILE"] = str(bundle)
+    return context

@@ -1,25 +1,32 @@
 """Run by `make test` before the tests: builds their image and installs their programs, or says what is missing."""
 
+import asyncio
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from murmur.engines.docker.daemon import Daemon
+from murmur.engines.choice import open_engine
+from murmur.engines.docker.daemon import Daemon, NoDaemonError
 from murmur.engines.docker.images import Images
 from murmur.errors import MurError
+from murmur.manifest.sandbox import Sandbox
 from murmur_cli.terminal import show_error, show_notice
 
 TEST_IMAGE = "murmur-test-sandbox:latest"
 CAN_INSTALL = os.geteuid() == 0 and shutil.which("apt-get") is not None
 
 # Each program that the tests run on the host, and its Debian package.
-PROGRAMS = {"chromium": "chromium", "curl": "curl", "git": "git", "jq": "jq"}
+PROGRAMS = {"bwrap": "bubblewrap", "chromium": "chromium", "curl": "curl", "git": "git", "jq": "jq", "npm": "npm"}
+# Under bubblewrap, commands use this machine's own Python.
+SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
 
 
 def install_programs():
     missing = [package for program, package in PROGRAMS.items() if not shutil.which(program)]
+    if not shutil.which(SYSTEM_PYTHON[0]) or subprocess.run(SYSTEM_PYTHON, capture_output=True).returncode:
+        missing.append("python3-venv")
     if missing and CAN_INSTALL:
         print(f"Installing {', '.join(missing)} with apt-get.", file=sys.stderr)
         subprocess.run(["apt-get", "update", "-qq"], check=False)
@@ -30,7 +37,13 @@ def install_programs():
 
 def build_image():
     """The real default image. As root on Debian its base is made here; elsewhere it is the usual one."""
-    daemon = Daemon.connect()
+    try:
+        daemon = Daemon.connect()
+    except NoDaemonError as error:
+        asyncio.run(open_engine(Sandbox(), show_notice))  # says what to install if there is no engine at all
+        print(f"Docker's tests will be skipped: {error}", file=sys.stderr)
+        return
+    os.environ.pop("MURMUR_IMAGE", None)
     if CAN_INSTALL and not os.environ.get("MURMUR_BASE_IMAGE"):
         script = Path(__file__).with_name("base-image")
         os.environ["MURMUR_BASE_IMAGE"] = subprocess.check_output([script], text=True).strip()

@@ -54,11 +54,11 @@ class Channel:
 class Stream:
     """Sends the host what `source` gives, and writes what the host sends to `sink`. It owns both."""
 
-    def __init__(self, channel: Channel, number: int, source: int, sink: int | None) -> None:
+    def __init__(self, channel: Channel, number: int, source: int | None, sink: int | None) -> None:
         self._channel = channel
         self._loop = channel.loop
         self._number = number
-        self._source: int | None = source
+        self._source = source
         self._sink = sink
         self._credit = WINDOW
         self._last_bytes: int | None = None
@@ -69,7 +69,8 @@ class Stream:
         for fd in (source, sink):
             if fd is not None:
                 os.set_blocking(fd, False)
-        self._loop.watch(source, READABLE, self._read)
+        if source is not None:
+            self._loop.watch(source, READABLE, self._read)
 
     def handle(self, frame: Frame) -> None:
         if frame.kind is Kind.CREDIT:

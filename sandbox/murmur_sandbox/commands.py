@@ -13,7 +13,7 @@ from murmur_sandbox.capture import Capture
 from murmur_sandbox.cgroup import Cgroup
 from murmur_sandbox.channel import Channel, Stream
 from murmur_sandbox.loop import READABLE
-from murmur_sandbox.protocol import STDERR_OFFSET, Exited, Frame, Kind, Resize, Run, Setup, Started
+from murmur_sandbox.protocol import STDERR_OFFSET, STDOUT_OFFSET, Exited, Frame, Kind, Resize, Run, Setup, Started
 from murmur_sandbox.spawn import Program, find_binary, spawn
 
 GRACE_SECONDS = 2  # between TERM and KILL
@@ -32,21 +32,23 @@ class Command:
         self.captures: list[Capture] = []
         self.streams: list[Stream] = []
         self.terminal: int | None = None
-        errors = number + STDERR_OFFSET
+        output, errors = number + STDOUT_OFFSET, number + STDERR_OFFSET
         if run.terminal:
             self.terminal, inner = os.openpty()
             self.resize(Resize(*run.terminal))
             self.stdio = (inner, inner, inner)
-            self.streams = [Stream(channel, number, os.dup(self.terminal), os.dup(self.terminal))]
+            Stream(channel, number, None, os.dup(self.terminal))
+            self.streams = [Stream(channel, output, os.dup(self.terminal), None)]
             channel.send(Frame(Kind.EOF, errors))
             return
         (out, stdout), (err, stderr) = os.pipe(), os.pipe()
         if run.cap is None:
             stdin, feed = os.pipe()
-            self.streams = [Stream(channel, number, out, feed), Stream(channel, errors, err, None)]
+            Stream(channel, number, None, feed)
+            self.streams = [Stream(channel, output, out, None), Stream(channel, errors, err, None)]
         else:
             stdin = os.open(os.devnull, os.O_RDONLY)
-            self.captures = [Capture(channel, number, out, run.cap), Capture(channel, errors, err, run.cap)]
+            self.captures = [Capture(channel, output, out, run.cap), Capture(channel, errors, err, run.cap)]
         self.stdio = (stdin, stdout, stderr)
 
     def resize(self, size: Resize) -> None:

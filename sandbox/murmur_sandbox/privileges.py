@@ -1,15 +1,51 @@
-"""Keeps commands, which run as the same user as the runtime, from reaching into it."""
+"""Keeps commands, which run as the same user as the runtime, from reaching into it or past it."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_CAPBSET_READ, _PR_CAPBSET_DROP = 4, 23, 24
+_CAPABILITY_VERSION_3 = 0x20080522
+_CAP_SYS_ADMIN = 21
+_MS_READ_ONLY_REMOUNT = 1 | 32 | 4096  # MS_RDONLY, MS_REMOUNT, MS_BIND
+_MS_NOSUID_NOEXEC = 2 | 8  # statvfs uses the same bits
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def set_dumpable(dumpable: bool) -> None:
     """A process that is not dumpable cannot be traced, and its descriptors and memory cannot be opened."""
-    if _libc.prctl(_PR_SET_DUMPABLE, *map(ctypes.c_ulong, (dumpable, 0, 0, 0))) != 0:
+    _checked(_prctl(_PR_SET_DUMPABLE, dumpable))
+
+
+def drop_capabilities() -> None:
+    """Gives up, for good, any that the engine left for setting up."""
+    header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
+    _checked(_libc.capget(header, sets))
+    if not any(sets):
+        return
+    if sets[0] >> _CAP_SYS_ADMIN & 1:
+        _freeze_devices()
+    for capability in range(64):
+        if _prctl(_PR_CAPBSET_READ, capability) == 1:
+            _checked(_prctl(_PR_CAPBSET_DROP, capability))
+    _checked(_libc.capset(header, (ctypes.c_uint32 * 6)()))
+
+
+def _freeze_devices() -> None:
+    """Under bubblewrap these are the host's own nodes, whose modes a sandbox started by root could change."""
+    for name in _DEVICES:
+        path = f"/dev/{name}".encode()
+        flags = _MS_READ_ONLY_REMOUNT | os.statvfs(path).f_flag & _MS_NOSUID_NOEXEC
+        _checked(_libc.mount(None, path, None, ctypes.c_ulong(flags), None))
+
+
+def _prctl(option: int, value: int) -> int:
+    return int(_libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))))
+
+
+def _checked(result: int) -> None:
+    if result != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -15,7 +15,7 @@ MAX_PAYLOAD = 1 << 20  # a command line, or an environment, with room to spare
 CHUNK = 128 << 10  # the most data in one frame, so that streams take turns
 WINDOW = 512 << 10  # the data that may be in flight on one stream, each way
 MAX_CONNECTIONS = 256  # with WINDOW, bounds what a sandbox can make the host hold
-STDERR_OFFSET = 2  # a command on stream n reads and writes n, and reports errors on n + 2
+STDOUT_OFFSET, STDERR_OFFSET = 2, 4  # from a command's own stream, which carries its messages and its stdin
 
 _HEADER = struct.Struct("!BII")
 _CREDIT = struct.Struct("!I")

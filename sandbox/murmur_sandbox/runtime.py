@@ -12,7 +12,7 @@ from murmur_sandbox.channel import Channel
 from murmur_sandbox.commands import Commands
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
-from murmur_sandbox.privileges import set_dumpable
+from murmur_sandbox.privileges import drop_capabilities, set_dumpable
 from murmur_sandbox.protocol import Dial, Message, Ready, Resize, Run, Setup, Signal
 from murmur_sandbox.relay import Relay
 
@@ -38,6 +38,7 @@ class Runtime:
     def _set_up(self, setup: Setup) -> None:
         self._relay = Relay(self._channel, setup.listeners)
         Nameserver(self._channel, setup.nameserver)
+        drop_capabilities()
         self._commands = Commands(self._channel, setup)
         environment = "\0".join(f"{name}={value}" for name, value in os.environ.items())
         self._channel.tell(0, Ready(environment, os.access(setup.cwd, os.W_OK | os.X_OK)))

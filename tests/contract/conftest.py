@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.fixture(params=["docker"])
+@pytest.fixture(params=["docker", "bubblewrap"])
 def engine(request):
     return request.param
 
@@ -15,5 +15,14 @@ def project(project, engine):
 
 
 @pytest.fixture
-def cgroups():
-    """For a test that must never run without them."""
+def applies(project, engine):
+    """Whether the engine applies a limit. If it cannot, this checks that a run says so instead."""
+
+    def applies(key):
+        if engine == "docker":
+            return True
+        project.scripted(capabilities={"resources": {key: 1 << 30}})
+        assert f"warning: {engine} cannot apply {key}" in project.mur("run", "--task", "Go.").stderr
+        return False
+
+    return applies

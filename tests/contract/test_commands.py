@@ -22,8 +22,9 @@ def test_signals_do_not_reach_the_runtime(project):
     assert session.exit_codes == [0, 0, 137, 0]
 
 
-@pytest.mark.usefixtures("cgroups")
-def test_a_fork_bomb_is_cleared_before_the_next_command(project):
+def test_a_fork_bomb_is_cleared_before_the_next_command(project, applies):
+    if not applies("max_processes"):
+        return
     bomb = "import os, time\nwhile True:\n  try: os.fork()\n  except OSError: time.sleep(0.05)"
     session = project.commands(
         f"echo lit; python3 -c '{bomb}' & read -t 2 <> <(:)",
@@ -38,8 +39,9 @@ def test_a_fork_bomb_is_cleared_before_the_next_command(project):
     assert [session.stdouts[index] for index in (0, 2, 3)] == ["lit", "lit", "alive"]
 
 
-@pytest.mark.usefixtures("cgroups")
-def test_a_memory_hog_is_killed_and_the_model_is_told(project):
+def test_a_memory_hog_is_killed_and_the_model_is_told(project, applies):
+    if not applies("cgroup_memory_bytes"):
+        return
     hog = "echo growing; python3 -c 'x = [b\"x\" * 2**20 for _ in range(1000)]'"
     session = project.commands(hog, "echo alive", capabilities=limited(cgroup_memory_bytes=128 * MIB))
     assert session.stdouts == ["growing", "alive"]

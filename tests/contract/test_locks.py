@@ -1,8 +1,5 @@
 import os
-import shutil
 import stat
-
-import pytest
 
 SOMEONE = 4321
 
@@ -34,6 +31,16 @@ def test_commands_cannot_reach_into_the_runtime(project):
     assert session.stdouts[3].split() == ["0", "1", "2", "3"]  # the last is ls's own
 
 
+def test_the_hosts_keyrings_and_devices_are_out_of_reach(project):
+    keyctl = {"x86_64": 250, "aarch64": 219}[os.uname().machine]
+    ask = f"import ctypes; print(ctypes.CDLL(None).syscall({keyctl}, 0, -3, 1))"
+    before = os.stat("/dev/full").st_mtime_ns
+    session = project.commands(f"python3 -c '{ask}'", "touch /dev/full; echo written > /dev/null")
+    assert session.stdouts[0] == "-1"
+    assert session.exit_codes == [0, 0]
+    assert os.stat("/dev/full").st_mtime_ns == before
+
+
 def test_the_runtime_imports_nothing_from_the_workdir(project):
     for name in ("json.py", "sitecustomize.py", "socket.py"):
         project.write(name, "open('/workspace/imported', 'w')")
@@ -52,8 +59,6 @@ def test_the_environment_holds_what_was_granted_and_no_credential(project):
 def test_files_belong_to_a_user_who_is_not_root(project):
     owner = os.getuid() or SOMEONE
     if os.getuid() == 0:
-        if not shutil.which("setpriv"):
-            pytest.skip("setpriv is not installed")
         project.become(SOMEONE)
     session = project.commands(
         "mkdir made && echo x > made/file && git init -q && git -c user.email=a@b.test commit -q --allow-empty -m x",

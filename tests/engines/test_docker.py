@@ -17,7 +17,7 @@ import trustme
 from murmur.engines.docker import owners
 from murmur.engines.docker.daemon import Daemon
 from tests.prepare import TEST_IMAGE
-from tests.support.containers import containers_of
+from tests.support.engines import containers_of
 from tests.support.project import bash, eventually
 from tests.support.servers import Web
 
@@ -188,13 +188,15 @@ def test_an_unknown_runtime_is_refused_with_those_that_exist(project, client):
 def test_a_mount_that_holds_the_docker_socket_is_refused(project, client):
     folder = os.path.dirname(os.path.realpath(Daemon.connect().socket_path))
     project.scripted(sandbox={"mounts": [{"source": folder, "target": "/mnt"}]})
-    assert "holds the Docker socket" in refusal(project)
+    assert "error[E-CAP-002]" in refusal(project)
 
 
 def test_no_daemon_is_one_clear_error(project, tmp_path):
     project.scripted()
     address = f"unix://{tmp_path}/absent.sock"
-    assert f"no Docker daemon answers at {address}" in refusal(project, env={"DOCKER_HOST": address})
+    assert f"no Docker daemon answers at {address}" in refusal(
+        project, env={"DOCKER_HOST": address, "MURMUR_ENGINE": "docker"}
+    )
     assert project.sessions() == []
 
 

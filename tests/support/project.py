@@ -1,6 +1,5 @@
 """A user's folder, and the `mur` command run in it."""
 
-import grp
 import json
 import os
 import subprocess
@@ -12,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from tests.prepare import TEST_IMAGE
-from tests.support.containers import containers_of
+from tests.support.engines import containers_of, has_engine, processes_of, require
 
 MUR = str(Path(sys.executable).with_name("mur"))
 KEPT_VARIABLES = ("PATH", "LANG", "TMPDIR", "XDG_RUNTIME_DIR")
@@ -83,25 +82,27 @@ class Project:
         self.home = home
         self.launcher = [MUR]
         self.env = {name: value for name, value in os.environ.items() if name in KEPT_VARIABLES or "DOCKER_" in name}
-        self.env |= {"HOME": str(home), "MURMUR_IMAGE": TEST_IMAGE, "MURMUR_ENGINE": "docker", "CI": "true"}
+        self.env |= {"HOME": str(home), "MURMUR_IMAGE": TEST_IMAGE, "CI": "true"}
         self.env.setdefault("DOCKER_CONFIG", str(Path.home() / ".docker"))
+        self.env["MURMUR_ENGINE"] = "docker" if has_engine("docker") else "bubblewrap"
         self._started = []
         folder.mkdir(parents=True, exist_ok=True)
         home.mkdir(parents=True, exist_ok=True)
 
     def use_engine(self, name):
+        require(has_engine(name), name)
         self.env["MURMUR_ENGINE"] = name
 
     def become(self, uid):
-        """Runs `mur` as this user. It may read everything, since Python may be installed in root's home."""
+        """From now on, runs `mur` as this user. Only root can."""
         for folder in (self.folder, self.home):
             os.chown(folder, uid, uid)
-        groups = [str(group.gr_gid) for group in grp.getgrall() if group.gr_name == "docker"] or [str(uid)]
-        reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-        self.launcher = ["setpriv", f"--reuid={uid}", f"--regid={uid}", f"--groups={groups[0]}", *reading, MUR]
+        become = str(Path(__file__).with_name("become.py"))
+        self.launcher = ["unshare", "--mount", sys.executable, "-P", become, str(uid), *self.launcher]
+        self.env["DOCKER_CONFIG"] = str(self.home / ".docker")
 
     def sandboxes_of(self, session):
-        return containers_of(session.id)
+        return (containers_of if self.env["MURMUR_ENGINE"] == "docker" else processes_of)(session.id)
 
     def write(self, name, content):
         path = self.folder / name

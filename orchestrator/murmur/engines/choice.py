@@ -1,20 +1,45 @@
-"""Which engine a capsule runs on."""
+"""Which engine a capsule runs on. Each is imported only if it is tried."""
 
 import os
+import sys
 from typing import get_args
 
-from murmur.engines.contract import Engine
-from murmur.errors import MurError, Notify
+from murmur.engines.contract import HOST_IMAGE, Engine
+from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.sandbox import EngineName, Sandbox
 
 
 async def open_engine(sandbox: Sandbox, notify: Notify) -> Engine:
-    name = sandbox.engine or os.environ.get("MURMUR_ENGINE") or "docker"
-    if name not in get_args(EngineName):
-        raise MurError("E-ENG-001", f"MURMUR_ENGINE is {name!r}", f"set it to one of {', '.join(get_args(EngineName))}")
-    if name != "docker":
-        raise MurError("E-ENG-001", f"the {name} engine is not built yet", "use docker")
+    name = sandbox.engine or os.environ.get("MURMUR_ENGINE") or None
+    if name and name not in (names := get_args(EngineName)):
+        raise MurError("E-ENG-001", f"MURMUR_ENGINE is {name!r}", f"set it to one of {', '.join(names)}")
+    if name == "kubernetes":
+        raise MurError("E-ENG-001", "the kubernetes engine is not built yet", "use docker or bubblewrap")
+    if name == "bubblewrap":
+        from murmur.engines.bubblewrap.engine import BubblewrapEngine
 
+        return BubblewrapEngine(notify)
+
+    from murmur.engines.docker.daemon import NoDaemonError
     from murmur.engines.docker.engine import DockerEngine
 
-    return await DockerEngine.connect(notify)
+    try:
+        return await DockerEngine.connect(notify)
+    except NoDaemonError as no_docker:
+        needs_docker = sandbox.image not in (None, HOST_IMAGE) or sandbox.dockerfile or sandbox.runtime
+        if name or needs_docker or sys.platform != "linux":
+            raise
+        return _fall_back(no_docker, notify)
+
+
+def _fall_back(no_docker: MurError, notify: Notify) -> Engine:
+    from murmur.engines.bubblewrap.engine import UNAPPLIED, BubblewrapEngine
+
+    try:
+        engine = BubblewrapEngine(notify)
+    except MurError as no_bwrap:
+        message = f"{no_docker.message}, and {no_bwrap.message}"
+        raise MurError("E-ENG-001", message, f"{no_docker.hint}. Or, with no daemon: {no_bwrap.hint}") from None
+    hint = f"it has this machine's own tools, and cannot apply {', '.join(UNAPPLIED)}"
+    notify(Notice("note", f"{no_docker.message}; using bubblewrap", hint))
+    return engine

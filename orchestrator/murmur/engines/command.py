@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from murmur.engines.channel import Channel
 from murmur.errors import MurError
 from murmur.text import shorten
+from murmur.trace.events import Shell
 from murmur_sandbox.protocol import Exited, Run, Signal, Started
 
 LATE_SECONDS = 15  # past a deadline and its grace, a runtime that has said nothing is starved or subverted
@@ -36,10 +37,11 @@ class Command:
         self._channel = channel
         self._started = time.monotonic()
         self._ended: float | None = None
-        self.stdio = channel.open()
+        self.control = channel.open()  # its data is the command's stdin
+        self.stdout = channel.open()
         self.stderr = channel.open()
         try:
-            self.stdio.tell(run)
+            self.control.tell(run)
         except ValueError:
             self.close()
             raise
@@ -56,8 +58,8 @@ class Command:
         """Raises ConnectionError if the sandbox is lost."""
         try:
             async with asyncio.timeout(self._run.deadline and self._run.deadline + LATE_SECONDS):
-                self.binary = shorten((await self.stdio.expect(Started)).binary, 4096)
-                self.exited = await self.stdio.expect(Exited)
+                self.binary = shorten((await self.control.expect(Started)).binary, 4096)
+                self.exited = await self.control.expect(Exited)
         except TimeoutError:
             hint = "a command may have starved it; see capabilities.resources"
             raise MurError("E-RUN-011", "the sandbox stopped answering", hint) from None
@@ -70,16 +72,27 @@ class Command:
 
     def signal(self, name: str) -> None:
         """To its process group."""
-        self.stdio.tell(Signal(name))
+        self.control.tell(Signal(name))
+
+    def event(self, line: str) -> Shell:
+        """Its record, but for what is known of its output."""
+        return Shell(
+            binary=self.binary,
+            command=line,
+            exit_code=self.exit_code,
+            duration_ms=self.duration_ms,
+            timed_out=bool(self.exited and self.exited.timed_out),
+            oom_killed=bool(self.exited and self.exited.oom_killed),
+        )
 
     def outputs(self) -> tuple[Output, Output]:
         """Its stdout and stderr. Only for a command that has a cap."""
         totals = (self.exited.stdout_bytes, self.exited.stderr_bytes) if self.exited else (0, 0)
-        return self._cut(bytes(self.stdio.unread), totals[0]), self._cut(bytes(self.stderr.unread), totals[1])
+        return self._cut(bytes(self.stdout.unread), totals[0]), self._cut(bytes(self.stderr.unread), totals[1])
 
     def close(self) -> None:
-        self.stdio.close()
-        self.stderr.close()
+        for stream in (self.control, self.stdout, self.stderr):
+            stream.close()
 
     def _cut(self, data: bytes, total: int) -> Output:
         cap, total = self._run.cap or 0, max(total, len(data))

@@ -86,7 +86,7 @@ class Attachment(Protocol):
     async def drain(self) -> None: ...
 
     async def ending(self) -> Ending:
-        """Why `read` gave nothing."""
+        """Why `read` gave nothing. Raises MurError if the engine itself could not start the sandbox."""
 
     async def stop(self) -> None:
         """Returns when the sandbox and everything in it is gone."""

@@ -106,7 +106,10 @@ class Sandbox:
         if violation := self.channel.violation:
             hint = None if self._ready.is_set() else f"check that python3 in {self._image} prints nothing at start"
             return MurError("E-RUN-001", f"the sandbox broke the protocol: it sent {violation}", hint)
-        ending = await self.channel.attachment.ending()
+        try:
+            ending = await self.channel.attachment.ending()
+        except MurError as error:
+            return error
         if ending.oom_killed:
             hint = "raise capabilities.resources.cgroup_memory_bytes; files in /tmp count towards it"
             return MurError("E-RUN-011", "the sandbox ran out of memory", hint)

@@ -64,9 +64,15 @@ def _amended(model: Any, section: tuple[str, ...], values: dict[str, object]) ->
     return model and model.model_copy(update=values)
 
 
+def bare_capsule(name: str) -> Capsule:
+    """A capsule with no grants, as if its manifest were in the current folder."""
+    document = Document(Path(MANIFEST_FILE), {"name": name, "version": "0"}, {})
+    return Capsule(validate(Manifest, document), document, {})
+
+
 def load_capsule(path: Path, notify: Notify, *, env_file: bool = True) -> Capsule:
     """`path` is a manifest, or its folder."""
-    if path.is_dir():
+    if path.is_dir() and path.name != MANIFEST_FILE:
         path /= MANIFEST_FILE
     document = read_document(path, hint="`mur init` writes one, and --manifest names one that is elsewhere")
     for warning in unknown_keys(Manifest, document):  # first, since a typo explains a key that is missing

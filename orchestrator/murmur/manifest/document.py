@@ -43,6 +43,7 @@ class Document:
     path: Path
     data: object
     lines: dict[Key, int]
+    text: str = ""
 
     def place(self, key: Key) -> str:
         """`file:line: key`. A key that is absent gets the line of the nearest one above it."""
@@ -66,7 +67,7 @@ def read_document(path: Path, hint: str | None = None) -> Document:
     builder = _Builder(path)
     if len(roots) > 1:
         raise builder.error(roots[1], "a second YAML document", "remove the --- line above it")
-    return Document(path, builder.build(roots[0], ()) if roots else None, builder.lines)
+    return Document(path, builder.build(roots[0], ()) if roots else None, builder.lines, text)
 
 
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> MurError:

@@ -50,7 +50,7 @@ class Loopback:
         hosts += [f"{address} {name}" for name, address in self.aliases.items()]
         return {
             "/etc/hosts": "\n".join([*hosts, f"127.0.1.1 {HOSTNAME}", ""]),
-            "/etc/resolv.conf": f"nameserver {RELAY_ADDRESS}\nsearch .\noptions attempts:1\n",
+            "/etc/resolv.conf": f"nameserver {RELAY_ADDRESS}\noptions attempts:1\n",
         }
 
     @property

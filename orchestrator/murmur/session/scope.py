@@ -17,7 +17,7 @@ _GUARDS = {Guard.READ_ONLY: "read-only", Guard.HIDDEN: "hidden"}
 def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]]:
     manifest, secrets = capsule.manifest, capsule_secrets(capsule)
     grants, sandbox = manifest.capabilities, manifest.sandbox
-    image = wanted_image(capsule, secrets)
+    image = wanted_image(capsule, secrets) or os.environ.get("MURMUR_IMAGE")
     limits = grants.resources.model_dump(exclude={"max_processes", "cgroup_pids_max"})
     limits |= {"processes": grants.resources.process_limit, "deadline_seconds": grants.limits.deadline_seconds}
     endpoint = manifest.model_setting("endpoint")

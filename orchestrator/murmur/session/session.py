@@ -14,6 +14,7 @@ from murmur.engines.contract import Engine
 from murmur.engines.sandbox import Sandbox
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
+from murmur.network import trust
 from murmur.network.gate import Gate
 from murmur.network.ledger import Ledger
 from murmur.secrets import Secrets
@@ -84,7 +85,9 @@ class Session:
         self.ledger = Ledger(self.record.current_sink)
         self.sandbox = Sandbox(engine)
         self.gate = Gate(capsule.policy, self.ledger, self.sandbox.dial)
-        self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback)
+        bundle = trust.host_bundle(plan.notify) if capsule.policy.entries else None
+        self._trust = dict.fromkeys(trust.VARIABLES if bundle else (), trust.BUNDLE_PATH)
+        self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback, bundle)
         self.environment: dict[str, str] = {}
         self._quota = Quota(written, layout.folder, capsule.manifest.capabilities.resources.workdir_max_bytes)
         self._watchers: list[asyncio.Task[None]] = []
@@ -168,7 +171,7 @@ class Session:
             hint = "run mur as its owner: in a sandbox, not even root overrides a file's mode"
             self.notify(Notice("warning", f"commands cannot write to {self.layout.cwd}", hint))
         home = self.layout.inside(self.layout.folder / HOME_FOLDER)
-        ours = self.gate.loopback.variables | {"HOME": str(home), "USER": user_name(self._engine.user[0])}
+        ours = {"HOME": str(home), "USER": user_name(self._engine.user[0])} | self.gate.loopback.variables | self._trust
         self.environment = command_environment(self.capsule, self.sandbox.environment, ours, self.secrets)
         return await work()
 

@@ -1,6 +1,5 @@
 """From a manifest to what an engine and the runtime are asked for."""
 
-import os
 from pathlib import Path, PurePosixPath
 
 from murmur.engines.build_context import plan_build
@@ -8,6 +7,7 @@ from murmur.engines.contract import HOST_IMAGE, Bind, Build, Content, Engine, Li
 from murmur.engines.host_image import host_mounts
 from murmur.manifest.capsule import Capsule
 from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
+from murmur.network.trust import BUNDLE_PATH
 from murmur.secrets import Secrets
 from murmur.session.environment import account_files
 from murmur.session.inputs import Guard, Protected, own_code, private_paths, protected_paths
@@ -22,7 +22,7 @@ def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
     if sandbox.dockerfile:
         dockerfile = capsule.path(sandbox.dockerfile)
         return plan_build(dockerfile.parent.resolve() / dockerfile.name, private_paths(capsule, secrets))
-    return sandbox.image or os.environ.get("MURMUR_IMAGE") or None
+    return sandbox.image
 
 
 class Filesystem:
@@ -54,11 +54,18 @@ class Filesystem:
 
 
 def sandbox_spec(
-    capsule: Capsule, layout: Layout, engine: Engine, image: str, mounts: list[Mount], loopback: Loopback
+    capsule: Capsule,
+    layout: Layout,
+    engine: Engine,
+    image: str,
+    mounts: list[Mount],
+    loopback: Loopback,
+    bundle: bytes | None,
 ) -> Spec:
     resources = capsule.manifest.capabilities.resources
-    files = loopback.files | account_files(engine.user)
-    generated = [Content(PurePosixPath(path), text.encode()) for path, text in files.items()]
+    files = {path: text.encode() for path, text in (loopback.files | account_files(engine.user)).items()}
+    files |= {BUNDLE_PATH: bundle} if bundle else {}
+    generated = [Content(PurePosixPath(path), data) for path, data in files.items()]
     by_target = {mount.target: mount for mount in (*mounts, *generated)}
     limits = Limits(
         memory_bytes=resources.cgroup_memory_bytes,

@@ -1,5 +1,6 @@
 """The folders of the host that a sandbox is shown, before any part of them is protected."""
 
+import os
 from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Mount
@@ -27,7 +28,7 @@ def declared_views(capsule: Capsule) -> list[Bind]:
         if not source.is_dir() and not source.is_file():
             hint = "a socket or a device would be a way round the network policy"
             raise capsule.error("E-CAP-002", key, f"{source} is not a file or a folder", hint)
-        if murmur_home().resolve().is_relative_to(source) or _is_kernel(source):
+        if murmur_home().resolve().is_relative_to(source) or _controls_the_machine(source):
             raise capsule.error(
                 "E-CAP-002",
                 key,
@@ -49,5 +50,9 @@ def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
     return mounts
 
 
-def _is_kernel(path: Path) -> bool:
+def _controls_the_machine(path: Path) -> bool:
+    """Whether it holds the kernel's controls, or the sockets of Docker, systemd and the desktop."""
+    sockets = (Path("/run"), Path(f"/run/user/{os.getuid()}"))
+    if any(folder.resolve().is_relative_to(path) for folder in sockets):
+        return True
     return any(map(path.is_relative_to, ("/proc", "/sys", "/dev"))) and not path.is_relative_to("/dev/shm")

@@ -11,6 +11,7 @@ from docker.errors import APIError, NotFound
 
 from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
 from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
+from murmur.engines.socket_attachment import SocketAttachment
 from murmur.errors import Notice, Notify
 from murmur.threads import in_thread
 from murmur_sandbox.protocol import WINDOW
@@ -19,7 +20,7 @@ _OUTPUT_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
 
 
-class Container:
+class Container(SocketAttachment):
     """An `Attachment`. It is known by name from the start, so that it can be removed whatever fails."""
 
     def __init__(self, daemon: Daemon, name: str, notify: Notify) -> None:
@@ -27,7 +28,6 @@ class Container:
         self._name = name
         self._notify = notify
         self._since = int(time.time()) - 60  # the daemon's clock may be behind
-        self._writer: asyncio.StreamWriter | None = None
         self._diagnostics = b""
 
     async def start(self, options: dict[str, Any]) -> None:
@@ -38,43 +38,31 @@ class Container:
 
     async def _attach(self) -> None:
         """Not docker-py's attach, whose blocking socket would cost each session two threads."""
-        self._reader, self._writer = await self._daemon.open_connection(limit=WINDOW)
+        self.reader, self.writer = await self._daemon.open_connection(limit=WINDOW)
         http = h11.Connection(h11.CLIENT)
         path = f"/v{self._daemon.api.api_version}/containers/{self._name}/attach?stream=1&stdin=1&stdout=1&stderr=1"
         headers = [("Host", "docker"), ("Connection", "Upgrade"), ("Upgrade", "tcp"), ("Content-Length", "0")]
-        self._writer.write(http.send(h11.Request(method="POST", target=path, headers=headers)))
+        self.writer.write(http.send(h11.Request(method="POST", target=path, headers=headers)))
         try:
-            http.receive_data(await self._reader.readuntil(b"\r\n\r\n"))
+            http.receive_data(await self.reader.readuntil(b"\r\n\r\n"))
             status = getattr(http.next_event(), "status_code", None)
         except (asyncio.IncompleteReadError, h11.ProtocolError):
             status = None
         if status not in (101, 200):
             raise ConnectionError(f"the daemon answered {status} to attach")
 
-    @property
-    def backlog(self) -> int:
-        return self._writer.transport.get_write_buffer_size() if self._writer else 0
-
     async def read(self) -> bytes:
         with contextlib.suppress(asyncio.IncompleteReadError, OSError):
             while True:
-                stream, size = _OUTPUT_HEADER.unpack(await self._reader.readexactly(_OUTPUT_HEADER.size))
-                data = await self._reader.readexactly(size)
+                stream, size = _OUTPUT_HEADER.unpack(await self.reader.readexactly(_OUTPUT_HEADER.size))
+                data = await self.reader.readexactly(size)
                 if stream == _STDOUT and data:
                     return data
                 self._diagnostics = (self._diagnostics + data)[-MAX_DIAGNOSTIC_BYTES:]
         return b""
 
-    def write(self, data: bytes) -> None:
-        if self._writer and not self._writer.is_closing():
-            self._writer.write(data)
-
-    async def drain(self) -> None:
-        if self._writer:
-            await self._writer.drain()
-
     async def ending(self) -> Ending:
-        self._hang_up()
+        self.hang_up()
         try:
             events = await in_thread(self._last_events)
         except DOCKER_ERRORS as error:
@@ -95,16 +83,12 @@ class Container:
         return list(self._daemon.api.events(self._since, now, filters, decode=True))
 
     async def stop(self) -> None:
-        self._hang_up()
+        self.hang_up()
         try:
             await in_thread(self._remove)
         except DOCKER_ERRORS as error:
             hint = f"if it is still there, run `docker rm -f {self._name}`"
             self._notify(Notice("warning", f"cannot remove the container: {explain(error)}", hint))
-
-    def _hang_up(self) -> None:
-        if self._writer:
-            self._writer.transport.abort()
 
     def _remove(self) -> None:
         with contextlib.suppress(NotFound):

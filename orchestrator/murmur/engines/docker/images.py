@@ -27,6 +27,7 @@ class Images:
         self._notify = notify
 
     def prepare(self, image: str | Build | None) -> str:
+        image = image or os.environ.get("MURMUR_IMAGE") or None
         try:
             if image is None:
                 hint = "on Linux, `sandbox.image: host` uses this machine's own tools, and needs no download"

@@ -1,0 +1,85 @@
+"""Joins this process's signals and terminal to a program in a sandbox."""
+
+import asyncio
+import os
+import signal
+import termios
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from murmur.errors import MurError
+from murmur.manifest.capsule import MANIFEST_FILE, Capsule, bare_capsule, load_capsule
+from murmur.manifest.support import check_support
+from murmur.network.advice import PolicyReview
+from murmur.network.entries import parse_entry
+from murmur.session.program import STDIN, STDOUT, Program, Terminal
+from murmur.session.session import SessionPlan, open_session
+from murmur_cli.denials import show_denials
+from murmur_cli.signals import Stopper
+from murmur_cli.terminal import show_error, show_notice
+
+FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def run_program(
+    argv: list[str], manifest: Path | None, workdir: Path | None, allow: list[str], *, with_terminal: bool
+) -> int:
+    has_manifest = manifest is not None or Path(MANIFEST_FILE).is_file()
+    capsule = load_capsule(manifest or Path(MANIFEST_FILE), show_notice) if has_manifest else bare_capsule("exec")
+    check_support(capsule, show_notice, launching=True)
+    review, stopper = PolicyReview(), Stopper()
+    plan = SessionPlan(_allowing(capsule, allow), show_notice, workdir, observers=[review])
+    status = stopper.run(_attend(plan, argv, with_terminal and os.isatty(STDIN) and os.isatty(STDOUT), stopper))
+    show_denials(review, as_flags=not has_manifest)
+    return status
+
+
+def _allowing(capsule: Capsule, allow: list[str]) -> Capsule:
+    for entry in allow:
+        try:
+            parse_entry(entry)
+        except ValueError as error:
+            raise MurError("E-CAP-001", f"--allow {entry!r} {error}", "write host, host:port or https://host") from None
+    return capsule.amended("capabilities", "network", allow=[*capsule.manifest.capabilities.network.allow, *allow])
+
+
+async def _attend(plan: SessionPlan, argv: list[str], on_terminal: bool, stopper: Stopper) -> int:
+    loop = asyncio.get_running_loop()
+    async with open_session(plan) as session:
+        terminal = Terminal(os.environ.get("TERM", "xterm"), *_size()) if on_terminal else None
+        program = Program(session, argv, terminal)
+
+        def forward(number: signal.Signals) -> None:
+            stopper.received = number
+            if terminal and number == signal.SIGTERM:  # an interactive shell ignores it
+                session.stop()
+            program.signal(number.name)
+
+        for number in FORWARDED:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                loop.add_signal_handler(number, forward, number)
+        if terminal:
+            loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*_size()))
+        with _raw_terminal() if terminal else nullcontext():
+            outcome = await program.run()
+    if outcome.error:
+        show_error(outcome.error)
+        return 1
+    return stopper.exit_code if program.exit_code is None else program.exit_code
+
+
+def _size() -> tuple[int, int]:
+    return termios.tcgetwinsize(STDOUT)
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    saved = termios.tcgetattr(STDIN)
+    tty.setraw(STDIN, termios.TCSADRAIN)  # keeps what was typed ahead
+    try:
+        yield
+    finally:
+        with suppress(termios.error):  # it may have been closed
+            termios.tcsetattr(STDIN, termios.TCSADRAIN, saved)

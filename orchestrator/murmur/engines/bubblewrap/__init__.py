@@ -1,0 +1,1 @@
+"""The bubblewrap engine: Linux namespaces with no daemon, on the image `host`."""

@@ -1,0 +1,67 @@
+"""Starts a spec under bubblewrap."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+from murmur.engines.bubblewrap.arguments import bwrap_arguments
+from murmur.engines.bubblewrap.process import Process
+from murmur.engines.bubblewrap.seccomp import seccomp_program
+from murmur.engines.contract import HOST_IMAGE, Build, Spec
+from murmur.engines.host_image import check_host
+from murmur.errors import MurError, Notice, Notify
+
+INSTALL = "on Debian and Ubuntu, `sudo apt-get install bubblewrap`; on Fedora, `sudo dnf install bubblewrap`"
+# They need a cgroup, which only a daemon or root can make.
+UNAPPLIED = ("cgroup_memory_bytes", "cgroup_pids_max", "max_processes", "cgroup_cpu_percent", "cgroup_io_bytes_per_sec")
+
+
+class BubblewrapEngine:
+    name = "bubblewrap"
+    user = (0, 0)
+
+    def __init__(self, notify: Notify) -> None:
+        program, seccomp = shutil.which("bwrap"), seccomp_program(os.uname().machine)
+        if sys.platform != "linux" or not seccomp:
+            raise MurError("E-ENG-001", "bubblewrap needs Linux on x86-64 or ARM64", "use the docker engine")
+        if not program:
+            raise MurError("E-ENG-001", "bubblewrap is not installed", INSTALL)
+        self._program, self._seccomp, self._notify = program, seccomp, notify
+        self._sized = b"--size" in subprocess.run([program, "--help"], capture_output=True, check=False).stdout
+
+    async def prepare(self, image: str | Build | None) -> str:
+        if image not in (None, HOST_IMAGE):
+            asked = "sandbox.dockerfile" if isinstance(image, Build) else f"sandbox.image {image}"
+            hint = "remove it to use this machine's own tools, or use the docker engine"
+            raise MurError("E-ENG-002", f"bubblewrap has only the image `host`, so it refuses {asked}", hint)
+        check_host()
+        return HOST_IMAGE
+
+    async def start(self, spec: Spec, command: list[str]) -> Process:
+        if spec.runtime:
+            raise MurError("E-ENG-003", "bubblewrap refuses sandbox.runtime", "use the docker engine")
+        if unmet := [key for key in UNAPPLIED if key in spec.limits.written]:
+            self._notify(Notice("warning", f"bubblewrap cannot apply {', '.join(unmet)} of capabilities.resources"))
+        if not self._sized:
+            self._notify(Notice("warning", "bubblewrap before 0.7 cannot limit the size of /tmp"))
+        inherited: list[int] = []
+        with ExitStack() as opened:
+
+            def pass_data(data: bytes) -> str:
+                inherited.append(os.memfd_create("murmur"))
+                opened.callback(os.close, inherited[-1])
+                os.pwrite(inherited[-1], data, 0)
+                return str(inherited[-1])
+
+            arguments = bwrap_arguments(spec, self._seccomp, pass_data, sized=self._sized)
+            process = Process()
+            try:
+                await process.start([self._program, *arguments, "--", *command], inherited)
+            except OSError as error:
+                raise MurError("E-ENG-003", f"cannot start {self._program}: {error.strerror}") from None
+        return process
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,64 @@
+"""A running `bwrap`, whose stdin and stdout are the channel."""
+
+import asyncio
+import contextlib
+import re
+import socket
+import subprocess
+
+from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
+from murmur.engines.host_image import PATH
+from murmur.engines.socket_attachment import SocketAttachment
+from murmur.errors import MurError
+from murmur.threads import in_thread
+from murmur_sandbox.protocol import WINDOW
+
+EXIT_SECONDS = 1
+
+_ALLOW_NAMESPACES = (
+    "allow user namespaces: on Ubuntu 23.10 and later, `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; "
+    "elsewhere, `sudo sysctl kernel.unprivileged_userns_clone=1 user.max_user_namespaces=15000`; in a container, "
+    "run it with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+    "--security-opt systempaths=unconfined`"
+)
+
+
+class Process(SocketAttachment):
+    _reaping: "asyncio.Task[tuple[bytes, bytes]] | None" = None
+
+    async def start(self, command: list[str], inherited: list[int]) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.reader, self.writer = await asyncio.open_unix_connection(sock=ours, limit=WINDOW)
+            # On the event loop's own thread, since --die-with-parent fires when the starting thread ends.
+            self._process = subprocess.Popen(
+                command,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=subprocess.PIPE,
+                pass_fds=inherited,
+                env={"PATH": PATH},
+                start_new_session=True,  # Ctrl-C is for us, to end it in order
+            )
+
+    async def read(self) -> bytes:
+        with contextlib.suppress(OSError):
+            return await self.reader.read(WINDOW)
+        return b""
+
+    async def ending(self) -> Ending:
+        await self.stop()
+        said = self._said.decode(errors="replace").strip()
+        if said.startswith("bwrap:"):
+            forbidden = re.search("namespace|uid map|RTM_NEW|mount proc", said)
+            raise MurError("E-ENG-003", f"cannot start the sandbox: {said}", _ALLOW_NAMESPACES if forbidden else None)
+        code = self._process.returncode or 0
+        return Ending(code if code >= 0 else 128 - code, diagnostics=said)
+
+    async def stop(self) -> None:
+        """bwrap exits once the runtime has, and by then the kernel has ended all else in the sandbox."""
+        self.hang_up()
+        self._reaping = self._reaping or asyncio.create_task(in_thread(self._process.communicate))
+        if not (await asyncio.wait([self._reaping], timeout=EXIT_SECONDS))[0]:
+            self._process.kill()
+        self._said = (await asyncio.shield(self._reaping))[1][-MAX_DIAGNOSTIC_BYTES:]

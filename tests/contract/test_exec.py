@@ -1,0 +1,97 @@
+import contextlib
+import fcntl
+import os
+import pty
+import signal
+import termios
+
+import pytest
+
+from tests.support.project import eventually
+
+
+def test_input_output_and_the_exit_code_pass_through_untouched(project):
+    project.scripted()
+    data = os.urandom(3 << 20)
+    done = project.mur("exec", "--", "sh", "-c", r"cat; printf '\033[1m\377' >&2; exit 7", input=data, text=False)
+    assert (done.returncode, done.stderr) == (7, b"\x1b[1m\xff")
+    assert done.stdout == data
+    (session,) = project.sessions()
+    assert session.event("shell").items() >= {"exit_code": 7, "stdout_bytes": len(data), "stderr_bytes": 5}.items()
+    assert session.event("session_end").items() >= {"exit_status": "failed", "total_turns": 0}.items()
+
+
+def test_it_needs_no_manifest_and_takes_entries_as_flags(project, serve):
+    allowed, denied = serve(), serve()
+    script = f"curl -sf localhost:{allowed.port} > page; curl -sf localhost:{denied.port}; echo x > murmur.yaml"
+    done = project.mur("exec", "--workdir", ".", "--allow", f"localhost:{allowed.port}", "sh", "-c", script)
+    assert (project.folder / "page").read_text() == "hello\n"
+    assert (done.stdout, denied.connections) == ("", 0)
+    assert f"--allow 'localhost:{denied.port}'" in done.stderr
+    assert sorted(os.listdir(project.folder)) == [".murmur", "page"]
+
+
+def test_it_needs_no_key_and_a_missing_program_is_127(project):
+    project.mur("init")
+    done = project.mur("exec", "--", "no-such-program", "--help")
+    assert (done.returncode, done.stderr) == (127, "no-such-program: command not found\n")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_reaches_the_program(project, number):
+    project.scripted()
+    script = f"trap 'echo caught; exit 9' {number.name[3:]}; echo ready; while :; do sleep 0.05; done"
+    process = project.start("exec", "--", "bash", "-c", script)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(number)
+    assert (process.stdout.read(), process.wait(30)) == ("caught\n", 9)
+
+
+def test_a_reader_that_leaves_breaks_the_programs_pipe(project):
+    project.scripted()
+    process = project.start("exec", "--", "yes")
+    process.stdout.readline()
+    process.stdout.close()
+    assert process.wait(30) == 128 + signal.SIGPIPE
+
+
+def test_a_deadline_applies_only_when_the_manifest_sets_one(project):
+    project.scripted(capabilities={"limits": {"deadline_seconds": 1}})
+    done = project.mur("exec", "--", "sleep", "100")
+    assert done.returncode == 1
+    assert "ran past its deadline" in done.stderr
+
+
+def test_the_shell_is_a_real_terminal_that_resizes_and_is_put_back(project):
+    project.scripted()
+    terminal, inner = pty.openpty()
+    termios.tcsetwinsize(terminal, (30, 100))
+    before, shown = termios.tcgetattr(inner), bytearray()
+    os.set_blocking(terminal, False)
+
+    def has_shown(text):
+        with contextlib.suppress(BlockingIOError):
+            shown.extend(os.read(terminal, 4096))
+        return text in shown
+
+    def type_in(keys, until):
+        os.write(terminal, keys)
+        eventually(lambda: has_shown(until))
+
+    process = project.start(
+        "shell",
+        **dict.fromkeys(("stdin", "stdout", "stderr"), inner),
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    )
+    type_in(b"stty size\n", b"30 100")
+    type_in(b"sh -c 'trap \"stty size\" WINCH; echo $((6 * 7))s; while :; do sleep 0.05; done'\n", b"42s")
+    termios.tcsetwinsize(terminal, (50, 132))
+    type_in(b"", b"50 132")
+    type_in(b"\x03", b"^C")
+    type_in(b"echo $((6 * 8))s\n", b"48s")
+    os.write(terminal, b"exit 5\n")
+    assert process.wait(30) == 5
+    assert termios.tcgetattr(inner) == before
+    os.close(terminal)
+    os.close(inner)

@@ -1,0 +1,61 @@
+import shutil
+
+import pytest
+
+
+@pytest.fixture
+def project(project, tmp_path):
+    """On a machine where no Docker daemon answers."""
+    project.use_engine("bubblewrap")
+    project.env |= {"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}
+    del project.env["MURMUR_ENGINE"]
+    return project
+
+
+def test_it_is_chosen_with_a_notice_when_no_daemon_answers(project):
+    project.scripted()
+    done = project.mur("run", "--task", "Go.")
+    assert done.returncode == 0
+    assert "using bubblewrap" in done.stderr
+    assert "cannot apply cgroup_memory_bytes" in done.stderr
+    assert project.sessions()[0].event("session_start").items() >= {"engine": "bubblewrap", "image": "host"}.items()
+
+
+def test_the_demo_runs_with_no_daemon(project, tmp_path):
+    assert project.mur("demo", env={"TMPDIR": str(tmp_path)}).stdout.count("✓") == 4
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "error"),
+    [
+        ({"engine": "docker"}, "no Docker daemon answers"),
+        ({"image": "python:3.12"}, "no Docker daemon answers"),
+        ({"runtime": "runsc"}, "no Docker daemon answers"),
+        ({"engine": "bubblewrap", "image": "python:3.12"}, "refuses sandbox.image python:3.12"),
+        ({"engine": "bubblewrap", "dockerfile": "Dockerfile"}, "refuses sandbox.dockerfile"),
+        ({"engine": "bubblewrap", "runtime": "runsc"}, "refuses sandbox.runtime"),
+    ],
+)
+def test_it_never_stands_in_for_what_the_manifest_names(project, sandbox, error):
+    project.write("Dockerfile", "FROM scratch\n")
+    project.scripted(sandbox=sandbox)
+    done = project.mur("run", "--task", "Go.")
+    assert done.returncode == 1
+    assert error in done.stderr
+
+
+def test_with_no_engine_at_all_the_error_says_what_to_install(project):
+    project.scripted()
+    done = project.mur("run", "--task", "Go.", env={"PATH": "/nowhere"})
+    assert (done.returncode, done.stderr.count("error[")) == (1, 1)
+    assert "sudo apt-get install bubblewrap" in done.stderr
+
+
+def test_where_user_namespaces_are_forbidden_the_error_says_how_to_allow_them(project):
+    project.scripted()
+    forbidding = ["--unshare-user", "--disable-userns", "--dev-bind", "/", "/"]
+    project.launcher = [shutil.which("bwrap"), *forbidding, *project.launcher]
+    done = project.mur("run", "--task", "Go.")
+    assert done.returncode == 1
+    assert "hint: allow user namespaces" in done.stderr
+    assert project.sessions()[0].events("shell") == []

@@ -1,0 +1,50 @@
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from murmur.engines.bootstrap import MODULES
+from murmur_sandbox import protocol
+from murmur_sandbox.protocol import FROM_RUNTIME, Frame, FrameDecoder, Kind, ProtocolError, read_message
+
+frames = st.builds(Frame, st.sampled_from(Kind), st.integers(0, 2**32 - 1), st.binary(max_size=50))
+
+
+@given(st.lists(frames), st.integers(1, 40))
+def test_frames_survive_being_cut_anywhere(sent, size):
+    data, decoder = b"".join(frame.encode() for frame in sent), FrameDecoder()
+    assert [frame for start in range(0, len(data), size) for frame in decoder.feed(data[start : start + size])] == sent
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        b"",
+        b"\xff",
+        b"7",
+        b"[]",
+        b"[[]]",
+        b"[" * 100_000,
+        b'["Run"]',
+        b'["Started"]',
+        b'["Started", 1]',
+        b'["Accepted", true]',
+    ],
+    ids=lambda payload: repr(payload[:20]),
+)
+def test_a_message_of_the_wrong_shape_is_a_protocol_error(payload):
+    with pytest.raises(ProtocolError):
+        read_message(Frame(Kind.MESSAGE, 1, payload), FROM_RUNTIME)
+
+
+def test_the_runtime_is_sent_whole_and_is_python_3_9_with_only_the_standard_library():
+    sources = list(Path(protocol.__file__).parent.glob("*.py"))
+    assert {path.stem for path in sources} == {"__init__", "boot", *MODULES}
+    for path in sources:
+        nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
+        names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+        assert {name.split(".")[0] for name in names} <= {*sys.stdlib_module_names, "murmur_sandbox"}

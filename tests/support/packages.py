@@ -1,0 +1,60 @@
+"""A git repository, a Python index and an npm registry, as files that a plain web server can serve."""
+
+import io
+import json
+import subprocess
+import tarfile
+import zipfile
+from http.server import SimpleHTTPRequestHandler
+
+
+def serving(folder):
+    class Files(SimpleHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def __init__(self, *arguments):
+            super().__init__(*arguments, directory=folder)
+
+        def log_request(self, *_):
+            self.server.requests.append((self.headers["Host"], self.path))
+
+        def log_message(self, *_):
+            pass
+
+    return Files
+
+
+def write_repository(folder):
+    """At /repo.git, with a file named `greeting`."""
+    tree = folder / "tree"
+    tree.mkdir(parents=True)
+    (tree / "greeting").write_text("hello\n")
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.test"]
+    for step in (["init"], ["add", "."], ["commit", "-m", "start"], ["clone", "--bare", ".", "../repo.git"]):
+        subprocess.run(["git", *identity, *step], cwd=tree, check=True, capture_output=True)
+    subprocess.run(["git", "update-server-info"], cwd=folder / "repo.git", check=True)
+
+
+def write_python_index(folder):
+    """At /simple, with a module `greeting`."""
+    project = folder / "simple" / "greeting"
+    project.mkdir(parents=True)
+    with zipfile.ZipFile(project / "greeting-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("greeting.py", "TEXT = 'hello'\n")
+        wheel.writestr("greeting-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n")
+        wheel.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("greeting-1.0.dist-info/RECORD", "")
+
+
+def write_npm_registry(folder, base_url):
+    """At /npm, with a package `greeting`."""
+    registry, package = folder / "npm", {"name": "greeting", "version": "1.0.0"}
+    registry.mkdir(parents=True)
+    with tarfile.open(registry / "greeting.tgz", "w:gz") as archive:
+        for name, text in (("package.json", json.dumps(package)), ("index.js", "module.exports = 'hello'")):
+            entry = tarfile.TarInfo(f"package/{name}")
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    version = package | {"dist": {"tarball": f"{base_url}/npm/greeting.tgz"}}
+    listing = {"name": "greeting", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+    (registry / "greeting").write_text(json.dumps(listing))
