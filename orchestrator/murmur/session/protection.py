@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -44,6 +45,8 @@ class Protection:
         self._hidden = [path for path, each in strongest.items() if each.guard is Guard.HIDDEN]
         mounts: dict[PurePosixPath, Mount] = {view.target: view for view in self._views}
         for path in sorted(strongest):  # a folder before what is in it
+            if any(path == view.source and view.writable for view in self._views):
+                self._remember(path)
             for view in self._views:
                 if mount := self._cover(strongest[path], view, mounts):
                     mounts[mount.target] = mount
@@ -52,9 +55,12 @@ class Protection:
 
     def check(self) -> None:
         """When the host replaces a file, as editors do to save, the kernel drops the mount that covered it."""
-        for path, handle in self._handles.items():
+        for path, handle in self._handles.items():  # a folder before what is in it
             try:
-                intact = os.path.samestat(os.fstat(handle), path.lstat())
+                status = path.lstat()
+                intact = os.path.samestat(os.fstat(handle), status)
+                if intact and stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IXUSR:
+                    path.chmod(status.st_mode | stat.S_IRWXU)  # a command has locked us, and itself, out
             except OSError:
                 intact = False
             if not intact:
