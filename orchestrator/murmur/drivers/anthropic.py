@@ -45,9 +45,10 @@ class AnthropicApi:
             "model": settings.model,
             "max_tokens": settings.max_tokens,
             "stream": True,
-            "system": [{"type": "text", "text": brief.system} | _CACHE],
             "messages": _turns(messages),
         }
+        if brief.system.strip():
+            body["system"] = [{"type": "text", "text": brief.system} | _CACHE]
         if brief.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -92,6 +93,10 @@ def _blocks(message: Message) -> list[Json]:
     return blocks
 
 
+def _is_unsigned(block: Block) -> bool:
+    return isinstance(block, Opaque) and block.data["type"] == "thinking" and not block.data.get("signature")
+
+
 class _Assembler:
     def __init__(self) -> None:
         self._blocks: dict[int, Json] = {}
@@ -122,15 +127,20 @@ class _Assembler:
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
 
     def _reply(self) -> Reply:
+        if self._stop_reason is None:
+            raise StreamError("it ended with no stop reason", transient=True)
         if self._stop_reason not in ("end_turn", "tool_use", "stop_sequence", "max_tokens"):
-            raise StreamError(f"the model stopped with {self._stop_reason}", transient=self._stop_reason is None)
+            raise StreamError(f"the model stopped with {self._stop_reason}", transient=False)
         fresh = token_count(self._usage, "input_tokens")
         cached = token_count(self._usage, "cache_read_input_tokens")
         written = token_count(self._usage, "cache_creation_input_tokens")
         whole = None if fresh is None else fresh + (cached or 0) + (written or 0)
         usage = Usage(whole, token_count(self._usage, "output_tokens"), cached, written)
         content = [self._block(index) for index in sorted(self._blocks)]
-        return make_reply(content, usage, cut_short=self._stop_reason == "max_tokens")
+        cut_short = self._stop_reason == "max_tokens"
+        if cut_short:  # thinking that was cut off has no signature, and would be refused if it went back
+            content = [block for block in content if not _is_unsigned(block)]
+        return make_reply(content, usage, cut_short=cut_short)
 
     def _block(self, index: int) -> Block:
         block = self._blocks[index]

@@ -7,19 +7,20 @@ import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 import httpx
 from httpx_sse import EventSource, SSEError
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt, wait_exponential
 
 from murmur.drivers.api import Api, StreamError
+from murmur.drivers.cleaning import clean_reply, encode_request, quote
 from murmur.drivers.messages import Brief, DriverError, Message, Reply
 from murmur.drivers.refusals import Refusal, read_refusal
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.model import ModelSettings
 from murmur.network.hosts import is_loopback
 from murmur.secrets import Secrets
-from murmur.text import compact_json
 
 MAX_ATTEMPTS = 4
 MAX_RETRY_AFTER = 120  # a longer wait is for the user to decide
@@ -36,6 +37,25 @@ class _TransientError(DriverError):
         self.retry_after = retry_after
 
 
+class _CappedStream(httpx.AsyncByteStream):
+    """Counts below the event parser, which would buffer a line of any length."""
+
+    def __init__(self, stream: object) -> None:
+        assert isinstance(stream, httpx.AsyncByteStream)
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for piece in self._stream:
+            size += len(piece)
+            if size > MAX_STREAM_BYTES:
+                raise StreamError(f"it is over {MAX_STREAM_BYTES >> 20} MiB", transient=False)
+            yield piece
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
 class HttpDriver:
     def __init__(self, api: Api, settings: ModelSettings, notify: Notify) -> None:
         self.model = settings.model
@@ -49,7 +69,7 @@ class HttpDriver:
 
     async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
         request = self._api.request(self._settings, brief, messages) | self._settings.config
-        body = compact_json({name: value for name, value in request.items() if value is not None})
+        body = encode_request({name: value for name, value in request.items() if value is not None})
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: isinstance(error, _TransientError)),
             stop=stop_after_attempt(MAX_ATTEMPTS),
@@ -63,15 +83,16 @@ class HttpDriver:
             tries = f" ({MAX_ATTEMPTS} attempts)" if isinstance(error, _TransientError) else ""
             hint = error.hint and self._secrets.mask(error.hint)
             raise DriverError(self._secrets.mask(error.message) + tries, hint) from None
-        return replace(reply, attempts=retrying.statistics["attempt_number"])
+        return replace(clean_reply(reply, self._secrets), attempts=retrying.statistics["attempt_number"])
 
     async def close(self) -> None:
         await self._client.aclose()
 
     def _url(self, route: str) -> httpx.URL:
-        base = self._endpoint.path.rstrip("/").removesuffix(self._api.route)
-        version = "" if re.search(r"/v\d[^/]*(/|$)|/deployments/", base) else self._api.version
-        return self._endpoint.copy_with(path=base + version + route)
+        path = urlsplit(str(self._endpoint)).path.rstrip("/")  # httpx's own `path` undoes escapes
+        base = path.removesuffix(self._api.route)
+        is_complete = base != path or re.search(r"/v\d[^/]*(/|$)|/deployments/", base)
+        return self._endpoint.copy_with(path=base + ("" if is_complete else self._api.version) + route)
 
     async def _attempt(self, body: bytes) -> Reply:
         headers = {"content-type": "application/json", "accept": "text/event-stream"}
@@ -81,7 +102,7 @@ class HttpDriver:
             ) as response:
                 if response.is_success:
                     return await self._assemble(response)
-                text = self._secrets.mask(await _read_some(response))
+                text = await _read_some(response)
             raise await self._explain(read_refusal(response.status_code, response.headers, text))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             message = f"cannot connect to {self._server}: {_describe(error)}"
@@ -92,18 +113,17 @@ class HttpDriver:
             raise _TransientError(f"the reply from {self._server} was cut off: {_describe(error)}") from None
         except StreamError as error:
             failure = _TransientError if error.transient else DriverError
-            raise failure(f"the reply from {self._server} failed: {error}") from None
+            raise failure(f"the reply from {self._server} failed: {quote(str(error), self._secrets)}") from None
 
     async def _assemble(self, response: httpx.Response) -> Reply:
         assembler = self._api.assembler()
+        response.stream = _CappedStream(response.stream)
         try:
             async with aclosing(EventSource(response).aiter_sse()) as events:
                 async for event in events:
                     if event.data and (reply := assembler.feed(event.data)):
                         await _skip_to_end(events)
                         return reply
-                    if response.num_bytes_downloaded > MAX_STREAM_BYTES:
-                        raise StreamError(f"it is over {MAX_STREAM_BYTES >> 20} MiB", transient=False)
         except SSEError:
             kind = response.headers.get("content-type", "nothing")
             hint = "check that inference.endpoint is the API's base URL, and that the driver suits it"
@@ -113,7 +133,8 @@ class HttpDriver:
         raise _TransientError(f"the reply from {self._server} was cut off before its end")
 
     async def _explain(self, refusal: Refusal) -> DriverError:
-        message = f"{self._server} answered {refusal.status}: {refusal.message or 'no reason given'}"
+        reason = quote(refusal.message, self._secrets) or "no reason given"
+        message = f"{self._server} answered {refusal.status}: {reason}"
         if refusal.is_transient:
             if (refusal.retry_after or 0) > MAX_RETRY_AFTER:
                 return DriverError(message, f"it asks for a wait of {refusal.retry_after:.0f} s; try again then")

@@ -11,6 +11,7 @@ from murmur.drivers.api import Json, StreamError, token_count
 from murmur.drivers.messages import (
     Block,
     Brief,
+    Call,
     Message,
     Opaque,
     Reply,
@@ -37,12 +38,13 @@ class OpenAiApi:
 
     def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json:
         system_role = "developer" if _REASONING_MODEL.match(settings.model) else "system"
+        system = [{"role": system_role, "content": brief.system}] if brief.system.strip() else []
         body: Json = {
             "model": settings.model,
             self._cap_field(settings): settings.max_tokens,
             "stream": True,
             "stream_options": {"include_usage": True},
-            "messages": [{"role": system_role, "content": brief.system}, *map(self._message, messages)],
+            "messages": [*system, *map(self._message, messages)],
         }
         if brief.tools:
             body["tools"] = [{"type": "function", "function": tool.to_json()} for tool in brief.tools]
@@ -62,14 +64,7 @@ class OpenAiApi:
         if message.role == "tool":
             wire["tool_call_id"] = message.tool_call_id
         if message.calls:
-            wire["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": tool_name(call.name), "arguments": json.dumps(call.arguments)},
-                }
-                for call in message.calls
-            ]
+            wire["tool_calls"] = [_tool_call(call) for call in message.calls]
         for block in message.content:
             if isinstance(block, Opaque) and block.provider == self.provider:
                 wire |= block.data
@@ -88,11 +83,34 @@ class DeepSeekApi(OpenAiApi):
         return ({"reasoning_content": ""} if message.role == "assistant" else {}) | super()._message(message)
 
 
+def _tool_call(call: Call) -> Json:
+    function = {"name": tool_name(call.name), "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _stream_error(error: object) -> StreamError:
+    """OpenAI says by `type` that the request is at fault; vLLM and llama.cpp, by an HTTP status in `code`."""
+    details = error if isinstance(error, dict) else {"message": error}
+    is_lasting = details.get("type") in ("invalid_request_error", "insufficient_quota") or (
+        details.get("code") in range(400, 500) and details["code"] not in (408, 409, 429)
+    )
+    return StreamError(str(details.get("message", error)), transient=not is_lasting)
+
+
 @dataclass
 class _PartialCall:
     id: str | None = None
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+
+    def is_over(self, next_id: object, next_arguments: str) -> bool:
+        """Whether a piece that names a tool starts another call. Some servers give all one index, or none."""
+        if next_id:
+            return next_id != self.id
+        return next_arguments.startswith("{") and any(self.arguments) and isinstance(self.parse().input, dict)
+
+    def parse(self) -> Call:
+        return parse_call(self.id, self.name, "".join(self.arguments))
 
 
 class _Assembler:
@@ -109,9 +127,7 @@ class _Assembler:
             return self._reply()
         chunk = json.loads(data)
         if error := chunk.get("error"):
-            error = error if isinstance(error, dict) else {"message": error}
-            lasting = error.get("type") in ("invalid_request_error", "insufficient_quota")
-            raise StreamError(str(error.get("message")), transient=not lasting)
+            raise _stream_error(error)
         self._usage = chunk.get("usage") or self._usage
         for choice in (chunk.get("choices") or [])[:1]:
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
@@ -126,17 +142,19 @@ class _Assembler:
     def _extend_call(self, piece: Json) -> None:
         call = self._call_at.get(piece.get("index"))
         function = piece.get("function") or {}
-        # Some servers give every call the same index, or none; then a new id and name start a new call.
-        if call is None or (function.get("name") and piece.get("id") and piece["id"] != call.id):
+        given = function.get("arguments") or ""
+        arguments = given if isinstance(given, str) else json.dumps(given)
+        if call is None or (function.get("name") and call.is_over(piece.get("id"), arguments)):
             call = self._call_at[piece.get("index")] = _PartialCall(piece.get("id"))
             self._calls.append(call)
         call.name = function.get("name") or call.name
-        arguments = function.get("arguments") or ""
-        call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        call.arguments.append(arguments)
 
     def _reply(self) -> Reply:
         reason = self._finish_reason
-        if reason in (None, "content_filter", "insufficient_system_resource", "error", "abort"):
+        if reason is None:
+            raise StreamError("it ended with no finish reason", transient=True)
+        if reason in ("content_filter", "insufficient_system_resource", "error", "abort"):
             raise StreamError(f"the model stopped with {reason}", transient=reason != "content_filter")
         joined = {name: "".join(pieces) for name, pieces in self._pieces.items()}
         content: list[Block] = []
@@ -144,7 +162,7 @@ class _Assembler:
             content.append(Opaque(self._provider, reasoning))
         if text := joined.get("content") or joined.get("refusal"):
             content.append(Text(text))
-        content += [parse_call(call.id, call.name, "".join(call.arguments)) for call in self._calls]
+        content += [call.parse() for call in self._calls]
         return make_reply(content, self._counts(), cut_short=reason == "length")
 
     def _counts(self) -> Usage:

@@ -2,14 +2,14 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 
-from murmur.text import shorten
-
 _BILLING = ("insufficient_quota", "enforced_spend_limit_reached", "billing_error")
+_UNKNOWN_MODEL = re.compile(r"model.*\bnot (exist|found)|(unknown|invalid|not a valid) model|model names", re.I)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Refusal:
 
     @property
     def may_be_about_the_model(self) -> bool:
-        return self.status == 404 or (self.status == 400 and "model" in self.message.lower())
+        return self.status == 404 or (self.status == 400 and bool(_UNKNOWN_MODEL.search(self.message[:1000])))
 
 
 def read_refusal(status: int, headers: Mapping[str, str], body: str) -> Refusal:
@@ -37,10 +37,10 @@ def _message(body: str) -> str:
         value = json.loads(body)
     except (ValueError, RecursionError):
         value = body
-    for name in ("error", "message"):
+    for name in ("detail", "error", "message"):
         if isinstance(value, dict):
             value = value.get(name, value)
-    return shorten(" ".join(str(value).split()), 500)
+    return str(value)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -51,5 +51,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             continue
         if math.isfinite(seconds):
             return max(seconds, 0)
-    date = parsedate_tz(headers.get("retry-after", ""))
-    return max(mktime_tz(date) - time.time(), 0) if date else None
+    try:
+        date = parsedate_tz(headers.get("retry-after", ""))
+        return max(mktime_tz(date) - time.time(), 0) if date else None
+    except (ValueError, OverflowError):
+        return None

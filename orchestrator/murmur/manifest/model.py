@@ -1,6 +1,7 @@
 """The model that a capsule calls, with its variables expanded and its endpoint checked."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,6 +9,15 @@ from urllib.parse import urlsplit
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
 from murmur.network.hosts import fold_host, is_loopback
+
+# With one of these replaced, the trace would describe a request that was never sent.
+_DRIVERS_OWN_FIELDS = {
+    "messages": "remove it",
+    "model": "use inference.model",
+    "stream": "remove it",
+    "system": "use inference.system_prompt",
+    "tools": "use capabilities.shell.allow, or artifacts",
+}
 
 
 @dataclass(frozen=True)
@@ -21,11 +31,26 @@ class ModelSettings:
 
 def driver_config(capsule: Capsule) -> dict[str, Any]:
     """The `config` of the driver's artifact entry, with `inference.driver.config` over it."""
+    return {str(key[-1]): value for key, value in _config_entries(capsule)}
+
+
+def _config_entries(capsule: Capsule) -> Iterator[tuple[Key, Any]]:
     inference = capsule.manifest.inference
     if not inference or not inference.choice:
-        return {}
-    found = capsule.manifest.find_artifact(inference.choice.artifact)
-    return ((found[1].config if found else None) or {}) | inference.choice.config
+        return
+    if found := capsule.manifest.find_artifact(inference.choice.artifact):
+        place, artifact = found
+        for name, value in (artifact.config or {}).items():
+            yield (*place, "config", name), value
+    for name, value in inference.choice.config.items():
+        yield ("inference", "driver" if inference.driver else "provider", "config", name), value
+
+
+def _request_fields(capsule: Capsule) -> dict[str, Any]:
+    for key, _ in _config_entries(capsule):
+        if hint := _DRIVERS_OWN_FIELDS.get(str(key[-1])):
+            raise capsule.error("E-MAN-003", key, "is set by the driver", hint)
+    return driver_config(capsule)
 
 
 def model_settings(capsule: Capsule) -> ModelSettings | None:
@@ -38,7 +63,7 @@ def model_settings(capsule: Capsule) -> ModelSettings | None:
         model=capsule.expand(("inference", "model"), inference.model),
         api_key=api_key(capsule),
         max_tokens=inference.max_tokens,
-        config=driver_config(capsule),
+        config=_request_fields(capsule),
     )
 
 

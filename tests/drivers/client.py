@@ -1,0 +1,43 @@
+"""`HttpDriver` on a real socket, without a session around it."""
+
+import asyncio
+
+from murmur.drivers.anthropic import AnthropicApi
+from murmur.drivers.http import HttpDriver
+from murmur.drivers.messages import Brief, Message, Text, ToolSchema
+from murmur.drivers.openai import DeepSeekApi, OpenAiApi
+from murmur.manifest.model import ModelSettings
+
+APIS = {
+    "murmur-driver-anthropic": AnthropicApi,
+    "murmur-driver-openai": OpenAiApi,
+    "murmur-driver-deepseek": DeepSeekApi,
+}
+BASH = ToolSchema("bash", "Runs a command.", {"type": "object", "properties": {"command": {"type": "string"}}})
+BRIEF = Brief("Be brief.", (BASH,))
+
+
+def converse(provider, task="Go.", *, brief=BRIEF, notices=None, **settings):
+    """Every reply up to one that makes no call. Each call's result is `ok`."""
+
+    async def loop():
+        given = {"endpoint": provider.url, "model": provider.model, "api_key": provider.key} | settings
+        driver = HttpDriver(
+            APIS[provider.driver](), ModelSettings(**given), ([] if notices is None else notices).append
+        )
+        messages, replies = [Message("user", (Text(task),))], []
+        try:
+            while not replies or replies[-1].message.calls:
+                replies.append(await driver.reply(brief, messages))
+                messages.append(replies[-1].message)
+                messages += [Message("tool", (Text("ok"),), call.id) for call in replies[-1].message.calls]
+        finally:
+            await driver.close()
+        return replies
+
+    return asyncio.run(loop())
+
+
+def ask(provider, task="Go.", **options):
+    (reply,) = converse(provider, task, **options)
+    return reply

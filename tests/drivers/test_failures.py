@@ -1,0 +1,210 @@
+"""When a driver tries again, how long it waits, and what it says when it gives up."""
+
+import json
+import socket
+import ssl
+import time
+from email.utils import formatdate
+
+import pytest
+import trustme
+
+from murmur.drivers import http
+from murmur.drivers.messages import DriverError
+from tests.drivers.client import ask
+from tests.support.project import bash
+from tests.support.providers import (
+    HOSTED,
+    KEY,
+    Answer,
+    Anthropic,
+    DeepSeek,
+    Failure,
+    LlamaCpp,
+    Ollama,
+    OpenAi,
+    Raw,
+    Vllm,
+)
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr(http, "_backoff", lambda state: 0)
+
+
+def error_from(provider, **options):
+    with provider, pytest.raises(DriverError) as raised:
+        ask(provider, **options)
+    return raised.value
+
+
+def test_failures_that_pass_are_tried_again_with_growing_waits_and_the_user_is_told():
+    notices = []
+    with Anthropic([Failure(529, "Overloaded"), Failure(500), "Hi."]) as provider:
+        reply = ask(provider, notices=notices)
+    assert (reply.message.text, reply.attempts) == ("Hi.", 3)
+    assert notices[0].message.endswith("answered 529: Overloaded; trying again in 0.5 s")
+    assert notices[1].message.endswith("trying again in 1.0 s")
+    assert provider.requests[0].body == provider.requests[2].body
+
+
+@pytest.mark.parametrize(
+    ("failure", "requests"),
+    [
+        *[(Failure(status), 4) for status in (408, 409, 429, 500, 503)],
+        *[(Failure(status), 1) for status in (400, 401, 403, 413, 422)],
+        (Failure(400, headers={"x-should-retry": "true"}), 4),
+        (Failure(500, headers={"x-should-retry": "false"}), 1),
+    ],
+)
+def test_only_a_failure_that_may_pass_is_tried_again(no_backoff, failure, requests):
+    provider = OpenAi([failure] * 5)
+    error = error_from(provider)
+    assert len(provider.requests) == requests
+    assert error.message.endswith(f"{failure.status}: it went wrong" + (" (4 attempts)" if requests > 1 else ""))
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        lambda: {"retry-after": "1"},
+        lambda: {"retry-after-ms": "1000.5", "retry-after": "500"},
+        lambda: {"retry-after": formatdate(time.time() + 2.5, usegmt=True)},
+    ],
+    ids=["seconds", "milliseconds", "date"],
+)
+def test_retry_after_sets_the_wait(no_backoff, headers):
+    with OpenAi() as provider:
+        provider.replies += [Failure(429, headers=headers()), "Hi."]
+        ask(provider)
+    first, second = provider.requests
+    assert second.time - first.time >= 1
+
+
+@pytest.mark.parametrize(
+    "value", ["soon", "", "-5", "nan", "inf", "Thu, 01 Jan 2015 00:00:00 GMT", "Thu, 01 Jan 99999999999 00:00:00 GMT"]
+)
+def test_a_retry_after_that_makes_no_sense_is_passed_over(no_backoff, value):
+    with OpenAi([Failure(429, headers={"retry-after": value}), "Hi."]) as provider:
+        assert ask(provider).attempts == 2
+
+
+def test_a_wait_of_an_hour_is_left_to_the_user():
+    error = error_from(OpenAi([Failure(429, headers={"retry-after": "3600"}), "unreached"]))
+    assert error.hint == "it asks for a wait of 3600 s; try again then"
+
+
+@pytest.mark.parametrize(
+    ("kind", "failure"),
+    [
+        (OpenAi, Failure(429, kind="insufficient_quota")),
+        (Anthropic, Failure(429, kind="enforced_spend_limit_reached")),
+        (DeepSeek, Failure(402, "Insufficient Balance")),
+    ],
+)
+def test_an_empty_account_is_not_tried_again(kind, failure):
+    assert error_from(kind([failure, "unreached"])).hint == "check the account's balance and spending limit"
+
+
+@pytest.mark.parametrize("kind", [Anthropic, OpenAi])
+@pytest.mark.parametrize("hang_up", [False, True])
+def test_a_stream_cut_at_any_event_is_never_an_answer(no_backoff, kind, hang_up):
+    with kind() as provider:
+        whole = {"text": "One moment, please.", **bash("ls")}
+        request = {"model": provider.model, "messages": [{"content": "Go."}], "stream_options": {"include_usage": True}}
+        for length in range(len(provider.events(Answer(**whole), request))):
+            cut = Answer(**whole, edit=lambda events, at=length: [*events[:at], events[at][:-3]], hang_up=hang_up)
+            provider.replies += [cut, "Whole."]
+            reply = ask(provider)
+            assert (reply.message.text, reply.attempts) == ("Whole.", 2)
+
+
+def test_a_stream_that_is_always_cut_is_an_error(no_backoff):
+    error = error_from(OpenAi([Answer("Hi.", edit=lambda events: events[:-1])] * 4))
+    assert error.message.endswith("was cut off before its end (4 attempts)")
+
+
+@pytest.mark.parametrize(
+    ("kind", "passing"),
+    [
+        (Anthropic, Failure(529, midway=True)),
+        (OpenAi, Failure(500, midway=True)),
+        (Vllm, Failure(500, midway=True)),
+        (DeepSeek, Answer("Half", stop="insufficient_system_resource")),
+        (OpenAi, Raw([b"data: {not json\n\n"])),
+        (Anthropic, Raw([b'data: {"type": "content_block_delta"}\n\n'])),
+    ],
+)
+def test_a_passing_failure_after_the_200_is_tried_again_from_the_start(no_backoff, kind, passing):
+    with kind([passing, "Whole."]) as provider:
+        assert ask(provider).message.text == "Whole."
+
+
+@pytest.mark.parametrize("kind", [*HOSTED, Vllm, LlamaCpp])
+def test_a_lasting_failure_after_the_200_is_reported_at_once(kind):
+    error = error_from(kind([Failure(400, "the prompt\nis too long", midway=True), "unreached"]))
+    assert error.message.endswith("failed: the prompt is too long")
+
+
+@pytest.mark.parametrize("kind", [*HOSTED, Ollama, Vllm])
+def test_an_unknown_model_lists_every_offered_one(kind):
+    error = error_from(kind(), model="o3-mini-high")
+    assert error.hint == f"set inference.model to one that it offers: {', '.join(sorted(kind.models))}"
+
+
+def test_a_model_that_goes_by_an_unlisted_alias_is_not_blamed_for_another_mistake():
+    error = error_from(Ollama([Failure(400, "this model does not support tools")]), model="llama3.2")
+    assert error.hint is None
+
+
+def test_a_missing_key_is_named_as_the_cause():
+    assert "no key was sent" in error_from(Anthropic(), api_key=None).hint
+
+
+@pytest.mark.parametrize("padding", range(480, 500, 4))
+def test_no_part_of_a_key_survives_escaping_and_the_shortening_of_an_error(padding):
+    body = json.dumps({"error": {"message": "x" * padding + KEY + "x" * 5000}}).replace("/", "\\/")
+    error = error_from(OpenAi([Raw([body.encode()], 400, "application/json")]))
+    assert KEY[:4] not in error.message
+    assert len(error.message) < 600
+
+
+def test_a_redirect_is_not_followed_with_the_key():
+    with Anthropic(["unreached"]) as elsewhere:
+        moved = Raw([], 307, headers={"location": f"{elsewhere.url}/v1/messages"})
+        assert "inference.endpoint" in error_from(Anthropic([moved])).hint
+    assert elsewhere.requests == []
+
+
+def test_a_web_page_in_place_of_the_api_is_named_as_such():
+    error = error_from(OpenAi([Raw([b"<html>Sign in</html>"], content_type="text/html")]))
+    assert error.message.endswith("answered with text/html, not an event stream")
+
+
+def test_a_server_that_is_down_is_named(no_backoff):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        error = error_from(OpenAi(), endpoint=f"http://{address}")
+    assert error.message.startswith(f"cannot connect to {address}")
+
+
+def test_a_private_ca_is_trusted_only_when_ssl_cert_file_names_it(tmp_path, monkeypatch):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    assert "SSL_CERT_FILE" in error_from(OpenAi(["unreached"], tls=tls)).hint
+
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with OpenAi(["Hi."], tls=tls) as provider:
+        assert ask(provider).message.text == "Hi."
+
+
+def test_a_local_endpoint_is_not_reached_through_the_hosts_proxy(monkeypatch):
+    with OpenAi() as proxy, Ollama(["Hi."]) as provider:
+        for name in ("NO_PROXY", "no_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.url)
+        assert ask(provider).message.text == "Hi."
+    assert proxy.requests == []

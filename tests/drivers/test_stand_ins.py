@@ -1,0 +1,108 @@
+"""The servers that the drivers are tested against: the official SDKs accept them, and they refuse bad requests."""
+
+from copy import deepcopy
+
+import anthropic
+import httpx
+import openai
+import pytest
+
+from tests.drivers.client import BASH, converse
+from tests.support.project import bash
+from tests.support.providers import KEY, Answer, Anthropic, DeepSeek, Failure, LlamaCpp, Ollama, OpenAi, Vllm
+
+CALLING = Answer("One moment.", reasoning="Two commands.", **bash("ls", "pwd"))
+STRICT = {"max_retries": 0, "_strict_response_validation": True}
+
+
+def test_anthropics_sdk_holds_a_conversation_with_the_stand_in():
+    with Anthropic([CALLING, "Done.", Failure(529, "Overloaded", midway=True)]) as provider:
+        client = anthropic.Anthropic(base_url=provider.url, api_key=KEY, **STRICT)
+        messages = [{"role": "user", "content": "Go."}]
+        tools = [{"name": BASH.name, "input_schema": BASH.parameters}]
+        request = {"model": provider.model, "max_tokens": 100, "tools": tools, "messages": messages}
+        with client.messages.stream(**request) as stream:
+            first = stream.get_final_message()
+        calls = [block for block in first.content if block.type == "tool_use"]
+        assert [call.input for call in calls] == [{"command": "ls"}, {"command": "pwd"}]
+        assert (first.stop_reason, first.usage.output_tokens) == ("tool_use", provider.usages[0]["output_tokens"])
+
+        results = [{"type": "tool_result", "tool_use_id": call.id, "content": "ok"} for call in calls]
+        messages += [{"role": "assistant", "content": first.content}, {"role": "user", "content": results}]
+        assert client.messages.create(**request).content[0].text == "Done."
+        with pytest.raises(anthropic.APIStatusError, match="Overloaded"):
+            list(client.messages.create(**request, stream=True))
+        assert tuple(model.id for model in client.models.list()) == provider.models
+        with pytest.raises(anthropic.AuthenticationError):
+            client.with_options(api_key="wrong").models.list()
+
+
+@pytest.mark.parametrize("kind", [OpenAi, DeepSeek, Ollama, Vllm, LlamaCpp])
+def test_openais_sdk_holds_a_conversation_with_the_stand_in(kind):
+    with kind([CALLING, "Done.", Failure(500, "Overloaded", midway=True)], key=KEY) as provider:
+        client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=KEY, **STRICT)
+        messages = [{"role": "user", "content": "Go."}]
+        request = {"model": provider.model, "tools": [{"type": "function", "function": BASH.to_json()}]}
+        with client.chat.completions.stream(**request, messages=messages, stream_options={"include_usage": True}) as s:
+            first = s.get_final_completion()
+        said = first.choices[0].message
+        assert [call.function.arguments for call in said.tool_calls] == ['{"command": "ls"}', '{"command": "pwd"}']
+        assert (said.content, first.usage.prompt_tokens) == ("One moment.", provider.usages[0]["prompt_tokens"])
+
+        call_fields = {"id": True, "type": True, "function": {"name", "arguments"}}
+        fields = {"role": True, "content": True, "reasoning_content": True, "tool_calls": {"__all__": call_fields}}
+        messages.append(said.model_dump(include=fields))
+        messages += [{"role": "tool", "tool_call_id": call.id, "content": "ok"} for call in said.tool_calls]
+        assert client.chat.completions.create(**request, messages=messages).choices[0].message.content == "Done."
+        with pytest.raises(openai.APIError, match="Overloaded"):
+            list(client.chat.completions.create(**request, messages=messages, stream=True))
+        assert tuple(model.id for model in client.models.list()) == provider.models
+        with pytest.raises(openai.AuthenticationError):
+            client.with_options(api_key="wrong").models.list()
+
+
+MARKED = {"type": "text", "text": "x", "cache_control": {"type": "ephemeral"}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "value", "reason"),
+    [
+        (Anthropic, ("headers", "x-api-key"), None, "x-api-key"),
+        (Anthropic, ("headers", "anthropic-version"), None, "anthropic-version"),
+        (Anthropic, ("body", "max_tokens"), None, "max_tokens"),
+        (Anthropic, ("body", "temperature"), 0, "temperature"),
+        (Anthropic, ("body", "system"), [MARKED] * 3, "Found 5"),
+        (Anthropic, ("body", "system"), "Another prompt.", "signature"),
+        (Anthropic, ("body", "messages", 1, "content", 0, "thinking"), "Altered.", "signature"),
+        (Anthropic, ("body", "messages", 1, "content", 0, "signature"), "altered", "signature"),
+        (Anthropic, ("body", "messages", 1, "content", 2, "text"), " ", "non-whitespace"),
+        (Anthropic, ("body", "messages", 2, "content", 1), None, "without `tool_result`"),
+        (Anthropic, ("body", "messages", 1), None, "unexpected `tool_use_id`"),
+        (OpenAi, ("headers", "authorization"), None, "API key"),
+        (OpenAi, ("body", "max_tokens"), 10, "max_tokens"),
+        (OpenAi, ("body", "thinking"), {}, "thinking"),
+        (OpenAi, ("body", "tools", 0, "function", "name"), "a.b", "pattern"),
+        (OpenAi, ("body", "messages", 2, "reasoning_content"), "", "reasoning_content"),
+        (OpenAi, ("body", "messages", 2), None, "must answer"),
+        (OpenAi, ("body", "messages", 4), None, "followed by tool messages"),
+        (DeepSeek, ("body", "messages", 0, "role"), "developer", "developer"),
+        (DeepSeek, ("body", "messages", 2, "reasoning_content"), None, "must be passed back"),
+    ],
+)
+def test_a_good_request_is_refused_after_one_change(kind, path, value, reason):
+    """A value of None removes what is at the path."""
+    with kind([CALLING, "Done.", "unreached"]) as provider:
+        converse(provider)
+        good = provider.requests[-1]
+        place = request = deepcopy({"headers": good.headers, "body": good.body})
+        del request["headers"]["content-length"]
+        for step in path[:-1]:
+            place = place[step]
+        if value is None:
+            del place[path[-1]]
+        else:
+            place[path[-1]] = value
+        url = provider.url + good.path
+        response = httpx.post(url, headers=request["headers"], json=request["body"], trust_env=False)
+    assert response.is_client_error
+    assert reason in response.json()["error"]["message"]
