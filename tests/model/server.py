@@ -1,0 +1,78 @@
+"""A real chat model behind llama.cpp's server, which speaks both the OpenAI and the Anthropic API.
+
+With 135 million parameters it runs on any CPU, and can show that the wire works, though not solve a task.
+To try it by hand: `python -m tests.model.server`.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from tests.support.project import eventually
+
+REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "smollm2"
+KEY = "key-of-the-tiny-model"
+CONTEXT_TOKENS = 4096
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests"
+
+
+def llama_server():
+    program = CACHE / "llama.cpp" / "bin" / "llama-server"
+    if not program.exists():
+        if not shutil.which("micromamba"):
+            raise RuntimeError("install micromamba: these tests use it to get llama.cpp")
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", program.parents[1]]
+        subprocess.run([*create, "--channel", "conda-forge", "llama.cpp=*=cpu*"], check=True)
+    return program
+
+
+def weights():
+    kept = CACHE / f"{MODEL}.gguf"
+    if not kept.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            python, made = Path(scratch, "bin", "python"), Path(scratch, kept.name)
+            packages = ["gguf", "huggingface_hub", "ml_dtypes", "safetensors"]
+            subprocess.run([sys.executable, "-m", "venv", scratch], check=True)
+            subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+            subprocess.run([python, Path(__file__).with_name("convert.py"), REPOSITORY, made], check=True)
+            made.rename(kept)
+    return kept
+
+
+@contextmanager
+def serving():
+    """Gives the base URL once the model is loaded. The first use downloads the server and the model."""
+    command = [llama_server(), "--model", weights(), "--alias", MODEL, "--api-key", KEY, "--jinja"]
+    with socket.create_server(("127.0.0.1", 0)) as vacant:
+        port = vacant.getsockname()[1]
+    options = {"host": "127.0.0.1", "port": port, "ctx-size": CONTEXT_TOKENS, "parallel": 1, "temp": 0, "threads": 1}
+    for name, value in options.items():
+        command += [f"--{name}", str(value)]
+    url = f"http://127.0.0.1:{port}"
+
+    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
+
+        def is_loaded():
+            assert server.poll() is None, Path(log.name).read_text()
+            with suppress(httpx.TransportError):
+                return httpx.get(f"{url}/health", trust_env=False).is_success
+
+        try:
+            eventually(is_loaded, seconds=120)
+            yield url
+        finally:
+            server.kill()
+
+
+if __name__ == "__main__":
+    with serving() as endpoint:
+        input(f"endpoint: {endpoint}\nmodel: {MODEL}\napi_key: {KEY}\nPress Enter to stop. ")
