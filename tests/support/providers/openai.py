@@ -144,7 +144,8 @@ class OpenAi(Provider):
     def _count(self, body, output):
         """The cache holds whatever this prompt's start shares with an earlier one."""
         prompt = json.dumps([body.get("tools"), body["messages"]])
-        shared = max((len(commonprefix([prompt, earlier])) for earlier in self._prompts), default=0) // 4
+        starts = [commonprefix([prompt, earlier]) for earlier in self._prompts]  # noqa: RUF071  (these are not paths)
+        shared = max(map(len, starts), default=0) // 4
         cached = shared - shared % self.cache_step_tokens if shared >= self.shortest_cached_tokens else 0
         self._prompts.append(prompt)
         size = len(prompt) // 4
