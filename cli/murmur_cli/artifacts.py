@@ -1,0 +1,7 @@
+"""`mur install`, `list`, `build` and `publish`."""
+
+import typer
+
+
+def register(mur: typer.Typer) -> None:
+    """Adds the commands."""
