@@ -1,7 +1,114 @@
 """`mur install`, `list`, `build` and `publish`."""
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated
+
 import typer
+
+from murmur.errors import Notice
+from murmur_cli.options import ManifestOption
+from murmur_cli.terminal import one_line, say, show_notice
+
+_MANIFEST = Path("murmur.yaml")
+_OUTCOMES = {
+    "installed": "Installed {}",
+    "present": "{} is already installed",
+    "built-in": "{} is built in",
+    "local": "{} is read from its source",
+}
+
+GlobalOption = Annotated[bool, typer.Option("--global", "-g", help="Use the store in ~/.murmur, not the project's.")]
 
 
 def register(mur: typer.Typer) -> None:
     """Adds the commands."""
+    mur.command()(install)
+    mur.command("list")(list_installed)
+    mur.command()(build)
+    mur.command()(publish)
+
+
+def install(
+    reference: Annotated[
+        str | None, typer.Argument(help="name[@version], github:owner/repo@tag, or a .mur.zip file.")
+    ] = None,
+    globally: GlobalOption = False,
+    manifest: ManifestOption = _MANIFEST,
+) -> None:
+    """Install one artifact, or all that the manifest declares."""
+    from murmur.artifacts.install import Installer
+    from murmur.manifest.capsule import load_capsule
+
+    project = None if globally else _folder(manifest)
+    with closing(Installer(project, show_notice, _meter)) as installer:
+        if reference is None:
+            outcomes = installer.install_declared(load_capsule(manifest, show_notice, env_file=False))
+        else:
+            has_manifest = project and (manifest != _MANIFEST or manifest.exists())
+            capsule = load_capsule(manifest, lambda _: None, env_file=False) if has_manifest else None
+            outcomes = installer.install(reference, capsule)
+    for outcome in outcomes:
+        say(one_line(_OUTCOMES[outcome.state].format(outcome.label)))
+    if not outcomes:
+        say("The manifest declares no artifacts")
+
+
+def list_installed(
+    globally: GlobalOption = False,
+    both: Annotated[bool, typer.Option("--all", help="Show both stores.")] = False,
+    manifest: ManifestOption = _MANIFEST,
+) -> None:
+    """List the installed artifacts."""
+    from murmur.artifacts.store import stores
+
+    if globally and both:
+        raise typer.BadParameter("-g and --all cannot be combined")
+    known = stores(_folder(manifest))
+    shown = known if both else [known[-1 if globally else 0]]
+    rows = [("NAME", "VERSION", "RUNTIME", "PLATFORM", "SCOPE")]
+    rows += [(each.name, each.version, *each.describe(), each.scope) for store in shown for each in store.contents()]
+    cells = [[one_line(cell) for cell in row[: None if both else -1]] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    if len(rows) == 1:
+        show_notice(Notice("note", "nothing is installed here; built-in artifacts need no install"))
+
+
+def build(
+    folder: Annotated[Path | None, typer.Argument(help="The artifact's folder; by default, this one.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="PATH", help="A .zip file, or a folder to write in.")
+    ] = None,
+    skill: Annotated[Path | None, typer.Option(metavar="DIR", help="Wrap the SKILL.md in this folder.")] = None,
+) -> None:
+    """Pack an artifact's folder into a .mur.zip."""
+    from murmur.artifacts import authoring
+
+    if folder and skill:
+        raise typer.BadParameter("give a folder or --skill, not both")
+    path = authoring.build(skill or folder or Path(), output, show_notice, bare_skill=skill is not None)
+    say(one_line(f"Built artifact: {path}"))
+
+
+def publish(
+    archive: Annotated[Path | None, typer.Argument(help="By default, the one built from this folder.")] = None,
+) -> None:
+    """Put a .mur.zip in the global store, for every project on this machine."""
+    from murmur.artifacts import authoring
+
+    say(f"Published {authoring.publish(archive).label}")
+
+
+def _folder(manifest: Path) -> Path:
+    return manifest if manifest.is_dir() else manifest.parent
+
+
+@contextmanager
+def _meter(name: str, size: int) -> Iterator[Callable[[int], object]]:
+    """A bar on a terminal, and one line elsewhere."""
+    with typer.progressbar(length=size, label=f"Downloading {one_line(name)}", file=sys.stderr) as bar:
+        yield bar.update

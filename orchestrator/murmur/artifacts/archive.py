@@ -1,0 +1,103 @@
+"""The `.mur.zip` format. An archive is never unpacked on the host: its files are read into memory."""
+
+import hashlib
+import io
+import stat
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from murmur.artifacts.identity import split_platform
+from murmur.artifacts.manifest import ArtifactManifest, InMemory
+from murmur.artifacts.package import LIMITS, MAX_BYTES, MAX_FILES, File, Package, assemble, is_safe_path
+from murmur.errors import MurError, io_error
+from murmur.manifest.capsule import MANIFEST_FILE
+from murmur.manifest.validation import validate
+
+MAX_ARCHIVE_BYTES = MAX_BYTES + (16 << 20)  # with room for the headers, when nothing compresses
+
+_UNIX = 3  # the `create_system` under which an entry has a mode
+
+
+@dataclass(frozen=True)
+class Archive:
+    data: bytes = field(repr=False)
+    platform: str
+    place: str  # what errors call it
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+    @cached_property
+    def package(self) -> Package:
+        try:
+            with zipfile.ZipFile(io.BytesIO(self.data)) as archive:
+                # Asking for a length bounds the work, should an entry understate its size.
+                files = {
+                    entry.filename: File(archive.open(entry).read(entry.file_size + 1), _is_executable(entry))
+                    for entry in self._checked(archive.infolist())
+                }
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError) as error:
+            raise self._refusal(f"it is not a sound zip file ({error})") from None
+        if MANIFEST_FILE not in files:
+            raise self._refusal(f"it has no {MANIFEST_FILE} at its root")
+        document = InMemory(f"{self.place}/{MANIFEST_FILE}", files[MANIFEST_FILE].data).document()
+        return assemble(validate(ArtifactManifest, document), files, self.place)
+
+    def must_be(self, name: str, version: str) -> None:
+        if (label := self.package.manifest.label) != f"{name}@{version}":
+            raise self._refusal(f"it holds {label}, not {name}@{version}")
+
+    def _checked(self, entries: list[zipfile.ZipInfo]) -> list[zipfile.ZipInfo]:
+        files = [entry for entry in entries if not entry.orig_filename.endswith("/")]
+        if len(files) > MAX_FILES or sum(entry.file_size for entry in files) > MAX_BYTES:
+            raise self._refusal(f"it expands too far: {LIMITS}")
+        for entry in entries:
+            name = entry.orig_filename
+            if not is_safe_path(name.removesuffix("/")):
+                raise self._refusal(f"the path {name!r} is not safe to unpack")
+            if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
+                raise self._refusal(f"{name!r} is a link or a special file")
+            # The other methods cannot be told to stop at a size.
+            if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise self._refusal(f"{name!r} is encrypted, or compressed with something other than deflate")
+        taken = {str(parent) for entry in files for parent in PurePosixPath(entry.filename).parents}
+        for entry in files:
+            if entry.filename in taken:
+                raise self._refusal(f"it holds {entry.filename!r} twice")
+            taken.add(entry.filename)
+        return files
+
+    def _refusal(self, reason: str) -> MurError:
+        return MurError("E-REG-002", f"{self.place} is refused: {reason}", "`mur build` makes a sound archive")
+
+
+def _is_executable(entry: zipfile.ZipInfo) -> bool:
+    return bool(entry.external_attr >> 16 & stat.S_IXUSR)
+
+
+def read_archive(path: Path, hint: str | None = None) -> Archive:
+    """`hint` is for a file that is missing."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_ARCHIVE_BYTES + 1)
+    except OSError as error:
+        raise io_error(error, f"read {path}", hint) from None
+    if len(data) > MAX_ARCHIVE_BYTES:
+        raise MurError("E-REG-002", f"{path} is too large: {LIMITS}")
+    return Archive(data, split_platform(path.name)[1], str(path))
+
+
+def pack(package: Package) -> bytes:
+    """No time, owner or umask gets in, so a rebuild of the same files keeps its hash."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, file in sorted(package.files.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = _UNIX
+            entry.external_attr = (stat.S_IFREG | (0o755 if file.executable else 0o644)) << 16
+            archive.writestr(entry, file.data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
