@@ -1,5 +1,6 @@
 """`mur build` and `mur publish`."""
 
+import os
 from pathlib import Path
 
 from murmur.artifacts.archive import pack, read_archive
@@ -19,13 +20,13 @@ from murmur.manifest.validation import validate
 
 def build(source: Path, output: Path | None, notify: Notify, *, bare_skill: bool) -> Path:
     """`output` is a file or a folder. By default the archive goes beside its source."""
-    folder = source.parent if source.is_file() else source
+    folder = source.parent if os.path.isfile(source) else source
     package = wrap_skill(source) if bare_skill else read_folder(folder, notify)
     _refuse_built_in(package.manifest)
     if package.is_wasm:
         raise wasm_refusal(package.manifest)
     path = output or folder
-    if path.is_dir() or path.suffix != ".zip":
+    if os.path.isdir(path) or path.suffix != ".zip":
         path /= archive_name(package.manifest.name, package.manifest.version)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

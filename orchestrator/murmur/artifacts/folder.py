@@ -57,7 +57,7 @@ def read_folder(folder: Path, notify: Notify) -> Package:
 
 def skill_file(source: Path) -> Path:
     """`source` is the file, or a folder that holds skill.md in any case."""
-    if not source.is_dir():
+    if not os.path.isdir(source):
         return source
     try:
         return max((path for path in source.iterdir() if path.name.lower() == SKILL_FILE), default=source / SKILL_FILE)

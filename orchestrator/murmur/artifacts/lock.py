@@ -1,5 +1,6 @@
 """`murmur.lock`: the version and the hash of each installed artifact."""
 
+import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
@@ -130,7 +131,7 @@ class Lock:
 
 def read_lock(project: Path) -> Lock:
     path = project / LOCK_FILE
-    if _is_placeholder(path) or not (path.exists() or path.is_symlink()):
+    if _is_placeholder(path) or not os.path.lexists(path):
         return Lock(path, {}, exists=False)
     try:
         entries = validate(_LockFile, read_document(path)).artifacts

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from murmur.artifacts.builtin import BUILT_IN, built_in
 from murmur.artifacts.identity import checked_name, checked_version
 from murmur.artifacts.package import Package, wasm_refusal
-from murmur.errors import MurError, MurErrors, Notify
+from murmur.errors import MurError, MurErrors, Notify, io_error
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capsule import MANIFEST_FILE, Capsule
 from murmur.manifest.document import Key
@@ -58,6 +58,9 @@ def blaming(capsule: Capsule, key: Key, errors: list[MurError]) -> Iterator[None
         yield
     except BrokenRuleError as rule:
         errors.append(capsule.error(rule.code, key, str(rule), rule.hint))
+    except OSError as error:
+        unreadable = io_error(error, f"read {error.filename}")
+        errors.append(capsule.error(unreadable.code, key, unreadable.message, unreadable.hint))
     except MurError as failure:
         found = failure.errors if isinstance(failure, MurErrors) else [failure]
         errors.extend(capsule.error(each.code, key, each.message, each.hint) for each in found)
