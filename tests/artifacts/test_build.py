@@ -61,6 +61,7 @@ def test_a_bare_skill_is_wrapped_with_its_front_matter(project):
         ({"input_schema": "{oops"}, "E-MAN-003", "murmur.yaml:3: input_schema: is not JSON"),
         ({"runtime": "hook", "execution_mode": "async", "commit_policy": "deny"}, "E-MAN-003", "cannot commit"),
         ({"runtime": "hook", "binding": "on-task-end", "commit_policy": "deny"}, "E-MAN-003", "on-tool-call"),
+        ({"inference": {"model": "m"}}, "E-BLD-003", "this is a capsule's manifest"),
         ({"implementation": "wasm"}, "E-RUN-008", "count@1.0.0 is WASM"),
     ],
 )

@@ -35,6 +35,9 @@ def read_folder(folder: Path, notify: Notify) -> Package:
     """The manifest, the payload, and whatever `requires_files` names."""
     hint = "an artifact needs one, with its name and version; `mur build --skill` wraps a bare SKILL.md"
     document = read_document(folder / MANIFEST_FILE, hint)
+    if ("inference",) in document.lines:
+        message = f"{document.place(('inference',))}: this is a capsule's manifest, not an artifact's"
+        raise MurError("E-BLD-003", message, "a capsule needs no build; name the folder of a tool, hook or skill")
     for warning in unknown_keys(ArtifactManifest, document):
         notify(warning)
     manifest = validate(ArtifactManifest, document)
