@@ -1,36 +1,90 @@
 """Finds recorded sessions, and the one that a user means."""
 
+import os
 import re
+import stat
+from collections.abc import Sequence
 from pathlib import Path
 
-from murmur.errors import MurError
+from murmur.errors import MurError, io_error
 from murmur.trace.writer import TRACE_FILE
 
 DEFAULT_WORKDIR = Path("workdir")
+PROJECT_FOLDER = ".murmur"
+MAX_NAMED = 20  # in the error for an ambiguous address
+
+_SEE_LIST = "`mur trace list` shows the recorded sessions"
 
 
 def find_traces(workdir: Path | None = None) -> list[Path]:
     """Oldest first. With no folder given, those of plain runs here and of `--workdir .` runs."""
-    folders = [workdir, workdir / ".murmur"] if workdir else [DEFAULT_WORKDIR, Path(".murmur")]
-    traces = [trace for folder in folders for trace in folder.glob(f"ses_*/{TRACE_FILE}")]
+    if workdir is None:
+        traces = _traces_in(DEFAULT_WORKDIR) + _traces_in(Path(PROJECT_FOLDER))
+    else:
+        # A folder that was lent to a capsule may hold sessions that the capsule made up, beside the real ones.
+        traces = _traces_in(workdir / PROJECT_FOLDER) or _traces_in(workdir)
     return sorted(traces, key=lambda trace: trace.parent.name)
 
 
 def resolve_address(address: str | None, workdir: Path | None = None) -> Path:
     """The trace that a path, `@N`, an id or the end of one names. None is the newest."""
-    address = address or "@1"
+    address = "@1" if address is None else address
     if "/" in address or address.endswith(".jsonl"):
-        return Path(address, TRACE_FILE) if Path(address).is_dir() else Path(address)
-    traces = find_traces(workdir)
-    if not traces:
-        raise MurError("E-TRC-002", f"no sessions found in workdir {workdir or DEFAULT_WORKDIR}")
-    if ordinal := re.fullmatch(r"@([0-9]+)", address):
-        if not 0 < int(ordinal[1]) <= len(traces):
-            raise MurError("E-TRC-002", f"{address} is out of range")
-        return traces[-int(ordinal[1])]
+        return Path(address, TRACE_FILE) if os.path.isdir(address) else Path(address)
+    if not address:  # most likely an unset variable, which must not quietly mean the newest
+        raise MurError("E-TRC-002", "the session address is empty", _SEE_LIST)
+    traces = require_traces(workdir)
+    return _by_ordinal(address, traces) if address.startswith("@") else _by_id(address, traces)
+
+
+def require_traces(workdir: Path | None = None) -> list[Path]:
+    if traces := find_traces(workdir):
+        return traces
+    hint = "record one with `mur run`, or pass --workdir with the folder that holds them"
+    raise MurError("E-TRC-002", f"no sessions found in workdir {workdir or f'./{DEFAULT_WORKDIR}'}", hint)
+
+
+def created_at(trace: Path) -> int | None:
+    """Unix milliseconds, from the id that names the session's folder."""
+    match = re.fullmatch(r"ses_([0-9a-f]{12})[0-9a-f]{20}", trace.parent.name)
+    return int(match[1], 16) if match else None
+
+
+def _by_ordinal(address: str, traces: Sequence[Path]) -> Path:
+    if not re.fullmatch(r"@[0-9]{1,18}", address):
+        raise MurError("E-TRC-002", f"'{address}' is not an ordinal", "@1 is the newest session, @2 the one before")
+    if not 0 < int(address[1:]) <= len(traces):
+        hint = f"the newest session is @1, and the oldest is @{len(traces)}"
+        raise MurError("E-TRC-002", f"{address} is out of range", hint)
+    return traces[-int(address[1:])]
+
+
+def _by_id(address: str, traces: Sequence[Path]) -> Path:
     matches = [trace for trace in traces if trace.parent.name.lower().endswith(address.lower())]
     if len(matches) > 1:
-        raise MurError("E-TRC-002", f"ambiguous: '{address}' matches {len(matches)} sessions")
-    if not matches:
-        raise MurError("E-TRC-002", f"no session found matching suffix '{address}'")
-    return matches[0]
+        ids = "".join(f"\n  {trace.parent.name}" for trace in matches[-MAX_NAMED:])
+        message = f"ambiguous: '{address}' matches {len(matches)} sessions{ids}"
+        raise MurError("E-TRC-002", message, "give more of the id")
+    if matches:
+        return matches[0]
+    if address.lower().startswith("ses_"):
+        raise MurError("E-TRC-002", f"session {address} not found", _SEE_LIST)
+    raise MurError("E-TRC-002", f"no session found matching suffix '{address}'", _SEE_LIST)
+
+
+def _traces_in(folder: Path) -> list[Path]:
+    try:
+        with os.scandir(folder) as entries:
+            names = [each.name for each in entries if each.name[:4] == "ses_" and each.is_dir(follow_symlinks=False)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise io_error(error, f"list {folder}") from None
+    return [trace for name in names if _is_plain_file(trace := folder / name / TRACE_FILE)]
+
+
+def _is_plain_file(path: Path) -> bool:
+    try:
+        return stat.S_ISREG(path.lstat().st_mode)
+    except OSError:
+        return False

@@ -1,28 +1,162 @@
 """Reads `trace.jsonl` as events, a line at a time."""
 
-import json
+import codecs
+import fcntl
+import os
+import stat
+import time
 from collections.abc import Iterator
-from dataclasses import fields
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 from murmur.errors import MurError, io_error
-from murmur.trace import events
+from murmur.trace.decoding import FieldError, decode
+from murmur.trace.events import Event
 
-_KINDS = {kind.event_type: kind for kind in vars(events).values() if hasattr(kind, "event_type")}
+MAX_LINE_BYTES = 64 << 20  # several times the largest context window
+POLL_SECONDS = 0.1
+
+_TYPE_KEY = b'{"event_type":"'
+
+E = TypeVar("E", bound=Event)
 
 
-def read_events(path: Path) -> Iterator[events.Event]:
-    """Unknown types and keys are skipped, and so is a last line that is still being written."""
+def read_events(path: Path) -> Iterator[Event]:
+    """Unknown types and keys are skipped, and so is a last line that is torn or still being written."""
+    with _opened(path) as file:
+        for _, event in _Lines(path, file).events():
+            yield event
+
+
+def follow_events(path: Path) -> Iterator[Event | None]:
+    """Every event until the session's process lets go of the trace, and None before each wait for more."""
+    with _opened(path) as file:
+        lines = _Lines(path, file)
+        while True:
+            running = _is_locked(file)  # asked first, so that the last read misses nothing
+            for _, event in lines.events(growing=running):
+                yield event
+            if not running:
+                return
+            yield None
+            time.sleep(POLL_SECONDS)
+
+
+def is_running(trace_path: Path) -> bool:
+    """Whether a live session is writing this trace. False if it cannot be opened."""
     try:
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    values = json.loads(line)
-                except ValueError:
-                    if line.endswith(b"\n"):
-                        raise MurError("E-TRC-001", f"{path}:{number}: not valid JSON") from None
-                    return
-                if kind := _KINDS.get(values.get("event_type")):
-                    yield kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
+        with _opened(trace_path) as file:
+            return _is_locked(file)
+    except MurError:
+        return False
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A trace as it stood at one moment. It can be read many times, so no reader need hold it in memory."""
+
+    path: Path
+    size: int
+    running: bool
+
+    @classmethod
+    def at(cls, path: Path) -> "Trace":
+        with _opened(path) as file:
+            running = _is_locked(file)
+            return cls(path, os.fstat(file.fileno()).st_size, running)
+
+    def located(self) -> Iterator[tuple[int, Event]]:
+        """Every event, with the offset of its line."""
+        with _opened(self.path) as file:
+            yield from _Lines(self.path, file, self.size).events()
+
+    def only(self, *kinds: type[E]) -> Iterator[E]:
+        """Much faster than reading all, because most other lines are neither parsed nor checked."""
+        starts = tuple(b'%s%s"' % (_TYPE_KEY, kind.event_type.encode()) for kind in kinds)
+        with _opened(self.path) as file:
+            for _, event in _Lines(self.path, file, self.size).events(starts=starts):
+                if isinstance(event, kinds):
+                    yield event
+
+    def events_at(self, offsets: Iterator[int]) -> Iterator[Event]:
+        """The events at offsets that `located` gave."""
+        with _opened(self.path) as file:
+            for offset in offsets:
+                file.seek(offset)
+                found = next(_Lines(self.path, file, self.size).events(), None)
+                if found is None:
+                    raise MurError("E-TRC-001", f"{self.path} changed while it was being read")
+                yield found[1]
+
+
+class _Lines:
+    """A place in an open trace, from which reading can go on."""
+
+    def __init__(self, path: Path, file: BinaryIO, size: int | None = None) -> None:
+        self._path = path
+        self._file = file
+        self._size = size
+        self._offset = file.tell()
+        self._number = 0
+
+    def events(self, *, starts: tuple[bytes, ...] = (), growing: bool = False) -> Iterator[tuple[int, Event]]:
+        while line := self._next(growing):
+            offset = self._offset - len(line)
+            if starts and line.startswith(_TYPE_KEY) and not line.startswith(starts):
+                continue
+            if event := self._decode(line.removeprefix(codecs.BOM_UTF8)):
+                yield offset, event
+
+    def _next(self, growing: bool) -> bytes:
+        most = MAX_LINE_BYTES + 1
+        line = self._file.readline(most if self._size is None else min(most, self._size - self._offset))
+        if growing and len(line) < most and not line.endswith(b"\n"):
+            self._file.seek(self._offset)
+            return b""
+        self._offset += len(line)
+        self._number += bool(line)
+        if len(line) == most:
+            raise self._error(f"the line is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+        if self._size is None and not line.endswith(b"\n"):
+            self._size = self._offset  # what is written next would be the rest of this line
+        return line
+
+    def _decode(self, line: bytes) -> Event | None:
+        try:
+            return decode(line)
+        except FieldError as error:
+            raise self._error(str(error)) from None
+        except ValueError:
+            if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise self._error("not UTF-8 text", "save the file as UTF-8") from None
+            if line.isspace() or not line.endswith(b"\n"):
+                return None
+            raise self._error("not valid JSON") from None
+
+    def _error(
+        self, problem: str, hint: str = "a trace has one event on each line; mend or remove this one"
+    ) -> MurError:
+        return MurError("E-TRC-001", f"{self._path}:{self._number}: {problem}", hint)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        # Without O_NONBLOCK, opening a FIFO waits for a writer.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise MurError("E-IO-003", f"cannot read {path}: not a regular file", "name a trace.jsonl on disk")
+            yield file
     except OSError as error:
-        raise io_error(error, f"read {path}") from None
+        raise io_error(error, f"read {path}", "`mur trace list` shows the recorded sessions") from None
+
+
+def _is_locked(file: BinaryIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)  # any other means a file system without locks
+    fcntl.flock(file, fcntl.LOCK_UN)
+    return False

@@ -1,0 +1,85 @@
+"""Two sessions side by side: their figures, and where their requests stopped agreeing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from heapq import merge
+from itertools import groupby, zip_longest
+from typing import Literal
+
+from murmur.trace import events
+from murmur.trace.metrics import METRICS, Metric
+from murmur.trace.summary import Summary, is_hashed
+
+Side = Literal["A", "B"]
+
+
+@dataclass(frozen=True)
+class Change:
+    metric: Metric
+    a: float | None
+    b: float | None
+
+    @classmethod
+    def of(cls, metric: Metric, a: Summary, b: Summary) -> "Change":
+        return cls(metric, metric.of(a), metric.of(b))
+
+    @property
+    def delta(self) -> float | None:
+        return None if self.a is None or self.b is None else round(self.b - self.a, 9)
+
+    @property
+    def better(self) -> Side | None:
+        """None when a side is missing, or the difference is too small to print."""
+        if self.delta is None or abs(self.delta) < (0.00005 if self.metric.unit == "usd" else 0.05):
+            return None
+        return "B" if (self.delta > 0) == self.metric.higher_is_better else "A"
+
+
+@dataclass(frozen=True)
+class Hashes:
+    a: str | None
+    b: str | None
+
+
+@dataclass(frozen=True)
+class TurnPair:
+    task: int  # from 1, since turn numbers start again in each task
+    turn: int
+    only_in: Side | None = None
+    shared_messages: int = 0  # so also the index of the first that differs
+    differing: Hashes | None = None
+
+
+def changes(a: Summary, b: Summary) -> list[Change]:
+    return [Change.of(metric, a, b) for metric in METRICS.values() if metric.applies(a) or metric.applies(b)]
+
+
+def opening_hashes(a: Summary, b: Summary) -> tuple[Hashes, Hashes]:
+    """The system prompts and the tool schemas of the first turns. Both runs must have hashes."""
+    first_a, first_b = (next(filter(is_hashed, run.trace.only(events.Inference))) for run in (a, b))
+    return Hashes(first_a.system_sha, first_b.system_sha), Hashes(first_a.tools_sha, first_b.tools_sha)
+
+
+def turn_pairs(a: Summary, b: Summary) -> Iterator[TurnPair]:
+    for (task, turn), group in groupby(merge(_requests(a, "A"), _requests(b, "B")), key=lambda each: each[0]):
+        sides = {side: messages for _, side, messages in group}
+        if len(sides) == 1:
+            yield TurnPair(task, turn, only_in=next(iter(sides)))
+            continue
+        shared = shared_prefix(sides["A"], sides["B"])
+        rest = zip_longest(sides["A"][shared:], sides["B"][shared:])
+        yield TurnPair(task, turn, None, shared, next((Hashes(*pair) for pair in rest), None))
+
+
+def shared_prefix(a: tuple[str, ...], b: tuple[str, ...]) -> int:
+    return next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def _requests(run: Summary, side: Side) -> Iterator[tuple[tuple[int, int], Side, tuple[str, ...]]]:
+    """Each turn's place, in rising order, and its messages."""
+    task, previous = 0, None
+    for turn in filter(is_hashed, run.trace.only(events.Inference)):
+        if not previous or turn.task_id != previous.task_id or (turn.turn or 0) <= (previous.turn or 0):
+            task += 1
+        previous = turn
+        yield (task, turn.turn or 0), side, turn.message_shas or ()

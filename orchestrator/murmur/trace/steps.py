@@ -1,0 +1,93 @@
+"""What a session did, as the tree that `parent_id` describes: tasks, their turns, and each turn's calls."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import tee
+
+from murmur.trace import events
+from murmur.trace.reader import Trace
+
+_ROOT = 0
+_NO_NODE = 0  # the root is nobody's child or sibling
+_NOT_STEPS = (events.SessionStart, events.SessionEnd, events.TaskEnd, events.A2aTaskReceived)
+
+
+@dataclass(frozen=True)
+class Step:
+    depth: int
+    event: events.Event
+
+
+def steps(trace: Trace) -> Iterator[Step]:
+    """Depth first, and siblings in file order. An event can follow its turn by far, as a long connection's does."""
+    tree = _Tree()
+    for offset, event in trace.located():
+        tree.add(offset, event)
+    places, again = tee(tree.walk())
+    for (depth, _), event in zip(places, trace.events_at(offset for _, offset in again), strict=True):
+        yield Step(depth, event)
+
+
+def steps_as_they_come(arriving: Iterable[events.Event | None]) -> Iterator[Step | None]:
+    """The same depths, but in file order. A None is passed on."""
+    tree = _Tree()
+    for event in arriving:
+        if event is None:
+            yield None
+        elif node := tree.add(0, event):
+            yield Step(tree.depths[node], event)
+
+
+class _Tree:
+    """Holds offsets in flat arrays, and not events, so that a million steps take tens of megabytes."""
+
+    def __init__(self) -> None:
+        self.depths = array("i", [-1])
+        self._offsets = array("q", [0])
+        self._first_child, self._last_child, self._next = (array("i", [_NO_NODE]) for _ in range(3))
+        self._parents: dict[int, int] = {}  # by the hash of an event id, which is a third of the id's size
+        self._tasks: dict[str, int] = {}
+        self._task = self._turn = _ROOT
+
+    def add(self, offset: int, event: events.Event) -> int | None:
+        if isinstance(event, _NOT_STEPS):
+            if isinstance(event, events.SessionStart) and event.event_id:
+                self._parents[hash(event.event_id)] = _ROOT
+            return None
+        parent, node = self._parent_of(event), len(self._offsets)
+        self._offsets.append(offset)
+        self.depths.append(self.depths[parent] + 1)
+        for links in (self._first_child, self._last_child, self._next):
+            links.append(_NO_NODE)
+        if elder := self._last_child[parent]:
+            self._next[elder] = node
+        else:
+            self._first_child[parent] = node
+        self._last_child[parent] = node
+
+        if isinstance(event, events.TaskStart):
+            self._tasks[event.task_id] = self._task = self._turn = node
+        elif isinstance(event, events.Inference) and not event.origin:
+            self._turn = node
+        if isinstance(event, events.TaskStart | events.Inference) and event.event_id:
+            self._parents[hash(event.event_id)] = node
+        return node
+
+    def walk(self) -> Iterator[tuple[int, int]]:
+        """Each step's depth and offset."""
+        pending = [self._first_child[_ROOT]]
+        while pending:
+            if node := pending.pop():
+                yield self.depths[node], self._offsets[node]
+                pending += (self._next[node], self._first_child[node])
+
+    def _parent_of(self, event: events.Event) -> int:
+        if isinstance(event, events.TaskStart):
+            return _ROOT
+        if event.event_id is None:  # an older trace, where order is all there is to go by
+            in_a_turn = isinstance(event, events.TurnEvent) and not isinstance(event, events.Inference)
+            return self._turn if in_a_turn else self._task
+        if (parent := self._parents.get(hash(event.parent_id))) is not None:
+            return parent
+        return self._tasks.get(getattr(event, "task_id", None) or "", _ROOT)
