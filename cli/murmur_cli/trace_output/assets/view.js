@@ -1,0 +1,227 @@
+"use strict";
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const timelines = [];
+
+/** "tag.class.class". Strings become text nodes: nothing from a trace is ever parsed as markup. */
+function el(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const node = document.createElement(tag);
+  node.className = classes.join(" ");
+  for (const child of children.flat()) if (child) node.append(child);
+  return node;
+}
+
+function css(node, properties) {
+  for (const [name, value] of Object.entries(properties)) node.style.setProperty(name, value);
+  return node;
+}
+
+const number = (value) => value.toLocaleString("en-US");
+const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
+const duration = (ms) => (ms === null ? "—" : ms < 1000 ? `${Math.round(ms)}ms` : `${(ms / 1000).toFixed(1)}s`);
+const legend = (hue, text) => el("span.legend", el(`i.dot.${hue}`), text);
+const card = (name, title, extras, ...content) => el(`section.card.${name}`, el("div.head", el("h2", title), extras), ...content);
+
+function tokenText([input, cached, output]) {
+  return `${number(input)} in${cached === null ? "" : ` (${percent(cached, input)} cached)`} · ${number(output)} out`;
+}
+
+function header(run, side) {
+  const hue = run.status === "ok" ? "ok" : run.status === "running" ? "network" : "denied";
+  const began = run.started_at && new Date(run.started_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  const version = run.capsule_version && `v${run.capsule_version}`;
+  return el(
+    "header",
+    el("div.name", side && el("span.side", side), el("h1", run.capsule_name), el("span.dim", version), el(`span.pill.${hue}`, run.status)),
+    el("p.dim.clip", [run.model, run.engine, began, run.session_id].filter(Boolean).join("  ·  ")),
+  );
+}
+
+function stats(run) {
+  const stat = (label, value, hue = "plain") => el(`div.stat.${hue}`, el("dt", label), el("dd", value));
+  const failed = run.tool_calls.failed + run.shell_calls.failed + run.skill_calls.failed;
+  const counts = run.provider_tokens;
+  return el(
+    "dl.card.stats",
+    stat("Duration", duration(run.duration_ms)),
+    stat("Turns", number(run.turns)),
+    stat("Tokens", number(run.input_tokens + run.output_tokens)),
+    counts && stat("Cached", percent(counts.cached, run.input_tokens)),
+    "cost_usd" in run && stat("Cost", `$${run.cost_usd.toFixed(4)}`),
+    stat("Calls", number(Math.max(run.tool_calls.count, run.shell_calls.count))),
+    stat("Failed", number(failed), failed ? "failed" : "plain"),
+    stat("Denied", number(run.denials), run.denials ? "denied" : "plain"),
+  );
+}
+
+function jumpButton(name, row, ...children) {
+  const button = el(`button.${name}`, ...children);
+  button.onclick = () => {
+    row.node.hidden = false;
+    row.node.open = true;
+    row.node.scrollIntoView({ block: "center" });
+  };
+  return button;
+}
+
+function tokenChart(run, most) {
+  const turns = run.rows.filter((row) => row.tokens);
+  const labelEvery = Math.ceil(turns.length / 16);
+  const columns = turns.map((row, index) => {
+    const [input, cached, output] = row.tokens;
+    const part = (hue, tokens) => css(el(`i.${hue}`), { height: `${(100 * Math.max(0, tokens)) / most}%` });
+    const stack = el("span.stack", part("cached", cached), part("turn", input - cached), part("output", output));
+    const column = jumpButton("column", row, stack, el("small", index % labelEvery ? "" : String(row.turn ?? "")));
+    column.title = `${row.title}: ${tokenText(row.tokens)}`;
+    return column;
+  });
+  const key = [run.provider_tokens && legend("cached", "cached"), legend("turn", "input"), legend("output", "output")];
+  return card("tokens", "Tokens per turn", key, el("div.chart", turns.length ? columns : el("p.dim", "No model was called.")));
+}
+
+function problems(run) {
+  const entries = run.rows.filter((row) => row.problem).map((row) =>
+    jumpButton("problem", row,
+      el(`span.pill.clip.${row.problem}`, row.note || row.problem),
+      el("span.title.clip", row.title.replaceAll("\n", " ⏎ ")),
+      row.turn !== null && el("span.dim", `turn ${row.turn}`)));
+  const none = el("p.dim", run.cut_after ? "None among the steps shown." : "None.");
+  return card("attention", "Denials and errors", [], el("div.problems", entries.length ? entries : none));
+}
+
+/** A message or a reply as a person would read it; any other JSON indented; the rest as it is. */
+function readable(body) {
+  try {
+    const value = JSON.parse(body);
+    if (!Array.isArray(value.content)) return JSON.stringify(value, null, 2);
+    const block = (each) =>
+      each.type === "text" ? each.text
+        : each.type === "tool_call" ? `→ ${each.name} ${JSON.stringify(each.input, null, 2)}`
+          : `[${each.type}]`;
+    return (value.role ? `${value.role}:\n` : "") + value.content.map(block).join("\n\n");
+  } catch {
+    return body;
+  }
+}
+
+function detail(row, run) {
+  const text = ([label, content], open) => {
+    const node = el("details", el("summary", el("h3", label)), el("pre", content));
+    node.open = open;
+    return node;
+  };
+  const stored = row.bodies.filter(([, sha]) => Object.hasOwn(run.bodies, sha));
+  const fact = ([key, value]) => el("span", el("span.dim", `${key} `), key.endsWith("_sha") ? `${value.slice(0, 12)}…` : value);
+  return el(
+    "div.detail",
+    row.texts.map((each) => text(each, true)),
+    stored.map(([label, sha], index) => text([label, readable(run.bodies[sha])], index === 0)),
+    row.kind === "turn" && !stored.length && el("p.dim", "Bodies are kept only under trace.capture: content."),
+    el("div.facts", row.facts.map(fact)),
+  );
+}
+
+function rowNode(row, run) {
+  const length = row.end - row.start;
+  const instant = !length && (row.kind === "network" || row.kind === "other");
+  const note = row.problem
+    ? el("span.pill.clip", row.note || row.problem)
+    : el("span.dim.clip", [row.tokens && tokenText(row.tokens), row.note].filter(Boolean).join(" · "));
+  const label = el("span.label", el("i.dot"), el("span.title.clip", row.title.replaceAll("\n", " ⏎ ")), note);
+  const bar = css(el(instant ? "i.bar.instant" : "i.bar"), { "--start": row.start, "--length": length });
+  bar.title = `from ${duration(row.start)} to ${duration(row.end)}`;
+  const summary = el("summary", css(label, { "--depth": row.depth }), el("span.track", bar), el("span.took", !instant && duration(length)));
+  row.node = el(`details.row.${row.kind}.${row.problem ?? "plain"}`, summary);
+  row.node.addEventListener("toggle", () => row.node.append(detail(row, run)), { once: true });
+  return row.node;
+}
+
+/** Every timeline shows the same stretch, so that bars in two runs compare by eye. */
+function zoom(from, span) {
+  for (const draw of timelines) draw(from, span);
+}
+
+function axis(node, whole) {
+  const track = el("div.track");
+  const reset = el("button", "Show all");
+  const hint = el("span.clip", "Click a row for details. Drag along the axis to zoom.");
+  reset.onclick = () => zoom(0, whole);
+  timelines.push((from, span) => {
+    const rough = Math.max(1, span / Math.max(2, track.clientWidth / 90));
+    const step = [1, 2, 5, 10].map((each) => each * 10 ** Math.floor(Math.log10(rough))).find((each) => each >= rough);
+    const share = (time) => (100 * (time - from)) / span;
+    const first = Math.ceil(from / step) * step;
+    track.replaceChildren();
+    for (let time = first; share(time) < 94; time += step) {
+      track.append(css(el("span.tick", time < 1000 ? `${time}ms` : `${time / 1000}s`), { left: `${share(time)}%` }));
+    }
+    const pixels = (ms) => `${(ms * track.clientWidth) / span}px`;
+    css(node, { "--from": from, "--span": span, "--grid-start": pixels(first - from), "--grid-step": pixels(step) });
+    [reset.hidden, hint.hidden] = [span === whole, span !== whole];
+    track.onpointerdown = (down) => select(track, down, (left, width) => zoom(from + left * span, Math.max(1, width * span)));
+  });
+  return el("div.axis", reset, hint, track);
+}
+
+/** Follows a drag, and gives where it began and its width, as shares of the track. */
+function select(track, down, done) {
+  const box = track.getBoundingClientRect();
+  const at = (event) => Math.min(1, Math.max(0, (event.clientX - box.left) / box.width));
+  const range = (event) => [Math.min(at(down), at(event)), Math.abs(at(down) - at(event))];
+  const shade = track.appendChild(el("div.selection"));
+  track.setPointerCapture(down.pointerId);
+  track.onpointermove = (event) => {
+    const [left, width] = range(event);
+    css(shade, { left: `${100 * left}%`, width: `${100 * width}%` });
+  };
+  track.onpointerup = (event) => {
+    track.onpointermove = track.onpointerup = null;
+    shade.remove();
+    if (range(event)[1] > 0.01) done(...range(event));
+  };
+}
+
+function timeline(run, whole) {
+  const search = Object.assign(el("input"), { type: "search", placeholder: "Filter", ariaLabel: "Filter the steps" });
+  search.oninput = () => {
+    const has = (text) => text.toLowerCase().includes(search.value.toLowerCase());
+    for (const row of run.rows) row.node.hidden = ![row.title, row.note, ...row.texts.map(([, text]) => text)].some(has);
+  };
+  const key = [legend("turn", "model"), legend("command", "command or tool"), legend("network", "connection"), search];
+  const node = card("timeline", "Timeline", key);
+  const cut = run.cut_after && el("p.dim", `These are the first ${number(run.cut_after)} steps. mur trace steps prints them all.`);
+  node.append(axis(node, whole), el("div", run.rows.map((row) => rowNode(row, run)), cut));
+  return node;
+}
+
+function comparison({ metrics, divergence }) {
+  const hue = (text) => (text.endsWith("(B better)") ? "ok" : text.endsWith("(A better)") ? "denied" : "plain");
+  const titles = el("tr", ["", "Run A", "Run B", "Delta"].map((title) => el("th", title)));
+  const rows = metrics.map((cells) => el("tr", cells.map((cell) => el(`td.${hue(cell)}`, cell))));
+  return el(
+    "div.comparison",
+    card("metrics", "Comparison", [], el("table", titles, rows)),
+    card("divergence", "Prefix divergence", [], el("pre", divergence.join("\n"))),
+  );
+}
+
+function draw() {
+  const rows = data.runs.flatMap((run) => run.rows);
+  const whole = 1.01 * Math.max(1, ...data.runs.map((run) => (run.cut_after ? 0 : run.duration_ms)), ...rows.map((row) => row.end));
+  const most = Math.max(1, ...rows.map((row) => (row.tokens ? row.tokens[0] + row.tokens[2] : 0)));
+  const runs = data.runs.map((run, index) =>
+    el("article.run",
+      header(run, data.comparison && "AB"[index]),
+      stats(run),
+      el("div.overview", tokenChart(run, most), problems(run)),
+      run.error && el("pre.error", run.error),
+      timeline(run, whole)));
+  document.title = `${data.runs.map((run) => run.capsule_name).join(" vs ")} · mur trace`;
+  if (data.comparison) document.body.append(comparison(data.comparison));
+  document.body.append(el("main", runs));
+  window.onresize = () => zoom(0, whole);
+  zoom(0, whole);
+}
+
+draw();

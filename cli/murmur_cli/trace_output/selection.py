@@ -1,0 +1,56 @@
+"""The sessions that a command's arguments pick."""
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from murmur.errors import MurError, MurErrors
+from murmur.trace.addresses import created_at, require_traces, resolve_address
+from murmur.trace.summary import Summary, summarize
+
+_SECONDS = {"m": 60, "h": 3600, "d": 86400}
+
+
+def before_and_after(addresses: Sequence[str], workdir: Path | None) -> list[Summary]:
+    if len(addresses) != 2:
+        hint = "name the run before and the run after, as in `mur trace diff @3 @1`"
+        raise MurError("E-TRC-002", f"mur trace diff expects 0 or 2 arguments, got {len(addresses)}", hint)
+    runs, errors = [], []
+    for side, address in zip(("before", "after"), addresses, strict=True):
+        try:
+            runs.append(summarize(resolve_address(address, workdir)))
+        except MurError as error:
+            errors.append(MurError(error.code, f"{side}: {error.message}", error.hint))
+    if errors:
+        raise MurErrors(errors)
+    return runs
+
+
+def one_or_two(addresses: Sequence[str], workdir: Path | None) -> list[Summary]:
+    if len(addresses) > 2:
+        raise MurError("E-TRC-002", f"mur trace view expects at most 2 arguments, got {len(addresses)}")
+    return (
+        before_and_after(addresses, workdir) if addresses[1:] else [summarize(resolve_address(addresses[0], workdir))]
+    )
+
+
+def many(addresses: Sequence[str], last: int | None, since: str | None, workdir: Path | None) -> list[Path]:
+    if addresses:
+        for flag, value in (("--last", last), ("--since", since)):
+            if value is not None:
+                raise MurError("E-TRC-002", f"{flag} cannot be combined with explicit session arguments")
+        return list(dict.fromkeys(resolve_address(address, workdir) for address in addresses))
+    earliest = None if since is None else _milliseconds_ago(since)
+    traces = require_traces(workdir)
+    if earliest is not None:
+        traces = [trace for trace in traces if (created_at(trace) or 0) >= earliest]
+        if not traces:
+            raise MurError("E-TRC-002", f"no sessions found in workdir within the last {since}", "widen --since")
+    return traces[-last:] if last else traces
+
+
+def _milliseconds_ago(age: str) -> float:
+    if not (match := re.fullmatch(r"([0-9]{1,9})([mhd])", age)):
+        raise MurError("E-TRC-002", f"--since '{age}' is not an age", "write it as 30m, 2h or 1d")
+    return (time.time() - int(match[1]) * _SECONDS[match[2]]) * 1000
