@@ -27,7 +27,7 @@ MAX_BODIES_BYTES = 32 << 20  # for each session, so that the page can still be s
 
 
 def publish(runs: Sequence[Summary], output: Path | None, as_json: bool) -> None:
-    path = _save(render(runs), output).absolute()
+    path = _save(render(runs), output).resolve()
     if as_json:
         print_json({"path": str(path)})
         return

@@ -45,8 +45,10 @@ def timeline(run: Summary) -> tuple[list[Row], bool]:
     remaining = steps(run.trace)
     rows = list(_Builder(run).rows(islice(remaining, MAX_STEPS)))
     # A denial is written before the command that caused it ends. Here it belongs after that command's start.
-    runs = (list(group) for _, group in groupby(rows, key=lambda row: row.depth))
-    return [row for group in runs for row in sorted(group, key=lambda row: row.start)], any(remaining)
+    ordered: list[Row] = []
+    for (_, have_children), siblings in groupby(rows, key=lambda row: (row.depth, row.kind in ("task", "turn"))):
+        ordered += siblings if have_children else sorted(siblings, key=lambda row: row.start)
+    return ordered, any(remaining)
 
 
 class _Builder:

@@ -218,8 +218,8 @@ function draw() {
       run.error && el("pre.error", run.error),
       timeline(run, whole)));
   document.title = `${data.runs.map((run) => run.capsule_name).join(" vs ")} · mur trace`;
-  if (data.comparison) document.body.append(comparison(data.comparison));
   document.body.append(el("main", runs));
+  if (data.comparison) document.body.append(comparison(data.comparison));
   window.onresize = () => zoom(0, whole);
   zoom(0, whole);
 }
