@@ -1,4 +1,4 @@
-"""Traces written by hand, for figures and faults that no real session gives on demand."""
+"""Traces built event by event, for figures and faults that no real session gives on demand."""
 
 import hashlib
 import json

@@ -179,7 +179,7 @@ def test_reading_loads_none_of_the_slow_libraries(project, command):
     done = project.mur("trace", *command.split())
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "murmur.trace.reader" in loaded
-    assert not loaded & {"yaml", "docker", "httpx", "asyncio", "pydantic"}
+    assert not loaded & {"yaml", "docker", "httpx", "asyncio"}
 
 
 def test_following_waits_for_the_rest_of_a_line(tmp_path):

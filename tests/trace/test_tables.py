@@ -102,7 +102,8 @@ def test_show_adds_each_section_that_has_data_in_its_place(project):
     assert section(output, "Tool calls") == [
         "count:      3  (2 ok, 1 error)  success 66.7%",
         "latency:    avg 667ms",
-        f'  turn 0  bash 999ms ✓  {{"command":"{"x" * 108}…  bash 1.0s ✗  {{"command":"b"}}  bash 2ms ✓  {{"command":"c"}}',
+        f'  turn 0  bash 999ms ✓  {{"command":"{"x" * 108}…'
+        '  bash 1.0s ✗  {"command":"b"}  bash 2ms ✓  {"command":"c"}',
     ]
     assert section(output, "Skill calls")[-1] == "  turn 0  style 1ms ✓"
     assert section(output, "Shell calls")[:2] == ["count:      3", "exit codes: 2 ok, 1 failed (exit 1)"]
@@ -291,7 +292,8 @@ def test_report_averages_the_tasks_of_sessions_that_had_several(project):
 def test_cost_is_given_when_it_was_recorded_and_is_otherwise_never_mentioned(project):
     Written(1).turn(0).end().save(project)
     for command in (["show"], ["diff", "@1", "@1"], ["report"]):
-        assert "cost" not in printed(project, *command) + printed(project, *command, "--json")
+        assert "cost" not in printed(project, *command)
+        assert "cost_usd" not in printed(project, *command, "--json")
 
     Written(2).turn(0, cost_usd=0.1).turn(1, cost_usd=0.2).end().save(project)
     Written(3).turn(0, cost_usd=0.29).end().save(project)

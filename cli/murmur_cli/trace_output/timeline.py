@@ -16,7 +16,7 @@ from murmur.trace.summary import Summary
 from murmur_cli.trace_output import figures
 from murmur_cli.trace_output.steps import describe
 
-MAX_STEPS = 5000  # a browser draws this many in about a second
+MAX_STEPS = 5000  # each is a row of the page, which must stay quick to open
 MAX_TEXT_CHARACTERS = 100_000
 TITLE_CHARACTERS = 200
 
@@ -47,7 +47,7 @@ def timeline(run: Summary) -> tuple[list[Row], bool]:
     # A denial is written before the command that caused it ends. Here it belongs after that command's start.
     ordered: list[Row] = []
     for (_, have_children), siblings in groupby(rows, key=lambda row: (row.depth, row.kind in ("task", "turn"))):
-        ordered += siblings if have_children else sorted(siblings, key=lambda row: row.start)
+        ordered += sorted(siblings, key=lambda row: 0 if have_children else row.start)
     return ordered, any(remaining)
 
 
