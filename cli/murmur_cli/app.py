@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from murmur.errors import MurError
-from murmur_cli import artifacts, confine, demo, init, policy, run, trace, validate
+from murmur_cli import artifacts, capsules, confine, demo, init, policy, run, trace, validate
 from murmur_cli.terminal import show_error
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command()(validate.validate)
 app.command()(run.run)
 confine.register(app)
 artifacts.register(app)
+capsules.register(app)
 app.add_typer(trace.app, name="trace")
 app.add_typer(policy.app, name="policy")
 

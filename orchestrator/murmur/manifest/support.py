@@ -31,22 +31,16 @@ _WITHOUT_EFFECT = {
     "capabilities.plan": _NOT_OURS,
     "capabilities.spawn": _NOT_OURS,
     "exports": _NOT_OURS,
-    "lifecycle.delegation_deadline_secs": _NOT_OURS,
     "lifecycle.shell_grace_secs": _NOT_OURS,
     "observability.eval": _NOT_OURS,
     "registry": _NOT_OURS,
     "capabilities.env": _NOT_YET,
-    "capabilities.network.peers": _NOT_YET,
     "context": _NOT_YET,
     "inference.compaction": _NOT_YET,
     "inference.max_task_reopens": _NOT_YET,
     "inference.pricing": _NOT_YET,
-    "lifecycle.conversation": _NOT_YET,
-    "lifecycle.input_timeout_secs": _NOT_YET,
     "lifecycle.max_task_reopens": _NOT_YET,
-    "lifecycle.queue_depth": _NOT_YET,
     "observability.otel_endpoint": _NOT_YET,
-    "observability.propagation": _NOT_YET,
     "sandbox.secrets": _NOT_YET,
     "sandbox.setup": _NOT_YET,
 }
@@ -113,7 +107,7 @@ def _artifact_gaps(key: Key, artifact: Artifact) -> Iterator[Gap]:
         yield Gap((*key, "capabilities", "state"), "has no effect: a built-in driver keeps no state")
     if name in _INSTEAD:
         yield Gap(key, f"{name} is WASM, which does not run here", _INSTEAD[name], "E-RUN-008")
-    elif name in DRIVERS:
+    elif name in (*DRIVERS, "murmur-tool-request-input"):
         return
     elif artifact.runtime == "driver":
         hint = f"the drivers are {', '.join(DRIVERS)}; the OpenAI one suits most servers"
