@@ -1,9 +1,9 @@
 """Launches a capsule, and stays with it: the lines on stdout, the progress on stderr, and the exit code."""
 
-import os
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from murmur.manifest.capsule import Capsule
 from murmur.network.advice import PolicyReview
@@ -22,6 +22,7 @@ class Display:
     verbose: bool = False
     live: bool = field(default_factory=lambda: sys.stderr.isatty())
     advise: bool = True  # on denials
+    on_ready: Callable[[Path], object] = lambda _: None  # given the session's folder, once its sandbox is up
 
 
 async def attend(
@@ -37,7 +38,7 @@ async def attend(
         agent = launched.agent
         stopper.on_stop = agent.session.stop
         _announce(launched, display)
-        outcome = await agent.run()
+        outcome = await agent.run(lambda: display.on_ready(agent.session.layout.folder))
     if display.live and outcome.answer:
         remark(f"\n{printable(outcome.answer.strip())}\n")
     if display.advise:
@@ -46,7 +47,7 @@ async def attend(
         show_error(outcome.error)
     if not display.as_json:
         say(f"status:  {outcome.status}")
-    if outcome.status == "ok" or (agent.sleeps and stopper.received):
+    if outcome.status == "ok" or (agent.sleeps and (stopper.received or outcome.status == "canceled")):
         return 0
     return stopper.exit_code if outcome.status == "canceled" else 1
 
@@ -55,12 +56,7 @@ def _announce(launched: Launched, display: Display) -> None:
     session = launched.agent.session
     manifest, layout = session.capsule.manifest, session.layout
     if display.as_json:
-        where = {"url": launched.address, "pid": os.getpid(), "session_id": layout.session_id}
-        say(
-            compact_json(
-                where | {"name": manifest.name, "version": manifest.version, "workdir": str(layout.folder)}
-            ).decode()
-        )
+        say(compact_json(asdict(launched.entry)).decode())
         return
     lines = [f"murmur: url {launched.address}", f"session: {layout.session_id}"]
     if display.verbose and manifest.inference and manifest.inference.choice:

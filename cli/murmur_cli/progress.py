@@ -18,6 +18,11 @@ class Progress:
 
     def __call__(self, event: events.Event) -> None:
         match event:
+            case events.A2aTaskReceived():
+                sender = f" from {one_line(event.caller)}" if event.caller else ""
+                remark(f"{styled(f'task {event.task_id}', 'bold')}{sender}")
+            case events.A2aSend():
+                remark(styled(f"    → {one_line(event.peer or '')}  {one_line(event.peer_url)}", "dim"))
             case events.Inference():
                 tokens = f"{event.input_tokens:,} tokens in, {event.output_tokens:,} out"
                 remark(f"{styled(f'turn {event.turn}', 'bold')}  {styled(tokens, 'dim')}")

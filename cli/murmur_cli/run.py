@@ -36,6 +36,9 @@ def run(
         Literal["advisory", "scoped", "sealed"] | None,
         typer.Option(help="Accepted for Murmur's scripts. The container is always the boundary."),
     ] = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", "-d", help="Return once the sandbox is up, and go on in the background.")
+    ] = False,
     explain_scope: Annotated[bool, typer.Option("--explain-scope", help="Print every grant, and run nothing.")] = False,
     replay: Annotated[
         str | None, typer.Option(metavar="SESSION", help="Run a recorded session again, with no model and no key.")
@@ -53,6 +56,8 @@ def run(
         raise typer.BadParameter("it goes with --replay", param_hint="--live" if live else "--strict")
     if replay is not None and task is not None:
         raise typer.BadParameter("a replay takes its tasks from the recording", param_hint="--task")
+    if detach and (replay is not None or explain_scope):
+        raise typer.BadParameter("it does not go with --replay or --explain-scope", param_hint="--detach")
     if containment:
         show_notice(Notice("warning", "--containment has no effect: here the container is the boundary"))
     capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
@@ -67,5 +72,9 @@ def run(
 
         raise typer.Exit(replay_session(capsule, replay, options, display, live=live, strict=strict))
     else:
+        if detach:
+            from murmur_cli.detach import fork_to_background
+
+            display = Display(as_json, verbose, live=False, on_ready=fork_to_background())
         stopper = Stopper()
         raise typer.Exit(stopper.run(attend(capsule, options, display, stopper)))

@@ -1,4 +1,4 @@
-"""The agent card: what a capsule says of itself to a caller."""
+"""The agent card: what a capsule says of itself. One document serves clients of both protocol versions."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,23 +7,39 @@ from murmur.manifest.schema import Manifest
 
 CARD_PATH = "/.well-known/agent-card.json"
 
+_BEARER = {
+    "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer", "httpAuthSecurityScheme": {"scheme": "bearer"}}},
+    "security": [{"bearer": []}],
+    "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
+}
+
 
 @dataclass(frozen=True)
 class Card:
     manifest: Manifest
-    address: str
     tools: list[str]
 
-    def to_json(self) -> dict[str, Any]:
-        grants = self.manifest.capabilities
+    def to_json(self, url: str, *, needs_token: bool) -> dict[str, Any]:
+        name, grants = self.manifest.name, self.manifest.capabilities
+        description = f"The capsule {name}, which takes a task as text and answers in text."
         return {
-            "name": self.manifest.name,
+            "name": name,
+            "description": description,
             "version": self.manifest.version,
-            "url": f"http://{self.address}",
+            "url": url,
+            "protocolVersion": "0.3.0",
+            "preferredTransport": "JSONRPC",
+            "supportedInterfaces": [
+                {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version} for version in ("1.0", "0.3")
+            ],
             "capabilities": {
                 "tools": self.tools,
                 "shell": grants.shell is not None,
                 "network": bool(grants.network.allow),
-                "streaming": False,
+                "streaming": True,
             },
+            "defaultInputModes": ["text/plain"],
+            "defaultOutputModes": ["text/plain"],
+            "skills": [{"id": "task", "name": name, "description": description, "tags": self.tools or ["text"]}],
+            **(_BEARER if needs_token else {}),
         }

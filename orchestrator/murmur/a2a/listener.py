@@ -3,44 +3,65 @@
 import asyncio
 import errno
 import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from murmur.a2a.access import TOKEN_VARIABLE, Access
 from murmur.a2a.card import Card
+from murmur.a2a.inbox import Inbox
 from murmur.errors import MurError
-from murmur.network.hosts import LOCALHOST, join_authority
+from murmur.network.hosts import LOCALHOST, as_address, join_authority
 
 if TYPE_CHECKING:
     from murmur.a2a.server import Server
 
 
+def open_port(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
+        )
+    except (OSError, TypeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            hint = "stop what is using it, or remove network.internal_port to take any free port"
+            raise MurError("E-RUN-010", f"port {port} is in use", hint) from None
+        hint = "--bind takes an address of this machine, and a port below 1024 needs root"
+        raise MurError("E-RUN-010", f"cannot listen on {join_authority(host, port or None)}", hint) from None
+
+
+def address_of(listening: socket.socket) -> str:
+    """The host:port by which a program on this machine reaches it."""
+    bound, port = listening.getsockname()[:2]
+    return join_authority(LOCALHOST if bound in ("127.0.0.1", "0.0.0.0", "::1", "::") else bound, port)
+
+
 class Listener:
-    def __init__(self, host: str, port: int) -> None:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            self._socket = socket.create_server((host, port), family=family, backlog=1024)
-        except (OSError, TypeError) as error:
-            if getattr(error, "errno", None) == errno.EADDRINUSE:
-                hint = "stop what is using it, or remove network.internal_port to take any free port"
-                raise MurError("E-RUN-010", f"port {port} is in use", hint) from None
-            hint = "--bind takes an address of this machine, and a port below 1024 needs root"
-            raise MurError("E-RUN-010", f"cannot listen on {join_authority(host, port or None)}", hint) from None
-        bound, port = self._socket.getsockname()[:2]
-        is_localhost = bound in ("127.0.0.1", "0.0.0.0", "::1", "::")
-        self.address = join_authority(LOCALHOST if is_localhost else bound, port)
+    def __init__(self, listening: socket.socket, access: Access) -> None:
+        bound = as_address(listening.getsockname()[0])
+        if access.tokens is None and not (bound and bound.is_loopback):
+            hint = f"set {TOKEN_VARIABLE} to a long random value, which callers then send as a bearer token"
+            raise MurError("E-A2A-001", f"listening on {bound} needs a token, since other machines may reach it", hint)
+        self.address = address_of(listening)
+        self._socket = listening
+        self._access = access
         self._server: Server | None = None
 
-    def serve(self, card: Card) -> None:
-        asyncio.get_running_loop().add_reader(self._socket, self._wake, card)
+    @asynccontextmanager
+    async def serving(self, card: Card, inbox: Inbox) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        loop.add_reader(self._socket, self._wake, card, inbox)
+        try:
+            yield
+        finally:
+            if self._server:
+                await self._server.stop()
+            else:
+                loop.remove_reader(self._socket)
 
-    async def close(self) -> None:
-        if self._server:
-            await self._server.stop()
-        else:
-            asyncio.get_running_loop().remove_reader(self._socket)
-        self._socket.close()
-
-    def _wake(self, card: Card) -> None:
+    def _wake(self, card: Card, inbox: Inbox) -> None:
+        from murmur.a2a.app import App
         from murmur.a2a.server import Server
 
         asyncio.get_running_loop().remove_reader(self._socket)
-        self._server = Server(self._socket, card)
+        self._server = Server(self._socket, App(card, inbox, self._access))

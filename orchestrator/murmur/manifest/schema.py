@@ -24,7 +24,7 @@ class Lifecycle(Section):
     input_timeout_secs: Count | None = None
     max_task_reopens: Annotated[int, Field(ge=0)] = 1
     shell_grace_secs: Any = None
-    delegation_deadline_secs: Any = None
+    delegation_deadline_secs: Count = 600
 
 
 class Listener(Section):

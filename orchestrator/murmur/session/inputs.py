@@ -1,12 +1,16 @@
 """What a capsule must not read or change: its records, and all that the next launch or git will trust."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
 import murmur
+from murmur.a2a.access import TOKEN_VARIABLE
+from murmur.a2a.peers import PEERS_KEY
 from murmur.engines.build_context import IGNORE_FILE, copied_paths
 from murmur.locations import murmur_home
 from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule, MissingVariableError
@@ -39,11 +43,14 @@ class Protected:
 
 
 def capsule_secrets(capsule: Capsule) -> Secrets:
-    """Its key, if this environment has it. A session that calls no model must still keep it out."""
-    try:
-        return Secrets([api_key(capsule)])
-    except MissingVariableError:
-        return Secrets()
+    """Its key and tokens, as far as this environment has them. A session that uses none must still keep them out."""
+    values = [os.environ.get(TOKEN_VARIABLE, "").strip()]
+    with suppress(MissingVariableError):
+        values.append(api_key(capsule) or "")
+    for peer in capsule.manifest.capabilities.network.peers.values():
+        with suppress(MissingVariableError):
+            values.append(capsule.expand(PEERS_KEY, peer.token or ""))
+    return Secrets(values)
 
 
 def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:

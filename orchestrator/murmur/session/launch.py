@@ -2,16 +2,22 @@
 
 import math
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass, field
 from pathlib import Path
+from socket import socket
 
+from murmur.a2a.access import Access
 from murmur.a2a.card import Card
-from murmur.a2a.listener import Listener
+from murmur.a2a.listener import Listener, open_port
+from murmur.a2a.peers import Peer, declared_peers
+from murmur.a2a.roster import Entry, enlisted
+from murmur.a2a.store import TaskStore
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver
 from murmur.errors import MurError, Notify
+from murmur.manifest import capabilities
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.inference import Inference
 from murmur.manifest.schema import Acceptance, AfterTask, Lifecycle
@@ -34,40 +40,68 @@ class LaunchOptions:
     driver: Driver | None = None  # in place of the manifest's
     tasks: Sequence[Task] = ()  # in place of `task`; all are run, whatever the lifecycle
     in_a_copy: bool = False
+    port: int | socket | None = None  # in place of the manifest's; a listening socket is closed with the launch
+    tokens: Mapping[str, str] | None = field(default=None, repr=False)  # by caller, in place of MURMUR_A2A_TOKEN
+    peers: Mapping[str, Peer] | None = None  # in place of the manifest's
 
 
 @dataclass(frozen=True)
 class Launched:
     agent: Agent
-    address: str  # host:port of its A2A listener
+    entry: Entry
+
+    @property
+    def address(self) -> str:
+        """The host:port of its A2A listener."""
+        return self.entry.url
 
 
 @asynccontextmanager
 async def launch(
     capsule: Capsule, options: LaunchOptions, notify: Notify, observers: Sequence[Observer] = ()
 ) -> AsyncIterator[Launched]:
-    manifest = capsule.manifest
-    check_support(capsule, notify, launching=True)
-    lifecycle = _lifecycle(capsule, options)
-    tasks = options.tasks or _first_tasks(capsule, options, lifecycle)
     async with AsyncExitStack() as held:
+        if isinstance(options.port, socket):
+            held.enter_context(options.port)
+        capsule = _with_peers(capsule, options.peers)
+        manifest = capsule.manifest
+        check_support(capsule, notify, launching=True)
+        lifecycle = _lifecycle(capsule, options)
+        tasks = options.tasks or _first_tasks(capsule, options, lifecycle)
         driver = options.driver or open_driver(capsule, notify)
         held.push_async_callback(driver.close)
         max_turns = (manifest.inference or Inference.model_construct()).max_turns
         prompt = system_prompt(capsule, options.system_prompt)
-        plan = AgentPlan(driver, prompt, max_turns, lifecycle, _first_task_seconds())
-        listener = Listener(options.bind, manifest.network.internal_port)
-        held.push_async_callback(listener.close)
+        plan = AgentPlan(driver, prompt, max_turns, lifecycle, _first_task_seconds(), declared_peers(capsule))
+        access = Access.from_environment() if options.tokens is None else Access(options.tokens)
+        port = manifest.network.internal_port if options.port is None else options.port
+        listener = Listener(
+            held.enter_context(open_port(options.bind, port)) if isinstance(port, int) else port, access
+        )
 
         inputs = [task.file for task in tasks if task.file]
         session = await held.enter_async_context(
             open_session(SessionPlan(capsule, notify, options.workdir, inputs, observers, options.in_a_copy))
         )
-        agent = Agent(session, plan)
+        layout = session.layout
+        entry = Entry(
+            listener.address, os.getpid(), layout.session_id, manifest.name, manifest.version, str(layout.folder)
+        )
+        store = TaskStore(held.enter_context(enlisted(entry, session.stop, notify)))
+        agent = Agent(session, plan, held.enter_context(closing(store)))
         for task in tasks:
-            agent.tasks.put_nowait(task)
-        listener.serve(Card(manifest, listener.address, [tool.name for tool in agent.brief.tools]))
-        yield Launched(agent, listener.address)
+            agent.inbox.add(task)
+        card = Card(manifest, [tool.name for tool in agent.brief.tools])
+        await held.enter_async_context(listener.serving(card, agent.inbox))
+        yield Launched(agent, entry)
+
+
+def _with_peers(capsule: Capsule, peers: Mapping[str, Peer] | None) -> Capsule:
+    """They go into the manifest, so that their tokens are secrets like any other."""
+    if peers is None:
+        return capsule
+    written = {name: capabilities.Peer(url=peer.url, token=peer.token) for name, peer in peers.items()}
+    return capsule.amended("capabilities", "network", peers=written)
 
 
 def _lifecycle(capsule: Capsule, options: LaunchOptions) -> Lifecycle:

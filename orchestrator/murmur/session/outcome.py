@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from murmur.a2a.tasks import State
 from murmur.errors import MurError
 
 Status = Literal["ok", "failed", "max_turns_reached", "canceled"]
@@ -17,6 +18,11 @@ class Outcome:
     @property
     def problem(self) -> str | None:
         return self.error.message if self.error else None
+
+    @property
+    def state(self) -> State:
+        """What an A2A caller is told."""
+        return "completed" if self.status == "ok" else "canceled" if self.status == "canceled" else "failed"
 
     @property
     def result_text(self) -> str:

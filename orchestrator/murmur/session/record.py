@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from murmur.a2a.traceparent import Traceparent
 from murmur.drivers.messages import Body, Brief, Call, Message, Reply
 from murmur.manifest.schema import Capture
 from murmur.network.ledger import Sink
@@ -33,21 +34,57 @@ class Record:
         self._totals: Counter[str] = Counter()
         self._totals_before_task: Counter[str] = Counter()
         self._stored: set[str] = set()
+        self._expected: dict[str, Task] = {}
+        self._ended = False
 
     def start_session(self, event: events.SessionStart) -> None:
         self._session = self._writer.append(replace(event, format_version=events.FORMAT_VERSION), None)
 
-    def start_task(self, task: Task) -> None:
+    def expect_task(self, task: Task) -> bool:
+        """Promises that the trace will show this task's end, even if it never starts. False if it is too late."""
+        if not self._ended:
+            self._expected[task.id] = task
+        return not self._ended
+
+    def start_task(self, task: Task, *, joins_trace: bool = False) -> None:
+        self._expected.pop(task.id, None)
+        parent = None
+        if envelope := task.envelope:
+            parent = Traceparent.parse(envelope.traceparent)
+            received = events.A2aTaskReceived(
+                task_id=task.id,
+                context_id=self._secrets.mask(task.context_id),
+                message_id=self._secrets.mask(envelope.message_id),
+                traceparent_from_caller=envelope.traceparent,
+                caller=envelope.caller or None,
+            )
+            self._writer.append(received, self._innermost())
         event = events.TaskStart(
             task_id=task.id,
-            context_id=task.context_id,
+            context_id=self._secrets.mask(task.context_id),
             source=task.source,
             message_parts_bytes=len(task.text.encode(errors="replace")),
-            trace_id=os.urandom(16).hex(),
+            trace_id=parent.trace_id if parent and joins_trace else os.urandom(16).hex(),
             span_id=os.urandom(8).hex(),
+            parent_trace_id=parent.trace_id if parent else None,
+            parent_span_id=parent.span_id if parent else None,
         )
         self._task = self._writer.append(event, self._innermost())
         self._task_began, self._totals_before_task = time.monotonic(), self._totals.copy()
+
+    @property
+    def traceparent(self) -> str:
+        """The header that makes a peer's task a child of the present one."""
+        assert self._task
+        return str(Traceparent(self._task.trace_id or "", self._task.span_id or ""))
+
+    def a2a_send(self, event: events.A2aSend) -> None:
+        assert self._session
+        theirs = {name: getattr(event, name) for name in ("peer_url", "task_id", "context_id")}
+        safe: dict[str, Any] = {
+            name: text and shorten(self._secrets.mask(text), PREVIEW_CHARACTERS) for name, text in theirs.items()
+        }
+        self._writer.append(replace(event, **safe), self._session.event_id)
 
     def inference(self, turn: int, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float) -> None:
         assert self._task
@@ -125,8 +162,12 @@ class Record:
         self._writer.append(event, task.event_id)
 
     def end_session(self, outcome: Outcome) -> None:
+        self._ended = True
         if self._task:
             self.end_task(outcome)
+        for task in list(self._expected.values()):
+            self.start_task(task)
+            self.end_task(Outcome("failed", error=outcome.error) if outcome.error else Outcome("canceled"))
         event = events.SessionEnd(
             total_turns=self._totals["turns"],
             total_input_tokens=self._totals["input_tokens"],

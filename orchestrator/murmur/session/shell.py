@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from murmur.drivers.messages import ToolSchema, tool_name
@@ -77,6 +78,9 @@ class _Running:
     def finish(self) -> ToolResult:
         command, exited = self._command, self._command.exited
         stdout, stderr = command.outputs()
+        if not exited:
+            with suppress(ConnectionError):
+                command.signal("SIGKILL")
         command.close()
         text = f"$ {self._text}\nExit code: {command.exit_code}\nStdout:\n{_decode(stdout)}\nStderr:\n{_decode(stderr)}"
         event = Shell(
@@ -96,7 +100,7 @@ class _Running:
         """What the model could not tell from the output."""
         exited = self._command.exited
         if not exited:
-            yield "The session ended while the command was running."
+            yield "The task ended while the command was running."
             return
         if exited.purged:
             yield "Earlier commands had filled the process limit, so all their processes were killed first."

@@ -1,27 +1,16 @@
-"""A task, and where the first one comes from."""
+"""Where a session's first task comes from."""
 
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
+from murmur.a2a.tasks import Task as Task
 from murmur.errors import MurError
-from murmur.ids import new_id
 from murmur.text import read_text
 
 TASK_FILE = "task.md"
 
 _FILE_NAME = re.compile(r"(\.{0,2}|~)/\S+|[^\s:]+\.(md|markdown|txt|text|rst|json|ya?ml|prompt)", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Task:
-    text: str
-    source: Literal["task_md", "a2a"] = "task_md"
-    file: Path | None = None  # what it was read from
-    id: str = field(default_factory=lambda: new_id("tsk"))
-    context_id: str = field(default_factory=lambda: new_id("ctx"))
 
 
 def given_task(argument: str) -> Task:

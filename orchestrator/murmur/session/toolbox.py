@@ -1,7 +1,9 @@
 """Carries out one call of the model's: approves it, runs it, records it, and words the result."""
 
+import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 
 from murmur.drivers.messages import Call, Message, Text
 from murmur.network.advice import describe_denial
@@ -12,10 +14,26 @@ MAX_DENIAL_NOTES = 10
 
 
 class Toolbox:
-    def __init__(self, session: Session, tools: Iterable[Tool]) -> None:
+    def __init__(self, session: Session, tools: Iterable[Tool], concurrent: Collection[str] = ()) -> None:
+        """`concurrent` names the tools whose calls need not wait for each other."""
+        self._concurrent = concurrent
         self._session = session
         self._tools = {tool.schema.name: tool for tool in tools}
         self.schemas = tuple(self._tools[name].schema for name in sorted(self._tools))
+
+    async def perform_all(self, calls: Sequence[Call]) -> list[Message]:
+        """In order, since a later call may need an earlier one's files. A row of concurrent calls runs at once."""
+        results = []
+        for at_once, row in groupby(calls, lambda call: call.name in self._concurrent):
+            if not at_once:
+                results += [await self.perform(call) for call in row]
+                continue
+            # Every call is left to end, and so to be recorded, before a failure goes on.
+            for result in await asyncio.gather(*map(self.perform, row), return_exceptions=True):
+                if isinstance(result, BaseException):
+                    raise result
+                results.append(result)
+        return results
 
     async def perform(self, call: Call) -> Message:
         """A call that is interrupted is still recorded."""

@@ -1,10 +1,16 @@
 """What a tool is, to the turn loop."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from murmur.drivers.messages import ToolSchema
+from murmur.errors import MurError
 from murmur.trace.events import Shell
+
+
+class TaskError(MurError):
+    """Fails the task. Any other MurError from a tool ends the session."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,20 @@ class Settled:
 
     def finish(self) -> ToolResult:
         return self.result
+
+
+class Awaited:
+    """An invocation that the host carries out itself."""
+
+    def __init__(self, work: Callable[[], Awaitable[ToolResult]]) -> None:
+        self._work = work
+        self._result = ToolResult("The task ended before the call did.", is_error=True)
+
+    async def wait(self) -> None:
+        self._result = await self._work()
+
+    def finish(self) -> ToolResult:
+        return self._result
 
 
 def refused(why: str) -> Settled:

@@ -30,8 +30,7 @@ class TurnLoop:
             messages.append(reply.message)
 
             if reply.message.calls:
-                for call in reply.message.calls:  # in order: a later one may need an earlier one's files
-                    messages.append(await self.toolbox.perform(call))
+                messages += await self.toolbox.perform_all(reply.message.calls)
             elif reply.stop_reason == "max_tokens":
                 cut = MurError("E-RUN-007", "the answer was cut off at the token limit", "raise inference.max_tokens")
                 return Outcome("failed", reply.message.text, cut)

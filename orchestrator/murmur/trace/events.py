@@ -216,6 +216,7 @@ class A2aTaskReceived(Event):
     context_id: str = ""
     message_id: str = ""
     traceparent_from_caller: str | None = _nullable()
+    caller: str | None = None  # the name that goes with the token that it sent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,6 +228,7 @@ class A2aSend(Event):
     task_id: str | None = _nullable()  # the peer's own
     context_id: str | None = _nullable()
     traceparent: str | None = _nullable()
+    peer: str | None = None  # its name in the manifest
 
 
 @dataclass(frozen=True, kw_only=True)

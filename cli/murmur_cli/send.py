@@ -1,0 +1,71 @@
+"""`mur send`."""
+
+import asyncio
+import os
+import sys
+from contextlib import aclosing
+
+from murmur.a2a.access import own_token
+from murmur.a2a.client import Client, PeerError
+from murmur.a2a.peers import Peer, full_url
+from murmur.a2a.roster import find
+from murmur.a2a.tasks import Status
+from murmur.errors import MurError, Notice
+from murmur.ids import new_id
+from murmur_cli.terminal import one_line, printable, say, show_notice
+
+NEEDS_INPUT = 3  # as an exit code
+
+
+def peer_at(address: str) -> Peer:
+    try:
+        return Peer(find(address).url, own_token())
+    except MurError:
+        if ":" not in address:
+            raise
+    try:
+        full_url(address)
+    except ValueError as error:
+        raise MurError("E-A2A-002", f"the address {error}", "give a name from `mur ps`, or a URL") from None
+    return Peer(address, own_token())
+
+
+def message_text(argument: str) -> str:
+    data = sys.stdin.buffer.read() if argument == "-" else os.fsencode(argument)
+    text = data.decode("utf-8-sig", errors="replace")
+    if not text.strip():
+        raise MurError("E-IO-003", "the message is empty", "give the task's text")
+    return text
+
+
+async def send_message(peer: Peer, text: str, context_id: str | None, seconds: int | None, *, wait: bool) -> int:
+    status: Status | None = None
+    async with aclosing(Client(peer)) as client:
+        try:
+            async with asyncio.timeout(seconds):
+                status = await client.send(new_id("msg"), text, context_id=context_id)
+                if wait:
+                    status = await client.wait(status)
+        except (TimeoutError, asyncio.CancelledError) as error:
+            if status:
+                await client.abandon(status)
+            if isinstance(error, TimeoutError):
+                raise PeerError(f"{peer.url} did not answer within {seconds} s") from None
+            raise
+    return _show(status, wait=wait)
+
+
+def _show(status: Status, *, wait: bool) -> int:
+    if status.state not in ("submitted", "working", "completed", "input-required"):
+        if status.answer:
+            say(printable(status.answer))
+        raise PeerError(f"the task is {status.state}" + (f": {status.note}" if status.note else ""))
+    if not wait and status.task_id:
+        say(one_line(status.task_id))
+        return 0
+    if status.state == "input-required":
+        say(printable(status.note))
+        show_notice(Notice("note", "the task is waiting for your reply", "send it with `mur send`"))
+        return NEEDS_INPUT
+    say(printable(status.answer))
+    return 0

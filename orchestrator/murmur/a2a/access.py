@@ -1,0 +1,55 @@
+"""Who may call a capsule."""
+
+import hmac
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from murmur.a2a.refusals import Code, RpcError
+from murmur.a2a.tasks import OWNER
+from murmur.errors import MurError
+from murmur.network.hosts import fold_host, is_loopback, split_authority
+
+TOKEN_VARIABLE = "MURMUR_A2A_TOKEN"
+TOKEN_FORM = re.compile("[!-~]*")
+
+
+def own_token() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if not TOKEN_FORM.fullmatch(token):
+        raise MurError("E-A2A-001", f"{TOKEN_VARIABLE} holds a space or a character that is not ASCII", "set it again")
+    return token or None
+
+
+@dataclass(frozen=True)
+class Access:
+    """`tokens` goes from a caller's name to its token. If it is None, any program on this machine is the owner."""
+
+    tokens: Mapping[str, str] | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_environment(cls) -> "Access":
+        token = own_token()
+        return cls({OWNER: token} if token else None)
+
+    def check_source(self, headers: Mapping[str, str]) -> None:
+        """A browser sends Origin with a POST. A page whose name was rebound to loopback still has it in Host."""
+        if "origin" in headers:
+            raise RpcError(Code.REQUEST, "requests from web pages are refused", 403)
+        try:
+            host = fold_host(split_authority(headers.get("host", ""))[0])
+        except ValueError:
+            raise RpcError(Code.REQUEST, "the Host header is not a host", 400) from None
+        if self.tokens is None and not is_loopback(host):
+            raise RpcError(Code.REQUEST, "the Host header must be localhost or a loopback address", 403)
+
+    def identify(self, headers: Mapping[str, str]) -> str:
+        """The caller's name."""
+        if self.tokens is None:
+            return OWNER
+        scheme, _, offered = headers.get("authorization", "").partition(" ")
+        for caller, token in self.tokens.items():
+            if token and scheme.lower() == "bearer" and hmac.compare_digest(offered.strip().encode(), token.encode()):
+                return caller
+        raise RpcError(Code.REQUEST, "the bearer token is missing or wrong", 401)

@@ -1,0 +1,162 @@
+"""Calls any A2A agent, in the version that its card offers."""
+
+import asyncio
+import json
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import httpx
+
+from murmur.a2a.card import CARD_PATH
+from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, read_state
+from murmur.a2a.peers import Peer, full_url
+from murmur.a2a.tasks import Status
+from murmur.errors import MurError
+from murmur.network.hosts import is_loopback
+from murmur.text import compact_json, shorten
+
+MAX_REPLY_BYTES = 16 << 20
+CANCEL_SECONDS = 1
+FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.01, 0.5
+
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
+
+
+class PeerError(MurError):
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__("E-A2A-003", message, hint)
+
+
+class Client:
+    """It polls, since that is the one way to wait that every agent offers. The caller sets the deadline."""
+
+    def __init__(self, peer: Peer) -> None:
+        self._name = peer.url
+        self._url = httpx.URL(full_url(peer.url))
+        self._dialect: Dialect | None = None
+        try:
+            self._http = httpx.AsyncClient(
+                # Not compressed, so that the cap on a reply is a cap on memory.
+                headers={"accept-encoding": "identity"}
+                | ({"authorization": f"Bearer {peer.token}"} if peer.token else {}),
+                timeout=httpx.Timeout(None, connect=15),
+                verify=httpx.create_ssl_context()
+                if self._url.scheme == "https"
+                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),  # loading the authorities takes 20 ms
+                trust_env=not is_loopback(self._url.host),
+            )
+        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+            raise PeerError(f"cannot call {peer.url}: {error}", "check the proxy and SSL_CERT_* variables") from None
+
+    async def send(
+        self,
+        message_id: str,
+        text: str,
+        *,
+        context_id: str | None = None,
+        task_id: str | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> Status:
+        """Returns as soon as the agent has taken the message."""
+        dialect = self._dialect = self._dialect or await self._discover()
+        message = dialect.message("user", message_id, text, contextId=context_id, taskId=task_id)
+        at_once = {"blocking": False} if dialect is V0_3 else {"returnImmediately": True}
+        return await self._call("send", {"message": message, "configuration": at_once}, headers)
+
+    async def wait(self, status: Status) -> Status:
+        """Until the task ends, or needs its caller."""
+        pause = FIRST_POLL_SECONDS
+        while status.is_busy:
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.3, LAST_POLL_SECONDS)
+            status = await self._call("get", {"id": status.task_id}, {})
+        return status
+
+    async def abandon(self, status: Status) -> None:
+        """Asks the agent to cancel a task that nobody is waiting for. It may not."""
+        if not status.is_final:
+            with suppress(PeerError, TimeoutError):
+                await asyncio.wait_for(self._call("cancel", {"id": status.task_id}, {}), CANCEL_SECONDS)
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def _discover(self) -> Dialect:
+        """A card may name a path, but never another host: the grant and the token are for this one."""
+        for base in dict.fromkeys([self._url.path.rstrip("/"), ""]):
+            code, body = await self._fetch("GET", self._url.copy_with(path=base + CARD_PATH))
+            if code != 200:
+                continue
+            with suppress(*_MALFORMED, httpx.InvalidURL):
+                dialect, url = _interface(json.loads(body))
+                if base or self._url.path == "/":
+                    path = httpx.URL(full_url(url)).path
+                    self._url = self._url if path == "/" else self._url.copy_with(path=path)
+                return dialect
+        return V0_3
+
+    async def _call(self, operation: Operation, params: Json, headers: Mapping[str, str]) -> Status:
+        dialect = self._dialect or V0_3
+        request = {"jsonrpc": "2.0", "id": 1, "method": dialect.methods[operation], "params": params}
+        headers = {"content-type": "application/json", "a2a-version": dialect.version, **headers}
+        code, body = await self._fetch("POST", self._url, content=compact_json(request), headers=headers)
+        if code == 401:
+            raise PeerError(f"{self._name} answered 401: the bearer token is missing or wrong")
+        try:
+            reply = json.loads(body)
+            if error := reply.get("error"):
+                detail = shorten(f"{error['code']}: {error['message']}", 500)
+                raise PeerError(f"{self._name} answered with the error {detail}")
+            return _read_status(reply["result"])
+        except _MALFORMED:
+            raise PeerError(f"{self._name} answered with HTTP {code}, and not in A2A") from None
+
+    async def _fetch(self, method: str, url: httpx.URL, **options: Any) -> tuple[int, bytes]:
+        body = bytearray()
+        try:
+            async with self._http.stream(method, url, **options) as response:
+                async for chunk in response.aiter_raw():
+                    body += chunk
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise PeerError(f"the reply of {self._name} is over {MAX_REPLY_BYTES >> 20} MiB")
+        except httpx.HTTPError as error:
+            problem = str(error) or type(error).__name__
+            raise PeerError(f"cannot reach {self._name}: {problem}", "check that the agent is running") from None
+        return response.status_code, bytes(body)
+
+
+def _interface(card: Json) -> tuple[Dialect, str]:
+    offered = [each for each in card.get("supportedInterfaces", ()) if each.get("protocolBinding") == "JSONRPC"]
+    for dialect in (V1_0, V0_3):
+        for each in offered:
+            if each.get("protocolVersion", "1.0").startswith(dialect.version):
+                return dialect, each["url"]
+    others = [each["url"] for each in card.get("additionalInterfaces", ()) if each["transport"] == "JSONRPC"]
+    return V0_3, others[0] if others else card["url"]
+
+
+def _read_status(result: Json) -> Status:
+    result = result.get("task") or result.get("message") or result
+    context_id = str(result.get("contextId") or "")
+    if "status" not in result:  # a message, from an agent that answers with no task
+        return Status("", context_id, "completed", _text(result["parts"]))
+    state = read_state(result["status"]["state"])
+    note = _text((result["status"].get("message") or {}).get("parts", ()))
+    answer = "\n\n".join(_text(artifact["parts"]) for artifact in result.get("artifacts") or ())
+    if state == "input-required":
+        answer, note = "", note or answer
+    elif state == "completed":
+        said = [each for each in result.get("history") or () if each.get("role") in ("agent", "ROLE_AGENT")]
+        answer, note = answer or note or (_text(said[-1]["parts"]) if said else ""), ""
+    return Status(str(result["id"]), context_id, state, answer, note)
+
+
+def _text(parts: list[Json]) -> str:
+    def word(part: Json) -> str:
+        if "data" in part:
+            return compact_json(part["data"]).decode()
+        return str(part.get("text", "[a file, which is not passed on]"))
+
+    return "\n".join(map(word, parts)).encode(errors="replace").decode()

@@ -1,0 +1,112 @@
+"""How protocol 0.3 and protocol 1.0 each spell the same things."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, cast, get_args
+
+from murmur.a2a.tasks import State, Status
+
+Json = dict[str, Any]
+Operation = Literal["send", "stream", "get", "cancel", "subscribe", "list"]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    version: str
+    methods: dict[Operation, str]
+
+    @property
+    def has_kinds(self) -> bool:
+        """0.3 marks an object with `kind`. 1.0 wraps it in a key, and spells its enums as Protocol Buffers do."""
+        return self.version == "0.3"
+
+    def message(self, role: Literal["user", "agent"], message_id: str, text: str, **ids: str | None) -> Json:
+        return self._kind("message") | {
+            "messageId": message_id,
+            "role": role if self.has_kinds else f"ROLE_{role.upper()}",
+            "parts": self._parts(text),
+            **{name: value for name, value in ids.items() if value},
+        }
+
+    def task(self, status: Status, *, with_artifacts: bool = True) -> Json:
+        task = self._kind("task") | {"id": status.task_id, "contextId": status.context_id}
+        artifacts = self.artifacts(status) if with_artifacts else []
+        return task | {"status": self._status(status)} | ({"artifacts": artifacts} if artifacts else {})
+
+    def sent(self, status: Status) -> Json:
+        """The result of a send, and the first event of a stream."""
+        return self.task(status) if self.has_kinds else {"task": self.task(status)}
+
+    def updates(self, status: Status, *, last: bool) -> Iterator[Json]:
+        ids = {"taskId": status.task_id, "contextId": status.context_id}
+        for artifact in self.artifacts(status) if status.is_final else ():
+            update = ids | {"artifact": artifact, "lastChunk": True}
+            yield self._kind("artifact-update") | update if self.has_kinds else {"artifactUpdate": update}
+        change = ids | {"status": self._status(status)}
+        yield self._kind("status-update") | change | {"final": last} if self.has_kinds else {"statusUpdate": change}
+
+    def artifacts(self, status: Status) -> list[Json]:
+        if status.state == "input-required":
+            return [{"artifactId": "prompt", "name": "prompt", "parts": self._parts(status.note)}]
+        if status.answer or status.state == "completed":
+            return [{"artifactId": "result", "name": "result", "parts": self._parts(status.answer)}]
+        return []
+
+    def _status(self, status: Status) -> Json:
+        state = status.state if self.has_kinds else f"TASK_STATE_{status.state.upper().replace('-', '_')}"
+        time = datetime.fromtimestamp(status.changed, UTC).isoformat(timespec="milliseconds")
+        value: Json = {"state": state, "timestamp": time.replace("+00:00", "Z")}
+        if status.note:
+            name = f"{status.task_id}-{status.changed:.6f}"
+            ids = {"taskId": status.task_id, "contextId": status.context_id}
+            value["message"] = self.message("agent", name, status.note, **ids)
+        return value
+
+    def _parts(self, text: str) -> list[Json]:
+        return [self._kind("text") | {"text": text}]
+
+    def _kind(self, kind: str) -> Json:
+        return {"kind": kind} if self.has_kinds else {}
+
+
+V0_3 = Dialect(
+    "0.3",
+    {
+        "send": "message/send",
+        "stream": "message/stream",
+        "get": "tasks/get",
+        "cancel": "tasks/cancel",
+        "subscribe": "tasks/resubscribe",
+        "list": "tasks/list",
+    },
+)
+V1_0 = Dialect(
+    "1.0",
+    {
+        "send": "SendMessage",
+        "stream": "SendStreamingMessage",
+        "get": "GetTask",
+        "cancel": "CancelTask",
+        "subscribe": "SubscribeToTask",
+        "list": "ListTasks",
+    },
+)
+
+
+def read_state(text: str) -> State:
+    """In either spelling. Raises ValueError."""
+    state = text.removeprefix("TASK_STATE_").lower().replace("_", "-")
+    if state not in get_args(State):
+        raise ValueError("is not a task's state")
+    return cast(State, state)
+
+
+def bare_events(status: Status, *, last: bool) -> Iterator[tuple[str, Json]]:
+    """Murmur's own stream: named events, with no JSON-RPC around them."""
+    for artifact in V0_3.artifacts(status):
+        yield "artifact", {"id": status.task_id, "artifact": artifact}
+    if status.answer:
+        yield "text", {"id": status.task_id, "text": status.answer, "final": True}
+    detail = {"state": status.state, "message": status.note, **({"response": status.answer} if status.answer else {})}
+    yield "status", {"id": status.task_id, "status": detail, "final": last}

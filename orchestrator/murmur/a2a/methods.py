@@ -1,0 +1,154 @@
+"""One JSON-RPC request, carried out on an inbox."""
+
+import re
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+
+from pydantic_core import from_json
+
+from murmur.a2a import params
+from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, bare_events
+from murmur.a2a.inbox import Inbox
+from murmur.a2a.params import read_params
+from murmur.a2a.refusals import Code, RpcError
+from murmur.a2a.store import Query
+from murmur.a2a.tasks import CHAIN_HEADER, Envelope, Incoming, Status
+from murmur.a2a.traceparent import Traceparent
+from murmur.errors import MurError
+from murmur.text import shorten
+
+Events = AsyncGenerator[tuple[str | None, Json]]  # each with its SSE name, if it has one
+
+WATCH = "stream/watch"  # Murmur's
+_OPERATIONS: dict[str, tuple[Dialect, Operation]] = {
+    **{method: (dialect, operation) for dialect in (V0_3, V1_0) for operation, method in dialect.methods.items()},
+    WATCH: (V0_3, "subscribe"),
+}
+
+
+def failure(request_id: object, error: RpcError) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": error.code, "message": str(error)}}
+
+
+class Exchange:
+    def __init__(self, inbox: Inbox, caller: str, headers: Mapping[str, str]) -> None:
+        self._inbox = inbox
+        self._caller = caller
+        self._headers = headers
+        self._id: object = None
+        self._dialect = V0_3
+
+    async def answer(self, body: bytes) -> Json | Events:
+        try:
+            result = await self._perform(*self._open(body))
+        except RpcError as error:
+            return failure(self._id, error)
+        except MurError as error:
+            return failure(self._id, RpcError(Code.INTERNAL, error.message))
+        return self._success(result) if isinstance(result, dict) else result
+
+    def _open(self, body: bytes) -> tuple[str, object]:
+        try:
+            request = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings=False)
+        except ValueError as error:
+            raise RpcError(Code.PARSE, f"the body is not JSON: {error}") from None
+        if not isinstance(request, dict) or type(request.get("id")) not in (str, int, type(None)):
+            raise RpcError(Code.REQUEST, "the body must be one request, whose id is a string or a whole number")
+        self._id = request.get("id")
+        if request.get("jsonrpc") != "2.0" or not isinstance(request.get("method"), str):
+            raise RpcError(Code.REQUEST, 'a request needs "jsonrpc": "2.0" and a method')
+        if not re.fullmatch(r"(0\.3|1\.0)(\.\d+)?", self._headers.get("a2a-version") or "0.3"):
+            raise RpcError(Code.VERSION, "A2A-Version must be 0.3 or 1.0")
+        return request["method"], request.get("params")
+
+    async def _perform(self, method: str, given: object) -> Json | Events:
+        if method not in _OPERATIONS:
+            raise _not_offered(method)
+        self._dialect, operation = _OPERATIONS[method]
+        dialect, inbox, caller = self._dialect, self._inbox, self._caller
+        match operation:
+            case "send":
+                send = read_params(params.Send, given)
+                status, wishes = self._submit(send), send.configuration or params.Configuration()
+                if wishes.blocking if dialect is V0_3 else not wishes.return_immediately:
+                    status = await self._wait(status, lambda now: not now.is_busy)
+                return dialect.sent(status)
+            case "stream":
+                send = read_params(params.Send, given)
+                return self._events(self._submit(send), bare=dialect is V0_3 and not send.message.kind)
+            case "get":
+                task_id = read_params(params.AnyTask, given).id if dialect is V0_3 else _named(given)
+                return dialect.task(inbox.find(caller, task_id))
+            case "cancel":
+                return dialect.task(await self._wait(inbox.cancel(caller, _named(given)), lambda now: now.is_final))
+            case "subscribe" if method == WATCH:
+                return self._events(inbox.find(caller, read_params(params.AnyTask, given).id), bare=True)
+            case "subscribe":
+                status = inbox.find(caller, _named(given))
+                if status.is_final and dialect is V1_0:
+                    raise RpcError(Code.UNSUPPORTED, f"the task has already ended as {status.state}; use GetTask")
+                return self._events(status, bare=False)
+            case _:
+                return self._list(read_params(params.Listing, given))
+
+    def _submit(self, send: params.Send) -> Status:
+        message, wishes = send.message, send.configuration
+        if wishes and (wishes.push_notification_config or wishes.task_push_notification_config):
+            raise _not_offered("PushNotification")
+        header = self._headers.get("traceparent")
+        chain = tuple(re.findall("[0-9a-f]{16}", self._headers.get(CHAIN_HEADER, "")))
+        envelope = Envelope(message.message_id, self._caller, header if Traceparent.parse(header) else None, chain)
+        return self._inbox.submit(Incoming(message.text, envelope, message.context_id or None, message.task_id or None))
+
+    async def _wait(self, status: Status, until: Callable[[Status], bool]) -> Status:
+        async with aclosing(self._inbox.follow(self._caller, status)) as changes:
+            while not until(status):
+                status = await anext(changes)
+        return status
+
+    async def _events(self, status: Status, *, bare: bool) -> Events:
+        """They end when the task does, or when it comes to need its caller."""
+        dialect, first = self._dialect, True
+        async with aclosing(self._inbox.follow(self._caller, status)) as changes:
+            async for now in changes:
+                last = now.is_final or not (first or now.is_busy)
+                if bare:
+                    for event in bare_events(now, last=last):
+                        yield event
+                elif first:
+                    yield None, self._success(dialect.sent(now))
+                    if last and dialect is V0_3:  # where only an update can say `final`
+                        yield None, self._success([*dialect.updates(now, last=True)][-1])
+                else:
+                    for update in dialect.updates(now, last=last):
+                        yield None, self._success(update)
+                if last:
+                    return
+                first = False
+
+    def _list(self, listing: params.Listing) -> Json:
+        since = listing.status_timestamp_after.timestamp() if listing.status_timestamp_after else 0
+        before = int(listing.page_token) if listing.page_token else None
+        query = Query(listing.context_id or None, listing.status, since, listing.page_size, before)
+        page = self._inbox.store.search(self._caller, query)
+        return {
+            "tasks": [self._dialect.task(each, with_artifacts=listing.include_artifacts) for each in page.statuses],
+            "nextPageToken": str(page.next or ""),
+            "pageSize": listing.page_size,
+            "totalSize": page.total,
+        }
+
+    def _success(self, result: Json) -> Json:
+        return {"jsonrpc": "2.0", "id": self._id, "result": result}
+
+
+def _named(given: object) -> str:
+    return read_params(params.NamedTask, given).id
+
+
+def _not_offered(method: str) -> RpcError:
+    if "pushnotification" in method.lower():
+        return RpcError(Code.NO_PUSH, "a capsule sends no push notifications; stream the task, or poll it")
+    if method in ("GetExtendedAgentCard", "agent/getAuthenticatedExtendedCard"):
+        return RpcError(Code.UNSUPPORTED, "there is no extended card")
+    return RpcError(Code.METHOD, f"there is no method {shorten(method, 80)}")

@@ -1,0 +1,84 @@
+"""The parameters of the A2A methods, in either version. Keys that are not named here are ignored."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from pydantic.alias_generators import to_camel
+
+from murmur.a2a.dialects import read_state
+from murmur.a2a.refusals import Code, RpcError
+from murmur.a2a.tasks import State
+
+Id = Annotated[str, Field(max_length=256)]
+
+
+class Params(BaseModel):
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, validate_by_name=True)
+
+
+class Part(Params):
+    text: str | None = None
+
+
+class Message(Params):
+    kind: Literal["message"] | None = None
+    message_id: Annotated[Id, Field(min_length=1)]
+    role: Literal["user", "ROLE_USER"]
+    parts: Annotated[list[Part], Field(min_length=1)]
+    context_id: Id | None = None
+    task_id: Id | None = None
+
+    @property
+    def text(self) -> str:
+        if any(part.text is None for part in self.parts):
+            raise RpcError(Code.CONTENT_TYPE, "a capsule takes only text parts")
+        text = "\n".join(part.text or "" for part in self.parts)
+        if not text.strip():
+            raise RpcError(Code.PARAMS, "params.message.parts: the text is empty")
+        return text
+
+
+class Configuration(Params):
+    blocking: StrictBool | None = None
+    return_immediately: StrictBool | None = None
+    push_notification_config: Any = None
+    task_push_notification_config: Any = None
+
+
+class Send(Params):
+    message: Message
+    configuration: Configuration | None = None
+
+
+class AnyTask(Params):
+    id: Id | None = None
+
+
+class NamedTask(Params):
+    id: Annotated[Id, Field(min_length=1)]
+
+
+def _state(value: object) -> State | None:
+    return None if value in (None, "TASK_STATE_UNSPECIFIED") else read_state(str(value))
+
+
+class Listing(Params):
+    context_id: Id | None = None
+    status: Annotated[State | None, BeforeValidator(_state)] = None
+    status_timestamp_after: AwareDatetime | None = None
+    page_size: Annotated[int, Field(ge=1, le=100)] = 50
+    page_token: Annotated[str, Field(pattern="^[0-9]{0,18}$")] = ""
+    include_artifacts: bool = False
+
+
+P = TypeVar("P", bound=Params)
+
+
+def read_params(kind: type[P], value: object) -> P:
+    try:
+        return kind.model_validate({} if value is None else value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, ("params", *first["loc"])))
+        problem = "must be an object" if first["type"] == "model_type" else first["msg"]
+        raise RpcError(Code.PARAMS, f"{place}: {problem}") from None

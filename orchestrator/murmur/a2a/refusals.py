@@ -1,0 +1,26 @@
+"""The errors of JSON-RPC and of A2A."""
+
+from enum import IntEnum
+
+
+class Code(IntEnum):
+    PARSE = -32700
+    REQUEST = -32600
+    METHOD = -32601
+    PARAMS = -32602
+    INTERNAL = -32603
+    NO_TASK = -32001
+    NOT_CANCELABLE = -32002
+    NO_PUSH = -32003
+    UNSUPPORTED = -32004
+    CONTENT_TYPE = -32005
+    VERSION = -32009
+
+
+class RpcError(Exception):
+    """The HTTP status is 200, unless the request was turned away before it was read."""
+
+    def __init__(self, code: Code, message: str, http_status: int = 200) -> None:
+        super().__init__(message)
+        self.code = code
+        self.http_status = http_status

@@ -1,0 +1,69 @@
+"""A task, the message that it came in, and what a caller may know of it."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from murmur.ids import new_id
+
+State = Literal[
+    "submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled", "rejected"
+]
+
+OWNER = ""  # as a caller's name: whoever launched the capsule
+CHAIN_HEADER = "murmur-chain"
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """What came with a message's text."""
+
+    message_id: str
+    caller: str = OWNER
+    traceparent: str | None = None
+    chain: tuple[str, ...] = ()  # the inboxes of the capsules that are waiting for the answer
+
+
+@dataclass(frozen=True)
+class Incoming:
+    text: str
+    envelope: Envelope
+    context_id: str | None = None
+    task_id: str | None = None  # the task whose question it answers
+
+
+@dataclass(frozen=True)
+class Task:
+    text: str
+    file: Path | None = None  # what it was read from
+    id: str = field(default_factory=lambda: new_id("tsk"))
+    context_id: str = field(default_factory=lambda: new_id("ctx"))
+    envelope: Envelope | None = None
+
+    @property
+    def source(self) -> Literal["task_md", "a2a"]:
+        return "a2a" if self.envelope else "task_md"
+
+    @property
+    def caller(self) -> str:
+        return self.envelope.caller if self.envelope else OWNER
+
+
+@dataclass(frozen=True)
+class Status:
+    task_id: str
+    context_id: str
+    state: State
+    answer: str = ""
+    note: str = ""  # the question that it waits on, or why it ended badly
+    changed: float = field(default_factory=time.time)
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in ("completed", "failed", "canceled", "rejected")
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it will move on with nothing more from its caller."""
+        return self.state in ("submitted", "working")
