@@ -45,7 +45,7 @@ class Entry:
 
 
 @contextlib.contextmanager
-def enlisted(entry: Entry, stop: Callable[[], None], notify: Notify) -> Iterator[Path | None]:
+def enlisted(entry: Entry, stop: Callable[[], object], notify: Notify) -> Iterator[Path | None]:
     """Gives the path for the session's task store, or None if the home folder cannot be written."""
     folder, draft = _roster() / entry.session_id, _roster() / f".{entry.session_id}"
     loop = asyncio.get_running_loop()

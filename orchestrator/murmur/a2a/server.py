@@ -25,7 +25,7 @@ class _Connection(H11Protocol):
 
     def on_response_complete(self) -> None:
         self._expect_request()
-        super().on_response_complete()  # type: ignore[no-untyped-call]
+        super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._deadline:

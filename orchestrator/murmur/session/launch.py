@@ -75,9 +75,8 @@ async def launch(
         plan = AgentPlan(driver, prompt, max_turns, lifecycle, _first_task_seconds(), declared_peers(capsule))
         access = Access.from_environment() if options.tokens is None else Access(options.tokens)
         port = manifest.network.internal_port if options.port is None else options.port
-        listener = Listener(
-            held.enter_context(open_port(options.bind, port)) if isinstance(port, int) else port, access
-        )
+        listening = held.enter_context(open_port(options.bind, port)) if isinstance(port, int) else port
+        listener = Listener(listening, access)
 
         inputs = [task.file for task in tasks if task.file]
         session = await held.enter_async_context(
