@@ -1,6 +1,7 @@
 """`mur run --detach`, `ps`, `send` and `stop`."""
 
 import json
+import signal
 
 from tests.a2a.capsules import ASKS, HELD, SLEEPS, ask
 from tests.support.project import eventually
@@ -31,6 +32,15 @@ def test_a_detached_capsule_is_listed_called_and_stopped(project):
         assert project.mur("ps", "--json").stdout == ""
     finally:
         project.mur("stop", "--all")
+
+
+def test_interrupting_send_cancels_its_task(project, capsule):
+    worker = capsule([HELD, "done"])
+    sending = project.start("send", "tester", "Go.")
+    worker.await_held()
+    sending.send_signal(signal.SIGINT)
+    assert sending.wait(30) == 128 + signal.SIGINT
+    assert eventually(lambda: worker.session.events("task_end"))[0]["exit_status"] == "canceled"
 
 
 def test_a_detached_launch_that_fails_says_why(project):

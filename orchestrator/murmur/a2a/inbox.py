@@ -55,7 +55,7 @@ class Inbox:
             self._move(ticket, "working")
             ticket.reply.set_result(message.text)
         else:
-            task = Task(message.text, context_id=message.context_id or new_id("ctx"), envelope=envelope)
+            task = Task(message.text, "a2a", context_id=message.context_id or new_id("ctx"), envelope=envelope)
             if reason := self._why_not(task):
                 return Status(task.id, task.context_id, "rejected", note=reason)
             ticket = self.add(task)

@@ -36,14 +36,11 @@ class Incoming:
 @dataclass(frozen=True)
 class Task:
     text: str
+    source: Literal["task_md", "a2a", "exec"] = "task_md"
     file: Path | None = None  # what it was read from
     id: str = field(default_factory=lambda: new_id("tsk"))
     context_id: str = field(default_factory=lambda: new_id("ctx"))
     envelope: Envelope | None = None
-
-    @property
-    def source(self) -> Literal["task_md", "a2a"]:
-        return "a2a" if self.envelope else "task_md"
 
     @property
     def caller(self) -> str:
