@@ -17,6 +17,9 @@ def run(
         typer.Option("--task", "--input", metavar="FILE|TEXT", help="A file that holds the task, or its text."),
     ] = None,
     workdir: WorkdirOption = None,
+    engine: Annotated[
+        Literal["docker", "bubblewrap", "kubernetes"] | None, typer.Option(help="Override sandbox.engine.")
+    ] = None,
     system_prompt: Annotated[str | None, typer.Option(help="Use this text in place of the manifest's prompt.")] = None,
     bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Where the A2A port listens.")] = "127.0.0.1",
     as_json: Annotated[
@@ -61,6 +64,7 @@ def run(
     if containment:
         show_notice(Notice("warning", "--containment has no effect: here the container is the boundary"))
     capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
+    capsule = capsule.amended("sandbox", engine=engine) if engine else capsule
     options = LaunchOptions(task, workdir, bind, system_prompt, lifecycle_task_acceptance, lifecycle_after_task)
     display = Display(as_json, verbose)
     if explain_scope:

@@ -31,6 +31,8 @@ class Runtime:
         elif command := self._commands.on_stream(stream):
             if isinstance(message, Resize):
                 command.resize(message)
+            elif message == Signal("SIGKILL"):
+                command.signal_all(signal.SIGKILL)
             elif isinstance(message, Signal):
                 with contextlib.suppress(OSError):
                     os.killpg(command.pid, signal.Signals[message.name])

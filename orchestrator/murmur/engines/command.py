@@ -71,7 +71,7 @@ class Command:
             self._ended = time.monotonic()
 
     def signal(self, name: str) -> None:
-        """To its process group."""
+        """To its process group; SIGKILL, to its whole session."""
         self.control.tell(Signal(name))
 
     def event(self, line: str) -> Shell:

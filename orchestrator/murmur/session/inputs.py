@@ -19,7 +19,6 @@ from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
 from murmur.session.layout import LOGS_FOLDER, PROJECT_FOLDER, SESSIONS_FOLDER, Layout
 from murmur.session.placeholders import is_placeholder
-from murmur.text import read_text
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
 from murmur_sandbox import protocol
 
@@ -55,7 +54,7 @@ def capsule_secrets(capsule: Capsule) -> Secrets:
 
 def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:
     """What must not be copied into an image."""
-    holds_key = secrets.are_in(read_text(capsule.document.path))
+    holds_key = secrets.are_in(capsule.document.text)
     names = (ENV_FILE, SESSIONS_FOLDER, PROJECT_FOLDER, *([capsule.document.path.name] if holds_key else []))
     return [murmur_home(), *(capsule.folder.resolve() / name for name in names)]
 
@@ -87,10 +86,10 @@ def own_code() -> list[Path]:
 
 def _beside_the_manifest(capsule: Capsule, secrets: Secrets) -> Iterator[Protected]:
     manifest, folder = capsule.document.path.absolute(), capsule.folder
-    text = read_text(manifest)
+    text = capsule.document.text
     if secrets.are_in(text):
         yield Protected(manifest, Guard.HIDDEN, stand_in=secrets.mask(text).encode())
-    yield Protected(manifest, Guard.READ_ONLY)
+    yield Protected(manifest, Guard.READ_ONLY, reserved=True)  # `mur exec` runs without one
     yield Protected(folder / LOCK_FILE, Guard.READ_ONLY, reserved=True)
     yield _env_file(folder / ENV_FILE, reserved=True)
     for name in (SESSIONS_FOLDER, PROJECT_FOLDER):

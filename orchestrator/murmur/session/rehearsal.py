@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from murmur.a2a.peers import declared_peers
 from murmur.drivers.builtin import driver_name
 from murmur.drivers.script import read_script, script_path
 from murmur.engines.build_context import copied_paths
@@ -24,6 +25,7 @@ def rehearse(capsule: Capsule, notify: Notify) -> None:
         lambda: model_settings(capsule),
         lambda: system_prompt(capsule),
         lambda: declared_views(capsule),
+        lambda: declared_peers(capsule),
     ]
     if not inference or inference.choice:
         checks.append(lambda: driver_name(capsule))
