@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from murmur.errors import MurError
-from murmur_cli import artifacts, capsules, confine, demo, init, policy, run, trace, validate
+from murmur_cli import artifacts, capsules, confine, demo, init, observe, policy, run, trace, validate
 from murmur_cli.terminal import show_error
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ artifacts.register(app)
 capsules.register(app)
 app.add_typer(trace.app, name="trace")
 app.add_typer(policy.app, name="policy")
+observe.register(app, trace.app)
 
 
 def main() -> NoReturn:

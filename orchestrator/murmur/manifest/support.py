@@ -40,7 +40,6 @@ _WITHOUT_EFFECT = {
     "inference.max_task_reopens": _NOT_YET,
     "inference.pricing": _NOT_YET,
     "lifecycle.max_task_reopens": _NOT_YET,
-    "observability.otel_endpoint": _NOT_YET,
     "sandbox.secrets": _NOT_YET,
     "sandbox.setup": _NOT_YET,
 }

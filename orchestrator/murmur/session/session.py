@@ -27,6 +27,7 @@ from murmur.session.quota import Quota
 from murmur.session.record import Record
 from murmur.session.retention import apply_retention
 from murmur.session.scratch import Scratch
+from murmur.session.spans import exporting
 from murmur.session.spec import Filesystem, runtime_setup, sandbox_spec, wanted_image
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
@@ -56,11 +57,10 @@ async def open_session(plan: SessionPlan) -> AsyncIterator["Session"]:
     for warning in withheld_variables(plan.capsule, plan.secrets):
         plan.notify(warning)
     wanted = wanted_image(plan.capsule, plan.secrets)
-    with (
-        closing(await open_engine(plan.capsule.manifest.sandbox, plan.notify)) as engine,
-        ExitStack() as held,
-    ):
-        yield Session(plan, layout, engine, await engine.prepare(wanted), held)
+    async with exporting(plan.capsule, layout, plan.notify) as exporters:
+        plan = replace(plan, observers=[*plan.observers, *exporters])
+        with closing(await open_engine(plan.capsule.manifest.sandbox, plan.notify)) as engine, ExitStack() as held:
+            yield Session(plan, layout, engine, await engine.prepare(wanted), held)
 
 
 class Session:
