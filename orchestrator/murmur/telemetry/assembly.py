@@ -1,0 +1,152 @@
+"""Trace events in, spans out. The same events always give the same spans, live or from a file."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from murmur.telemetry.attributes import Description, describe_step, describe_task
+from murmur.telemetry.span import Service, Span
+from murmur.trace import events
+
+_TRACE_ID = "(?!0{32})[0-9a-f]{32}"
+_SPAN_ID = "(?!0{16})[0-9a-f]{16}"
+
+
+@dataclass(frozen=True)
+class _Ids:
+    trace: str
+    span: str
+
+
+@dataclass(frozen=True)
+class _Step:
+    description: Description
+    span_id: str
+    start_ms: int
+    end_ms: int
+
+
+@dataclass
+class _Task:
+    """Until a `task_start` comes, the session itself stands in as the task: older traces have no other."""
+
+    start_ms: int
+    seed: str
+    event: events.TaskStart | None = None
+    steps: list[_Step] = field(default_factory=list)
+    sent_as: _Ids | None = None
+
+
+def spans_of(trace: Iterable[events.Event], *, running: bool) -> list[Span]:
+    """A task that has not ended has no `exit_status` while its session runs, and is `interrupted` otherwise."""
+    assembler = Assembler()
+    spans = [span for event in trace for span in assembler.add(event)]
+    return spans + assembler.finish(None if running else "interrupted")
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self._session = events.SessionStart()
+        self._task: _Task | None = None
+        self._ended: dict[str | None, _Ids] = {}  # by task id; None is the latest
+        self._callers: dict[str, _Ids | None] = {}
+        self._now = 0
+        self._count = 0
+
+    def add(self, event: events.Event) -> list[Span]:
+        """Returns the spans that this event completes: all of a task's come when it ends."""
+        self._count += 1
+        self._advance(event)
+        seed = f"{event.session_id}/{event.event_id or self._count}"
+        match event:
+            case events.SessionStart():
+                self._session = event
+                self._task = self._task or _Task(self._now, seed)
+            case events.A2aTaskReceived():
+                self._callers[event.task_id] = _from_traceparent(event.traceparent_from_caller)
+            case events.A2aSend() if self._task:
+                self._task.sent_as = _from_traceparent(event.traceparent) or self._task.sent_as
+            case events.TaskStart():
+                abandoned = self.finish("interrupted") if self._task and self._task.event else []
+                self._task = _Task(self._now, seed, event, self._task.steps if self._task else [])
+                return abandoned
+            case events.TaskEnd() | events.SessionEnd():
+                return self.finish(event.exit_status or "unknown", event.error)
+            case events.TurnEvent():
+                return self._add_step(event, seed)
+        return []
+
+    def finish(self, status: str | None, error: str | None = None) -> list[Span]:
+        """The spans of the open task, if there is one, as it stands."""
+        task, self._task = self._task, None
+        if not task:
+            return []
+        event = task.event or events.TaskStart()
+        ids = _checked(event.trace_id, event.span_id) or task.sent_as or _derived(task.seed)
+        self._ended[event.task_id] = self._ended[None] = ids
+        received = self._callers.pop(event.task_id, None)
+        caller = _checked(event.parent_trace_id or ids.trace, event.parent_span_id) or received
+        description = describe_task(self._session, task.event, [step.description for step in task.steps], status, error)
+        start = min([task.start_ms, *(step.start_ms for step in task.steps)])
+        whole = _Step(description, ids.span, start, max(start, self._now))
+        root = self._span(whole, ids.trace, caller.span if caller else None)
+        if caller and caller.trace != ids.trace:
+            root = replace(root, caller_trace_id=caller.trace)
+        return [root, *(self._span(step, ids.trace, ids.span) for step in task.steps)]
+
+    def _add_step(self, event: events.TurnEvent, seed: str) -> list[Span]:
+        description = describe_step(event, self._session)
+        if not description:
+            return []
+        # The duration of folded connections is a sum, which no stretch of time matches.
+        length = 0 if isinstance(event, events.Network) and event.count > 1 else _duration(event)
+        step = _Step(description, _derived(seed).span, max(0, self._now - length), self._now)
+        is_late = event.task_id and event.task_id in self._ended  # a connection may outlive its task
+        if self._task and not is_late:
+            self._task.steps.append(step)
+        elif ids := self._ended.get(event.task_id if is_late else None):
+            return [self._span(step, ids.trace, ids.span)]
+        return []
+
+    def _advance(self, event: events.Event) -> None:
+        """With no timestamps, time starts when the session's id was made, and passes by the steps' durations."""
+        if event.timestamp is not None:
+            self._now = event.timestamp
+        elif not self._now and (made := re.match("ses_([0-9a-f]{12})", event.session_id)):
+            self._now = int(made[1], 16)
+        elif isinstance(event, events.TaskEnd | events.SessionEnd) and self._task:
+            self._now = max(self._now, self._task.start_ms + _duration(event))
+        elif isinstance(event, events.Inference | events.ToolCall | events.SkillCall):
+            self._now += _duration(event)
+
+    def _span(self, step: _Step, trace_id: str, parent_span_id: str | None) -> Span:
+        return Span(
+            name=step.description.name,
+            service=Service(self._session.capsule_name, self._session.capsule_version),
+            trace_id=trace_id,
+            span_id=step.span_id,
+            parent_span_id=parent_span_id,
+            start_ms=step.start_ms,
+            end_ms=step.end_ms,
+            attributes=step.description.attributes,
+            error=step.description.error,
+        )
+
+
+def _duration(event: events.Event) -> int:
+    return max(0, getattr(event, "duration_ms", None) or 0)
+
+
+def _derived(seed: str) -> _Ids:
+    digest = hashlib.sha256(seed.encode(errors="replace")).hexdigest()
+    return _Ids(digest[:32], digest[32:48])
+
+
+def _checked(trace_id: str | None, span_id: str | None) -> _Ids | None:
+    return _from_traceparent(f"00-{trace_id}-{span_id}-01")
+
+
+def _from_traceparent(header: str | None) -> _Ids | None:
+    match = re.match(f"(?!ff)[0-9a-f]{{2}}-({_TRACE_ID})-({_SPAN_ID})-", header or "")
+    return _Ids(match[1], match[2]) if match else None

@@ -1,0 +1,111 @@
+"""What each span says: its name, our attributes, those of the `gen_ai` conventions, and its error."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from murmur.telemetry.span import INFERENCE, SESSION, SHELL, TOOL_CALL, Value
+from murmur.trace import events
+
+COMMAND_CHARACTERS = 200
+ERROR_CHARACTERS = 1000
+NOT_ERRORS = (None, "ok", "completed", "canceled")
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    attributes: Mapping[str, Value]
+    error: str | None = None
+
+
+def describe_step(event: events.Event, session: events.SessionStart) -> Description | None:
+    """None for an event that makes no span."""
+    match event:
+        case events.Inference():
+            return _described(INFERENCE, _inference(event, event.model or session.model))
+        case events.ToolCall():
+            ours = _pick(event, "tool_name", "input_bytes", "output_bytes", "status")
+            theirs = {
+                "operation.name": "execute_tool",
+                "tool.name": event.tool_name,
+                "tool.call.id": event.tool_call_id,
+            }
+            return _described(TOOL_CALL, ours | _gen_ai(theirs), _failure(event.status))
+        case events.Shell():
+            flags = {name: True for name in ("timed_out", "oom_killed", "truncated") if getattr(event, name)}
+            ours = _pick(event, "binary", "exit_code") | flags | {"command": event.command[:COMMAND_CHARACTERS]}
+            return _described(SHELL, ours, f"exit code {event.exit_code}" if event.exit_code else None)
+        case events.Network():
+            where = _pick(event, "decision", "host", "port", "rule", "reason", "count", "bytes_sent", "bytes_received")
+            denial = f"denied: {event.reason}" if event.decision == "denied" else None
+            return _described("capsule.network", where, denial or event.error)
+        case events.SkillCall():
+            ours = _pick(event, "skill_name", "output_bytes", "status")
+            return _described("capsule.skill_call", ours, _failure(event.status))
+        case events.Compaction():
+            return _described("capsule.compaction", _pick(event, "tokens_before", "tokens_after"))
+    return None
+
+
+def describe_task(
+    session: events.SessionStart,
+    task: events.TaskStart | None,
+    steps: list[Description],
+    status: str | None,
+    error: str | None,
+) -> Description:
+    """`status` is None for a task that is still running."""
+    replies = [step.attributes for step in steps if step.name == INFERENCE]
+    totals = {
+        name: sum(value for reply in replies if isinstance(value := reply.get(name), int | float))
+        for name in ("input_tokens", "output_tokens", "cost_usd")
+        if any(name in reply for reply in replies)
+    }
+    ours = {
+        "service.name": session.capsule_name,
+        "service.version": session.capsule_version,
+        "model": session.model,
+        "exit_status": status,
+        "murmur.session_id": session.session_id,
+        "murmur.task_id": task and task.task_id,
+        "turns": sum("origin" not in reply for reply in replies),
+        "error.type": None if status in NOT_ERRORS else status,
+    }
+    theirs = {
+        "operation.name": "invoke_agent",
+        "agent.name": session.capsule_name,
+        "request.model": session.model,
+        "conversation.id": task and task.context_id,
+    }
+    return _described(SESSION, ours | totals | _gen_ai(theirs), None if status in NOT_ERRORS else error or status)
+
+
+def _inference(event: events.Inference, model: str) -> dict[str, object]:
+    counts = ("input_tokens", "output_tokens", "input_tokens_actual", "output_tokens_actual")
+    ours = _pick(event, *counts, "cached_tokens", "cache_write_tokens", "decision", "tool_name", "attempts", "origin")
+    theirs = {
+        "operation.name": "chat",
+        "request.model": model,
+        "usage.input_tokens": event.input_tokens,
+        "usage.output_tokens": event.output_tokens,
+        "usage.cache_read.input_tokens": event.cached_tokens,
+        "usage.cache_creation.input_tokens": event.cache_write_tokens,
+    }
+    return ours | _gen_ai(theirs)
+
+
+def _pick(event: events.TurnEvent, *names: str) -> dict[str, object]:
+    return {name: getattr(event, name, None) for name in ("turn", *names, "duration_ms", "cost_usd")}
+
+
+def _gen_ai(attributes: Mapping[str, object]) -> dict[str, object]:
+    return {f"gen_ai.{name}": value for name, value in attributes.items()}
+
+
+def _failure(status: str) -> str | None:
+    return "the call failed" if status == "error" else None
+
+
+def _described(name: str, attributes: Mapping[str, object], error: str | None = None) -> Description:
+    present = {key: value for key, value in attributes.items() if isinstance(value, Value) and value != ""}
+    return Description(name, present, error and error[:ERROR_CHARACTERS])

@@ -1,0 +1,1 @@
+"""Tempo and Grafana on this machine, run from the Compose file."""

@@ -1,0 +1,67 @@
+"""What the processes that start a stack share: its lock, the sessions that wait for it, and its last failure."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from murmur.errors import MurError, Notice, Notify, io_error
+from murmur.locations import murmur_home
+
+
+class StackState:
+    def __init__(self, name: str) -> None:
+        self._folder = murmur_home() / "observe" / name
+        self._lock = self._folder / "lock"
+        self._waiting = self._folder / "waiting"
+        self._failure = self._folder / "failure.json"
+        self.log = self._folder / "helper.log"
+
+    def create(self) -> None:
+        try:
+            self._waiting.mkdir(parents=True, exist_ok=True)
+            self._lock.touch()
+        except OSError as error:
+            raise io_error(error, f"create {self._folder}") from None
+
+    @contextmanager
+    def locked(self, notify: Notify) -> Iterator[None]:
+        self.create()
+        with self._lock.open() as lock:
+            if self.is_locked():
+                notify(Notice("note", "waiting for another mur, which is starting or stopping the stack"))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def is_locked(self) -> bool:
+        try:
+            with self._lock.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def add_waiting(self, trace: Path) -> None:
+        (self._waiting / trace.parent.name).symlink_to(trace)
+
+    def waiting(self) -> list[Path]:
+        """A link to each trace, oldest first. Remove one when it has been sent."""
+        return sorted(self._waiting.glob("*"))
+
+    def set_failure(self, error: MurError | None) -> None:
+        if error:
+            partial = self._failure.with_suffix(".partial")
+            partial.write_text(json.dumps([error.code, error.message, error.hint]))
+            os.replace(partial, self._failure)
+        else:
+            self._failure.unlink(missing_ok=True)
+
+    def failure(self) -> MurError | None:
+        """Why the last start failed, if it did."""
+        try:
+            code, message, hint = json.loads(self._failure.read_bytes())
+        except (OSError, ValueError):
+            return None
+        return MurError(code, f"the stack did not start: {message}", hint)

@@ -1,0 +1,1 @@
+"""The graph of which session called which, from Tempo or from trace files."""
