@@ -1,7 +1,95 @@
-"""`mur observe`."""
+"""`mur observe`, and where the other commands about spans join `mur`."""
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from murmur.errors import MurError, Notice
+from murmur_cli import beta, topology, trace_export
+from murmur_cli.browser import open_in_browser
+from murmur_cli.terminal import say, show_notice
+
+if TYPE_CHECKING:
+    from murmur.telemetry.stack.plan import StackPlan
+
+app = typer.Typer(help="Run Tempo and Grafana on this machine, to search the spans of sessions.", no_args_is_help=True)
 
 
 def register(mur: typer.Typer, trace: typer.Typer) -> None:
     """Adds the commands that are about spans."""
+    mur.add_typer(app, name="observe")
+    mur.add_typer(beta.app, name="beta")
+    mur.command(cls=beta.BetaCommand)(topology.topology)
+    trace.command()(trace_export.export)
+
+
+@app.command()
+def up() -> None:
+    """Start Tempo and Grafana, and wait until they are ready."""
+    from murmur.telemetry.stack.control import bring_up
+
+    plan = _plan()
+    bring_up(plan, show_notice)
+    say(f"grafana: {plan.grafana.url}\ntempo:   {plan.tempo.url}\notlp:    http://localhost:{plan.otlp_port}")
+
+
+@app.command()
+def down(
+    volumes: Annotated[bool, typer.Option("--volumes", "-v", help="Also delete the spans and Grafana's data.")] = False,
+) -> None:
+    """Stop Tempo and Grafana. Their data stays."""
+    from murmur.telemetry.stack.control import take_down
+
+    take_down(_plan(), show_notice, with_data=volumes)
+    say(f"The stack is down, and its data is {'deleted' if volumes else 'kept'}.")
+
+
+@app.command()
+def status() -> None:
+    """Show whether Tempo and Grafana are ready. The exit code is 0 if both are."""
+    from murmur.telemetry.stack import control
+
+    found = control.status(_plan(), show_notice)
+    for container, condition in found.conditions:
+        say(f"{container.service + ':':<8} {condition:<9} {container.url}")
+    if found.waiting:
+        say(f"waiting: {found.waiting} session(s), to be sent when Tempo is up")
+    if any(condition != "ready" for _, condition in found.conditions):
+        if found.failure:
+            show_notice(Notice("warning", found.failure.message, found.failure.hint))
+        raise typer.Exit(1)
+
+
+@app.command("open")
+def open_(
+    session: Annotated[str | None, typer.Argument(help="A path, @N, an id or its end. Default: the newest.")] = None,
+    workdir: trace_export.SessionsOption = None,
+) -> None:
+    """Open a session's trace in Grafana, or the dashboard if there are no sessions here.
+
+    This starts the stack and sends the session first, if need be.
+    """
+    from murmur.telemetry.otlp import Sender
+    from murmur.telemetry.recorded import settled_spans
+    from murmur.telemetry.stack.control import bring_up
+    from murmur.telemetry.stack.links import dashboard_link, session_link
+    from murmur.telemetry.stack.probes import answers, is_ready
+    from murmur.trace.addresses import find_traces, resolve_address
+
+    plan = _plan()
+    spans = settled_spans(resolve_address(session, workdir)) if session or find_traces(workdir) else []
+    if session and not spans:
+        raise MurError("E-TRC-002", f"{session} has not finished a task yet", "its spans are sent when it does")
+    if not all(map(is_ready, plan.containers)):
+        bring_up(plan, show_notice)
+    absent = {each for each in {span.trace_id for span in spans} if not answers(plan.tempo, f"/api/traces/{each}")}
+    Sender(plan.collector).send([span for span in spans if span.trace_id in absent])
+    link = session_link(plan.grafana.url, spans) if spans else dashboard_link(plan.grafana.url)
+    say(link)
+    open_in_browser(link)
+
+
+def _plan() -> "StackPlan":
+    from murmur.telemetry.stack.plan import plan_stack
+
+    return plan_stack(show_notice)
