@@ -8,6 +8,7 @@ from murmur.errors import MurError, Notice
 from murmur_cli import beta, topology, trace_export
 from murmur_cli.browser import open_in_browser
 from murmur_cli.terminal import say, show_notice
+from murmur_cli.trace import Session, Workdir
 
 if TYPE_CHECKING:
     from murmur.telemetry.stack.plan import StackPlan
@@ -61,10 +62,7 @@ def status() -> None:
 
 
 @app.command("open")
-def open_(
-    session: Annotated[str | None, typer.Argument(help="A path, @N, an id or its end. Default: the newest.")] = None,
-    workdir: trace_export.SessionsOption = None,
-) -> None:
+def open_(session: Session = None, workdir: Workdir = None) -> None:
     """Open a session's trace in Grafana, or the dashboard if there are no sessions here.
 
     This starts the stack and sends the session first, if need be.
@@ -77,7 +75,8 @@ def open_(
     from murmur.trace.addresses import find_traces, resolve_address
 
     plan = _plan()
-    spans = settled_spans(resolve_address(session, workdir)) if session or find_traces(workdir) else []
+    has_trace = session is not None or find_traces(workdir)
+    spans = settled_spans(resolve_address(session, workdir)) if has_trace else []
     if session and not spans:
         raise MurError("E-TRC-002", f"{session} has not finished a task yet", "its spans are sent when it does")
     if not all(map(is_ready, plan.containers)):

@@ -7,20 +7,17 @@ import typer
 
 from murmur.errors import MurError
 from murmur_cli.terminal import one_line, say, show_notice
+from murmur_cli.trace import Workdir
 
 if TYPE_CHECKING:
     from murmur.telemetry.endpoints import Endpoint
-
-SessionsOption = Annotated[
-    Path | None, typer.Option("--workdir", metavar="DIR", help="Where the sessions are. Default: ./workdir.")
-]
 
 
 def export(
     sessions: Annotated[
         list[str] | None, typer.Argument(help="Each a path, @N, an id or its end. Default: the newest.")
     ] = None,
-    workdir: SessionsOption = None,
+    workdir: Workdir = None,
     otel_endpoint: Annotated[
         str | None,
         typer.Option(

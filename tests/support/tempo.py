@@ -50,7 +50,7 @@ class Server:
         outer = self
 
         class Handler(BaseHTTPRequestHandler):
-            def handle_request(self):
+            def do_GET(self):
                 url, headers = urlsplit(self.path), {name.lower(): value for name, value in self.headers.items()}
                 sent = self.rfile.read(int(headers.get("content-length", 0)))
                 request = Request(self.command, url.path, dict(parse_qsl(url.query)), headers, sent)
@@ -65,7 +65,8 @@ class Server:
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_GET = do_HEAD = do_POST = handle_request  # noqa: N815
+            def do_POST(self):
+                self.do_GET()
 
             def log_message(self, *_):
                 pass

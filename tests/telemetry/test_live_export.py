@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import threading
 import time
@@ -6,9 +7,12 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from murmur.engines.docker.daemon import Daemon
+from murmur.telemetry.endpoints import Endpoint
+from murmur.telemetry.live import LiveExport
+from murmur.trace.events import SessionStart, TaskEnd, TaskStart
 from tests.support.project import bash, eventually
 from tests.support.stack import free_ports
-from tests.support.tempo import PROTOBUF, Server
+from tests.support.tempo import PROTOBUF, Server, Tempo
 from tests.telemetry.recordings import export
 
 SLACK_SECONDS = 2
@@ -127,6 +131,27 @@ def test_a_bad_collector_costs_one_warning_and_at_most_three_seconds(project, an
     log = (session.folder / "logs" / "otel.log").read_text()
     assert "cannot send spans" in log
     assert "hunter2" not in done.stderr + log
+
+
+def test_a_collector_that_was_down_for_one_task_gets_the_next(tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.5")
+    (port,), notices = free_ports(1), []
+    endpoint = Endpoint.parse(f"http://127.0.0.1:{port}/v1/traces")
+
+    async def session():
+        observe = LiveExport(endpoint, tmp_path / "trace.jsonl", tmp_path / "otel.log", None, notices.append)
+        for event in (SessionStart(), TaskStart(task_id="lost"), TaskEnd(exit_status="ok")):
+            observe(event)
+        while not notices:
+            await asyncio.sleep(0.02)
+        with Tempo(otlp=("127.0.0.1", port)) as tempo:
+            observe(TaskStart(task_id="kept"))
+            observe(TaskEnd(exit_status="ok"))
+            await observe.close()
+        return tempo.spans()
+
+    assert [span.attributes["murmur.task_id"] for span in asyncio.run(session())] == ["kept"]
+    assert len(notices) == 1
 
 
 def test_the_standard_variables_reach_a_vendors_collector(project, tempo):

@@ -78,6 +78,7 @@ class Sender:
 
     @property
     def is_refused(self) -> bool:
+        """Whether `send` is waiting to try again at a port where nothing listened."""
         return self._http.is_refused
 
     def send(self, spans: Sequence[Span]) -> int:
@@ -85,13 +86,17 @@ class Sender:
         sampled = [self._convert(span) for span in spans if self._is_sampled(span)]
         for start in range(0, len(sampled), BATCH_SPANS):
             self._http.problem = None
-            if self._exporter.export(sampled[start : start + BATCH_SPANS]) != SpanExportResult.SUCCESS or self.problem:
+            result = self._exporter.export(sampled[start : start + BATCH_SPANS])
+            self._http.is_refused = False
+            if result != SpanExportResult.SUCCESS or self.problem:
                 problem = self.problem or "the request could not be made; check the OTEL_* variables"
                 raise MurError("E-OBS-001", f"cannot send spans to {self._endpoint}: {problem}", self._http.advice)
         return len(sampled)
 
     def _is_sampled(self, span: Span) -> bool:
-        return self._sampler.should_sample(None, int(span.trace_id, 16), span.name).decision is Decision.RECORD_AND_SAMPLE
+        return (
+            self._sampler.should_sample(None, int(span.trace_id, 16), span.name).decision is Decision.RECORD_AND_SAMPLE
+        )
 
     def _convert(self, span: Span) -> ReadableSpan:
         values = {name: _utf8(value) if isinstance(value, str) else value for name, value in span.attributes.items()}

@@ -64,7 +64,7 @@ def fetch_spans(address: str, window: Window, notify: Notify) -> list[Span]:
     return [span for trace in traces if isinstance(trace, list) for span in trace]
 
 
-def mistaken_port(endpoint: Endpoint) -> MurError:
+def _mistaken_port(endpoint: Endpoint) -> MurError:
     message = f"port {endpoint.port} is where spans are sent, and Tempo answers queries on another"
     return MurError("E-TOP-001", message, _ADDRESS_HINT)
 
@@ -79,14 +79,14 @@ class _Tempo:
             response = self._get("/ready")
         except MurError:
             if self._endpoint.port in OTLP_PORTS:
-                raise mistaken_port(self._endpoint) from None
+                raise _mistaken_port(self._endpoint) from None
             raise
         if response.status_code == 503:
             message = f"Tempo at {self._endpoint} is not ready: {_words(response)}"
             raise MurError("E-TOP-001", message, "it may have just started; try again in 15 s")
         if response.status_code != 200:
             if self._takes_spans():
-                raise mistaken_port(self._endpoint)
+                raise _mistaken_port(self._endpoint)
             raise MurError("E-TOP-001", f"{self._endpoint.at('/ready')} answered {_words(response)}", _ADDRESS_HINT)
 
     def search(self, search: _Search) -> list[Hit]:
