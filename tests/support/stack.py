@@ -17,13 +17,8 @@ from docker.errors import NotFound
 from murmur.engines.docker.daemon import Daemon
 from tests.prepare import TEST_IMAGE
 
-_DOCKERFILE = f"""
-FROM {TEST_IMAGE}
-COPY --chown=10001:10001 root /
-WORKDIR /stand-in
-USER 10001:10001
-ENTRYPOINT ["python3", "-m", "tests.support.stack_entry"]
-"""
+TEMPO_USER = 10001
+IMAGE_CHANGES = ["WORKDIR /stand-in", f"USER {TEMPO_USER}", 'ENTRYPOINT ["python3", "-m", "tests.support.stack_entry"]']
 
 
 def free_ports(count):
@@ -34,23 +29,31 @@ def free_ports(count):
 @cache
 def stand_in_image():
     """Built once for each content. It takes only .py files, so the host's platform does not matter."""
-    files = {"Dockerfile": _DOCKERFILE.encode(), "root/var/tempo/.keep": b""}
+    files = {}
     for package in (google.protobuf, opentelemetry.proto, yaml):
-        folder, inside = Path(package.__file__).parent, f"root/stand-in/{package.__name__.replace('.', '/')}"
+        folder, inside = Path(package.__file__).parent, f"stand-in/{package.__name__.replace('.', '/')}"
         files |= {f"{inside}/{file.relative_to(folder)}": file.read_bytes() for file in sorted(folder.rglob("*.py"))}
     for name in ("stack_entry.py", "tempo.py", "traceql.py"):
-        files[f"root/stand-in/tests/support/{name}"] = Path(__file__).with_name(name).read_bytes()
+        files[f"stand-in/tests/support/{name}"] = Path(__file__).with_name(name).read_bytes()
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
+        data = tarfile.TarInfo("var/tempo")
+        data.type, data.mode, data.uid = tarfile.DIRTYPE, 0o755, TEMPO_USER
+        archive.addfile(data)
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
-    tag = f"murmur-test-stack:{hashlib.sha256(context.getvalue()).hexdigest()[:12]}"
-    images = Daemon.connect().client.images
-    if not images.list(tag):
-        images.build(fileobj=io.BytesIO(context.getvalue()), custom_context=True, tag=tag, rm=True)
-    return tag
+    digest = hashlib.sha256(context.getvalue() + repr(IMAGE_CHANGES).encode()).hexdigest()[:12]
+    image, docker = f"murmur-test-stack:{digest}", Daemon.connect().client
+    if not docker.images.list(image):
+        container = docker.containers.create(TEST_IMAGE)  # one commit, where a Dockerfile would make one for each line
+        try:
+            container.put_archive("/", context.getvalue())
+            container.commit(*image.split(":"), changes=IMAGE_CHANGES)
+        finally:
+            container.remove()
+    return image
 
 
 class Stack:
