@@ -18,7 +18,15 @@ TEST_IMAGE = "murmur-test-sandbox:latest"
 CAN_INSTALL = os.geteuid() == 0 and shutil.which("apt-get") is not None
 
 # Each program that the tests run on the host, and its Debian package.
-PROGRAMS = {"bwrap": "bubblewrap", "chromium": "chromium", "curl": "curl", "git": "git", "jq": "jq", "npm": "npm"}
+PROGRAMS = {
+    "bwrap": "bubblewrap",
+    "chromium": "chromium",
+    "curl": "curl",
+    "docker-compose": "docker-compose",
+    "git": "git",
+    "jq": "jq",
+    "npm": "npm",
+}
 # Under bubblewrap, commands use this machine's own Python.
 SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
 

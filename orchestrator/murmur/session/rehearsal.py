@@ -12,6 +12,7 @@ from murmur.manifest.model import model_settings
 from murmur.manifest.support import check_support
 from murmur.session.prompt import system_prompt
 from murmur.session.views import declared_views
+from murmur.telemetry.endpoints import manifest_endpoint
 
 # These depend on the machine or on what is installed, so the manifest itself may be right.
 _AT_LAUNCH_ONLY = ("E-IO-001", "E-RUN-")
@@ -26,6 +27,7 @@ def rehearse(capsule: Capsule, notify: Notify) -> None:
         lambda: system_prompt(capsule),
         lambda: declared_views(capsule),
         lambda: declared_peers(capsule),
+        lambda: manifest_endpoint(capsule),
     ]
     if not inference or inference.choice:
         checks.append(lambda: driver_name(capsule))
