@@ -79,6 +79,7 @@ def test_a_broken_rule_exits_1_though_nobody_reads_the_table(project):
         ("turns>", "is not a rule"),
         ("status>1", "is not a rule"),
         ("turns>20%", "needs a + or a -"),
+        ("tool_success>90", "a rule says when to fail"),
     ],
 )
 def test_a_bad_rule_is_explained(project, rule, message):

@@ -56,6 +56,9 @@ def parse_rule(text: str) -> Rule:
         raise MurError("E-TRC-002", f"--fail-on '{text}': there is no metric '{match['name']}'", hint)
     if not match["op"]:
         return Rule(text, metric)
+    if metric.higher_is_better and match["op"].startswith(">"):  # such a gate would pass every bad run
+        hint = f"a rule says when to fail, as in '{metric.name}<90'"
+        raise MurError("E-TRC-002", f"--fail-on '{text}' would break only when run B does well", hint)
     signed, percent = bool(match["sign"]), bool(match["percent"])
     if percent and not signed and metric.unit != "percent":
         raise MurError("E-TRC-002", f"--fail-on '{text}': a share of run A needs a + or a -", _FORMS)
