@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from murmur.manifest.capsule import Capsule
 from murmur.session.launch import LaunchOptions
-from murmur.session.layout import SESSIONS_FOLDER
+from murmur.session.layout import PROJECT_FOLDER
 from murmur.session.recording import read_recording
 from murmur.session.replay import Difference, Replay
-from murmur.trace.addresses import resolve_address
+from murmur.trace.addresses import resolve_address, resolve_beside
 from murmur_cli.attend import Display, attend
 from murmur_cli.signals import Stopper
-from murmur_cli.terminal import one_line, remark, styled
+from murmur_cli.terminal import one_line, printable, remark, styled
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
@@ -23,12 +23,12 @@ def replay_session(
     def show(difference: Difference) -> None:
         call = difference.call
         remark(styled(f"turn {call.turn}: the result of {one_line(call.tool_name)} differs", "yellow"))
-        for line in map(one_line, difference.diff):
+        for line in map(printable, difference.diff):
             remark(styled(line, _DIFF_STYLES[line[0]]) if line[0] in _DIFF_STYLES else line)
         if strict and stopper.on_stop:
             stopper.on_stop()
 
-    trace = resolve_address(address, options.workdir or capsule.folder / SESSIONS_FOLDER)
+    trace = resolve_address(address, options.workdir) if options.workdir else resolve_beside(address, capsule.folder)
     replay = Replay(read_recording(trace), show)
     options = replace(options, driver=replay, tasks=replay.tasks, in_a_copy=True)
     display = replace(display, advise=live)
@@ -36,4 +36,8 @@ def replay_session(
     remark(f"replay: {replay.differences} of {replay.compared} tool results differ from the recording")
     if replay.differences and not live and capsule.manifest.capabilities.network.allow:
         remark("  hint: the network was closed; --live opens it as the manifest says")
+    records = trace.absolute().parent.parent
+    if replay.differences and not options.workdir and records.name == PROJECT_FOLDER:
+        lent = one_line(str(records.parent))
+        remark(f"  hint: the replay began in an empty folder; pass --workdir {lent} to work on a copy of that one")
     return 1 if strict and replay.differences else status

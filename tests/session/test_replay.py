@@ -1,6 +1,9 @@
+import os
+
 import pytest
 
 from tests.support.project import bash, eventually
+from tests.support.traces import Written, sha
 
 HERE = ["--workdir", "."]
 
@@ -47,6 +50,36 @@ def test_a_replay_works_on_a_copy_and_shows_what_differs(project, tmp_path):
     assert project.sessions()[-1].folder.parent == project.folder / ".murmur"
 
 
+def test_a_replay_takes_the_address_that_trace_list_gives(project):
+    project.commands("echo older")
+    project.write("input.txt", "mine")
+    project.commands("cat input.txt", arguments=HERE)
+    done = project.mur("run", "--replay", "@1")
+    assert project.sessions()[-1].event("shell")["command"] == "cat input.txt"
+    assert f"pass --workdir {project.folder} to work on a copy" in done.stderr
+
+
+def test_a_copy_does_not_hold_itself_when_temporary_files_go_in_the_workdir(project):
+    (temporary := project.folder / "tmp").mkdir()
+    project.commands("ls tmp | grep -c copy", arguments=HERE)
+    done = project.mur("run", "--replay", "@1", "--strict", *HERE, env={"TMPDIR": str(temporary)})
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_difference_between_a_tab_and_a_space_can_be_seen(project):
+    project.write("input.txt", "a b\n")
+    project.commands("cat input.txt", arguments=HERE)
+    project.write("input.txt", "a\tb\n")
+    assert "\n-a b\n+a\tb\n" in project.mur("run", "--replay", "@1", *HERE).stderr
+
+
+def test_a_replay_takes_all_its_turns_when_the_manifest_names_no_model(project):
+    project.commands(*["true"] * 11)
+    project.scripted(inference=None, artifacts=None)
+    done = project.mur("run", "--replay", "@1", "--strict")
+    assert (done.returncode, done.stderr) == (0, "replay: 0 of 11 tool results differ from the recording\n")
+
+
 def test_a_strict_replay_stops_at_the_first_difference(project):
     project.commands("cat /proc/sys/kernel/random/uuid", "echo later")
     assert project.mur("run", "--replay", "@1", "--strict").returncode == 1
@@ -82,6 +115,26 @@ def test_a_body_that_was_altered_is_refused(project):
     assert "error[E-TRC-001]" in project.mur("run", "--replay", "@1").stderr
 
 
+def test_a_body_that_is_a_link_is_refused(project):
+    recorded = project.commands("true")
+    body = recorded.folder / "blobs" / recorded.events("inference")[0]["response_sha"]
+    body.symlink_to(body.rename(project.folder / "moved"))
+    assert "is not a regular file" in project.mur("run", "--replay", "@1").stderr
+
+
+@pytest.mark.parametrize("body", ["prose", "[]", '{"content":[{"type":"text","text":7}]}'])
+def test_a_body_that_is_not_a_message_is_refused(project, body):
+    project.scripted()
+    Written().turn(0, message_shas=[sha(body)], response_sha=sha(body)).end().save(project, bodies=[body])
+    assert "in a form that cannot be replayed" in project.mur("run", "--replay", "@1").stderr
+
+
+def test_a_replay_does_not_cost_its_recording_a_place_under_retention(project):
+    recorded = project.commands("true", trace={"retain": {"max_sessions": 1}})
+    assert project.mur("run", "--replay", "@1").returncode == 0
+    assert project.sessions()[0] == recorded
+
+
 def test_retention_keeps_the_newest_the_running_and_other_capsules_sessions(project):
     other = project.commands(name="other")
     project.scripted([bash("touch started; sleep 100")])
@@ -96,3 +149,32 @@ def test_retention_by_age_goes_by_the_sessions_id(project):
     old.folder.rename(old.folder.with_name("ses_0190" + old.id[8:]))
     newest = project.commands(trace={"retain": {"max_age": "14d"}})
     assert project.sessions() == [recent, newest]
+
+
+def test_a_slow_session_does_not_remove_a_newer_one_that_ended_first(project):
+    retain = {"retain": {"max_sessions": 1}}
+    project.scripted([bash("touch started; until [ -e go ]; do sleep 0.1; done"), "done"], trace=retain)
+    process, slow, _ = project.start_session("--task", "Go.")
+    eventually((slow.folder / "started").exists)
+    quick = project.commands(trace=retain)
+    (slow.folder / "go").touch()
+    assert process.wait(60) == 0
+    assert project.sessions() == [slow, quick]
+
+
+def test_retention_spares_an_old_folder_in_which_a_session_is_running(project):
+    old = project.commands()
+    project.scripted([bash("touch started; sleep 100")])
+    _, running, _ = project.start_session("--task", "Go.", "--workdir", old.folder)
+    eventually((old.folder / "started").exists)
+    newest = project.commands(trace={"retain": {"max_sessions": 1}})
+    assert project.sessions() == [old, running, newest]
+
+
+def test_retention_removes_a_folder_that_its_agent_made_read_only(project):
+    project.use_engine("bubblewrap")
+    if os.getuid() == 0:  # who could remove it anyway
+        project.become(4321)
+    project.commands().folder.chmod(0o500)
+    newest = project.commands(trace={"retain": {"max_sessions": 1}})
+    assert project.sessions() == [newest]

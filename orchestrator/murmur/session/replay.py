@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from murmur.drivers.messages import Brief, DriverError, Message, Reply
 from murmur.manifest.capsule import Capsule
+from murmur.manifest.inference import Inference
 from murmur.session.recording import Recording
 from murmur.trace import events
 
@@ -31,9 +32,13 @@ class Replay:
         self._calls: deque[events.ToolCall] = deque()
 
     def adapt(self, capsule: Capsule, *, live: bool) -> Capsule:
-        """The capsule as it is replayed: it ends after the recorded tasks, and keeps its outputs to compare."""
-        turns = max(self._recording.start.max_turns, 1)
-        capsule = capsule.amended("trace", capture="content").amended("inference", max_turns=turns)
+        """The capsule as it is replayed: it ends after the recorded tasks, and keeps its outputs to compare.
+
+        It has no retention, which might remove the very session that is being replayed.
+        """
+        capsule = capsule.amended(inference=capsule.manifest.inference or Inference.model_construct())
+        capsule = capsule.amended("inference", max_turns=max(self._recording.start.max_turns, 1))
+        capsule = capsule.amended("trace", capture="content", retain=None)
         capsule = capsule.amended("lifecycle", task_acceptance="none", after_task="exit")
         return capsule if live else capsule.amended("capabilities", "network", allow=[], peers={})
 

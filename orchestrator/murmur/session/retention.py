@@ -1,45 +1,46 @@
 """`trace.retain`: removes a capsule's old sessions, and never one that is running."""
 
-import fcntl
-import json
 import os
-import re
 import shutil
 import stat
 import time
 from pathlib import Path
 
-from murmur.errors import Notice, Notify
+from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.schema import TraceRetention
-from murmur.trace.writer import TRACE_FILE
-
-_SESSION = re.compile(r"ses_([0-9a-f]{12})[0-9a-f]{20}")
+from murmur.session.layout import PROJECT_FOLDER
+from murmur.trace.addresses import created_at, traces_in
+from murmur.trace.events import SessionStart
+from murmur.trace.reader import is_running, read_events
 
 
 def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify: Notify) -> None:
-    """Looks beside the session folder `own`, which counts as one of those kept. Capsules may share the place."""
-    others = [each for each in own.parent.iterdir() if _SESSION.fullmatch(each.name) and each != own]
-    kept = 1
-    for folder in sorted(others, reverse=True):
-        try:
-            with open(folder / TRACE_FILE, "rb", opener=_open_plainly) as trace:
-                if folder.is_symlink() or json.loads(trace.readline(1 << 20))["capsule_name"] != capsule_name:
-                    continue
-                kept += 1
-                age = time.time() - int(folder.name[4:16], 16) / 1000
-                if kept > (retain.max_sessions or kept) or age > (retain.max_age or age):
-                    fcntl.flock(trace, fcntl.LOCK_SH | fcntl.LOCK_NB)  # fails while the session runs
-                    _remove(folder, notify)
-        except (OSError, ValueError, LookupError, TypeError):
-            continue  # running, starting, or not known to be ours
+    """Looks beside the session folder `own`, which is always kept. Capsules may share the place."""
+    rank = 0
+    for trace in reversed(traces_in(own.parent)):
+        if (created := created_at(trace)) is None or _capsule_of(trace) != capsule_name:
+            continue
+        rank += 1
+        age = time.time() - created / 1000
+        expired = rank > (retain.max_sessions or rank) or age > (retain.max_age or age)
+        if expired and trace.parent != own and not is_running(trace):
+            _remove(trace.parent, notify)
 
 
-def _open_plainly(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+def _capsule_of(trace: Path) -> str | None:
+    """None for a session that is still starting, or a trace that cannot be read."""
+    try:
+        first = next(read_events(trace), None)
+    except MurError:
+        return None
+    return first.capsule_name if isinstance(first, SessionStart) else None
 
 
 def _remove(folder: Path, notify: Notify) -> None:
     try:
+        if _is_lent(folder):
+            return
+        folder.chmod(stat.S_IRWXU)
         for parent, names, _ in os.walk(folder):  # Go's module cache, for one, is made of read-only folders
             for path in (Path(parent, name) for name in names):
                 if not path.is_symlink():
@@ -47,5 +48,11 @@ def _remove(folder: Path, notify: Notify) -> None:
         shutil.rmtree(folder)
     except FileNotFoundError:
         pass  # another launch is removing it too
-    except (OSError, RecursionError) as error:
+    except (OSError, RecursionError, MurError) as error:
         notify(Notice("warning", f"trace.retain cannot remove {folder}: {error}"))
+
+
+def _is_lent(folder: Path) -> bool:
+    """Whether a running session has this folder, or one inside it, as its `--workdir`."""
+    places = (Path(parent) for parent, _, _ in os.walk(folder) if os.path.basename(parent) == PROJECT_FOLDER)
+    return any(is_running(trace) for place in places for trace in traces_in(place))

@@ -40,8 +40,12 @@ class Scratch:
         return replace(bind, writable=False)
 
     def _left_out(self, folder: str, names: list[str]) -> list[str]:
-        """Records, which are hidden anyway, and pipes and sockets, which cannot be copied."""
+        """Records, which are hidden anyway; pipes and sockets, which cannot be copied; and the copy itself."""
         if Path(folder) in (self._layout.workdir / PROJECT_FOLDER, self._layout.workdir / SESSIONS_FOLDER):
             return names
         copyable = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-        return [name for name in names if stat.S_IFMT(Path(folder, name).lstat().st_mode) not in copyable]
+        return [
+            path.name
+            for path in (Path(folder, name) for name in names)
+            if path == self.workdir.parent or stat.S_IFMT(path.lstat().st_mode) not in copyable
+        ]

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from murmur.errors import MurError, io_error
@@ -19,35 +19,61 @@ _SEE_LIST = "`mur trace list` shows the recorded sessions"
 def find_traces(workdir: Path | None = None) -> list[Path]:
     """Oldest first. With no folder given, those of plain runs here and of `--workdir .` runs."""
     if workdir is None:
-        traces = _traces_in(DEFAULT_WORKDIR) + _traces_in(Path(PROJECT_FOLDER))
-    else:
-        # A folder that was lent to a capsule may hold sessions that the capsule made up, beside the real ones.
-        traces = _traces_in(workdir / PROJECT_FOLDER) or _traces_in(workdir)
-    return sorted(traces, key=lambda trace: trace.parent.name)
+        return _traces_beside(Path())
+    # A folder that was lent to a capsule may hold sessions that the capsule made up, beside the real ones.
+    return traces_in(workdir / PROJECT_FOLDER) or traces_in(workdir)
+
+
+def traces_in(folder: Path) -> list[Path]:
+    """Those of the session folders directly in `folder`, oldest first. No link is followed."""
+    try:
+        with os.scandir(folder) as entries:
+            names = [each.name for each in entries if each.name[:4] == "ses_" and each.is_dir(follow_symlinks=False)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise io_error(error, f"list {folder}") from None
+    return [trace for name in sorted(names) if _is_plain_file(trace := folder / name / TRACE_FILE)]
 
 
 def resolve_address(address: str | None, workdir: Path | None = None) -> Path:
     """The trace that a path, `@N`, an id or the end of one names. None is the newest."""
-    address = "@1" if address is None else address
-    if "/" in address or address.endswith(".jsonl"):
-        return Path(address, TRACE_FILE) if os.path.isdir(address) else Path(address)
-    if not address:  # most likely an unset variable, which must not quietly mean the newest
-        raise MurError("E-TRC-002", "the session address is empty", _SEE_LIST)
-    traces = require_traces(workdir)
-    return _by_ordinal(address, traces) if address.startswith("@") else _by_id(address, traces)
+    return _resolve("@1" if address is None else address, lambda: require_traces(workdir))
+
+
+def resolve_beside(address: str, project: Path) -> Path:
+    """What `resolve_address` would give, with no workdir, in the folder `project`."""
+    return _resolve(address, lambda: _required(_traces_beside(project), project / DEFAULT_WORKDIR))
 
 
 def require_traces(workdir: Path | None = None) -> list[Path]:
-    if traces := find_traces(workdir):
-        return traces
-    hint = "record one with `mur run`, or pass --workdir with the folder that holds them"
-    raise MurError("E-TRC-002", f"no sessions found in workdir {workdir or f'./{DEFAULT_WORKDIR}'}", hint)
+    return _required(find_traces(workdir), workdir or f"./{DEFAULT_WORKDIR}")
 
 
 def created_at(trace: Path) -> int | None:
     """Unix milliseconds, from the id that names the session's folder."""
     match = re.fullmatch(r"ses_([0-9a-f]{12})[0-9a-f]{20}", trace.parent.name)
     return int(match[1], 16) if match else None
+
+
+def _traces_beside(project: Path) -> list[Path]:
+    traces = traces_in(project / DEFAULT_WORKDIR) + traces_in(project / PROJECT_FOLDER)
+    return sorted(traces, key=lambda trace: trace.parent.name)
+
+
+def _required(traces: list[Path], place: Path | str) -> list[Path]:
+    if not traces:
+        hint = "record one with `mur run`, or pass --workdir with the folder that holds them"
+        raise MurError("E-TRC-002", f"no sessions found in workdir {place}", hint)
+    return traces
+
+
+def _resolve(address: str, search: Callable[[], Sequence[Path]]) -> Path:
+    if "/" in address or address.endswith(".jsonl"):
+        return Path(address, TRACE_FILE) if os.path.isdir(address) else Path(address)
+    if not address:  # most likely an unset variable, which must not quietly mean the newest
+        raise MurError("E-TRC-002", "the session address is empty", _SEE_LIST)
+    return _by_ordinal(address, search()) if address.startswith("@") else _by_id(address, search())
 
 
 def _by_ordinal(address: str, traces: Sequence[Path]) -> Path:
@@ -70,17 +96,6 @@ def _by_id(address: str, traces: Sequence[Path]) -> Path:
     if address.lower().startswith("ses_"):
         raise MurError("E-TRC-002", f"session {address} not found", _SEE_LIST)
     raise MurError("E-TRC-002", f"no session found matching suffix '{address}'", _SEE_LIST)
-
-
-def _traces_in(folder: Path) -> list[Path]:
-    try:
-        with os.scandir(folder) as entries:
-            names = [each.name for each in entries if each.name[:4] == "ses_" and each.is_dir(follow_symlinks=False)]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        raise io_error(error, f"list {folder}") from None
-    return [trace for name in names if _is_plain_file(trace := folder / name / TRACE_FILE)]
 
 
 def _is_plain_file(path: Path) -> bool:
