@@ -9,7 +9,7 @@ import typer
 
 from murmur.errors import MurError
 from murmur_cli import artifacts, capsules, confine, demo, init, observe, policy, run, trace, validate
-from murmur_cli.terminal import show_error
+from murmur_cli.terminal import prepare_streams, show_error
 
 app = typer.Typer(
     help="Run AI agents in locked containers, under a network policy, with a full trace.",
@@ -32,9 +32,7 @@ observe.register(app, trace.app)
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if stream:
-            stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    prepare_streams()
     status = 0
     try:
         app(prog_name="mur")

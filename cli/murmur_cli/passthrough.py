@@ -33,6 +33,10 @@ def run_program(
     plan = SessionPlan(_allowing(capsule, allow), show_notice, workdir, observers=[review])
     status = stopper.run(_attend(plan, argv, with_terminal and os.isatty(STDIN) and os.isatty(STDOUT), stopper))
     show_denials(review, as_flags=not has_manifest)
+    if status == 128 + signal.SIGINT and stopper.received == signal.SIGINT:
+        # Only a death by this signal makes a shell leave the loop or script that ran us.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     return status
 
 
@@ -60,6 +64,7 @@ async def _attend(plan: SessionPlan, argv: list[str], on_terminal: bool, stopper
         for number in FORWARDED:
             if signal.getsignal(number) != signal.SIG_IGN:
                 loop.add_signal_handler(number, forward, number)
+        loop.add_signal_handler(signal.SIGTSTP, _suspend, program)
         if terminal:
             loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*_size()))
         with _raw_terminal() if terminal else nullcontext():
@@ -68,6 +73,12 @@ async def _attend(plan: SessionPlan, argv: list[str], on_terminal: bool, stopper
         show_error(outcome.error)
         return 1
     return stopper.exit_code if program.exit_code is None else program.exit_code
+
+
+def _suspend(program: Program) -> None:
+    program.pause(True)
+    os.kill(os.getpid(), signal.SIGSTOP)  # returns once the job is continued
+    program.pause(False)
 
 
 def _size() -> tuple[int, int]:

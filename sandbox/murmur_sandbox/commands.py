@@ -49,6 +49,8 @@ class Command:
         else:
             stdin = os.open(os.devnull, os.O_RDONLY)
             self.captures = [Capture(channel, output, out, run.cap), Capture(channel, errors, err, run.cap)]
+        if run.merged:
+            os.dup2(stdout, stderr, inheritable=False)
         self.stdio = (stdin, stdout, stderr)
 
     def resize(self, size: Resize) -> None:

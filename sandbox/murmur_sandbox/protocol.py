@@ -100,6 +100,7 @@ class Run(NamedTuple):
     # `cap // 2`. With none, all three are passed through whole.
     cap: int | None
     terminal: tuple[int, int] | None = None  # rows and columns
+    merged: bool = False  # stderr goes into stdout, which keeps their order
 
 
 class Signal(NamedTuple):

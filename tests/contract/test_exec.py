@@ -3,7 +3,9 @@ import fcntl
 import os
 import pty
 import signal
+import subprocess
 import termios
+import time
 
 import pytest
 
@@ -95,3 +97,40 @@ def test_the_shell_is_a_real_terminal_that_resizes_and_is_put_back(project):
     assert termios.tcgetattr(inner) == before
     os.close(terminal)
     os.close(inner)
+
+
+def test_output_that_cannot_be_written_is_an_error_and_a_closed_stream_is_none(project):
+    project.scripted()
+    mur = project.launcher
+    project.launcher = ["sh", "-c", 'exec "$@" > /dev/full', "-", *mur]
+    full = project.mur("exec", "--", "echo", "hi")
+    assert (full.returncode, "no space left" in full.stderr) == (1, True)
+    project.launcher = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "-", *mur]
+    assert project.mur("exec", "--", "sh", "-c", "cat; echo out; echo err >&2; exit 4").returncode == 4
+
+
+def test_outputs_that_go_to_one_place_keep_their_order(project):
+    project.scripted()
+    script = "for n in 1 2 3; do echo o$n; echo e$n >&2; done"
+    process = project.start("exec", "--", "sh", "-c", script, stderr=subprocess.STDOUT)
+    assert process.stdout.read().split() == ["o1", "e1", "o2", "e2", "o3", "e3"]
+
+
+def test_the_program_is_suspended_resumed_and_interrupted_along_with_mur(project):
+    project.scripted()
+    process = project.start("exec", "--workdir", ".", "--", "sh", "-c", "while :; do echo >> ticks; sleep 0.02; done")
+    ticks = project.folder / "ticks"
+    eventually(ticks.exists)
+    process.send_signal(signal.SIGTSTP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+    def has_ticked():
+        before = ticks.stat().st_size
+        time.sleep(0.5)
+        return ticks.stat().st_size > before
+
+    eventually(lambda: not has_ticked())
+    process.send_signal(signal.SIGCONT)
+    eventually(has_ticked)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == -signal.SIGINT

@@ -180,8 +180,9 @@ def test_the_agent_reaches_its_own_server_and_not_the_hosts_on_that_port(project
         f"echo mine > page; python3 -m http.server {hosts.port} &>/dev/null &"
         f" until curl -s --noproxy '*' localhost:{hosts.port}/page; do sleep 0.05; done",
         f"curl -s localhost:{hosts.port}/page; curl -sp 127.0.0.1:{hosts.port}/page",
+        f"curl -s $(uname -n):{hosts.port}/page app.localhost:{hosts.port}/page",
     )
-    assert session.stdouts[1:] == ["mine", "mine\nmine"]
+    assert session.stdouts[1:] == ["mine", "mine\nmine", "mine\nmine"]
     assert (hosts.connections, denials(session)) == (0, [("localhost", "not_listed")])
 
 
@@ -283,3 +284,19 @@ def test_an_allowed_server_that_is_down_is_not_a_denial(project, serve):
     session = project.commands(f"curl -s localhost:{server.port}", **policy(f"localhost:{server.port}"))
     assert session.stdouts == [f"murmur: cannot reach localhost:{server.port}: connection refused"]
     assert session.event("network").items() >= {"decision": "allowed", "error": "connection refused"}.items()
+
+
+class Echo(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.sendall(self.request.recv(100))
+
+
+def test_a_short_first_message_of_any_protocol_gets_its_answer(project, serve):
+    port = serve(Echo).port
+    program = python(f"""
+        for first in b"PING", bytes([22, 0, 0, 0]), b'{{"log":"GET / HTTP/1.1"}}\\n':
+            s = socket.create_connection(("listed.test", {port}), timeout=20)
+            s.sendall(first)
+            print(s.recv(100) == first)
+    """)
+    assert project.commands(program, **policy(f"listed.test:{port}")).stdouts == ["True\nTrue\nTrue"]

@@ -99,6 +99,7 @@ def test_a_sessions_records_stay_out_of_git(project):
     git(project, "commit", "-m", "start")
     session = project.run(*HERE)
     assert (session.stdouts, session.exit_codes) == ([""], [0])
+    project.run()
     assert git(project, "status", "--short") == ""
 
 
@@ -192,3 +193,22 @@ def test_mounts_are_read_only_unless_writable_and_cannot_be_redirected(project):
     assert session.stdouts[0] == "1,2"
     assert session.exit_codes == [0, 1, 0, 1]
     assert (project.folder / "cache/new").exists()
+
+
+def test_what_a_crash_leaves_in_a_users_folder_goes_with_the_next_run(project):
+    project.scripted([bash("touch started; sleep 100")])
+    process, session, _ = project.start_session("--task", "Go.", *HERE)
+    eventually((project.folder / "started").exists)
+    process.kill()
+    eventually(lambda: not project.sandboxes_of(session))
+    assert (project.folder / ".env").is_dir()
+    project.commands()
+    assert not (project.folder / ".env").exists()
+
+
+def test_a_users_folder_that_will_look_different_inside_is_warned_of(project):
+    project.write("workdir/data.txt", "")
+    project.scripted(capabilities={"filesystem": {"read_only": ["scr"]}})
+    stderr = project.mur("run", "--task", "Go.", *HERE).stderr
+    assert "read_only[0]: there is no scr in" in stderr
+    assert "workdir is hidden from the capsule" in stderr

@@ -89,6 +89,7 @@ def with_artifact(entry):
         (HEAD + "capabilities:\n  network:\n    allow:\n    - a.test\n    - a.test/v1", "E-CAP-001", ":13: capab"),
         (HEAD + "capabilities: {network: {allow: [localhost]}}", "E-CAP-001", "needs a port"),
         (HEAD + "capabilities: {filesystem: {scope: ../up}}", "E-CAP-002", "not inside the workdir"),
+        (HEAD + "capabilities: {filesystem: {read_only: [src/*.py]}}", "E-CAP-002", "is a pattern"),
         (HEAD + "capabilities: {containment: strict}", "E-MAN-003", "'advisory', 'scoped' or 'sealed'"),
         (HEAD + "config: {a: 1}", "E-CAP-010", "belongs to an artifact"),
         (HEAD + "trace: {capture: meta, include_tool_output: true}", "E-MAN-003", "cannot be combined"),

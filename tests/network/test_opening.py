@@ -36,6 +36,8 @@ def test_a_hello_gives_its_name_only_when_it_is_whole():
         (b"\r\nget\t/\x01 http/1.1\n", "http"),
         (b"GET /" + b"a" * 20000, "http"),
         (b"PRI * HTTP/2.0\r\n", "tcp"),
+        (b'{"log":"GET / HTTP/1.1"}\n', "tcp"),
+        (b"PING uses HTTP/2\n", "tcp"),
         (b"SSH-2.0-OpenSSH\r\n", "tcp"),
         (b"\x00\x00\x00\x08\x04\xd2\x16\x2f", "tcp"),
     ],

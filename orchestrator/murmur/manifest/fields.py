@@ -94,6 +94,8 @@ def _inner_path(text: str) -> str:
     if path.is_absolute() or ".." in path.parts or text.startswith("~"):
         hint = "write a relative path with no .., such as src"
         raise BrokenRuleError(f"{text!r} is not inside the workdir", hint, code="E-CAP-002")
+    if re.search(r"[*?]", text):
+        raise BrokenRuleError(f"{text!r} is a pattern", "name each file or folder", code="E-CAP-002")
     return str(path)
 
 

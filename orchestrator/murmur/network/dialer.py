@@ -11,6 +11,7 @@ from ipaddress import ip_address
 from murmur.network.entries import Destination
 from murmur.network.hosts import LOCALHOST, LOCALHOST_ADDRESSES, Address, as_address, is_loopback
 from murmur.network.ledger import Ledger
+from murmur.network.loopback import HOSTNAME
 from murmur.network.policy import Policy, Reason, Verdict
 from murmur.network.proxies import Proxy, proxy_for
 from murmur.network.wire import Lookahead, SocketWire, Wire
@@ -124,9 +125,10 @@ class Dialer:
     async def _open_inside(self, destination: Destination) -> Link | None:
         """A loopback port that is not listed is the sandbox's own."""
         host, port = destination.host, destination.port
-        if not is_loopback(host) or not port or self.policy.check(Destination(host, port)).allowed:
+        is_own_name = host in (LOCALHOST, HOSTNAME) or host.endswith(f".{LOCALHOST}")
+        if not (is_own_name or is_loopback(host)) or not port or self.policy.check(Destination(host, port)).allowed:
             return None
-        for address in LOCALHOST_ADDRESSES if host == LOCALHOST else (host,):
+        for address in LOCALHOST_ADDRESSES if is_own_name else (host,):
             try:
                 return Link(await self._dial_inside(address, port), destination)
             except OSError:

@@ -9,9 +9,10 @@ MAX_RECORDS = 64
 MAX_LINE_BYTES = 16 << 10
 
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
+_RECORD_TYPES = range(20, 25)
 _TEXT = re.compile(rb"[\t -~\x80-\xff]*")
 # Looser than the standard, because some servers are.
-_HTTP_VERSION = re.compile(rb"\sHTTP/", re.IGNORECASE)
+_REQUEST_LINE = re.compile(rb"[\w!#$%&'*+.^`|~-]+(\s.*)?\sHTTP/\d+\.\d", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -20,20 +21,21 @@ class Opening:
     server_name: str | None = None
 
 
-def may_be_tls(data: bytes) -> bool:
-    return bool(data) and 20 <= data[0] <= 24
+def looks_like_tls(data: bytes) -> bool:
+    """So far: a record's type, and then its major version."""
+    return bool(data) and data[0] in _RECORD_TYPES and data[1:2] in (b"", b"\3")
 
 
 def read_opening(data: bytes) -> Opening | None:
     """None until enough has arrived."""
-    if may_be_tls(data):
+    if data and data[0] in _RECORD_TYPES:
         if len(data) < 2 or (data[0] == _HANDSHAKE and len(data) < 6):
             return None
         if data[1] == 3 or (data[0], data[5:6]) == (_HANDSHAKE, bytes([_CLIENT_HELLO])):
             return _read_tls(data)
         return Opening("tcp")
     line, newline, _ = data.lstrip().partition(b"\n")
-    if _HTTP_VERSION.search(line) and newline:
+    if _REQUEST_LINE.match(line) and newline:
         return Opening("tcp" if line.startswith(b"PRI * HTTP/2.0") else "http")
     if newline or not _TEXT.fullmatch(line.removesuffix(b"\r")):
         return Opening("tcp")

@@ -8,7 +8,7 @@ from murmur.network.dialer import Dialer, Link
 from murmur.network.entries import DEFAULT_PORTS
 from murmur.network.hosts import fold_host
 from murmur.network.http import HttpExchange
-from murmur.network.opening import Opening, may_be_tls, read_opening
+from murmur.network.opening import Opening, looks_like_tls, read_opening
 from murmur.network.policy import Reason
 from murmur.network.wire import Lookahead, pump, splice, upload
 
@@ -38,7 +38,7 @@ async def _watch_opening(client: Lookahead, link: Link, dialer: Dialer) -> Openi
     """None if the client closed without a word. What was read and not yet sent is put back."""
     seen, sent = b"", 0
     while (opening := read_opening(seen)) is None:
-        impatient = len(seen) > sent and not may_be_tls(seen) and _takes_any_protocol(link, dialer)
+        impatient = len(seen) > sent and not looks_like_tls(seen) and _takes_any_protocol(link, dialer)
         try:
             async with asyncio.timeout(PATIENCE_SECONDS if impatient else None):
                 more = await client.read()

@@ -22,6 +22,9 @@ class SessionFolder:
             raise io_error(error, f"create {self.path}") from None
         if layout.is_borrowed:
             self.write(".gitignore", "*\n")
+        elif any((parent / ".git").exists() for parent in self.path.parents):  # or `git add -A` would take the traces
+            with contextlib.suppress(OSError), open(self.path.with_name(".gitignore"), "x") as ignore:
+                ignore.write("/.gitignore\n/ses_*/\n")
 
     def write(self, name: str, text: str) -> None:
         """Writes `name` or `folder/name`. A link or anything else that is in the way is replaced."""

@@ -19,6 +19,15 @@ class Placeholders:
     def __init__(self) -> None:
         self._held: dict[Path, int] = {}
 
+    def adopt(self, path: Path) -> None:
+        """If a crash has left a placeholder at `path`, `release` removes it."""
+        with contextlib.suppress(OSError):
+            if is_placeholder(path.lstat()):
+                self.hold(path)
+
+    def __contains__(self, path: Path) -> bool:
+        return path in self._held
+
     def hold(self, path: Path) -> None:
         """Makes sure that something is at `path`, until `release`."""
         while path not in self._held:

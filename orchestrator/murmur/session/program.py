@@ -4,6 +4,7 @@ import asyncio
 import os
 import select
 import shlex
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from functools import partial
 
 from murmur.engines.channel import Stream
 from murmur.engines.command import Command
-from murmur.errors import MurError
+from murmur.errors import MurError, io_error
 from murmur.session.outcome import Outcome
 from murmur.session.session import Session
 from murmur.session.tasks import Task
@@ -36,6 +37,7 @@ class Program:
         self._argv = argv
         self._terminal = terminal
         self._command: Command | None = None
+        self._lost_output: MurError | None = None
         self._copied: Counter[int] = Counter()
 
     async def run(self) -> Outcome:
@@ -47,6 +49,10 @@ class Program:
             self._command.signal(name)
         else:
             self._session.stop()
+
+    def pause(self, paused: bool) -> None:
+        if self._command:
+            self._command.signal("SIGSTOP" if paused else "SIGCONT")
 
     def resize(self, rows: int, columns: int) -> None:
         if self._command:
@@ -68,6 +74,8 @@ class Program:
             self._record(command, line)
         await session.check()
         await session.gate.settle()
+        if self._lost_output:
+            raise self._lost_output
         if command.exited and command.exited.timed_out:
             raise MurError("E-RUN-011", "the program ran past its deadline", "see capabilities.limits.deadline_seconds")
         self.exit_code = command.exit_code
@@ -79,8 +87,9 @@ class Program:
         deadline = limits.deadline_seconds if "deadline_seconds" in limits.model_fields_set and not terminal else None
         environment = self._session.environment | ({"TERM": terminal.kind} if terminal else {})
         size = (terminal.rows, terminal.columns) if terminal else None
+        merged = os.path.sameopenfile(STDOUT, STDERR)
         try:
-            return self._session.sandbox.run(Run(self._argv, environment, deadline, None, size))
+            return self._session.sandbox.run(Run(self._argv, environment, deadline, None, size, merged))
         except ValueError as error:
             raise MurError("E-RUN-011", f"the command line is too long: {error}") from None
 
@@ -89,8 +98,10 @@ class Program:
             while data := await stream.read():
                 self._copied[fd] += len(data)
                 await in_thread(partial(_write_all, fd, data))
-        except OSError:
+        except OSError as error:
             stream.close()  # the program gets a broken pipe, as it would with nothing in between
+            if not isinstance(error, ConnectionError):
+                self._lost_output = io_error(error, "write the program's output")
 
     def _record(self, command: Command, line: str) -> None:
         event = replace(command.event(line), stdout_bytes=self._copied[STDOUT], stderr_bytes=self._copied[STDERR])
@@ -108,8 +119,18 @@ async def _feed(stdin: Stream) -> None:
 
 
 def _read_some() -> bytes:
-    select.select([STDIN], [], [])  # in case they are non-blocking already
-    return os.read(STDIN, CHUNK)
+    while True:
+        select.select([STDIN], [], [])  # in case they are non-blocking already
+        if not _is_in_background():
+            return os.read(STDIN, CHUNK)
+        time.sleep(0.2)  # what is typed is for the shell, and reading it would get this job stopped
+
+
+def _is_in_background() -> bool:
+    try:
+        return os.tcgetpgrp(STDIN) != os.getpgrp()
+    except OSError:  # not our terminal
+        return False
 
 
 def _write_all(fd: int, data: bytes) -> None:

@@ -64,7 +64,8 @@ class Protection:
             except OSError:
                 intact = False
             if not intact:
-                message = f"{path} was replaced or removed on the host, so the sandbox no longer protects it"
+                what = f"the empty folder that held the name {path}" if path in self._placeholders else path
+                message = f"{what} was replaced or removed on the host, so the sandbox no longer protects it"
                 raise MurError("E-CAP-003", message, "start the session again")
 
     def release(self) -> None:
@@ -88,6 +89,8 @@ class Protection:
                 continue
             if protected.reserved and self._can_be_planted(path):
                 self._placeholders.hold(path)
+            elif protected.reserved:
+                self._placeholders.adopt(path)
             if not os.path.exists(path):
                 return
             steps.append(Protected(path, Guard.PINNED))

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from murmur.engines.contract import Build
+from murmur.engines.bubblewrap.engine import UNAPPLIED
+from murmur.engines.contract import HOST_IMAGE, Build
 from murmur.manifest.capsule import Capsule
 from murmur.session.environment import passed_variables
 from murmur.session.inputs import Guard, capsule_secrets, protected_paths
@@ -18,12 +19,16 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
     manifest, secrets = capsule.manifest, capsule_secrets(capsule)
     grants, sandbox = manifest.capabilities, manifest.sandbox
     image = wanted_image(capsule, secrets) or os.environ.get("MURMUR_IMAGE")
+    engine = sandbox.engine or os.environ.get("MURMUR_ENGINE")
+    unapplied: tuple[str, ...] = ()
+    if engine == "bubblewrap":
+        image, unapplied = sandbox.image or HOST_IMAGE, ("processes", *UNAPPLIED)
     limits = grants.resources.model_dump(exclude={"max_processes", "cgroup_pids_max"})
     limits |= {"processes": grants.resources.process_limit, "deadline_seconds": grants.limits.deadline_seconds}
     endpoint = manifest.model_setting("endpoint")
     return {
         "sandbox": [
-            f"engine: {sandbox.engine or os.environ.get('MURMUR_ENGINE') or 'the default'}",
+            f"engine: {engine or 'docker, else bubblewrap'}",
             f"image: {f'built from {image.dockerfile}' if isinstance(image, Build) else image or 'the default'}",
             *([f"runtime: {sandbox.runtime}"] if sandbox.runtime else []),
         ],
@@ -40,7 +45,9 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
         ],
         "files": _files(capsule, Layout.plan(capsule, workdir)),
         "variables from the host": list(passed_variables(capsule, secrets)),
-        "limits": [f"{name}: {value:,}" for name, value in limits.items()],
+        "limits": [
+            f"{name}: " + ("not applied" if name in unapplied else f"{value:,}") for name, value in limits.items()
+        ],
         "called by the host, not open to commands": [
             *([f"model: {endpoint[1]}"] if endpoint else []),
             *([f"spans: {spans}"] if (spans := manifest.observability.otel_endpoint) else []),

@@ -29,6 +29,7 @@ from murmur.session.retention import apply_retention
 from murmur.session.scratch import Scratch
 from murmur.session.spans import exporting
 from murmur.session.spec import Filesystem, runtime_setup, sandbox_spec, wanted_image
+from murmur.session.views import surprises
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
 from murmur.trace.writer import Observer, TraceWriter
@@ -54,7 +55,7 @@ class SessionPlan:
 async def open_session(plan: SessionPlan) -> AsyncIterator["Session"]:
     """If the launch is refused, nothing is left behind. Once this yields, call `run`."""
     layout = Layout.plan(plan.capsule, plan.workdir)
-    for warning in withheld_variables(plan.capsule, plan.secrets):
+    for warning in (*withheld_variables(plan.capsule, plan.secrets), *surprises(plan.capsule, layout)):
         plan.notify(warning)
     wanted = wanted_image(plan.capsule, plan.secrets)
     async with exporting(plan.capsule, layout, plan.notify) as exporters:

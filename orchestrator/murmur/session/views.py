@@ -1,13 +1,14 @@
 """The folders of the host that a sandbox is shown, before any part of them is protected."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Mount
-from murmur.errors import MurError
+from murmur.errors import MurError, Notice
 from murmur.locations import murmur_home
 from murmur.manifest.capsule import Capsule
-from murmur.session.layout import HOME_FOLDER, OUT_FOLDER, WORKSPACE, Layout
+from murmur.session.layout import HOME_FOLDER, OUT_FOLDER, SESSIONS_FOLDER, WORKSPACE, Layout
 
 
 def workspace_view(capsule: Capsule, layout: Layout) -> Bind:
@@ -37,6 +38,20 @@ def declared_views(capsule: Capsule) -> list[Bind]:
             )
         views.append(Bind(PurePosixPath(mount.target), source, mount.writable))
     return views
+
+
+def surprises(capsule: Capsule, layout: Layout) -> Iterator[Notice]:
+    """Where a user's folder will not look to the capsule as the user may expect."""
+    if not layout.is_borrowed:
+        return
+    filesystem, section = capsule.manifest.capabilities.filesystem, ("capabilities", "filesystem")
+    named = {(*section, "read_only", index): name for index, name in enumerate(filesystem.read_only)}
+    for key, name in {(*section, "scope"): filesystem.scope, **named}.items():
+        if not os.path.lexists(layout.workdir / name):
+            yield capsule.warning(key, f"there is no {name} in {layout.workdir}")
+    records = layout.workdir / SESSIONS_FOLDER
+    if records.is_dir() and any(not name.startswith(("ses_", ".")) for name in os.listdir(records)):
+        yield Notice("warning", f"{records} is hidden from the capsule, since sessions are recorded under that name")
 
 
 def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
