@@ -22,8 +22,10 @@ TEMPO_KEYS = {
     "ingester.flush_check_period",
     "ingester.max_block_duration",
     "compactor.compaction.block_retention",
+    "query_frontend.search.query_ingesters_until",
     "storage.trace.backend",
     "storage.trace.wal.path",
+    "storage.trace.wal.ingestion_time_range_slack",
     "storage.trace.local.path",
     "usage_report.reporting_enabled",
 }
@@ -41,7 +43,8 @@ def tempo(path):
         sys.exit(f"failed parsing config: field {unknown.pop()} not found")
 
     def seconds(key, default):
-        return int(config.get(f"ingester.{key}", default).removesuffix("s"))
+        text = config.get(key, default)
+        return int(text[:-1]) * {"s": 1, "m": 60, "h": 3600}[text[-1]]
 
     host, port = config.get("distributor.receivers.otlp.protocols.http.endpoint", "localhost:4318").split(":")
     store = Path(config["storage.trace.local.path"])
@@ -49,8 +52,12 @@ def tempo(path):
     Tempo(
         (host, int(port)),
         ("0.0.0.0", config["server.http_listen_port"]),
-        ready_after=1 + seconds("lifecycler.min_ready_duration", "15s"),
-        search_delay=seconds("trace_idle_period", "5s") + seconds("flush_check_period", "10s"),
+        ready_after=1 + seconds("ingester.lifecycler.min_ready_duration", "15s"),
+        search_delay=seconds("ingester.trace_idle_period", "5s") + seconds("ingester.flush_check_period", "10s"),
+        slack=min(
+            seconds("storage.trace.wal.ingestion_time_range_slack", "2m"),
+            seconds("query_frontend.search.query_ingesters_until", "30m"),
+        ),
         journal=store / "journal",
     )
 
@@ -70,6 +77,8 @@ def grafana():
             return 200, {"database": "ok"}
         if os.environ.get("GF_AUTH_ANONYMOUS_ENABLED") != "true":
             return 401, {"message": "Unauthorized"}
+        if request.path == "/explore":  # at its strictest, Grafana makes every anonymous user a viewer
+            return (200, "Explore") if os.environ.get("GF_USERS_VIEWERS_CAN_EDIT") == "true" else (302, "")
         for dashboard in dashboards:
             if request.path == f"/api/dashboards/uid/{dashboard['uid']}":
                 return 200, {"dashboard": dashboard}

@@ -8,8 +8,10 @@
 It needs only protobuf and opentelemetry-proto, so that it also runs in a container.
 """
 
+import contextlib
 import gzip
 import json
+import math
 import re
 import threading
 import time
@@ -59,11 +61,12 @@ class Server:
                 if isinstance(body, dict | list):
                     body, kind = json.dumps(body), ["application/json"]
                 body = body.encode() if isinstance(body, str) else body
-                self.send_response(status)
-                self.send_header("Content-Type", kind[0] if kind else "text/plain")
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
+                with contextlib.suppress(ConnectionError):  # the client may have given up
+                    self.send_response(status)
+                    self.send_header("Content-Type", kind[0] if kind else "text/plain")
+                    self.send_header("Content-Length", str(len(body)))
+                    self.end_headers()
+                    self.wfile.write(body)
 
             def do_POST(self):
                 self.do_GET()
@@ -104,10 +107,22 @@ class Received:
 
 
 class Tempo:
-    """`ready_after` counts from the first probe, and `search_delay` from a trace's arrival, both in seconds."""
+    """`ready_after` counts from the first probe, and `search_delay` from a trace's arrival, both in seconds.
 
-    def __init__(self, otlp=("127.0.0.1", 0), query=("127.0.0.1", 0), *, ready_after=0, search_delay=0, journal=None):
-        self._ready_after, self._search_delay, self._journal = ready_after, search_delay, journal
+    A trace that arrives more than `slack` seconds after its end is found only by its id.
+    """
+
+    def __init__(
+        self,
+        otlp=("127.0.0.1", 0),
+        query=("127.0.0.1", 0),
+        *,
+        ready_after=0,
+        search_delay=0,
+        slack=math.inf,
+        journal=None,
+    ):
+        self._ready_after, self._search_delay, self._slack, self._journal = ready_after, search_delay, slack, journal
         self._first_probe = None
         self._traces = defaultdict(list)
         self._sizes = defaultdict(int)
@@ -211,7 +226,8 @@ class Tempo:
             first, last = _extent(trace)
             age = time.time() - self._arrived[trace_id]
             is_in_range = first <= end * 10**9 and last >= start * 10**9 if start else age < RECENT_SECONDS
-            if is_in_range and age >= self._search_delay and (matched := query.matches(trace)):
+            is_indexed = age >= self._search_delay and self._arrived[trace_id] - last / 10**9 <= self._slack
+            if is_in_range and is_indexed and (matched := query.matches(trace)):
                 hits.append((first, trace, matched))
         if query.most_recent:
             hits.sort(key=lambda hit: -hit[0])
