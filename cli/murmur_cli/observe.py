@@ -75,7 +75,7 @@ def open_(session: Session = None, workdir: Workdir = None) -> None:
     from murmur.trace.addresses import find_traces, resolve_address
 
     plan = _plan()
-    has_trace = session is not None or find_traces(workdir)
+    has_trace = session is not None or workdir is not None or find_traces()
     spans = settled_spans(resolve_address(session, workdir)) if has_trace else []
     if session and not spans:
         raise MurError("E-TRC-002", f"{session} has not finished a task yet", "its spans are sent when it does")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from murmur.errors import MurError
+from murmur.errors import MurError, Notice
 from murmur_cli.terminal import one_line, say, show_notice
 from murmur_cli.trace import Workdir
 
@@ -30,6 +30,7 @@ def export(
     from murmur.telemetry.otlp import Sender
     from murmur.telemetry.recorded import settled_spans
     from murmur.trace.addresses import resolve_address
+    from murmur.trace.reader import is_running
 
     traces = dict.fromkeys(resolve_address(address, workdir) for address in sessions or ["@1"])
     recorded = {trace: settled_spans(trace) for trace in traces}  # a bad one stops the command before any is sent
@@ -42,6 +43,8 @@ def export(
             hint = "check the endpoint; `mur observe up` starts a collector on this machine"
             raise MurError(error.code, error.message, error.hint or hint) from None
         say(one_line(f"{trace.absolute().parent.name}: {count} span(s) sent to {endpoint}"))
+        if is_running(trace):
+            show_notice(Notice("note", "that session is still running, so only its finished tasks were sent"))
 
 
 def _endpoint(given: str | None) -> "Endpoint":

@@ -134,7 +134,7 @@ def test_a_bad_collector_costs_one_warning_and_at_most_three_seconds(project, an
 
 
 def test_a_collector_that_was_down_for_one_task_gets_the_next(tmp_path, monkeypatch):
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.5")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "2")
     (port,), notices = free_ports(1), []
     endpoint = Endpoint.parse(f"http://127.0.0.1:{port}/v1/traces")
 

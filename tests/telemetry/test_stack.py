@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
@@ -13,7 +14,7 @@ from murmur.telemetry.stack.state import StackState
 from tests.support.project import bash, eventually
 from tests.support.stack import Stack, free_ports
 from tests.support.tempo import Server, Tempo
-from tests.telemetry.recordings import record
+from tests.telemetry.recordings import draw, export, record
 
 REAL_IMAGES = {"MURMUR_TEMPO_IMAGE": "grafana/tempo:2.9.0", "MURMUR_GRAFANA_IMAGE": "grafana/grafana:13.1.0"}
 
@@ -45,7 +46,7 @@ def compose(project, stack):
 
 
 def get(url, **query):
-    return httpx.get(url, params=query, trust_env=False)
+    return httpx.get(url, params=query or None, trust_env=False, timeout=30)
 
 
 def has(stack, trace_id):
@@ -96,12 +97,16 @@ def test_two_ups_at_once_make_one_stack_whose_data_outlives_it(project, stack):
     observe(project, "down")
 
 
-@pytest.mark.parametrize("images", ["stand-in", "real"])
-def test_every_panel_of_the_dashboard_finds_a_run_through_grafana(project, stack, images):
-    if images == "real":
+@pytest.fixture(params=["stand-in", "real"])
+def images(request, project, stack):
+    if request.param == "real":
         if absent := [name for name in REAL_IMAGES.values() if not stack.docker.images.list(name)]:
             pytest.skip(f"this needs `docker pull` of {' and '.join(absent)}")
         project.env |= REAL_IMAGES
+
+
+@pytest.mark.usefixtures("images")
+def test_every_panel_of_the_dashboard_finds_a_run_through_grafana(project, stack):
     observe(project, "up")
     project.scripted([bash("sleep 1.1; curl -s http://denied.test")], observability={"otel_endpoint": stack.otlp_url})
     trace_id = project.run(status=1).event("task_start")["trace_id"]
@@ -114,6 +119,32 @@ def test_every_panel_of_the_dashboard_finds_a_run_through_grafana(project, stack
         query = panel["targets"][0]["query"]
         (hit,) = eventually(lambda search=search, query=query: get(search, q=query).json().get("traces"))
         assert hit["traceID"].zfill(32) == trace_id
+
+
+@pytest.mark.usefixtures("images", "topology_enabled")
+def test_a_session_that_is_sent_days_late_opens_with_no_login_and_is_found_by_a_search(project, stack):
+    recording = record(project, ago=3 * 86400)
+
+    assert get(observe(project, "open").stdout.strip()).status_code == 200
+
+    (node,) = eventually(lambda: draw(project, "--window", "4d")["nodes"])
+    assert node["id"] == recording.trace_id
+
+
+def test_a_slow_tempo_is_not_sent_a_session_that_it_has(project, stack, tempo):
+    export(project, tempo, record(project).path)
+    tempo.api.answer = lambda request: (time.sleep(1.2), tempo.answer(request))[1]
+
+    with Server(lambda _: (200, "")) as grafana:
+        ports = {"OTLP": tempo.receiver.port, "TEMPO": tempo.api.port, "GRAFANA": grafana.port}
+        observe(project, "open", env={f"MURMUR_{name}_PORT": str(port) for name, port in ports.items()})
+
+    assert len(tempo.spans("capsule.session")) == 1
+
+
+def test_open_refuses_a_workdir_with_no_sessions_before_it_starts_anything(project, stack):
+    assert "no sessions found in workdir wrokdir" in observe(project, "open", "--workdir", "wrokdir", status=1).stderr
+    assert not stack.containers()
 
 
 def test_open_starts_the_stack_sends_the_session_once_and_shows_its_trace(project, stack, browser_log):

@@ -159,6 +159,22 @@ def test_several_workdirs_and_tempo_make_one_graph_without_a_broken_trace(projec
     assert (names(data), len(data["edges"])) == (["first", "remote", "second"], 2)
 
 
+def test_a_project_folder_gives_both_its_plain_runs_and_those_that_it_was_lent_to(project):
+    record(project, "plain")
+    record(project, "lent", folder=".murmur")
+
+    assert names(draw(project, "--workdir", ".")) == ["lent", "plain"]
+
+
+def test_a_workdir_with_no_sessions_is_named(project):
+    session = Path(record(project).path).parent
+
+    done = project.mur("topology", "--workdir", "workdir", "--workdir", session, "--output", "page.html")
+
+    assert done.returncode == 0
+    assert done.stderr.startswith(f"warning: there are no sessions in {session}\n")
+
+
 def test_with_no_output_a_private_file_opens_in_the_browser(project, tempo, browser_log):
     project.mur("topology", env={"TMPDIR": str(project.home), "MURMUR_TEMPO_PORT": str(tempo.api.port)})
 
@@ -219,6 +235,13 @@ def test_a_search_that_goes_wrong_has_its_code(project, answer, code):
     assert "\x1b" not in problem
 
 
+def test_nonsense_for_every_trace_is_an_error_rather_than_an_empty_window(project, tempo):
+    export(project, tempo, record(project).path)
+    tempo.api.answer = lambda request: (200, "<html>") if "/traces/" in request.path else tempo.answer(request)
+
+    assert refusal(project, "--otel-endpoint", tempo.url).startswith("error[E-TOP-003]")
+
+
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [
@@ -229,4 +252,6 @@ def test_a_search_that_goes_wrong_has_its_code(project, answer, code):
     ],
 )
 def test_a_bad_argument_has_its_code(project, arguments, code):
+    record(project)
+
     assert refusal(project, "--workdir", ".", *arguments).startswith(f"error[{code}]")

@@ -42,6 +42,15 @@ def hover(page, recording):
     return " ".join(page.inner_text(".vis-tooltip").split())
 
 
+def overlaps(page):
+    boxes = page.evaluate("TOPOLOGY_DATA.nodes.map((node) => network.getBoundingBox(node.id))")
+    return sum(
+        a["left"] < b["right"] and b["left"] < a["right"] and a["top"] < b["bottom"] and b["top"] < a["bottom"]
+        for index, a in enumerate(boxes)
+        for b in boxes[:index]
+    )
+
+
 def test_nodes_are_painted_by_status_and_hovering_shows_their_times(project, page, show):
     lead = record(project, "lead")
     colours = {"completed": "#4caf50", "failed": "#f44336", "running": "#ffeb3b", "max_turns_reached": "#ff9800"}
@@ -69,6 +78,15 @@ def test_a_hostile_name_stays_text(project, page, show, name):
     assert page.evaluate("[window.harmed, document.images.length]") == [None, 0]
 
 
+def test_long_names_do_not_overlap(project, page, show):
+    for _ in range(3):
+        record(project, "common-memo-summary-maker")
+
+    show()
+
+    assert not overlaps(page)
+
+
 def test_an_empty_window_says_so(page, show):
     show()
 
@@ -83,15 +101,7 @@ def test_500_nodes_fit_without_overlap_and_one_can_be_found_and_dragged(project,
         recordings.append(record(project, f"capsule-{number}", caller=caller))
     needle = record(project, "needle", status="failed", caller=recordings[-1])
 
-    show()
-
-    boxes = page.evaluate("TOPOLOGY_DATA.nodes.map((node) => network.getBoundingBox(node.id))")
-    overlaps = [
-        a["left"] < b["right"] and b["left"] < a["right"] and a["top"] < b["bottom"] and b["top"] < a["bottom"]
-        for index, a in enumerate(boxes)
-        for b in boxes[:index]
-    ]
-    assert (len(boxes), sum(overlaps)) == (500, 0)
+    assert (len(show()["nodes"]), overlaps(page)) == (500, 0)
     centres = page.evaluate(f"TOPOLOGY_DATA.nodes.map((node) => ({CENTRE})(node.id))")
     assert all(0 < x < 1280 and 0 < y < 800 for x, y in centres)
 

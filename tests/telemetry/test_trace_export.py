@@ -75,6 +75,15 @@ def test_a_caller_gives_the_parent_and_a_link_but_not_the_trace_id(project, temp
     assert callee.trace_id != TRACE
 
 
+def test_a_callers_malformed_header_gives_no_parent(project, tempo):
+    received = ("a2a_task_received", {"task_id": "b", "traceparent_from_caller": f"00-{TRACE}-{SPAN}-zz"})
+    write_trace(project, [START, received, *task("b")])
+
+    export(project, tempo)
+
+    assert [(span.parent_span_id, span.links) for span in tempo.spans()] == [("", [])]
+
+
 def test_costs_compactions_and_awkward_commands_are_sent(project, tempo):
     steps = [
         *[("inference", {"timestamp": 1100, "cost_usd": cost}) for cost in (0.25, 0.5)],
@@ -100,7 +109,7 @@ def test_a_long_task_arrives_whole(project, tempo):
 def test_an_unfinished_task_is_held_back_while_it_runs_and_sent_once_it_cannot_end(project, tempo):
     with open(record(project, status=None).path) as trace:
         fcntl.flock(trace, fcntl.LOCK_EX)
-        export(project, tempo)
+        assert "still running" in export(project, tempo).stderr
         assert not tempo.spans()
 
     export(project, tempo)
@@ -134,7 +143,7 @@ def test_an_export_that_fails_says_why(project, tempo, fault):
     record(project)
     with Server(lambda _: (200, "<html>", "text/html")) as site:
         url = {"404": tempo.url, "a web page": site.url}.get(fault, f"http://127.0.0.1:{free_ports(1)[0]}")
-        done = project.mur("trace", "export", "--otel-endpoint", url, env={"OTEL_EXPORTER_OTLP_TIMEOUT": "0.5"})
+        done = project.mur("trace", "export", "--otel-endpoint", url, env={"OTEL_EXPORTER_OTLP_TIMEOUT": "2"})
 
     assert done.returncode == 1
     assert done.stderr.startswith("error[E-OBS-001]")

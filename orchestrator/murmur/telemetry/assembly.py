@@ -148,5 +148,5 @@ def _checked(trace_id: str | None, span_id: str | None) -> _Ids | None:
 
 
 def _from_traceparent(header: str | None) -> _Ids | None:
-    match = re.match(f"(?!ff)[0-9a-f]{{2}}-({_TRACE_ID})-({_SPAN_ID})-", header or "")
+    match = re.match(f"(?!ff)[0-9a-f]{{2}}-({_TRACE_ID})-({_SPAN_ID})-[0-9a-f]{{2}}(-|$)", header or "")
     return _Ids(match[1], match[2]) if match else None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from murmur.errors import MurError
 from murmur.telemetry.assembly import spans_of
-from murmur.telemetry.span import SESSION, Span
+from murmur.telemetry.span import Span
 from murmur.trace.reader import is_running, read_events
 
 
@@ -19,5 +19,5 @@ def recorded_spans(trace: Path) -> list[Span]:
 def settled_spans(trace: Path) -> list[Span]:
     """Without a task that is still running: a collector cannot replace a span once it has it."""
     spans = recorded_spans(trace)
-    running = {span.span_id for span in spans if span.name == SESSION and "exit_status" not in span.attributes}
+    running = {span.span_id for span in spans if span.is_running}
     return [span for span in spans if span.span_id not in running and span.parent_span_id not in running]

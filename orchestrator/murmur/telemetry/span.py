@@ -35,3 +35,8 @@ class Span:
     @property
     def duration_ms(self) -> int:
         return self.end_ms - self.start_ms
+
+    @property
+    def is_running(self) -> bool:
+        """Whether this is the root of a task that has not ended."""
+        return self.name == SESSION and "exit_status" not in self.attributes

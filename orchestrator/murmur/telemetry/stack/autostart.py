@@ -8,7 +8,7 @@ from pathlib import Path
 from murmur.errors import MurError, Notice, Notify
 from murmur.telemetry.endpoints import Endpoint
 from murmur.telemetry.stack.plan import StackPlan, plan_stack
-from murmur.telemetry.stack.probes import is_listening, is_ready
+from murmur.telemetry.stack.probes import PROBE_SECONDS, is_listening, is_ready
 from murmur.telemetry.stack.state import StackState
 
 
@@ -34,10 +34,10 @@ class Autostart:
 
     def is_needed(self) -> bool:
         """During a start the port is open before Tempo can take anything."""
-        return not self._is_listening() or (self._state.is_locked() and not is_ready(self._plan.tempo))
+        return not self._is_listening() or (self._state.is_locked() and not self._has_tempo())
 
     def is_ready(self) -> bool:
-        return self._is_listening() and (is_ready(self._plan.tempo) or self._has_failed())
+        return self._is_listening() and (self._has_tempo() or self._has_failed())
 
     def begin(self) -> Notice:
         """Returns what to tell the user, who may have been gone when the last start failed."""
@@ -61,6 +61,9 @@ class Autostart:
 
     def _is_listening(self) -> bool:
         return is_listening(self._endpoint.host, self._endpoint.port)
+
+    def _has_tempo(self) -> bool:
+        return is_ready(self._plan.tempo, PROBE_SECONDS)  # briefly: the run's exit may be waiting for the answer
 
     def _has_failed(self) -> bool:
         return bool(self._helper and self._helper.poll())

@@ -7,6 +7,7 @@ from contextlib import closing
 from murmur.telemetry.stack.plan import Container
 
 PROBE_SECONDS = 1
+ANSWER_SECONDS = 10
 
 
 def is_listening(host: str, port: int) -> bool:
@@ -17,14 +18,14 @@ def is_listening(host: str, port: int) -> bool:
     return True
 
 
-def is_ready(container: Container) -> bool:
-    return answers(container, container.health[2])
+def is_ready(container: Container, seconds: float = ANSWER_SECONDS) -> bool:
+    return answers(container, container.health[2], seconds)
 
 
-def answers(container: Container, path: str) -> bool:
+def answers(container: Container, path: str, seconds: float = ANSWER_SECONDS) -> bool:
     address, port, _ = container.health
     try:
-        with closing(http.client.HTTPConnection(address, port, timeout=PROBE_SECONDS)) as connection:
+        with closing(http.client.HTTPConnection(address, port, timeout=seconds)) as connection:
             connection.request("GET", path)
             return connection.getresponse().status == 200
     except (OSError, http.client.HTTPException):

@@ -2,7 +2,9 @@
 
 const { nodes, edges } = window.TOPOLOGY_DATA;
 const COLOURS = { ok: "#4caf50", failed: "#f44336", running: "#ffeb3b", other: "#ff9800" };
-const CELL = { width: 180, height: 100 };
+const FONT = { size: 14, face: "system-ui, sans-serif", color: "#111" };
+const CELL = { width: 180, height: 100 }; // at the least
+const LABEL_ROOM = 40; // a node's margins, and the gap to the next
 const NARROWEST_ROW = 6; // cells
 const LABEL_CHARACTERS = 20;
 
@@ -37,6 +39,13 @@ function label(node) {
   const letters = [...node.capsule_name];
   const name = letters.slice(0, LABEL_CHARACTERS).join("") + (letters.length > LABEL_CHARACTERS ? "…" : "");
   return `${name}\n${milliseconds(node.duration_ms)}`;
+}
+
+function cellWidth() {
+  const ruler = element("canvas").getContext("2d");
+  ruler.font = `${FONT.size}px ${FONT.face}`;
+  const lines = nodes.flatMap((node) => label(node).split("\n"));
+  return lines.reduce((widest, line) => Math.max(widest, ruler.measureText(line).width + LABEL_ROOM), CELL.width);
 }
 
 // A block is { width, height, places }, in cells. This lays blocks out in rows, in about the shape of a screen.
@@ -74,7 +83,8 @@ function layOut() {
   const ids = [...callees.keys()];
   const rooted = trees(ids.filter((id) => !called.has(id)));
   const blocks = [...rooted, ...trees(ids)].sort((a, b) => b.height - a.height); // what is left is in a cycle
-  return new Map(pack(blocks).places.map(({ id, x, y }) => [id, { x: x * CELL.width, y: y * CELL.height }]));
+  const across = cellWidth();
+  return new Map(pack(blocks).places.map(({ id, x, y }) => [id, { x: x * across, y: y * CELL.height }]));
 }
 
 const places = layOut();
@@ -95,7 +105,7 @@ window.network = new vis.Network(
     physics: false,
     layout: { improvedLayout: false },
     interaction: { hover: true, tooltipDelay: 80 },
-    nodes: { shape: "box", margin: 10, font: { face: "system-ui, sans-serif", color: "#111" } },
+    nodes: { shape: "box", margin: 10, font: FONT },
     edges: { arrows: "to", smooth: false, width: 1.5, color: { color: "#829ab1", inherit: false } },
   },
 );

@@ -1,7 +1,6 @@
 """The spans of a window, from Tempo's query API."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import httpx
@@ -59,6 +58,8 @@ def fetch_spans(address: str, window: Window, notify: Notify) -> list[Span]:
             searches = [narrower for search, hits in results for narrower in search.narrowed(hits)]
         traces = list(pool.map(tempo.trace, sorted(trace_ids)))
     if problems := [trace for trace in traces if isinstance(trace, MurError)]:
+        if sum(problem.code == "E-TOP-003" for problem in problems) == len(traces):
+            raise problems[0]  # an empty page would say that there were no sessions
         message = f"{len(problems)} of {len(traces)} trace(s) could not be fetched, and are left out"
         notify(Notice("warning", f"{message}: {problems[0].message}"))
     return [span for trace in traces if isinstance(trace, list) for span in trace]
@@ -98,18 +99,23 @@ class _Tempo:
         try:
             return parse_search(response.content)
         except ValueError:
-            message = f"{self._endpoint} did not answer the search as Tempo does: {_words(response)}"
-            raise MurError("E-TOP-003", message, _ADDRESS_HINT) from None
+            raise self._nonsense("the search", response) from None
 
     def trace(self, trace_id: str) -> list[Span] | MurError:
         try:
             response = self._get(f"/api/traces/{trace_id}")
         except MurError as error:
             return error
-        if response.status_code == 200:
-            with suppress(ValueError):
-                return parse_trace(trace_id, response.content)
-        return MurError("E-TOP-003", f"for {trace_id}, Tempo answered {_words(response)}")
+        if response.status_code != 200:
+            return MurError("E-TOP-002", f"for {trace_id}, Tempo answered {_words(response)}")
+        try:
+            return parse_trace(trace_id, response.content)
+        except ValueError:
+            return self._nonsense(f"for trace {trace_id}", response)
+
+    def _nonsense(self, what: str, response: httpx.Response) -> MurError:
+        message = f"{self._endpoint} did not answer {what} as Tempo does: {_words(response)}"
+        return MurError("E-TOP-003", message, _ADDRESS_HINT)
 
     def _takes_spans(self) -> bool:
         return self._endpoint.port in OTLP_PORTS or self._get(TRACES_PATH).status_code == 405
