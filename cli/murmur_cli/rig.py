@@ -1,0 +1,7 @@
+"""`mur rig`."""
+
+import typer
+
+
+def register(mur: typer.Typer) -> None:
+    """Adds the command."""
