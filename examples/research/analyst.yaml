@@ -1,0 +1,13 @@
+name: analyst
+version: "0.1.0"
+
+artifacts:
+  - {name: murmur-driver-anthropic, version: "1.0.0", runtime: driver}
+
+inference:
+  driver: {artifact: murmur-driver-anthropic}
+  endpoint: https://api.anthropic.com
+  model: claude-sonnet-5
+  api_key: ${ANTHROPIC_API_KEY}
+  system_prompt: >-
+    Say what the evidence supports and what it does not. Have the statistician do the arithmetic.

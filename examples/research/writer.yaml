@@ -1,0 +1,13 @@
+name: writer
+version: "0.1.0"
+
+artifacts:
+  - {name: murmur-driver-anthropic, version: "1.0.0", runtime: driver}
+
+inference:
+  driver: {artifact: murmur-driver-anthropic}
+  endpoint: https://api.anthropic.com
+  model: claude-sonnet-5
+  api_key: ${ANTHROPIC_API_KEY}
+  system_prompt: >-
+    Write a brief of three sentences at most, and have the reviewer check it. Mention any gap in the evidence.

@@ -1,0 +1,1 @@
+"""Rigs: several agents that may call each other, started together and tested as one system."""

@@ -1,0 +1,58 @@
+"""`murmur.Rig`: a rig's cases, from a Python test."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from murmur.errors import Notice
+from murmur.rig.cases import Verdict, run_case
+from murmur.rig.plan import load_rig
+from murmur.rig.result import Result
+
+_log = logging.getLogger("murmur")
+
+
+class Rig:
+    """Reads a rig's file, or the `rig.yaml` in a folder. Nothing runs until `test` is called."""
+
+    def __init__(self, path: str | os.PathLike[str] = "rig.yaml") -> None:
+        self._plan = load_rig(Path(path).absolute(), _notify)
+
+    @property
+    def cases(self) -> list[str]:
+        return [case.name for case in self._plan.file.cases]
+
+    def test(self, case: str, *, record: bool = False) -> Result:
+        """Runs a case as `mur rig test` does. Raises AssertionError, with the same report, unless it passes."""
+        __tracebackhide__ = True  # pytest then points at the caller's line
+        if case not in self.cases:
+            raise LookupError(f"there is no case named {case!r}; the cases are {self.cases}")
+        chosen = self._plan.file.cases[self.cases.index(case)]
+        verdict = _on_a_thread(run_case(self._plan, chosen, "record" if record else "replay", _notify))
+        if not verdict.passed:
+            raise AssertionError("\n".join([case, *verdict.explanation()]))
+        return verdict.result
+
+
+def _notify(notice: Notice) -> None:
+    text = f"{notice.message} ({notice.hint})" if notice.hint else notice.message
+    _log.log(logging.WARNING if notice.level == "warning" else logging.INFO, text)
+
+
+def _on_a_thread(work: Coroutine[Any, Any, Verdict]) -> Verdict:
+    """The caller's thread may have a loop of its own. If it is interrupted, the rig is still taken down."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(loop.run_until_complete, task).result()
+            finally:
+                loop.call_soon_threadsafe(task.cancel)
+    finally:
+        if not loop.is_running():  # it still is after a second interruption
+            loop.close()

@@ -1,0 +1,122 @@
+"""The A2A port of a member that is not a capsule. It gives that member tokens, faults and a trace like any other's."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing, closing
+from itertools import cycle
+from pathlib import Path
+
+from murmur.a2a.access import Access
+from murmur.a2a.card import Card
+from murmur.a2a.client import Client, PeerError
+from murmur.a2a.inbox import Inbox, Ticket
+from murmur.a2a.listener import Listener
+from murmur.a2a.peers import Peer
+from murmur.a2a.store import TaskStore
+from murmur.a2a.tasks import CHAIN_HEADER, Task
+from murmur.errors import MurError
+from murmur.ids import new_id
+from murmur.manifest.capsule import bare_capsule
+from murmur.manifest.schema import Lifecycle
+from murmur.rig.faults import suffer
+from murmur.rig.plan import QUEUE_DEPTH
+from murmur.rig.schema import Condition
+from murmur.rig.wiring import Wires
+from murmur.secrets import Secrets
+from murmur.session.outcome import Outcome
+from murmur.session.record import Record
+from murmur.trace.events import SessionStart
+from murmur.trace.writer import Observer, TraceWriter
+
+# Given a task, the inbox that it came from, and the traceparent of its span. It answers, or raises MurError.
+Respond = Callable[[Task, Inbox, str], Awaitable[str]]
+
+
+def stub(replies: Sequence[str]) -> Respond:
+    upcoming = cycle(replies)
+
+    async def respond(task: Task, inbox: Inbox, traceparent: str) -> str:
+        return next(upcoming)
+
+    return respond
+
+
+def relay(peer: Peer) -> Respond:
+    """Passes the task on, and with it any question and its reply."""
+    mask = Secrets([peer.token]).mask
+    contexts: dict[tuple[str, str], str] = {}  # the agent's own, by the caller and its context
+
+    async def respond(task: Task, inbox: Inbox, traceparent: str) -> str:
+        chain = (*(task.envelope.chain if task.envelope else ()), inbox.id)
+        headers = {"traceparent": traceparent, CHAIN_HEADER: ",".join(chain)}
+        text, thread, status = task.text, (task.caller, task.context_id), None
+        async with aclosing(Client(peer)) as client:
+            try:
+                while True:
+                    asking = status.task_id if status else None
+                    status = await client.send(
+                        new_id("msg"), text, context_id=contexts.get(thread), task_id=asking, headers=headers
+                    )
+                    contexts[thread] = status.context_id
+                    status = await client.wait(status)
+                    if status.state != "input-required":
+                        break
+                    text = await inbox.ask(mask(status.note))
+            except PeerError as error:
+                raise PeerError(mask(error.message), error.hint) from None
+            finally:
+                if status:
+                    await client.abandon(status)
+        if status.state != "completed":
+            raise PeerError(mask(status.note) or f"the task is {status.state}")
+        return mask(status.answer)
+
+    return respond
+
+
+class Front:
+    """Like a capsule, it works on one task at a time."""
+
+    def __init__(self, name: str, kind: str, respond: Respond, condition: Condition) -> None:
+        self._start = SessionStart(capsule_name=name, capsule_version=kind)
+        self._respond = respond
+        self._condition = condition
+
+    async def serve(
+        self, wires: Wires, folder: Path, observers: Sequence[Observer], on_ready: Callable[[], object]
+    ) -> None:
+        """Until it is cancelled. `folder` is that of its session."""
+        with closing(TraceWriter(folder, folder.name, observers)) as writer, closing(TaskStore(None)) as store:
+            record = Record(writer, "meta", Secrets())
+            inbox = Inbox(Lifecycle(task_acceptance="queue", queue_depth=QUEUE_DEPTH), store, record.expect_task)
+            card = Card(bare_capsule(self._start.capsule_name).manifest, [])
+            record.start_session(self._start)
+            async with Listener(wires.port, Access(wires.tokens)).serving(card, inbox):
+                try:
+                    on_ready()
+                    while True:
+                        await self._perform(await inbox.take(), inbox, record)
+                finally:
+                    inbox.abandon("canceled", "the rig was stopped")
+                    record.end_session(Outcome("ok"))
+
+    async def _perform(self, ticket: Ticket, inbox: Inbox, record: Record) -> None:
+        async def answer() -> str:
+            await suffer(self._condition)
+            return await self._respond(ticket.task, inbox, record.traceparent)
+
+        record.start_task(ticket.task)
+        outcome = Outcome("canceled")
+        try:
+            if not ticket.status.is_final:
+                answering = asyncio.create_task(answer())
+                inbox.begin(ticket, on_cancel=answering.cancel)
+                outcome = Outcome("ok", await answering)
+        except MurError as error:
+            outcome = Outcome("failed", error=error)
+        except asyncio.CancelledError:
+            if (serving := asyncio.current_task()) and serving.cancelling():
+                raise
+        finally:
+            record.end_task(outcome)
+            inbox.finish(ticket, outcome.state, outcome.answer, outcome.problem or "")

@@ -1,0 +1,105 @@
+"""The file in which a case's model replies are kept. People commit it, and read its diffs."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import Field
+
+from murmur.drivers.messages import Block, Body, Brief, Call, Reply, Text, Usage, make_reply
+from murmur.errors import MurError, io_error
+from murmur.manifest.document import read_document
+from murmur.manifest.fields import Section
+from murmur.manifest.validation import validate
+
+FORMAT = 1
+RECORD_AGAIN = "record it again, with `mur rig test --record`"
+
+
+class StoredCall(Section):
+    name: str
+    input: Any  # text, when what the model wrote is not a JSON object
+
+
+class StoredReply(Section):
+    """Call ids and reasoning are left out: only a provider would want them back."""
+
+    text: str = ""
+    tool_calls: list[StoredCall] = Field(default_factory=list)
+    cut_short: bool = False
+    tokens: dict[str, int] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, reply: Reply) -> Self:
+        return cls(
+            text=reply.message.text,
+            tool_calls=[StoredCall(name=call.name, input=call.input) for call in reply.message.calls],
+            cut_short=reply.stop_reason == "max_tokens",
+            tokens={name: count for name, count in vars(reply.usage).items() if count is not None},
+        )
+
+    def played(self, position: int) -> Reply:
+        content: list[Block] = [Text(self.text)] if self.text else []
+        content += [Call(f"call_{position}_{n}", call.name, call.input) for n, call in enumerate(self.tool_calls)]
+        usage = Usage(**{name: self.tokens.get(name) for name in vars(Usage())})
+        return make_reply(content, usage, cut_short=self.cut_short)
+
+
+class StoredTask(Section):
+    message: str
+    replies: list[StoredReply]
+
+
+class StoredMember(Section):
+    model: str
+    prompt: str
+    tools: dict[str, str]
+    tasks: list[StoredTask]
+
+
+class Recording(Section):
+    format: int
+    faults: dict[str, str] = Field(default_factory=dict)
+    members: dict[str, StoredMember] = Field(default_factory=dict)
+
+
+def tool_digests(brief: Brief) -> dict[str, str]:
+    """Enough to name the tool that has changed, without storing each one's schema."""
+    return {tool.name: Body.of_json(tool.to_json()).sha[:12] for tool in brief.tools}
+
+
+def read_recording(path: Path) -> Recording:
+    document = read_document(path)
+    try:
+        data = yaml.safe_load(document.text)  # by the rules that wrote it, so that the text "1e3" stays text
+    except (yaml.YAMLError, ValueError):
+        data = None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise MurError("E-RIG-002", f"{path} is not a recording in format {FORMAT}", f"update mur, or {RECORD_AGAIN}")
+    return validate(Recording, replace(document, data=data))
+
+
+def write_recording(path: Path, recording: Recording) -> None:
+    data = recording.model_dump(exclude_defaults=True)
+    data["members"] = dict(sorted(data.get("members", {}).items()))
+    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30)
+    draft = path.with_name(f".{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(exist_ok=True)
+        draft.write_text(f"# Written by `mur rig test --record`.\n{text}", "utf-8")
+        draft.replace(path)
+    except OSError as error:
+        raise io_error(error, f"write {path}") from None
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Lines are written as lines, unless one holds a character that YAML would take for a line's end."""
+        style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
