@@ -66,7 +66,8 @@ def _show(verdict: Verdict) -> None:
     mark = styled("PASS", "green", sys.stdout) if verdict.passed else styled("FAIL", "red", sys.stdout)
     facts = [f"{verdict.seconds:.1f} s"]
     if not verdict.errors:
-        facts += [f"{verdict.result.turns:,} turns", f"{verdict.result.tokens:,} tokens"]
+        turns = verdict.result.turns
+        facts += [f"{turns:,} turn{'' if turns == 1 else 's'}", f"{verdict.result.tokens:,} tokens"]
         facts += [_MODES[verdict.mode]] if verdict.mode else []
     say(f"{mark}  {one_line(verdict.name)}  {styled('(' + ', '.join(facts) + ')', 'dim', sys.stdout)}")
     for line in verdict.explanation():

@@ -156,6 +156,16 @@ def test_a_peer_in_a_manifest_is_no_edge_of_the_rig(project, serve):
     assert outside.connections == 0
 
 
+@pytest.mark.parametrize(("writable", "said"), [(True, "let the capsule change rig.yaml"), (False, ".env to the")])
+def test_a_mount_cannot_hand_a_capsule_the_rig_or_its_keys(project, writable, said):
+    mounts = [{"source": "..", "target": "/project", "writable": writable}]
+    project.write("lead/murmur.yaml", PLAIN | {"sandbox": {"mounts": mounts}})
+    project.write(".env", "NEVER_SET=a-key-for-this-test")
+    write_rig(project, {"lead": scripted("done", manifest="lead")}, case())
+    assert said in rig_test(project, status=1).stderr
+    assert project.sessions() == []
+
+
 STUB = "members:\n  a: {stub: hi}\n"
 CASE = STUB + "cases:\n  - name: x\n    message: y\n"
 

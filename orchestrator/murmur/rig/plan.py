@@ -83,6 +83,7 @@ def load_rig(path: Path, notify: Notify) -> RigPlan:
         if member.manifest:
             with _named_at(document, ("members", name, "manifest")):
                 capsule = load_capsule(path.parent / os.path.expanduser(member.manifest), notify)
+            _check_mounts(capsule, path)
             capsule = replace(capsule, variables={**variables, **capsule.variables})
             capsules[name] = _as_member(capsule, name, member.calls, notify)
     for key, swap in _swaps(file):
@@ -108,6 +109,20 @@ def _named_at(document: Document, key: Key) -> Iterator[None]:
             raise
         hint = "it is a path from the rig's folder"
         raise MurError(error.code, f"{document.place(key)}: {error.message}", hint) from None
+
+
+def _check_mounts(capsule: Capsule, rig: Path) -> None:
+    """A session protects the files that its own manifest names, and knows nothing of the rig's."""
+    env_file = rig.with_name(ENV_FILE).resolve()
+    is_unmasked = env_file.is_file() and env_file != (capsule.folder / ENV_FILE).resolve()
+    for index, mount in enumerate(capsule.manifest.sandbox.mounts):
+        key, source = ("sandbox", "mounts", index), capsule.path(mount.source).resolve()
+        if mount.writable and any(path.is_relative_to(source) for path in (rig.resolve(), rig.parent.resolve())):
+            problem = f"would let the capsule change {rig}, which can run commands on this machine"
+            raise capsule.error("E-CAP-002", key, problem, "mount a folder that does not hold it")
+        if is_unmasked and env_file.is_relative_to(source):
+            hint = "mount a folder that does not hold it, or export its variables and remove it"
+            raise capsule.error("E-CAP-002", key, f"would show {env_file} to the capsule", hint)
 
 
 def _as_member(capsule: Capsule, name: str, calls: list[str], notify: Notify) -> Capsule:
