@@ -176,3 +176,15 @@ def test_stopping_one_capsule_ends_the_rig(project):
     assert project.mur("stop", "worker").returncode == 0
     assert process.wait(60) == 0
     assert_no_sandbox_is_left(project)
+
+
+def test_an_interrupted_python_test_leaves_no_sandbox_or_process(project):
+    write_rig(project, {"lead": scripted(bash("touch busy; sleep 100"), "done"), "mine": stubborn(project)}, case())
+    project.launcher = [sys.executable, "-c"]
+    process = project.start("import murmur; murmur.Rig().test('it works')")
+    eventually(lambda: list(project.folder.glob("workdir/*/busy")), 90)
+    process.send_signal(signal.SIGINT)
+    assert process.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
+    assert sessions_of(project, "lead")[0].event("task_end")["exit_status"] == "canceled"
+    assert_no_sandbox_is_left(project)
+    eventually(lambda: has_ended(project))
