@@ -12,7 +12,17 @@ import httpx
 import pytest
 
 from tests.a2a.capsules import ASKS, SLEEPS, ask, delegate, message, request
-from tests.rig.rigs import arrows, assert_no_sandbox_is_left, case, graph, rig_test, scripted, sessions_of, write_rig
+from tests.rig.rigs import (
+    PLAIN,
+    arrows,
+    assert_no_sandbox_is_left,
+    case,
+    graph,
+    rig_test,
+    scripted,
+    sessions_of,
+    write_rig,
+)
 from tests.support.project import Project, bash, eventually
 
 AGENT = shlex.join([sys.executable, str(Path(__file__).with_name("agent.py"))])
@@ -167,6 +177,15 @@ def test_a_capsule_that_fails_to_start_takes_the_others_down(project):
     assert done.returncode == 1
     assert re.search("keyless did not start: .* NEVER_SET is not set", done.stderr)
     assert len(project.sessions()) == 2
+    assert_no_sandbox_is_left(project)
+
+
+def test_a_sandbox_that_fails_to_start_takes_down_those_that_are_starting(project):
+    project.use_engine("docker")
+    project.write("bad.yaml", PLAIN | {"sandbox": {"runtime": "absent"}})
+    members = {f"member-{index}": scripted("done") for index in range(5)}
+    write_rig(project, members | {"bad": scripted("done", manifest="bad.yaml")}, case())
+    assert "bad did not start" in rig_test(project, status=1).stdout
     assert_no_sandbox_is_left(project)
 
 

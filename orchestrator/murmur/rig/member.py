@@ -23,6 +23,8 @@ from murmur.session.launch import LaunchOptions, launch
 from murmur.trace.events import Event
 from murmur.trace.writer import TRACE_FILE
 
+SETTLE_SECONDS = 20
+
 Watcher = Callable[[str, Event], None]  # given a member's name, and each event of its trace
 
 
@@ -61,10 +63,17 @@ class RunningMember:
                 driver = FaultyDriver(self._open_driver(capsule), self._condition)
                 options = LaunchOptions(driver=driver, port=wires.port, tokens=wires.tokens, peers=wires.peers)
                 agent = (await held.enter_async_context(launch(capsule, options, self._notify, self._observers))).agent
-            self.trace, self.stop = agent.session.layout.folder / TRACE_FILE, agent.session.stop
+            self.trace = agent.session.layout.folder / TRACE_FILE
+            self.stop = partial(self._once_started, agent.session.stop)
             outcome = await agent.run(self._become_ready)
         if outcome.error:
             raise outcome.error
+
+    def _once_started(self, stop: Callable[[], object]) -> None:
+        """An engine that is starting many sandboxes is slow, and might finish this one after we had removed it."""
+        deadline = asyncio.get_running_loop().call_later(SETTLE_SECONDS, stop)
+        self.ready.add_done_callback(lambda _: stop())
+        self.life.add_done_callback(lambda _: deadline.cancel())
 
     def _open_driver(self, capsule: Capsule) -> Driver:
         if script := self._plan.script(self._condition) or self._plan.script(self._member):
