@@ -16,6 +16,7 @@ from typing import Any
 from murmur.errors import MurError, Notice, io_error
 from murmur.trace.bodies import read_body
 from murmur.trace.summary import Summary
+from murmur_cli.browser import open_in_browser
 from murmur_cli.terminal import show_notice
 from murmur_cli.trace_output.diff import divergence_lines, metric_rows
 from murmur_cli.trace_output.printing import print_json, print_lines
@@ -32,10 +33,8 @@ def publish(runs: Sequence[Summary], output: Path | None, as_json: bool) -> None
         print_json({"path": str(path)})
         return
     print_lines([str(path)])
-    if output is None and sys.stdout.isatty() and _has_a_screen():
-        import webbrowser
-
-        webbrowser.open(path.as_uri())
+    if output is None and sys.stdout.isatty():
+        open_in_browser(path.as_uri())
 
 
 def render(runs: Sequence[Summary]) -> str:
@@ -102,7 +101,3 @@ def _save(html: str, output: Path | None) -> Path:
             raise
     except OSError as error:
         raise io_error(error, f"write {output or 'a temporary file'}", "its folder must exist") from None
-
-
-def _has_a_screen() -> bool:
-    return sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

@@ -8,6 +8,7 @@ from murmur.engines.contract import Bind, Blank, Mount
 from murmur.errors import MurError, Notice
 from murmur.locations import murmur_home
 from murmur.manifest.capsule import Capsule
+from murmur.manifest.document import Key
 from murmur.session.layout import HOME_FOLDER, OUT_FOLDER, SESSIONS_FOLDER, WORKSPACE, Layout
 
 
@@ -45,7 +46,7 @@ def surprises(capsule: Capsule, layout: Layout) -> Iterator[Notice]:
     if not layout.is_borrowed:
         return
     filesystem, section = capsule.manifest.capabilities.filesystem, ("capabilities", "filesystem")
-    named = {(*section, "read_only", index): name for index, name in enumerate(filesystem.read_only)}
+    named: dict[Key, str] = {(*section, "read_only", index): name for index, name in enumerate(filesystem.read_only)}
     for key, name in {(*section, "scope"): filesystem.scope, **named}.items():
         if not os.path.lexists(layout.workdir / name):
             yield capsule.warning(key, f"there is no {name} in {layout.workdir}")

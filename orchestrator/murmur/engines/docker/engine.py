@@ -42,6 +42,7 @@ class DockerEngine:
         starting = asyncio.gather(
             container.start(self._options(spec, command)), in_thread(lambda: owners.sweep(self._daemon))
         )
+        starting.add_done_callback(lambda done: done.cancelled() or done.exception())  # or asyncio would log it
         try:
             await asyncio.shield(starting)
         except BaseException as error:
