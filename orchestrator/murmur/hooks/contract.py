@@ -1,0 +1,41 @@
+"""What a hook is: it is given an event, and may answer with one action."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+from murmur.drivers.messages import Message
+
+if TYPE_CHECKING:
+    from murmur.artifacts.manifest import Binding
+
+ActionKind = Literal["deny", "seed-context", "replace-context", "reopen-task", "artifact"]
+
+
+class HookEvent(NamedTuple):
+    """Each field after `facts` reaches only a hook that has the grant for it."""
+
+    name: "Binding"
+    facts: Mapping[str, object]
+    task: str | None = None
+    answer: str | None = None
+    messages: Sequence[Message] | None = None  # the conversation so far
+    earlier: Callable[[], Sequence[Message]] | None = None  # reads the stored messages of the task's context
+
+
+class Action(NamedTuple):
+    kind: ActionKind
+    text: str = ""
+    messages: Sequence[Message] = ()
+
+
+class HookError(Exception):
+    """`arm` is the trace's word for the fault. The message goes to the hook's log."""
+
+    def __init__(self, message: str, arm: str = "error") -> None:
+        super().__init__(message)
+        self.arm = arm
+
+
+class Hook(Protocol):
+    async def handle(self, event: HookEvent) -> Action | None:
+        """Raises HookError."""

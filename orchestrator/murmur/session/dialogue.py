@@ -1,0 +1,69 @@
+"""One task's conversation, from what is recalled and seeded to an answer that no hook sends back."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from murmur.a2a.tasks import Task
+from murmur.drivers.messages import Message
+from murmur.errors import MurError
+from murmur.hooks.contract import HookEvent
+from murmur.hooks.dispatch import Hooks
+from murmur.hooks.transcript import said
+from murmur.session.history import History
+from murmur.session.outcome import Outcome
+from murmur.session.record import Record
+from murmur.session.tools import TaskError
+from murmur.session.turns import TurnLoop
+from murmur.session.window import Window
+from murmur.trace.events import TaskReopened
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    loop: TurnLoop
+    window: Window
+    hooks: Hooks
+    history: History
+    record: Record
+    max_reopens: int
+
+    async def run(self, task: Task) -> Outcome:
+        """The conversation is kept however it ends, so that it can be resumed."""
+        recalled = await self.history.recall(task)
+        seeds = await self._seeds(task, continued=bool(recalled) or self.history.is_threaded)
+        messages = [*recalled, *seeds, said("user", task.text)]
+        self.window.begin(recalled)
+        outcome = Outcome("canceled")
+        try:
+            outcome = await self._until_accepted(task, messages)
+        except TaskError as error:
+            outcome = Outcome("failed", error=error)
+        finally:
+            self.history.keep(task, outcome.status, messages, [*recalled, *seeds], len(seeds))
+        return outcome
+
+    def ending(self, task: Task, outcome: Outcome) -> HookEvent:
+        spent = self.record.spent
+        facts = {"status": outcome.status, "turns": spent.turns, "reopen_count": spent.reopens}
+        return HookEvent("on-task-end", facts, task.text, outcome.answer)
+
+    async def _seeds(self, task: Task, *, continued: bool) -> list[Message]:
+        facts = {"context_id": task.context_id, "budget_tokens": self.window.seed_budget, "continued": continued}
+        event = HookEvent("on-task-start", facts, task.text, earlier=partial(self.history.earlier, task))
+        decision = await self.hooks.ask(event)
+        await self.hooks.tell(event)
+        return await self.window.admit(decision) if decision else []
+
+    async def _until_accepted(self, task: Task, messages: list[Message]) -> Outcome:
+        while (outcome := await self.loop.run(messages)).status == "ok":
+            decision = await self.hooks.ask(self.ending(task, outcome))
+            if not decision:
+                break
+            name, reason, reopens = decision.hook_name, decision.action.text, self.record.spent.reopens
+            if reopens >= self.max_reopens:
+                problem = f"the hook {name} does not accept the answer, and no reopens are left: {reason.splitlines()[0]}"
+                error = MurError("E-RUN-007", problem, "raise lifecycle.max_task_reopens")
+                return Outcome("reopen_budget_exhausted", outcome.answer, error)
+            self.record.reopen(TaskReopened(hook_name=name, reason=reason, reopen_number=reopens + 1))
+            messages.append(said("user", f"[murmur] The hook {name} has reopened the task:\n{reason}"))
+        return outcome

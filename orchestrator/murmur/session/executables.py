@@ -1,0 +1,121 @@
+"""Programs in a sandbox that take their input whole and give their output whole, and how they get there."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from murmur.artifacts.resolve import Resolved
+from murmur.engines.channel import Stream
+from murmur.engines.command import LATE_SECONDS, Command
+from murmur.engines.sandbox import Sandbox
+from murmur.errors import MurError
+from murmur.text import compact_json, shorten
+from murmur_sandbox import protocol
+from murmur_sandbox.protocol import CHUNK, Run
+
+ARTIFACTS_FOLDER = "/tmp/.murmur"  # a place that every sandbox can write to and run from
+MAX_OUTPUT_BYTES = 16 << 20
+MAX_STDERR_BYTES = 16 << 10
+UNPACK_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Finished:
+    code: int
+    stdout: bytes
+    stderr: str  # its end
+    timed_out: bool
+    overflowed: bool
+
+
+@dataclass(frozen=True)
+class Executable:
+    sandbox: Sandbox
+    argv: list[str]
+    environment: dict[str, str]
+    deadline: float
+
+    async def run(self, stdin: Iterable[bytes]) -> Finished:
+        """Raises MurError if the sandbox is lost."""
+        command = self.sandbox.run(Run(self.argv, self.environment, self.deadline, None))
+        stdout, stderr = bytearray(), bytearray()
+        feeding = asyncio.create_task(_feed(command.control, stdin))
+        reading = [asyncio.create_task(_read(command, stdout)), asyncio.create_task(read_end(command.stderr, stderr))]
+        try:
+            await command.wait()
+            await asyncio.wait(reading, timeout=LATE_SECONDS)
+        except ConnectionError:
+            await self.sandbox.watch()
+        finally:
+            for task in (feeding, *reading):
+                task.cancel()
+            if not command.exited:
+                command.signal("SIGKILL")
+            command.close()
+        timed_out, overflowed = bool(command.exited and command.exited.timed_out), len(stdout) > MAX_OUTPUT_BYTES
+        return Finished(command.exit_code, bytes(stdout), stderr.decode(errors="replace"), timed_out, overflowed)
+
+
+def own_program(name: str, *arguments: str) -> list[str]:
+    """The command line for one of `murmur_sandbox.programs`."""
+    return ["python3", "-I", "-S", "-c", _source(name), *arguments]
+
+
+def artifact_program(artifact: Resolved) -> list[str]:
+    return [f"{ARTIFACTS_FOLDER}/{artifact.entry.name}/{artifact.package.payload}"]
+
+
+def artifact_variables(artifact: Resolved) -> dict[str, str]:
+    config = artifact.entry.config
+    return {} if config is None else {"MURMUR_ARTIFACT_CONFIG": compact_json(config).decode()}
+
+
+async def unpack(artifact: Resolved, sandbox: Sandbox, environment: Mapping[str, str]) -> None:
+    """Over the channel, so that the engine need share no disk with the host."""
+    name = artifact.entry.name
+    argv = own_program("unpack", f"{ARTIFACTS_FOLDER}/{name}")
+    finished = await Executable(sandbox, argv, dict(environment), UNPACK_SECONDS).run(_packed(artifact))
+    if finished.code:
+        hint = "its files go in /tmp, which holds half of capabilities.resources.cgroup_memory_bytes"
+        raise MurError("E-RUN-011", f"cannot unpack {name} in the sandbox{last_words(finished.stderr)}", hint)
+
+
+def last_words(stderr: str) -> str:
+    return "".join(f": {shorten(line, 300)}" for line in stderr.strip().splitlines()[-1:])
+
+
+async def read_end(stream: Stream, kept: bytearray) -> None:
+    with suppress(ConnectionError):
+        while data := await stream.read():
+            kept += data
+            del kept[:-MAX_STDERR_BYTES]
+
+
+async def _read(command: Command, kept: bytearray) -> None:
+    with suppress(ConnectionError):
+        while len(kept) <= MAX_OUTPUT_BYTES and (data := await command.stdout.read()):
+            kept += data
+    if len(kept) > MAX_OUTPUT_BYTES:
+        command.signal("SIGKILL")
+
+
+async def _feed(stdin: Stream, pieces: Iterable[bytes]) -> None:
+    with suppress(ConnectionError):  # a program need not read its input
+        for piece in pieces:
+            for start in range(0, len(piece), CHUNK):
+                await stdin.write(piece[start : start + CHUNK])
+        stdin.write_eof()
+
+
+def _packed(artifact: Resolved) -> Iterator[bytes]:
+    for path, file in artifact.package.files.items():
+        yield compact_json([path, len(file.data), file.executable]) + b"\n"
+        yield file.data
+
+
+@cache
+def _source(name: str) -> str:
+    return (Path(protocol.__file__).with_name("programs") / f"{name}.py").read_text(encoding="utf-8")

@@ -1,0 +1,76 @@
+"""What a task starts from and what it leaves: the threads of this session, and the stored conversations."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from murmur.a2a.tasks import Task
+from murmur.drivers.messages import Message
+from murmur.errors import MurError, Notice, Notify
+from murmur.hooks.transcript import with_calls_closed
+from murmur.manifest.capsule import Capsule
+from murmur.session.archive import Archive, ContextKey, StoredTask, thread_to
+from murmur.session.conversations import Conversations
+from murmur.threads import in_thread
+
+
+class Resumed(NamedTuple):
+    """The conversation that the launch's own task goes on with."""
+
+    key: ContextKey
+    messages: Sequence[Message]
+
+
+def capsule_archive(capsule: Capsule) -> Archive | None:
+    context = capsule.manifest.context
+    return Archive(context.record_store or capsule.manifest.name, context.retain) if context.record else None
+
+
+class History:
+    def __init__(self, archive: Archive | None, resumed: Resumed | None, notify: Notify, *, threaded: bool) -> None:
+        self.is_threaded = threaded
+        self._archive = archive
+        self._resumed = resumed
+        self._notify = notify
+        self._threads = Conversations(notify)
+
+    async def recall(self, task: Task) -> list[Message]:
+        if self._resumed and not task.envelope:
+            return list(self._resumed.messages)
+        if not self.is_threaded:
+            return []
+        if held := self._threads.recall(task):  # unlike the stored copy, it has the provider's reasoning
+            return held
+        stored = await in_thread(lambda: self._stored(task))
+        answered = [each for each in stored if each.status == "ok"]
+        return thread_to(answered[-1], stored) if answered else []
+
+    def earlier(self, task: Task) -> list[Message]:
+        """Every stored message of the task's context."""
+        return [message for each in self._stored(task) if each.task_id != task.id for message in each.messages]
+
+    def keep(self, task: Task, status: str, messages: list[Message], known: Sequence[Message], seeds: int) -> None:
+        """`known` is what the task started from: what was recalled, and then that many seeds."""
+        if self.is_threaded and status == "ok":  # any other may be what makes the next one fail
+            self._threads.keep(task, messages)
+        if not self._archive:
+            return
+        recalled = known[: len(known) - seeds]
+        if messages[: len(known)] == list(known):
+            after, added = recalled[-1].id if recalled else None, messages[len(known) :]
+        else:
+            after, added = None, messages  # it was compacted
+        try:
+            self._archive.add(self._key(task), StoredTask(task.id, status, time.time(), after, with_calls_closed(added)))
+        except MurError as error:
+            self._notify(Notice("warning", f"the conversation was not stored: {error.message}", error.hint))
+
+    def _stored(self, task: Task) -> list[StoredTask]:
+        try:
+            return self._archive.read(self._key(task)) if self._archive else []
+        except MurError as error:
+            self._notify(Notice("warning", f"the task starts with no history: {error.message}", error.hint))
+            return []
+
+    def _key(self, task: Task) -> ContextKey:
+        return self._resumed.key if self._resumed and not task.envelope else ContextKey(task.caller, task.context_id)

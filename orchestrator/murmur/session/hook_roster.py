@@ -1,0 +1,84 @@
+"""Makes a capsule's hooks, and owns what they need: their sandboxes, and the models that they call."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+
+from murmur.artifacts.resolve import Resolved
+from murmur.drivers.builtin import open_driver
+from murmur.drivers.messages import Brief, Driver, Message, Reply
+from murmur.engines.choice import open_engine
+from murmur.engines.contract import Engine
+from murmur.hooks.compact import Compact
+from murmur.hooks.contract import Hook
+from murmur.hooks.dispatch import Bound
+from murmur.hooks.grafana import Grafana
+from murmur.hooks.memory import Memory
+from murmur.network.policy import Policy
+from murmur.session.hook_journal import HookJournal
+from murmur.session.hook_sandbox import SandboxedHook
+from murmur.session.session import Session
+from murmur.trace.events import HookReport
+
+
+class HookRoster:
+    def __init__(self, session: Session, journal: HookJournal, driver: Driver, held: AsyncExitStack) -> None:
+        self._session = session
+        self._journal = journal
+        self._driver = driver
+        self._held = held
+        self._engine: Engine | None = None
+        self._sandboxed: list[SandboxedHook] = []
+
+    async def start(self, hooks: Sequence[Resolved], summary_prompt: str | None, *, in_a_copy: bool) -> list[Bound]:
+        bound = [Bound(each.entry, each.package.manifest, await self._make(each, summary_prompt)) for each in hooks]
+        starts = (hook.start(in_a_copy=in_a_copy) for hook in self._sandboxed)
+        for failure in await asyncio.gather(*starts, return_exceptions=True):  # none is left half started
+            if failure:
+                raise failure
+        return bound
+
+    async def _make(self, artifact: Resolved, summary_prompt: str | None) -> Hook:
+        capsule, name = self._session.capsule, artifact.entry.name
+        match name:
+            case "murmur-hook-compact":
+                models = [partial(self._ask, name, driver) for driver in self._summarisers()]
+                return Compact(models, summary_prompt, capsule.manifest.context.max_tokens or 0)
+            case "murmur-hook-memory":
+                return Memory()
+            case "murmur-hook-grafana":
+                key, grant = ("observability", "otel_endpoint"), Policy.parse(artifact.entry.network_allow)
+                collector = capsule.expand(key, capsule.manifest.observability.otel_endpoint)
+                return Grafana(collector, grant, partial(self._report, name))
+        if not self._engine:
+            # Whatever it has to say, the session's own engine has said.
+            self._engine = await open_engine(capsule.manifest.sandbox, lambda _: None)
+            self._held.callback(self._engine.close)
+            self._held.push_async_callback(self._stop)
+        self._sandboxed.append(SandboxedHook(self._session, artifact, self._engine, self._journal.log(name)))
+        return self._sandboxed[-1]
+
+    async def _stop(self) -> None:
+        await asyncio.gather(*(hook.stop() for hook in self._sandboxed))
+
+    def _summarisers(self) -> list[Driver]:
+        capsule = self._session.capsule
+        inference = capsule.manifest.inference
+        model = inference and not inference.is_scripted and inference.compaction.model
+        if not model or model == self._driver.model or not capsule.manifest.context.max_tokens:
+            return [self._driver]
+        driver = open_driver(capsule.amended("inference", model=model), self._session.notify)
+        self._held.push_async_callback(driver.close)
+        return [driver, self._driver]
+
+    async def _ask(self, hook_name: str, driver: Driver, brief: Brief, messages: Sequence[Message]) -> Reply:
+        started = time.monotonic()
+        reply = await driver.reply(brief, messages)
+        seconds = time.monotonic() - started
+        self._session.record.hook_inference(hook_name, driver.model, brief, messages, reply, seconds)
+        return reply
+
+    def _report(self, hook_name: str, figures: Mapping[str, float]) -> None:
+        self._session.record.in_task(HookReport(hook_name=hook_name, figures=dict(figures)))

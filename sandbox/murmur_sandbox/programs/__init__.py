@@ -1,0 +1,1 @@
+"""Programs that the host sends as source, to run as commands. Each stands alone, on the standard library."""
