@@ -64,5 +64,6 @@ def _announce(launched: Launched, display: Display) -> None:
             f"workdir: {layout.folder}",
             f"manifest: {manifest.name} v{manifest.version}",
             f"driver: {manifest.inference.choice.artifact} ({launched.agent.model})",
+            *([f"skills: {launched.agent.skills} installed"] if launched.agent.skills else []),
         ]
     say("\n".join(map(one_line, lines)))

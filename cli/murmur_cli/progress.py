@@ -23,7 +23,7 @@ class Progress:
                 remark(f"{styled(f'task {event.task_id}', 'bold')}{sender}")
             case events.A2aSend():
                 remark(styled(f"    → {one_line(event.peer or '')}  {one_line(event.peer_url)}", "dim"))
-            case events.Inference():
+            case events.Inference(origin=None):
                 tokens = f"{event.input_tokens:,} tokens in, {event.output_tokens:,} out"
                 remark(f"{styled(f'turn {event.turn}', 'bold')}  {styled(tokens, 'dim')}")
                 self._waiting = deque(event.calls or ())
@@ -31,7 +31,8 @@ class Progress:
             case events.ToolCall():
                 self._show_output(event)
                 if event.status != "ok":
-                    remark(styled(f"    ✗ {one_line(event.tool_name)} failed", "red"))
+                    verdict = f"was denied by {event.denied_by}" if event.denied_by else "failed"
+                    remark(styled(one_line(f"    ✗ {event.tool_name} {verdict}"), "red"))
                 if event.status != "ok" or not _is_command(event):
                     self._announce_next()
             case events.Shell():
@@ -39,6 +40,16 @@ class Progress:
                 verdict = ", ".join([f"exit {event.exit_code}", *flags, f"{event.duration_ms:,} ms"])
                 remark(styled(f"    ✗ {verdict}", "red") if event.exit_code else styled(f"    ✓ {verdict}", "green"))
                 self._announce_next()
+            case events.SkillCall():
+                self._announce_next()
+            case events.ContextSeed(tokens=tokens) if tokens:
+                remark(styled(f"{event.hook_name} seeded {tokens:,} tokens", "dim"))
+            case events.Compaction():
+                remark(styled(f"compacted {event.tokens_before:,} → {event.tokens_after:,} tokens", "dim"))
+            case events.CompactionDeclined():
+                remark(styled(f"not compacted at {event.tokens:,} tokens: {event.reason}", "yellow"))
+            case events.TaskReopened():
+                remark(styled(one_line(f"reopened by {event.hook_name}: {shorten(event.reason, 160)}"), "yellow"))
             case events.Network(decision="denied"):
                 remark(styled(f"    ⊘ denied {_place(event)}", "yellow"))
             case events.Network():

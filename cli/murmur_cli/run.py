@@ -1,5 +1,6 @@
 """`mur run`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,6 +22,13 @@ def run(
         Literal["docker", "bubblewrap", "kubernetes"] | None, typer.Option(help="Override sandbox.engine.")
     ] = None,
     system_prompt: Annotated[str | None, typer.Option(help="Use this text in place of the manifest's prompt.")] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="ID", help="Run the task in this stored context, in place of a new one.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the conversation of SESSION, by default the newest.")
+    ] = False,
+    session: Annotated[str | None, typer.Argument(metavar="[SESSION]", help="For --resume.")] = None,
     bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Where the A2A port listens.")] = "127.0.0.1",
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one line of JSON in place of the usual lines.")
@@ -61,11 +69,18 @@ def run(
         raise typer.BadParameter("a replay takes its tasks from the recording", param_hint="--task")
     if detach and (replay is not None or explain_scope):
         raise typer.BadParameter("it does not go with --replay or --explain-scope", param_hint="--detach")
+    if session is not None and not resume:
+        raise typer.BadParameter("it goes with --resume; to give a task, use --task", param_hint=repr(session))
+    if sum((resume, context is not None, replay is not None)) > 1:
+        raise typer.BadParameter("only one of --resume, --context and --replay can be given")
+    if context is not None and not (context.strip() and context.isprintable()):
+        raise typer.BadParameter("it must be printable text, and not blank", param_hint="--context")
     if containment:
         show_notice(Notice("warning", "--containment has no effect: here the container is the boundary"))
     capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
     capsule = capsule.amended("sandbox", engine=engine) if engine else capsule
     options = LaunchOptions(task, workdir, bind, system_prompt, lifecycle_task_acceptance, lifecycle_after_task)
+    options = replace(options, context=context, resume="@1" if resume and session is None else session)
     display = Display(as_json, verbose)
     if explain_scope:
         from murmur_cli.scope import show_scope

@@ -49,6 +49,8 @@ class Installer:
             with blaming(capsule, ("artifacts", index), errors):
                 if entry.name in BUILT_IN:
                     found.append(Outcome(entry.name, "built-in"))
+                elif entry.mcp:
+                    found.append(Outcome(entry.name, "local"))
                 elif entry.source:
                     read_local(capsule, entry, self._notify)
                     found.append(Outcome(entry.name, "local"))
@@ -65,7 +67,7 @@ class Installer:
     def install(self, reference: str, capsule: Capsule | None) -> list[Outcome]:
         """`capsule` supplies the version of a bare name."""
         entries = capsule.manifest.artifacts if capsule and self._project else []
-        declared = {entry.name: entry.version for entry in entries if not entry.source}
+        declared = {entry.name: entry.version for entry in entries if not entry.source and not entry.mcp}
         try:
             found = list(self._gather(reference, declared))
         except BrokenRuleError as rule:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from murmur.artifacts.builtin import BUILT_IN, built_in
 from murmur.artifacts.identity import checked_name, checked_version
+from murmur.artifacts.manifest import ArtifactManifest
 from murmur.artifacts.package import Package, wasm_refusal
 from murmur.errors import MurError, MurErrors, Notify, io_error
 from murmur.manifest.artifacts import Artifact
@@ -48,7 +49,7 @@ def resolve_artifacts(capsule: Capsule, notify: Notify) -> tuple[Resolved, ...]:
 
 
 def needs_install(entry: Artifact) -> bool:
-    return entry.name not in BUILT_IN and not entry.source
+    return entry.name not in BUILT_IN and not entry.source and not entry.mcp
 
 
 @contextmanager
@@ -108,7 +109,12 @@ def _resolve_all(capsule: Capsule, lock: "Lock | None", notify: Notify) -> tuple
             if entry.name in BUILT_IN:
                 if entry.source:
                     notify(capsule.warning((*key, "source"), f"has no effect: {entry.name} is built in"))
+                if entry.mcp:
+                    raise MurError("E-MAN-003", f"{entry.name} is built in", "give the server another name")
                 resolved.append(Resolved(key, entry, "built-in", built_in(entry.name, entry.version)))
+            elif entry.mcp:  # its program is the image's, so it has no files
+                manifest = ArtifactManifest.model_construct(name=entry.name, version=entry.version)
+                resolved.append(Resolved(key, entry, "local", Package(manifest, {})))
             elif entry.source:
                 resolved.append(Resolved(key, entry, "local", read_local(capsule, entry, notify)))
             else:

@@ -4,7 +4,7 @@ A hook whose policy applies at an event is asked before the thing happens. Every
 """
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from murmur.hooks.contract import Action, Hook, HookError, HookEvent
@@ -48,9 +48,10 @@ class Journal(Protocol):
 
 
 class Hooks:
-    def __init__(self, bound: Sequence[Bound], journal: Journal) -> None:
+    def __init__(self, bound: Sequence[Bound], journal: Journal, identity: Callable[[], Mapping[str, object]]) -> None:
+        """`identity` gives the facts that every event carries."""
         self.journal = journal
-        self.identity: Mapping[str, object] = {}  # facts that every event carries
+        self._identity = identity
         self._bound = bound
         self._queues: dict[str, asyncio.Queue[HookEvent]] = {}
         self._workers: list[asyncio.Task[None]] = []
@@ -92,7 +93,7 @@ class Hooks:
             worker.cancel()
 
     def _shown(self, bound: Bound, event: HookEvent) -> HookEvent:
-        event = event._replace(facts={**self.identity, **event.facts})
+        event = event._replace(facts={**self._identity(), **event.facts})
         if not bound.entry.reads("task_io"):
             event = event._replace(task=None, answer=None)
         if not bound.entry.reads("conversation"):

@@ -86,7 +86,9 @@ def sendable(messages: Sequence[Message]) -> list[Message]:
             result.append(replace(message, content=content, tool_call_id=renamed[message.tool_call_id]))
         elif message.text.strip() or message.calls:
             renamed = {call.id: _plain_id(call.id, used) for call in message.calls}
-            blocks = [replace(each, id=renamed[each.id]) if isinstance(each, Call) else each for each in message.content]
+            blocks = [
+                replace(each, id=renamed[each.id]) if isinstance(each, Call) else each for each in message.content
+            ]
             result.append(replace(message, content=tuple(each for each in blocks if not isinstance(each, Opaque))))
     if result and result[-1].role == "assistant":
         result.append(said("user", "[murmur] Go on with the task."))

@@ -1,11 +1,16 @@
 """`artifacts`: the drivers, tools, hooks and skills that a capsule declares."""
 
+import json
+import shlex
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from murmur.manifest.capabilities import Filesystem, NetworkGrant
+from murmur.manifest.capabilities import Filesystem, Limits, NetworkGrant
 from murmur.manifest.fields import BrokenRuleError, Section, Text, Word, missing
+
+HOOK_SECONDS = 30
+MAX_CONFIG_BYTES = 100_000  # it travels in a variable, and Linux allows one 128 KiB
 
 
 class State(Section):
@@ -22,6 +27,23 @@ class ArtifactGrants(Section):
     state: State | None = None
     task_io: ReadGrant | None = None
     conversation: ReadGrant | None = None
+    limits: Limits | None = None
+
+
+class McpServer(Section):
+    command: list[Text] = Field(examples=["[python3, server.py]"])
+    env: dict[str, Text] = Field(default_factory=dict)
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _is_words(cls, command: Any) -> Any:
+        try:
+            words = shlex.split(command) if isinstance(command, str) else command
+        except ValueError:
+            raise BrokenRuleError("has a quote that is not closed", "write the words as a list") from None
+        if words == []:
+            raise BrokenRuleError("is empty", "name the server's program, and its arguments")
+        return words
 
 
 class Gateway(Section):
@@ -40,6 +62,7 @@ class Artifact(Section):
     on_overflow: Literal["drop", "block"] = "drop"
     capabilities: ArtifactGrants | None = None
     gateway: Gateway | None = None
+    mcp: McpServer | None = None
 
     @field_validator("runtime", mode="before")
     @classmethod
@@ -48,9 +71,21 @@ class Artifact(Section):
             raise BrokenRuleError(f"{runtime} is how an artifact is built, not its role", "write `runtime: tool`")
         return runtime
 
+    @field_validator("config")
+    @classmethod
+    def _is_json(cls, config: dict[str, Any]) -> dict[str, Any]:
+        try:
+            size = len(json.dumps(config, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise BrokenRuleError(f"is not JSON: {error}", "quote the value", code="E-CAP-010") from None
+        if size > MAX_CONFIG_BYTES:
+            raise BrokenRuleError(f"is over {MAX_CONFIG_BYTES:,} bytes", "move it to a file", code="E-CAP-010")
+        return config
+
     @model_validator(mode="after")
     def _suits_its_runtime(self) -> Self:
-        if not self.source and "version" not in self.model_fields_set:
+        self.at_most_one("source", "mcp")
+        if not self.source and not self.mcp and "version" not in self.model_fields_set:
             raise missing("version", example='"1.0.0"')
         if self.source and not self.grants("local_source"):
             raise BrokenRuleError("needs local_source", "add `local_source: true`", key=("source",))
@@ -63,11 +98,28 @@ class Artifact(Section):
             (("on_overflow",), "hook", "on_overflow" in self.model_fields_set),
             (("capabilities", "task_io"), "hook", grants.task_io),
             (("capabilities", "conversation"), "hook", grants.conversation),
+            (("capabilities", "limits"), "hook", grants.limits),
             (("gateway",), "driver", self.gateway),
+            (("mcp",), "tool", self.mcp),
         ):
             if given and self.runtime != runtime:
                 raise BrokenRuleError(f"is only for a {runtime}", f"remove it, or add `runtime: {runtime}`", key=key)
         return self
+
+    @property
+    def network_allow(self) -> list[str]:
+        return self.capabilities.network.allow if self.capabilities and self.capabilities.network else []
+
+    def reads(self, what: Literal["task_io", "conversation"]) -> bool:
+        grant = getattr(self.capabilities, what, None)
+        return bool(grant and grant.read)
+
+    def hook_deadline(self, capsule: Limits) -> int:
+        """The entry's own, or else the capsule's, if either is written."""
+        for limits in (self.capabilities and self.capabilities.limits, capsule):
+            if limits and "deadline_seconds" in limits.model_fields_set:
+                return limits.deadline_seconds
+        return HOOK_SECONDS
 
     def grants(self, flag: Literal["local_source", "prompt_payload"]) -> bool:
         """Both flags are on for a skill, and off for anything else, unless the entry says otherwise."""

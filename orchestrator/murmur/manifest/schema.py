@@ -74,6 +74,12 @@ class Manifest(Section):
     exports: Any = None
     registry: Any = None
 
+    @property
+    def max_task_reopens(self) -> int:
+        older = self.inference.max_task_reopens if self.inference else None
+        is_written = "max_task_reopens" in self.lifecycle.model_fields_set
+        return self.lifecycle.max_task_reopens if is_written or older is None else older
+
     def find_artifact(self, name: str) -> tuple[Key, Artifact] | None:
         found = [(("artifacts", index), each) for index, each in enumerate(self.artifacts) if each.name == name]
         return found[0] if found else None

@@ -34,22 +34,16 @@ _WITHOUT_EFFECT = {
     "lifecycle.shell_grace_secs": _NOT_OURS,
     "observability.eval": _NOT_OURS,
     "registry": _NOT_OURS,
-    "capabilities.env": _NOT_YET,
-    "context": _NOT_YET,
-    "inference.compaction": _NOT_YET,
-    "inference.max_task_reopens": _NOT_YET,
-    "inference.pricing": _NOT_YET,
-    "lifecycle.max_task_reopens": _NOT_YET,
     "sandbox.secrets": _NOT_YET,
     "sandbox.setup": _NOT_YET,
 }
-_UNENFORCED = ("inference.budget", "sandbox.volumes")
+_UNENFORCED = ("sandbox.volumes",)
 
 _INSTEAD = {
     "murmur-tool-git": "add git to capabilities.shell.allow",
     "murmur-hook-debug": "set `trace.capture: content`",
 }
-_HARMLESS_HOOKS = ("murmur-hook-compact", "murmur-hook-grafana", "murmur-hook-memory")
+_CONTEXT_HOOKS = ("murmur-hook-compact", "murmur-hook-memory")
 
 
 @dataclass(frozen=True)
@@ -91,10 +85,11 @@ def _gaps(capsule: Capsule) -> Iterator[Gap]:
         problem = "a model's own command line would run outside the sandbox"
         hint = "use `transport: http` with murmur-driver-anthropic or murmur-driver-openai"
         yield Gap(("inference", "transport"), problem, hint, "E-RUN-006")
-    prompt = manifest.inference and manifest.inference.system_prompt_artifact
     for index, artifact in enumerate(manifest.artifacts):
-        if not (artifact.name == prompt and artifact.source):
-            yield from _artifact_gaps(("artifacts", index), artifact)
+        yield from _artifact_gaps(("artifacts", index), artifact)
+        if artifact.name in _CONTEXT_HOOKS and not manifest.context.max_tokens:
+            hint = "set it to the size of the model's context window"
+            yield Gap(("artifacts", index), f"{artifact.name} does nothing without context.max_tokens", hint)
 
 
 def _artifact_gaps(key: Key, artifact: Artifact) -> Iterator[Gap]:
@@ -102,20 +97,15 @@ def _artifact_gaps(key: Key, artifact: Artifact) -> Iterator[Gap]:
     if grants and artifact.runtime != "hook" and (grants.network or grants.filesystem):
         problem = f"grants cannot be narrowed for one {artifact.runtime}: a session has one sandbox"
         yield Gap((*key, "capabilities"), problem, "narrow the capsule's own capabilities", "E-CAP-003")
-    elif grants and grants.state and name in DRIVERS:
-        yield Gap((*key, "capabilities", "state"), "has no effect: a built-in driver keeps no state")
+    elif grants and grants.state and artifact.runtime != "hook":
+        yield Gap((*key, "capabilities", "state"), "has no effect: only a hook has a sandbox of its own to keep it in")
+    elif grants and grants.network and grants.network.peers:
+        yield Gap((*key, "capabilities", "network", "peers"), "has no effect: only an agent has peers")
     if name in _INSTEAD:
         yield Gap(key, f"{name} is WASM, which does not run here", _INSTEAD[name], "E-RUN-008")
-    elif name in (*DRIVERS, "murmur-tool-request-input"):
-        return
-    elif artifact.runtime == "driver":
+    elif artifact.runtime == "driver" and name not in DRIVERS:
         hint = f"the drivers are {', '.join(DRIVERS)}; the OpenAI one suits most servers"
         yield Gap(key, f"{name} is not a built-in driver, and WASM does not run here", hint, "E-RUN-006")
-    elif artifact.runtime == "hook" and name not in _HARMLESS_HOOKS:
-        problem = f"hooks are not built yet, and {name} may be there to deny calls"
-        yield Gap(key, problem, "remove it to run without it", "E-CAP-003")
-    else:
-        yield Gap(key, f"{name} is left out: {artifact.runtime} artifacts are not built yet")
 
 
 def _written(capsule: Capsule, dotted: str) -> Key | None:

@@ -42,7 +42,10 @@ class Dialogue:
             self.history.keep(task, outcome.status, messages, [*recalled, *seeds], len(seeds))
         return outcome
 
-    def ending(self, task: Task, outcome: Outcome) -> HookEvent:
+    async def conclude(self, task: Task, outcome: Outcome) -> None:
+        await self.hooks.tell(self._ending(task, outcome))
+
+    def _ending(self, task: Task, outcome: Outcome) -> HookEvent:
         spent = self.record.spent
         facts = {"status": outcome.status, "turns": spent.turns, "reopen_count": spent.reopens}
         return HookEvent("on-task-end", facts, task.text, outcome.answer)
@@ -56,12 +59,14 @@ class Dialogue:
 
     async def _until_accepted(self, task: Task, messages: list[Message]) -> Outcome:
         while (outcome := await self.loop.run(messages)).status == "ok":
-            decision = await self.hooks.ask(self.ending(task, outcome))
+            decision = await self.hooks.ask(self._ending(task, outcome))
             if not decision:
                 break
             name, reason, reopens = decision.hook_name, decision.action.text, self.record.spent.reopens
             if reopens >= self.max_reopens:
-                problem = f"the hook {name} does not accept the answer, and no reopens are left: {reason.splitlines()[0]}"
+                problem = (
+                    f"the hook {name} does not accept the answer, and no reopens are left: {reason.splitlines()[0]}"
+                )
                 error = MurError("E-RUN-007", problem, "raise lifecycle.max_task_reopens")
                 return Outcome("reopen_budget_exhausted", outcome.answer, error)
             self.record.reopen(TaskReopened(hook_name=name, reason=reason, reopen_number=reopens + 1))

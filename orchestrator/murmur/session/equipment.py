@@ -26,7 +26,7 @@ class Skill:
         self.schema = ToolSchema(tool_name(artifact.entry.name), description, {"type": "object", "properties": {}})
 
     def start(self, arguments: dict[str, Any]) -> Invocation:
-        return Settled(ToolResult(self._text if self._text.strip() else "(This skill is empty.)"))
+        return Settled(ToolResult(self._text if self._text.strip() else "(This skill is empty.)", is_skill=True))
 
 
 async def equip(

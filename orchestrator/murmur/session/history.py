@@ -61,7 +61,9 @@ class History:
         else:
             after, added = None, messages  # it was compacted
         try:
-            self._archive.add(self._key(task), StoredTask(task.id, status, time.time(), after, with_calls_closed(added)))
+            self._archive.add(
+                self._key(task), StoredTask(task.id, status, time.time(), after, with_calls_closed(added))
+            )
         except MurError as error:
             self._notify(Notice("warning", f"the conversation was not stored: {error.message}", error.hint))
 

@@ -8,6 +8,7 @@ from murmur.engines.sandbox import Sandbox
 from murmur.errors import MurError
 from murmur.hooks.contract import Action, HookError, HookEvent
 from murmur.hooks.wire import decode_action, encode_event
+from murmur.network import trust
 from murmur.network.gate import Gate
 from murmur.network.hosts import join_authority
 from murmur.network.ledger import Ledger
@@ -47,10 +48,12 @@ class SandboxedHook:
         session, artifact, loopback = self._session, self._artifact, self._gate.loopback
         capsule, layout = session.capsule.amended("capabilities", shell=None), session.layout  # no host variables
         mounts, cwd = hook_mounts(session, artifact, in_a_copy=in_a_copy)
-        spec = sandbox_spec(capsule, layout, self._engine, session.spec.image, mounts, loopback)
+        bundle = trust.host_bundle(lambda _: None) if artifact.entry.network_allow else None
+        spec = sandbox_spec(capsule, layout, self._engine, session.spec.image, mounts, loopback, bundle)
         spec = replace(spec, session_id=f"{layout.session_id}-hook{artifact.key[-1]}")
         await self._sandbox.start(spec, runtime_setup(capsule, layout, loopback)._replace(cwd=str(cwd)), self._gate)
         ours = loopback.variables | {"HOME": "/tmp", "USER": user_name(self._engine.user[0])}
+        ours |= dict.fromkeys(trust.VARIABLES if bundle else (), trust.BUNDLE_PATH)
         variables = command_environment(capsule, self._sandbox.environment, ours, session.secrets)
         await unpack(artifact, self._sandbox, variables)
         deadline = artifact.entry.hook_deadline(capsule.manifest.capabilities.limits)

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from socket import socket
 
@@ -23,10 +23,15 @@ from murmur.manifest.inference import Inference
 from murmur.manifest.schema import Acceptance, AfterTask, Lifecycle
 from murmur.manifest.support import check_support
 from murmur.session.agent import Agent, AgentPlan
-from murmur.session.prompt import system_prompt
+from murmur.session.assembly import DialoguePlan
+from murmur.session.history import History, Resumed, capsule_archive
+from murmur.session.kit import Kit, load_kit
+from murmur.session.prompt import summary_prompt, system_prompt
 from murmur.session.session import SessionPlan, open_session
 from murmur.session.tasks import Task, given_task, waiting_task
 from murmur.trace.writer import Observer
+
+MEMORY_CONTEXT = "default"
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class LaunchOptions:
     port: int | socket | None = None  # in place of the manifest's; a listening socket is closed with the launch
     tokens: Mapping[str, str] | None = field(default=None, repr=False)  # by caller, in place of MURMUR_A2A_TOKEN
     peers: Mapping[str, Peer] | None = None  # in place of the manifest's
+    context: str | None = None  # the context of the launch's own task
+    resume: str | None = None  # the address of a session, whose conversation that task goes on with
 
 
 @dataclass(frozen=True)
@@ -70,9 +77,20 @@ async def launch(
         tasks = options.tasks or _first_tasks(capsule, options, lifecycle)
         driver = options.driver or open_driver(capsule, notify)
         held.push_async_callback(driver.close)
-        max_turns = (manifest.inference or Inference.model_construct()).max_turns
-        prompt = system_prompt(capsule, options.system_prompt)
-        plan = AgentPlan(driver, prompt, max_turns, lifecycle, _first_task_seconds(), declared_peers(capsule))
+        kit = await load_kit(capsule, notify)
+        resumed = _resumed(capsule, options)
+        tasks = _in_context(tasks, options, resumed, kit, lifecycle)
+        archive = None if options.in_a_copy else capsule_archive(capsule)
+        dialogue = DialoguePlan(
+            driver,
+            system_prompt(capsule, options.system_prompt, kit.artifacts),
+            summary_prompt(capsule),
+            (manifest.inference or Inference.model_construct()).max_turns,
+            kit,
+            History(archive, resumed, notify, threaded=lifecycle.conversation == "threaded"),
+            options.in_a_copy,
+        )
+        plan = AgentPlan(dialogue, lifecycle, _first_task_seconds(), declared_peers(capsule))
         access = Access.from_environment() if options.tokens is None else Access(options.tokens)
         port = manifest.network.internal_port if options.port is None else options.port
         listening = held.enter_context(open_port(options.bind, port)) if isinstance(port, int) else port
@@ -90,7 +108,7 @@ async def launch(
         agent = Agent(session, plan, held.enter_context(closing(store)))
         for task in tasks:
             agent.inbox.add(task)
-        card = Card(manifest, [tool.name for tool in agent.brief.tools])
+        card = Card(manifest, list(agent.tool_names))
         await held.enter_async_context(listener.serving(card, agent.inbox))
         yield Launched(agent, entry)
 
@@ -115,6 +133,26 @@ def _first_tasks(capsule: Capsule, options: LaunchOptions, lifecycle: Lifecycle)
     if not task and lifecycle.task_acceptance == "none":
         raise MurError("E-RUN-007", "there is no task, and this capsule accepts no messages", "pass --task")
     return [task] if task else []
+
+
+def _resumed(capsule: Capsule, options: LaunchOptions) -> Resumed | None:
+    if options.resume is None:
+        return None
+
+    from murmur.session.resume import find_resumed
+
+    return find_resumed(capsule, options.resume, options.workdir)
+
+
+def _in_context(
+    tasks: Sequence[Task], options: LaunchOptions, resumed: Resumed | None, kit: Kit, lifecycle: Lifecycle
+) -> Sequence[Task]:
+    context = resumed.key.context_id if resumed else options.context
+    if context and not tasks:
+        raise MurError("E-RUN-007", "--context and --resume are for a task of your own", "pass --task")
+    if not context and not options.tasks and kit.remembers and lifecycle.conversation == "stateless":
+        context = MEMORY_CONTEXT  # in a new context for each run, there would be nothing to remember
+    return [replace(task, context_id=context) for task in tasks] if context else tasks
 
 
 def _first_task_seconds() -> float:

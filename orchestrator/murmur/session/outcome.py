@@ -6,7 +6,7 @@ from typing import Literal
 from murmur.a2a.tasks import State
 from murmur.errors import MurError
 
-Status = Literal["ok", "failed", "max_turns_reached", "canceled"]
+Status = Literal["ok", "failed", "max_turns_reached", "budget_exhausted", "reopen_budget_exhausted", "canceled"]
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,22 @@
 """The system prompt, and `MURMUR.md`: what an agent is told about itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from murmur.drivers.messages import Body, Brief
 from murmur.errors import MurError
+from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
 from murmur.session.layout import OUT_FOLDER, Layout
 from murmur.text import read_text
 
+if TYPE_CHECKING:
+    from murmur.artifacts.resolve import Resolved
+
 INVENTORY_FILE = "MURMUR.md"
-SKILL_FILE = "skill.md"
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class SystemPrompt:
         return "\n\n".join(filter(None, [preamble, self.text]))
 
 
-def system_prompt(capsule: Capsule, override: str | None = None) -> SystemPrompt:
+def system_prompt(capsule: Capsule, override: str | None = None, artifacts: Sequence["Resolved"] = ()) -> SystemPrompt:
     if override is not None:
         return SystemPrompt(override.strip(), "cli")
     inference = capsule.manifest.inference
@@ -39,11 +43,16 @@ def system_prompt(capsule: Capsule, override: str | None = None) -> SystemPrompt
     if name := inference.system_prompt_file:
         text = _read(capsule, ("inference", "system_prompt_file"), capsule.path(name))
     elif found := capsule.manifest.find_artifact(inference.system_prompt_artifact or ""):
-        key, artifact = found
-        if not artifact.source:
-            raise capsule.error("E-RUN-008", key, f"{artifact.name} is not installed", "give it a local `source`")
-        text = _read(capsule, (*key, "source"), _skill_file(capsule.path(artifact.source)))
+        text = _artifact_text(capsule, found[0], found[1], artifacts)
     return SystemPrompt(text, "manifest" if text else "none")
+
+
+def summary_prompt(capsule: Capsule) -> str | None:
+    """What the manifest asks of a compaction."""
+    rules = capsule.manifest.inference and capsule.manifest.inference.compaction
+    if rules and rules.system_prompt_file:
+        return _read(capsule, ("inference", "compaction", "system_prompt_file"), capsule.path(rules.system_prompt_file))
+    return rules.system_prompt if rules else None
 
 
 def inventory(capsule: Capsule, layout: Layout, brief: Brief) -> str:
@@ -67,10 +76,17 @@ def inventory(capsule: Capsule, layout: Layout, brief: Brief) -> str:
     return "\n".join([*lines, ""])
 
 
-def _skill_file(source: Path) -> Path:
-    if not source.is_dir():
-        return source
-    return next((path for path in sorted(source.iterdir()) if path.name.lower() == SKILL_FILE), source / SKILL_FILE)
+def _artifact_text(capsule: Capsule, key: Key, entry: Artifact, artifacts: Sequence["Resolved"]) -> str:
+    """Empty for a packaged one that has not been resolved, as in `mur validate`."""
+    from murmur.artifacts.folder import skill_file
+    from murmur.artifacts.package import SKILL_FILE
+
+    package = next((each.package for each in artifacts if each.key == key), None)
+    if not package:
+        return _read(capsule, (*key, "source"), skill_file(capsule.path(entry.source))) if entry.source else ""
+    if SKILL_FILE not in package.files:
+        raise capsule.error("E-RUN-009", key, f"{entry.name} has no {SKILL_FILE}", "add it to its requires_files")
+    return package.skill_text
 
 
 def _read(capsule: Capsule, key: Key, path: Path) -> str:

@@ -5,21 +5,24 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from murmur.a2a.traceparent import Traceparent
 from murmur.drivers.messages import Body, Brief, Call, Message, Reply
+from murmur.manifest.inference import Pricing
 from murmur.manifest.schema import Capture
 from murmur.network.ledger import Sink
 from murmur.secrets import Secrets
 from murmur.session.outcome import Outcome
+from murmur.session.spending import Spent, metered, request_bodies
 from murmur.session.tasks import Task
 from murmur.text import compact_json, shorten
 from murmur.trace import events
 from murmur.trace.writer import TraceWriter
 
-BYTES_PER_TOKEN = 4  # for a provider that gives no counts
 PREVIEW_CHARACTERS = 200
+
+E = TypeVar("E", bound=events.Event)
 
 
 class Record:
@@ -36,6 +39,28 @@ class Record:
         self._stored: set[str] = set()
         self._expected: dict[str, Task] = {}
         self._ended = False
+        self._prices: dict[str, Pricing] = {}
+        self._task_usd = 0.0
+
+    def set_prices(self, model: str, prices: Pricing) -> None:
+        """Calls to any other model get no cost."""
+        self._prices[model] = prices
+
+    @property
+    def spent(self) -> Spent:
+        """By the present task."""
+        counts = self._totals - self._totals_before_task
+        tokens, seconds = counts["input_tokens"] + counts["output_tokens"], time.monotonic() - self._task_began
+        return Spent(counts["turns"], tokens, self._task_usd, seconds, counts["reopens"])
+
+    @property
+    def task_id(self) -> str | None:
+        return self._task.task_id if self._task else None
+
+    @property
+    def totals(self) -> dict[str, Any]:
+        names = ("turns", "input_tokens", "output_tokens", "tool_calls", "shell_calls")
+        return {f"total_{name}": self._totals[name] for name in names}
 
     def start_session(self, event: events.SessionStart) -> None:
         self._session = self._writer.append(replace(event, format_version=events.FORMAT_VERSION), None)
@@ -71,6 +96,7 @@ class Record:
         )
         self._task = self._writer.append(event, self._innermost())
         self._task_began, self._totals_before_task = time.monotonic(), self._totals.copy()
+        self._task_usd = 0.0
 
     @property
     def traceparent(self) -> str:
@@ -79,40 +105,36 @@ class Record:
         return str(Traceparent(self._task.trace_id or "", self._task.span_id or ""))
 
     def a2a_send(self, event: events.A2aSend) -> None:
-        assert self._session
         theirs = {name: getattr(event, name) for name in ("peer_url", "task_id", "context_id")}
         safe: dict[str, Any] = {
             name: text and shorten(self._secrets.mask(text), PREVIEW_CHARACTERS) for name, text in theirs.items()
         }
-        self._writer.append(replace(event, **safe), self._session.event_id)
+        self.in_session(replace(event, **safe))
 
-    def inference(self, turn: int, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float) -> None:
-        assert self._task
-        usage, calls = reply.usage, reply.message.calls
-        sent = [brief.system_body, brief.tools_body, *(message.body for message in messages)]
-        event = events.Inference(
-            turn=turn,
-            task_id=self._task.task_id,
-            input_tokens=_estimate(sent) if usage.input is None else usage.input,
-            output_tokens=_estimate([reply.body]) if usage.output is None else usage.output,
-            decision="tool_call" if calls else "end_turn" if reply.stop_reason == "end_turn" else "text",
-            tool_name=calls[0].name if calls else None,
-            input_tokens_actual=usage.input,
-            output_tokens_actual=usage.output,
-            cached_tokens=usage.cached,
-            cache_write_tokens=usage.cache_write,
+    def inference(self, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float) -> events.Inference:
+        """The next turn."""
+        assert self._session
+        event = replace(
+            self._charge(self._session.model, brief, messages, reply, seconds),
+            turn=self.spent.turns,
             message_ids=tuple(message.id for message in messages),
-            duration_ms=round(seconds * 1000),
-            attempts=reply.attempts,
-            calls=tuple(map(self._preview, calls)) or None,
+            calls=tuple(map(self._preview, reply.message.calls)) or None,
         )
         if self._capture != "none":
-            system, tools, *rest, response = map(self._hash, [*sent, reply.body])
+            system, tools, *rest, response = map(self._hash, [*request_bodies(brief, messages), reply.body])
             event = replace(event, system_sha=system, tools_sha=tools, response_sha=response, message_shas=tuple(rest))
-        self._turn = self._writer.append(event, self._task.event_id)
-        self._totals.update(turns=1, input_tokens=event.input_tokens, output_tokens=event.output_tokens)
+        self._turn = self.in_task(event)
+        self._totals.update(turns=1)
+        return self._turn
 
-    def tool_call(self, call: Call, result: Message, seconds: float) -> None:
+    def hook_inference(
+        self, hook_name: str, model: str, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float
+    ) -> None:
+        """It is paid for like a turn, but is not one."""
+        event = self._charge(model, brief, messages, reply, seconds)
+        self.in_task(replace(event, turn=self._place()["turn"], origin=f"hook:{hook_name}", model=model))
+
+    def tool_call(self, call: Call, result: Message, seconds: float, denied_by: str | None) -> events.ToolCall:
         event = events.ToolCall(
             tool_name=call.name,
             tool_call_id=call.id,
@@ -122,21 +144,34 @@ class Record:
             duration_ms=round(seconds * 1000),
             status="error" if result.is_error else "ok",
             output=result.text if self._capture == "content" else None,
+            denied_by=denied_by,
         )
-        self.current_sink()(event)
         self._totals.update(tool_calls=1)
+        return self.in_turn(event)
 
-    def shell(self, event: events.Shell) -> None:
-        self.current_sink()(replace(event, command=self._secrets.mask(event.command)))
+    def shell(self, event: events.Shell) -> events.Shell:
         self._totals.update(shell_calls=1)
+        return self.in_turn(replace(event, command=self._secrets.mask(event.command)))
+
+    def reopen(self, event: events.TaskReopened) -> None:
+        self.in_task(replace(event, reason=self._secrets.mask(event.reason)))
+        self._totals.update(reopens=1)
+
+    def in_session(self, event: events.Event) -> None:
+        assert self._session
+        self._writer.append(event, self._session.event_id)
+
+    def in_task(self, event: E) -> E:
+        assert self._task
+        place: dict[str, Any] = {"task_id": self._task.task_id}
+        return self._writer.append(replace(event, **place), self._task.event_id)
+
+    def in_turn(self, event: E) -> E:
+        return self._writer.append(replace(event, **self._place()), self._innermost())
 
     def current_sink(self) -> Sink:
         """Files events under the present turn, also when it is called after that turn."""
-        parent = self._innermost()
-        place: dict[str, Any] = {
-            "turn": self._turn and self._turn.turn,
-            "task_id": self._task and self._task.task_id,
-        }
+        parent, place = self._innermost(), self._place()
 
         def sink(event: events.TurnEvent) -> None:
             self._writer.append(replace(event, **place), parent)
@@ -157,6 +192,7 @@ class Record:
             output_tokens=spent["output_tokens"],
             tool_calls=spent["tool_calls"],
             shell_calls=spent["shell_calls"],
+            reopen_count=spent["reopens"],
             error=self._secrets.mask_within(outcome.problem),
         )
         self._writer.append(event, task.event_id)
@@ -169,16 +205,23 @@ class Record:
             self.start_task(task)
             self.end_task(Outcome("failed", error=outcome.error) if outcome.error else Outcome("canceled"))
         event = events.SessionEnd(
-            total_turns=self._totals["turns"],
-            total_input_tokens=self._totals["input_tokens"],
-            total_output_tokens=self._totals["output_tokens"],
-            total_tool_calls=self._totals["tool_calls"],
-            total_shell_calls=self._totals["shell_calls"],
+            **self.totals,
             duration_ms=round((time.monotonic() - self._began) * 1000),
             exit_status=outcome.status,
             error=self._secrets.mask_within(outcome.problem),
         )
         self._writer.append(event, self._innermost())
+
+    def _charge(
+        self, model: str, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float
+    ) -> events.Inference:
+        event = metered(brief, messages, reply, seconds, self._prices.get(model))
+        self._totals.update(input_tokens=event.input_tokens, output_tokens=event.output_tokens)
+        self._task_usd += event.cost_usd or 0
+        return event
+
+    def _place(self) -> dict[str, Any]:
+        return {"turn": self._turn and self._turn.turn, "task_id": self.task_id}
 
     def _innermost(self) -> str | None:
         event = self._turn or self._task or self._session
@@ -194,7 +237,3 @@ class Record:
         command = call.arguments.get("command")
         text = command if isinstance(command, str) else compact_json(call.input).decode()
         return f"{call.name}: {shorten(self._secrets.mask(text), PREVIEW_CHARACTERS)}"
-
-
-def _estimate(bodies: Sequence[Body]) -> int:
-    return -(-sum(len(body.data) for body in bodies) // BYTES_PER_TOKEN)

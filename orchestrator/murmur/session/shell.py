@@ -49,12 +49,13 @@ class ShellTool:
             return refused('This tool takes {"command": "<text>"}.')
         deadline = self._session.capsule.manifest.capabilities.limits.deadline_seconds
         try:
-            command = self._session.sandbox.run(Run(self._argv(text), self._session.environment, deadline, OUTPUT_CAP))
+            command = self._session.sandbox.run(Run(self.argv(text), self._session.environment, deadline, OUTPUT_CAP))
         except ValueError as error:
             return refused(f"The command was not run: {error}.")
         return _Running(self._session, command, text, deadline)
 
-    def _argv(self, text: str) -> list[str]:
+    def argv(self, text: str) -> list[str]:
+        """Raises ValueError for text that cannot be run."""
         if "\0" in text:
             raise ValueError("it holds a NUL character")
         if len(text.encode()) > MAX_ARGUMENT_BYTES:

@@ -1,8 +1,12 @@
 """What a task has used, what that costs, and whether it may use more."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from murmur.drivers.messages import Body, Brief, Message, Reply
 from murmur.errors import MurError
+from murmur.hooks.transcript import BYTES_PER_TOKEN
 from murmur.manifest.inference import Budget, Pricing
 from murmur.trace.events import Inference
 
@@ -15,7 +19,35 @@ class Spent(NamedTuple):
     reopens: int
 
 
-def cost_usd(prices: Pricing, call: Inference) -> float:
+def request_bodies(brief: Brief, messages: Sequence[Message]) -> list[Body]:
+    return [brief.system_body, brief.tools_body, *(message.body for message in messages)]
+
+
+def metered(
+    brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float, prices: Pricing | None
+) -> Inference:
+    """One call's record, but for its place and its hashes."""
+    usage, calls = reply.usage, reply.message.calls
+    event = Inference(
+        input_tokens=_estimate(request_bodies(brief, messages)) if usage.input is None else usage.input,
+        output_tokens=_estimate([reply.body]) if usage.output is None else usage.output,
+        decision="tool_call" if calls else "end_turn" if reply.stop_reason == "end_turn" else "text",
+        tool_name=calls[0].name if calls else None,
+        input_tokens_actual=usage.input,
+        output_tokens_actual=usage.output,
+        cached_tokens=usage.cached,
+        cache_write_tokens=usage.cache_write,
+        duration_ms=round(seconds * 1000),
+        attempts=reply.attempts,
+    )
+    return replace(event, cost_usd=_cost_usd(prices, event)) if prices else event
+
+
+def _estimate(bodies: Sequence[Body]) -> int:
+    return -(-sum(len(body.data) for body in bodies) // BYTES_PER_TOKEN)
+
+
+def _cost_usd(prices: Pricing, call: Inference) -> float:
     """Cached tokens are part of the input. With no price of their own, they cost what the rest of it does."""
     cached, written = call.cached_tokens or 0, call.cache_write_tokens or 0
     millionths = (

@@ -3,21 +3,28 @@
 import asyncio
 import time
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 from murmur.drivers.messages import Call, Message, Text
+from murmur.hooks import occasions
+from murmur.hooks.contract import HookEvent
+from murmur.hooks.dispatch import Decision, Hooks
 from murmur.network.advice import describe_denial
 from murmur.session.session import Session
+from murmur.session.shell import ShellTool
 from murmur.session.tools import Invocation, Tool, refused
+from murmur.trace.events import SkillCall
 
 MAX_DENIAL_NOTES = 10
 
 
 class Toolbox:
-    def __init__(self, session: Session, tools: Iterable[Tool], concurrent: Collection[str] = ()) -> None:
+    def __init__(self, session: Session, tools: Iterable[Tool], hooks: Hooks, concurrent: Collection[str] = ()) -> None:
         """`concurrent` names the tools whose calls need not wait for each other."""
         self._concurrent = concurrent
         self._session = session
+        self._hooks = hooks
         self._tools = {tool.schema.name: tool for tool in tools}
         self.schemas = tuple(self._tools[name].schema for name in sorted(self._tools))
 
@@ -38,28 +45,54 @@ class Toolbox:
     async def perform(self, call: Call) -> Message:
         """A call that is interrupted is still recorded."""
         await self._session.check()
+        denial = await self._denial(call)
         started = time.monotonic()
-        invocation = self._start(call)
+        invocation = self._start(call, denial)
         try:
             await invocation.wait()
         finally:
-            message = self._conclude(call, invocation, time.monotonic() - started)
+            message, news = self._conclude(call, invocation, time.monotonic() - started, denial)
+        for event in news:
+            await self._hooks.tell(event)
         await self._session.check()
         return message
 
-    def _start(self, call: Call) -> Invocation:
+    async def _denial(self, call: Call) -> Decision | None:
+        turn, tool = self._session.record.spent.turns - 1, self._tools.get(call.name)
+        if not tool or isinstance(call.input, str):
+            return None  # it will not run in any case
+        questions = [occasions.before_call(turn, call)]
+        if isinstance(tool, ShellTool) and isinstance(command := call.input.get("command"), str):
+            with suppress(ValueError):
+                questions.append(occasions.before_command(turn, command, tool.argv(command)))
+        for event in questions:
+            if denial := await self._hooks.ask(event):
+                return denial
+        return None
+
+    def _start(self, call: Call, denial: Decision | None) -> Invocation:
+        if denial:
+            return refused(f"The hook {denial.hook_name} denied this call: {denial.action.text}")
         if call.name not in self._tools:
             return refused(f"There is no tool named {call.name}. The tools are: {', '.join(self._tools) or 'none'}.")
         if isinstance(call.input, str):
             return refused("The call's input is not a JSON object. If it was cut off, send less at a time.")
         return self._tools[call.name].start(call.input)
 
-    def _conclude(self, call: Call, invocation: Invocation, seconds: float) -> Message:
+    def _conclude(
+        self, call: Call, invocation: Invocation, seconds: float, denial: Decision | None
+    ) -> tuple[Message, list[HookEvent]]:
+        """The result for the model, and what hooks are to be told."""
         session, result = self._session, invocation.finish()
         denials = dict.fromkeys(map(describe_denial, session.ledger.flush()))
         notes = "".join(f"\n[murmur] The network policy refused {each}." for each in list(denials)[:MAX_DENIAL_NOTES])
         message = Message("tool", (Text(session.secrets.mask(result.text + notes)),), call.id, result.is_error)
-        session.record.tool_call(call, message, seconds)
+        if result.is_skill:
+            size, ms = len(message.text.encode()), round(seconds * 1000)
+            session.record.in_turn(SkillCall(skill_name=call.name, output_bytes=size, duration_ms=ms, status="ok"))
+            return message, []
+        denied_by = denial.hook_name if denial else None
+        news = [occasions.after_call(session.record.tool_call(call, message, seconds, denied_by))]
         if result.shell:
-            session.record.shell(result.shell)
-        return message
+            news.append(occasions.after_command(session.record.shell(result.shell), message.text))
+        return message, news

@@ -8,6 +8,8 @@ from murmur.drivers.messages import ToolSchema
 from murmur.errors import MurError
 from murmur.trace.events import Shell
 
+RESULT_CHARACTERS = 64 << 10  # the most that a model is shown of a tool's result
+
 
 class TaskError(MurError):
     """Fails the task. Any other MurError from a tool ends the session."""
@@ -18,6 +20,7 @@ class ToolResult:
     text: str
     is_error: bool = False
     shell: Shell | None = None  # if it ran a command
+    is_skill: bool = False
 
 
 class Invocation(Protocol):

@@ -5,9 +5,14 @@ from dataclasses import dataclass
 
 from murmur.drivers.messages import Brief, Driver, DriverError, Message
 from murmur.errors import MurError
+from murmur.hooks.dispatch import Hooks
+from murmur.hooks.occasions import after_reply
+from murmur.manifest.inference import Budget
 from murmur.session.outcome import Outcome
 from murmur.session.record import Record
+from murmur.session.spending import overspent
 from murmur.session.toolbox import Toolbox
+from murmur.session.window import Window
 
 
 @dataclass(frozen=True)
@@ -15,19 +20,29 @@ class TurnLoop:
     driver: Driver
     brief: Brief
     toolbox: Toolbox
+    window: Window
+    hooks: Hooks
     record: Record
     max_turns: int
+    budget: Budget | None
 
     async def run(self, messages: list[Message]) -> Outcome:
-        """Goes on with a conversation until the model answers. `messages` grows as it does."""
-        for turn in range(self.max_turns):
+        """Goes on with a conversation until the model answers. `messages` changes as it does."""
+        while self.record.spent.turns < self.max_turns:
+            if not overspent(self.budget, self.record.spent):
+                await self.window.make_room(messages)  # which may itself call a model
+            if exhausted := overspent(self.budget, self.record.spent):
+                return Outcome("budget_exhausted", error=exhausted)
+
             started = time.monotonic()
             try:
                 reply = await self.driver.reply(self.brief, messages)
             except DriverError as error:
                 return Outcome("failed", error=error)
-            self.record.inference(turn, self.brief, messages, reply, time.monotonic() - started)
+            turn = self.record.inference(self.brief, messages, reply, time.monotonic() - started)
             messages.append(reply.message)
+            self.window.used = turn.input_tokens + turn.output_tokens
+            await self.hooks.tell(after_reply(turn, messages))
 
             if reply.message.calls:
                 messages += await self.toolbox.perform_all(reply.message.calls)

@@ -115,6 +115,7 @@ class ToolCall(TurnEvent):
     duration_ms: int = 0
     status: str = ""
     output: str | None = None
+    denied_by: str | None = None  # the hook that kept it from running
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +197,15 @@ class HookDispatchError(Event):
     hook_name: str = ""
     event: str = ""
     arm: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HookReport(Event):
+    event_type = "hook_report"
+
+    task_id: str | None = None
+    hook_name: str = ""
+    figures: Any = None  # numbers, by name
 
 
 @dataclass(frozen=True, kw_only=True)
