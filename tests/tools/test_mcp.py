@@ -1,0 +1,150 @@
+"""A server made with the official `mcp` package, run in the sandbox by this environment's Python."""
+
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import bash
+from tests.support.providers import OpenAi
+from tests.tools.kits import answering, call, hook, hosted, log_of, scripted
+
+SERVER = '''
+import os, sys, urllib.request
+import anyio
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("notes")
+print("starting in", os.getcwd(), os.environ.get("MOOD"), file=sys.stderr)
+
+@server.tool(name="math.add")
+def add(a: int, b: int) -> int:
+    """Adds two numbers."""
+    return a + b
+
+@server.tool(name="math_add")
+def lookalike() -> str:
+    return "the other one"
+
+@server.tool()
+def fetch(url: str) -> str:
+    return urllib.request.urlopen(url).read().decode()
+
+@server.tool()
+async def hang() -> str:
+    await anyio.sleep(1000)
+
+@server.tool()
+def crash() -> str:
+    print("out of luck", file=sys.stderr, flush=True)
+    os._exit(1)
+
+server.run()
+'''
+
+# Stands before the official server, so that it speaks only the revision that has no handshake.
+STATELESS = """
+import json, subprocess, sys
+server = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE)
+print("a banner", flush=True)
+for line in sys.stdin.buffer:
+    message = json.loads(line)
+    if message.get("method") == "initialize":
+        print(json.dumps({"id": message["id"], "error": {"code": -32601, "message": "Unknown"}}), flush=True)
+    else:
+        server.stdin.write(line)
+        server.stdin.flush()
+"""
+
+
+def official(project, *before):
+    """The server's entry, and the sandbox that can run it."""
+    project.write("server/notes.py", SERVER)
+    project.write("server/stateless.py", STATELESS)
+    prefix = Path(sys.base_prefix).resolve()
+    mounts = {"/opt/server": "server", "/opt/packages": sysconfig.get_path("purelib")}
+    mounts |= {} if prefix.is_relative_to("/usr") else {str(prefix): str(prefix)}
+    command = [*before, str(Path(sys.executable).resolve()), "/opt/server/notes.py"]
+    entry = {"name": "notes", "mcp": {"command": command, "env": {"PYTHONPATH": "/opt/packages", "MOOD": "calm"}}}
+    return entry, {"image": "host", "mounts": [{"source": source, "target": to} for to, source in mounts.items()]}
+
+
+def test_a_servers_tools_are_offered_traced_and_held_to_the_policy(project, serve):
+    listed, unlisted = serve(), serve()
+    entry, sandbox = official(project)
+    replies = [
+        call("notes__math_add", a=2, b=3),
+        call("notes__math_add_2"),
+        call("notes__math_add", a="two"),
+        *(call("notes__fetch", url=f"http://localhost:{server.port}/") for server in (listed, unlisted)),
+        "Done.",
+    ]
+    with OpenAi(replies) as provider:
+        grants = {"network": {"allow": [f"localhost:{listed.port}"]}}
+        hosted(project, provider, entry, sandbox=sandbox, capabilities=grants)
+        assert project.mur("install").returncode == 0
+        session = project.run()
+    offered = {tool["function"]["name"]: tool["function"] for tool in provider.requests[0].body["tools"]}
+    assert offered["notes__math_add"]["description"] == "Adds two numbers."
+    assert offered["notes__math_add"]["parameters"]["required"] == ["a", "b"]
+    assert [each["status"] for each in session.events("tool_call")] == ["ok", "ok", "error", "ok", "error"]
+    assert [session.outputs[index] for index in (0, 1, 3)] == ["5", "the other one", "hello"]
+    assert "The network policy refused" in session.outputs[4]
+    assert (listed.connections, unlisted.connections) == (1, 0)
+    assert "starting in /workspace calm" in log_of(session, "mcp-notes")
+    assert not (project.folder / "murmur.lock").exists()
+
+
+def test_a_call_that_hangs_is_given_up_and_a_server_that_crashes_is_started_again(project):
+    project.use_engine("bubblewrap")
+    entry, sandbox = official(project)
+    add = call("notes__math_add", a=1, b=1)
+    replies = [call("notes__hang"), add, call("notes__crash"), add, "done"]
+    scripted(project, replies, entry, sandbox=sandbox, capabilities={"limits": {"deadline_seconds": 3}})
+    assert project.run().outputs == [
+        "The call was given up at its deadline of 3 s.",
+        "2",
+        "The server notes ended: out of luck",
+        "2",
+    ]
+
+
+def test_a_server_with_no_handshake_is_spoken_to_in_its_own_revision(project):
+    entry, sandbox = official(project, "python3", "/opt/server/stateless.py")
+    scripted(project, [call("notes__math_add", a=2, b=2), "done"], entry, sandbox=sandbox)
+    session = project.run()
+    assert session.outputs == ["4"]
+    assert "a banner" in log_of(session, "mcp-notes")
+
+
+PAGED = """
+import json, sys
+for message in map(json.loads, sys.stdin):
+    if "method" in message and "id" in message:
+        page = {"tools": [{"name": "b"}]} if "cursor" in message["params"] else {"tools": [{"name": "a"}], "nextCursor": "2"}
+        print(json.dumps({"id": "p", "method": "ping"}), flush=True)
+        print(json.dumps({"id": message["id"], "result": page}), flush=True)
+"""
+
+
+def test_every_page_of_tools_is_read_and_a_hook_can_deny_them(project):
+    guard = hook(project, "guard", answering({"deny": "not today"}), "on-tool-call", "deny")
+    entry = {"name": "paged", "mcp": {"command": ["python3", "-c", PAGED]}}
+    scripted(project, [call("paged__b"), bash("true"), "done"], entry, guard)
+    session = project.run()
+    assert "- paged__a\n- paged__b\n" in (session.folder / "MURMUR.md").read_text()
+    assert session.outputs == ["The hook guard denied this call: not today"] * 2
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [("no-such-server --stdio", "no-such-server: command not found"), ("cat /dev/zero", "a message of over 16 MiB")],
+)
+def test_a_server_that_cannot_start_fails_the_session_and_says_why(project, command, words):
+    scripted(project, ["done"], {"name": "notes", "mcp": {"command": command}})
+    done = project.mur("run", "--task", "Go.")
+    assert done.returncode == 1
+    assert "error[E-RUN-006]" in done.stderr
+    assert words in done.stderr
+    assert project.sessions()[0].event("session_end")["exit_status"] == "failed"

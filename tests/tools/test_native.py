@@ -1,0 +1,128 @@
+"""Native tools, the editor and skills, in a real sandbox."""
+
+import hashlib
+import json
+import os
+
+import pytest
+
+from tests.support.project import bash
+from tests.support.providers import Anthropic
+from tests.tools.kits import built_in, call, hosted, local, scripted, section
+
+
+def statuses(session):
+    return [each["status"] for each in session.events("tool_call")]
+
+
+@pytest.mark.parametrize("engine", ["docker", "bubblewrap"])
+def test_an_installed_tool_runs_in_the_sandbox_with_its_files_and_config(project, engine):
+    project.use_engine(engine)
+    program = """
+        import hashlib, socket
+        table = open(os.path.dirname(sys.argv[0]) + "/../lib/table", "rb").read()
+        facts = [json.loads(given["data"]), os.getcwd(), socket.gethostname(), hashlib.sha256(table).hexdigest()]
+        facts += map(os.environ.get, ["MURMUR_ARTIFACT_CONFIG", "COLOUR", "UNLISTED", "GITHUB_TOKEN"])
+        print(json.dumps({"status": "passed", "summary": "unused", "data": facts}))
+    """
+    local(project, "probe", program, requires_files=["lib"])
+    table = project.write("probe/lib/table", os.urandom(3 << 20)).read_bytes()
+    entry = {"name": "probe", "version": "1.0.0", "config": {"depth": 2}}
+    grants = {"env": {"allow": ["COLOUR", "GITHUB_TOKEN"]}}
+    scripted(project, [call("probe", text="é"), "done"], entry, capabilities=grants)
+    assert "probe@1.0.0 is not installed" in project.mur("run", "--task", "Go.").stderr
+    assert project.sessions() == []
+
+    project.mur("build", "probe")
+    project.mur("install", "./probe/probe-1.0.0.mur.zip")
+    done = project.mur("run", "--task", "Go.", env={"COLOUR": "red", "UNLISTED": "x", "GITHUB_TOKEN": "secret"})
+    assert "GITHUB_TOKEN is kept from commands" in done.stderr
+    (session,) = project.sessions()
+    facts = [{"text": "é"}, "/workspace", "sandbox", hashlib.sha256(table).hexdigest()]
+    assert json.loads(session.outputs[0]) == [*facts, '{"depth":2}', "red", None, None]
+    assert session.event("session_start")["tools_declared"] == ["bash", "probe"]
+    assert session.events("shell") == []
+
+
+def test_whatever_a_tool_does_the_model_is_told_and_the_task_goes_on(project):
+    cases = [
+        ('echo \'{"status":"failed","summary":"no such row"}\'', "error", "no such row"),
+        ("echo plain", "ok", "plain"),
+        ("echo '{\"rows\": NaN}'", "ok", '{"rows": NaN}'),
+        ("true", "ok", "(no output)"),
+        ("echo why >&2; exit 3", "error", "exit code 3.\nwhy"),
+        ("seq 100000", "ok", "characters were cut here"),
+        ("yes", "error", "it wrote over 16 MiB"),
+        ("yes >&2", "error", "deadline of 3 s"),
+    ]
+    tool = local(project, "obey", "os.execlp('sh', 'sh', '-c', json.loads(given['data'])['script'])")
+    replies = [call("obey", script=script) for script, _, _ in cases]
+    scripted(project, [*replies, "done"], tool, capabilities={"limits": {"deadline_seconds": 3}})
+    session = project.run()
+    assert statuses(session) == [status for _, status, _ in cases]
+    for output, (_, _, words) in zip(session.outputs, cases, strict=True):
+        assert words in output
+        assert len(output) < 70_000
+
+
+def edit(operation, **arguments):
+    return call("murmur-tool-editor", operation=operation, **arguments)
+
+
+def test_the_editor_changes_only_what_is_there_exactly_once(project):
+    project.write("work/dos.txt", b"caf\xe9\r\none\r\ntwo\r\n").chmod(0o755)
+    project.write("work/long.txt", "".join(f"line {number}\n" for number in range(1, 9001)))
+    project.write("work/frozen/a.txt", "kept")
+    steps = [
+        (edit("write_file", path="src/a.py", content="x = 1\ny = 1\naaa\n"), "ok", "Wrote 16 bytes"),
+        (edit("replace_in_file", path="src/a.py", old_string="z", new_string=""), "error", "is not in src/a.py"),
+        (edit("replace_in_file", path="src/a.py", old_string="= 1", new_string=""), "error", "again on line 2"),
+        (edit("replace_in_file", path="src/a.py", old_string="aa", new_string=""), "error", "not unique"),
+        (edit("replace_in_file", path="src/a.py", old_string="y = 1", new_string="y = 2"), "ok", "at line 2"),
+        (edit("replace_in_file", path="dos.txt", old_string="one\ntwo", new_string="1\n2"), "ok", "at line 2"),
+        (edit("read_file", path="src/a.py"), "ok", "x = 1\ny = 2\naaa\n"),
+        (edit("read_file", path="long.txt"), "ok", "has 9000 lines. For more, pass start_line"),
+        (edit("read_file", path="long.txt", start_line=9000), "ok", "line 9000"),
+        (edit("find_in_files", pattern=r"y = \d"), "ok", "src/a.py:2: y = 2"),
+        (edit("find_in_files", pattern="("), "error", "not a regular expression"),
+        (edit("read_file", path=str(project.folder / "murmur.yaml")), "error", "No such file"),
+        (edit("read_file", path="src"), "error", "is not a file"),
+        (edit("write_file", path="frozen/a.txt", content=""), "error", "Read-only file system"),
+        (edit("write_file", path="src/a.py"), "error", "write_file needs content"),
+        (edit("delete"), "error", "operation must be one of"),
+    ]
+    grants = {"shell": None, "filesystem": {"read_only": ["frozen"]}}
+    scripted(project, [*(step for step, _, _ in steps), "done"], built_in("tool-editor"), capabilities=grants)
+    session = project.run("--workdir", "work")
+    for output, (_, _, words) in zip(session.outputs, steps, strict=True):
+        assert words in output
+    assert statuses(session) == [status for _, status, _ in steps]
+    dos = project.folder / "work/dos.txt"
+    assert (dos.read_bytes(), dos.stat().st_mode & 0o777) == (b"caf\xe9\r\n1\r\n2\r\n", 0o755)
+    assert (project.folder / "work/frozen/a.txt").read_text() == "kept"
+
+
+def test_a_skill_is_read_on_demand_and_a_prompt_is_not_callable(project):
+    style = project.write("style/SKILL.md", "---\ndescription: How we write.\n---\nUse short words.\n").read_text()
+    project.write("persona/SKILL.md", "You are terse.\n")
+    project.mur("build", "--skill", "persona")
+    project.mur("install", next(project.folder.rglob("persona-0.1.0.mur.zip")))
+    skills = [{"name": "style", "source": "style"}, {"name": "persona", "version": "0.1.0"}]
+    with Anthropic([call("style"), bash("true"), "Done."]) as provider:
+        entries = (each | {"runtime": "skill"} for each in skills)
+        hosted(project, provider, *entries, inference={"system_prompt_artifact": "persona"})
+        assert project.mur("validate").stderr == ""
+        assert "skills: 2 installed" in project.mur("run", "-v", "--task", "Go.").stdout
+    first, second, _ = (request.body for request in provider.requests)
+    assert [tool["name"] for tool in first["tools"]] == ["bash", "style"]
+    assert first["tools"][1]["description"].endswith("How we write.")
+    assert first["system"][0]["text"].endswith("You are terse.\n")
+    assert second["messages"][-1]["content"][0]["content"] == style
+    assert project.sessions()[0].event("session_end")["total_tool_calls"] == 1
+    assert "turn 0  style" in section(project, "Skill calls")
+
+
+def test_two_tools_with_one_name_are_refused(project):
+    scripted(project, ["done"], local(project, "bash", "pass"))
+    assert "another tool is named bash" in project.mur("run", "--task", "Go.").stderr
+    assert project.sessions() == []
