@@ -51,6 +51,12 @@ def test_the_example_reopens_the_task_until_the_tests_pass(project, reopens, sta
     assert "reopen 1  by until-tests-pass" in section(project, "Reopens")
 
 
+def test_a_reopened_task_shares_its_turn_cap_and_keeps_its_last_answer(project):
+    judge = hook(project, "judge", answering({"reopen-task": "no"}), "on-task-end", "reopen-task")
+    scripted(project, ["My best.", bash("true"), "Never."], judge, inference={"max_turns": 2})
+    assert project.run(status=1).result == "error: there was no answer within 2 turns\n\nMy best."
+
+
 def test_an_observer_hears_every_event_and_only_what_its_entry_grants(project):
     grants = {"task_io": {"read": True}, "conversation": {"read": True}}
     hooks = [hook(project, "plain", ECHO, mode="async"), hook(project, "trusted", ECHO, capabilities=grants)]

@@ -1,6 +1,6 @@
 """One task's conversation, from what is recalled and seeded to an answer that no hook sends back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from murmur.a2a.tasks import Task
@@ -58,7 +58,9 @@ class Dialogue:
         return await self.window.admit(decision) if decision else []
 
     async def _until_accepted(self, task: Task, messages: list[Message]) -> Outcome:
+        answer = ""
         while (outcome := await self.loop.run(messages)).status == "ok":
+            answer = outcome.answer
             decision = await self.hooks.ask(self._ending(task, outcome))
             if not decision:
                 break
@@ -68,7 +70,7 @@ class Dialogue:
                     f"the hook {name} does not accept the answer, and no reopens are left: {reason.splitlines()[0]}"
                 )
                 error = MurError("E-RUN-007", problem, "raise lifecycle.max_task_reopens")
-                return Outcome("reopen_budget_exhausted", outcome.answer, error)
+                return Outcome("reopen_budget_exhausted", answer, error)
             self.record.reopen(TaskReopened(hook_name=name, reason=reason, reopen_number=reopens + 1))
             messages.append(said("user", f"[murmur] The hook {name} has reopened the task:\n{reason}"))
-        return outcome
+        return replace(outcome, answer=outcome.answer or answer)
