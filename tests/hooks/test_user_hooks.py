@@ -131,9 +131,11 @@ PROBE = """
     def write(path):
         with open(path, "a") as file:
             return bool(file.write("x"))
-    found = {path: attempt(lambda: open(path).read()) for path in ("/workspace/a.txt", "/workspace/src/b.txt", "/data/c.txt", "/workspace/.env", "/tmp/agent")}
-    found |= {f"write {path}": attempt(lambda: write(path)) for path in ("/workspace/new", "/workspace/src/new", "/workspace/murmur.yaml", "/state/new")}
-    found["records"] = "private matter" in os.popen("cat /workspace/.murmur/*/task.md; cat /workspace/blobs/* /workspace/.murmur/*/blobs/*").read() or os.popen("cat /workspace/trace.jsonl").read()
+    readable = ("/workspace/a.txt", "/workspace/src/b.txt", "/data/c.txt", "/workspace/.env", "/tmp/agent")
+    writable = ("/workspace/new", "/workspace/src/new", "/workspace/murmur.yaml", "/state/new")
+    found = {path: attempt(lambda: open(path).read()) for path in readable}
+    found |= {f"write {path}": attempt(lambda: write(path)) for path in writable}
+    found["records"] = os.popen("cd /workspace && cat trace.jsonl blobs/* .murmur/*/* .murmur/*/*/*").read()
     found["variable"] = os.environ.get("COLOUR")
     for name, url in json.loads(os.environ["MURMUR_ARTIFACT_CONFIG"]).items():
         found[name] = attempt(lambda: urllib.request.urlopen(url).read())

@@ -122,7 +122,8 @@ PAGED = """
 import json, sys
 for message in map(json.loads, sys.stdin):
     if "method" in message and "id" in message:
-        page = {"tools": [{"name": "b"}]} if "cursor" in message["params"] else {"tools": [{"name": "a"}], "nextCursor": "2"}
+        first = {"tools": [{"name": "a"}], "nextCursor": "2"}
+        page = {"tools": [{"name": "b"}]} if "cursor" in message["params"] else first
         print(json.dumps({"id": "p", "method": "ping"}), flush=True)
         print(json.dumps({"id": message["id"], "result": page}), flush=True)
 """

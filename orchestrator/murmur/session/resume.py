@@ -6,9 +6,8 @@ from murmur.errors import MurError
 from murmur.manifest.capsule import Capsule
 from murmur.session.archive import ContextKey, thread_to
 from murmur.session.history import Resumed, capsule_archive
-from murmur.session.layout import SESSIONS_FOLDER
 from murmur.trace import events
-from murmur.trace.addresses import resolve_address
+from murmur.trace.addresses import resolve_address, resolve_beside
 from murmur.trace.reader import read_events
 
 
@@ -17,7 +16,7 @@ def find_resumed(capsule: Capsule, address: str, workdir: Path | None) -> Resume
     archive = capsule_archive(capsule)
     if not archive:
         raise capsule.error("E-RUN-014", ("context", "record"), "is off, so there is nothing to resume", "remove it")
-    trace = resolve_address(address, workdir or capsule.folder / SESSIONS_FOLDER)
+    trace = resolve_address(address, workdir) if workdir else resolve_beside(address, capsule.folder)
     keys: dict[str, ContextKey] = {}
     for event in read_events(trace):
         if isinstance(event, events.A2aTaskReceived):
