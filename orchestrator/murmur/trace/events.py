@@ -200,10 +200,9 @@ class HookDispatchError(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
-class HookReport(Event):
+class HookReport(TurnEvent):
     event_type = "hook_report"
 
-    task_id: str | None = None
     hook_name: str = ""
     figures: Any = None  # numbers, by name
 
