@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-import murmur
 from murmur.a2a.access import TOKEN_VARIABLE
 from murmur.a2a.peers import PEERS_KEY
 from murmur.engines.build_context import IGNORE_FILE, copied_paths
@@ -77,7 +76,7 @@ def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: It
 
 def own_code() -> list[Path]:
     """Where `mur` itself is installed, which may well be the project's virtual environment."""
-    packages = [sys.modules.get("murmur_cli"), murmur, protocol]
+    packages = [sys.modules.get("murmur_cli"), sys.modules["murmur"], protocol]
     return [
         Path(sys.prefix).resolve(),
         *(Path(str(each.__file__)).parent.resolve() for each in packages if each),
