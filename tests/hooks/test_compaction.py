@@ -106,3 +106,16 @@ def test_a_seed_is_held_to_its_budget(project, proposed, context, outcome, reaso
     assert seed["tokens"] <= seed["budget_tokens"]
     assert session.events("inference")[-1]["message_ids"][:-1] == seed["message_ids"]
     assert faults(session) == ([("seeder", "on-task-start", "seed-rejected")] if reason else [])
+
+
+def test_a_compacted_session_replays_with_no_summary_and_no_network_for_its_hooks(project, serve):
+    server = serve()
+    url = f"http://localhost:{server.port}"
+    program = f"import urllib.request; urllib.request.urlopen('{url}')"
+    caller = hook(project, "caller", program, "on-task-end", capabilities={"network": {"allow": [url]}})
+    with Anthropic([*FILLING, "Notes.", thinking("echo after"), "Done."]) as provider:
+        hosted(project, provider, COMPACT, caller, inference={"compaction": {"model": provider.model}}, **SMALL)
+        project.run()
+    done = project.mur("run", "--replay", "@1", "--strict")
+    assert (done.returncode, "replay: 0 of 3 tool results differ" in done.stderr) == (0, True), done.stderr
+    assert (project.sessions()[-1].result, server.connections) == ("Done.", 1)

@@ -58,6 +58,8 @@ def test_with_its_grant_it_adds_its_figures_to_the_one_trace(project, kind, mode
     assert (stderr, faults(session), session.result) == ("", [], "pong")
     assert figures["peak_context_tokens"] == turn["input_tokens"] + turn["output_tokens"]
     assert {span.trace_id for span in spans} == {session.event("task_start")["trace_id"]}
+    (added,) = (span for span in spans if span.name == "capsule.hook")
+    assert added.attributes == figures | {"hook_name": "murmur-hook-grafana"}
 
 
 def test_without_its_grant_it_is_a_hook_failure_and_the_native_spans_still_go(project):

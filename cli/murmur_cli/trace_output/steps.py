@@ -65,6 +65,8 @@ def describe(event: events.Event) -> str:
             return f"{event.tokens:,} tokens  {event.reason}"
         case events.HookDispatchError():
             return f"✗ {event.hook_name}  {event.event}  {event.arm}"
+        case events.HookReport():
+            return event.hook_name
         case events.TaskReopened():
             return f"by {event.hook_name}  “{shorten(event.reason, 80)}”"
         case events.A2aSend():

@@ -1,15 +1,19 @@
 """Plays a recording through the real loop and sandbox, and finds the results that have changed."""
 
 import difflib
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from murmur.drivers.messages import Brief, DriverError, Message, Reply
+from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capsule import Capsule
-from murmur.manifest.inference import Inference
+from murmur.manifest.inference import Compaction, Inference
 from murmur.session.recording import Recording
 from murmur.trace import events
+
+NEVER_COMPACT = Compaction.model_construct(threshold=math.inf)
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,18 @@ class Replay:
     def adapt(self, capsule: Capsule, *, live: bool) -> Capsule:
         """The capsule as it is replayed: it ends after the recorded tasks, and keeps its outputs to compare.
 
-        It has no retention, which might remove the very session that is being replayed.
+        It has no retention, which might remove the very session that is being replayed. With no model, it has
+        nothing to pay for, and nothing to write a summary with.
         """
         capsule = capsule.amended(inference=capsule.manifest.inference or Inference.model_construct())
         capsule = capsule.amended("inference", max_turns=max(self._recording.start.max_turns, 1))
         capsule = capsule.amended("trace", capture="content", retain=None)
         capsule = capsule.amended("lifecycle", task_acceptance="none", after_task="exit")
-        return capsule if live else capsule.amended("capabilities", "network", allow=[], peers={})
+        capsule = capsule.amended("inference", pricing=None, budget=None, compaction=NEVER_COMPACT)
+        if live:
+            return capsule
+        capsule = capsule.amended(artifacts=[*map(_offline, capsule.manifest.artifacts)])
+        return capsule.amended("capabilities", "network", allow=[], peers={})
 
     async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
         if not self._replies:
@@ -66,3 +75,10 @@ class Replay:
         if diff:
             self.differences += 1
             self._on_difference(Difference(replayed, diff))
+
+
+def _offline(entry: Artifact) -> Artifact:
+    """The Grafana hook's grant opens no connection."""
+    if not entry.capabilities or entry.runtime != "hook" or entry.name == "murmur-hook-grafana":
+        return entry
+    return entry.model_copy(update={"capabilities": entry.capabilities.model_copy(update={"network": None})})

@@ -44,6 +44,8 @@ def describe_step(event: events.Event, session: events.SessionStart) -> Descript
             return _described("capsule.skill_call", ours, _failure(event.status))
         case events.Compaction():
             return _described("capsule.compaction", _pick(event, "tokens_before", "tokens_after"))
+        case events.HookReport(figures=dict(figures)):
+            return _described("capsule.hook", figures | {"hook_name": event.hook_name})
     return None
 
 
