@@ -212,3 +212,10 @@ def test_a_users_folder_that_will_look_different_inside_is_warned_of(project):
     stderr = project.mur("run", "--task", "Go.", *HERE).stderr
     assert "read_only[0]: there is no scr in" in stderr
     assert "workdir is hidden from the capsule" in stderr
+
+
+def test_a_manifest_cannot_be_planted_for_a_later_launch_from_the_workdir(project):
+    project.write("work/rig.yaml", "members: {}")
+    project.write("work/.env/copied-in", "secret")
+    commands = ("echo x > murmur.yaml", "echo x > rig.yaml", "cat .env/copied-in")
+    assert project.commands(*commands, arguments=["--workdir", "work"]).exit_codes == [1, 1, 1]

@@ -13,9 +13,9 @@ from murmur.a2a.params import read_params
 from murmur.a2a.refusals import Code, RpcError
 from murmur.a2a.store import Query
 from murmur.a2a.tasks import CHAIN_HEADER, Envelope, Incoming, Status
-from murmur.a2a.traceparent import Traceparent
 from murmur.errors import MurError
 from murmur.text import shorten
+from murmur.trace.traceparent import Traceparent
 
 Events = AsyncGenerator[tuple[str | None, Json]]  # each with its SSE name, if it has one
 

@@ -17,7 +17,6 @@ from murmur.manifest.model import api_key, driver_config
 from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
 from murmur.session.layout import LOGS_FOLDER, PROJECT_FOLDER, SESSIONS_FOLDER, Layout
-from murmur.session.placeholders import is_placeholder
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
 from murmur_sandbox import protocol
 
@@ -90,14 +89,14 @@ def _beside_the_manifest(capsule: Capsule, secrets: Secrets) -> Iterator[Protect
         yield Protected(manifest, Guard.HIDDEN, stand_in=secrets.mask(text).encode())
     yield Protected(manifest, Guard.READ_ONLY, reserved=True)  # `mur exec` runs without one
     yield Protected(folder / LOCK_FILE, Guard.READ_ONLY, reserved=True)
-    yield _env_file(folder / ENV_FILE, reserved=True)
+    yield _env_file(folder / ENV_FILE)
     for name in (SESSIONS_FOLDER, PROJECT_FOLDER):
         yield Protected(folder / name, Guard.HIDDEN, reserved=True)
 
 
-def _env_file(path: Path, *, reserved: bool) -> Protected:
-    is_virtualenv = path.is_dir() and not is_placeholder(path.lstat())
-    return Protected(path, Guard.PINNED if is_virtualenv else Guard.HIDDEN, reserved)
+def _env_file(path: Path) -> Protected:
+    is_virtualenv = (path / "pyvenv.cfg").is_file() or (path / "conda-meta").is_dir()
+    return Protected(path, Guard.PINNED if is_virtualenv else Guard.HIDDEN, reserved=True)
 
 
 def _named_files(capsule: Capsule) -> Iterator[Path]:
@@ -117,9 +116,10 @@ def _in_a_borrowed_workdir(layout: Layout) -> Iterator[Protected]:
     workdir = layout.workdir
     yield Protected(workdir / PROJECT_FOLDER, Guard.HIDDEN)
     yield Protected(workdir / SESSIONS_FOLDER, Guard.HIDDEN)
-    yield Protected(workdir / MANIFEST_FILE, Guard.READ_ONLY)
+    yield Protected(workdir / MANIFEST_FILE, Guard.READ_ONLY, reserved=True)
+    yield Protected(workdir / "rig.yaml", Guard.READ_ONLY)  # it may name commands to run on the host
     for folder in {workdir, layout.cwd}:
-        yield _env_file(folder / ENV_FILE, reserved=False)
+        yield _env_file(folder / ENV_FILE)
         yield Protected(folder / ".git", Guard.READ_ONLY, reserved=True)
     if workdir.name.startswith("ses_"):  # going on in the folder of an earlier session
         yield from (Protected(workdir / name, Guard.HIDDEN) for name in RECORDS)

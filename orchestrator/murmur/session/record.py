@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from murmur.a2a.traceparent import Traceparent
 from murmur.drivers.messages import Body, Brief, Call, Message, Reply
 from murmur.manifest.inference import Pricing
 from murmur.manifest.schema import Capture
@@ -18,6 +17,7 @@ from murmur.session.spending import Spent, metered, request_bodies
 from murmur.session.tasks import Task
 from murmur.text import compact_json, shorten
 from murmur.trace import events
+from murmur.trace.traceparent import Traceparent
 from murmur.trace.writer import TraceWriter
 
 PREVIEW_CHARACTERS = 200

@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.engines.command import Command, Output
 from murmur.session.session import Session
 from murmur.session.tools import Invocation, ToolResult, refused
-from murmur.trace.events import Shell
 from murmur_sandbox.protocol import Run
 
 OUTPUT_CAP = 16 << 10
@@ -84,17 +84,8 @@ class _Running:
                 command.signal("SIGKILL")
         command.close()
         text = f"$ {self._text}\nExit code: {command.exit_code}\nStdout:\n{_decode(stdout)}\nStderr:\n{_decode(stderr)}"
-        event = Shell(
-            binary=command.binary,
-            command=self._text,
-            exit_code=command.exit_code,
-            stdout_bytes=stdout.total,
-            stderr_bytes=stderr.total,
-            duration_ms=command.duration_ms,
-            timed_out=bool(exited and exited.timed_out),
-            oom_killed=bool(exited and exited.oom_killed),
-            truncated=bool(stdout.omitted or stderr.omitted),
-        )
+        cut = bool(stdout.omitted or stderr.omitted)
+        event = replace(command.event(self._text), stdout_bytes=stdout.total, stderr_bytes=stderr.total, truncated=cut)
         return ToolResult(text + "".join(f"\n[murmur] {note}" for note in self._notes()), not exited, event)
 
     def _notes(self) -> Iterator[str]:

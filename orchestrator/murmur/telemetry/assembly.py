@@ -6,17 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from murmur.telemetry.attributes import Description, describe_step, describe_task
-from murmur.telemetry.span import Service, Span
+from murmur.telemetry.span_id import Service, Span
 from murmur.trace import events
-
-_TRACE_ID = "(?!0{32})[0-9a-f]{32}"
-_SPAN_ID = "(?!0{16})[0-9a-f]{16}"
-
-
-@dataclass(frozen=True)
-class _Ids:
-    trace: str
-    span: str
+from murmur.trace.traceparent import Traceparent
 
 
 @dataclass(frozen=True)
@@ -35,7 +27,7 @@ class _Task:
     seed: str
     event: events.TaskStart | None = None
     steps: list[_Step] = field(default_factory=list)
-    sent_as: _Ids | None = None
+    sent_as: Traceparent | None = None
 
 
 def spans_of(trace: Iterable[events.Event], *, running: bool) -> list[Span]:
@@ -49,8 +41,8 @@ class Assembler:
     def __init__(self) -> None:
         self._session = events.SessionStart()
         self._task: _Task | None = None
-        self._ended: dict[str | None, _Ids] = {}  # by task id; None is the latest
-        self._callers: dict[str, _Ids | None] = {}
+        self._ended: dict[str | None, Traceparent] = {}  # by task id; None is the latest
+        self._callers: dict[str, Traceparent | None] = {}
         self._now = 0
         self._count = 0
 
@@ -64,9 +56,9 @@ class Assembler:
                 self._session = event
                 self._task = self._task or _Task(self._now, seed)
             case events.A2aTaskReceived():
-                self._callers[event.task_id] = _from_traceparent(event.traceparent_from_caller)
+                self._callers[event.task_id] = Traceparent.parse(event.traceparent_from_caller)
             case events.A2aSend() if self._task:
-                self._task.sent_as = _from_traceparent(event.traceparent) or self._task.sent_as
+                self._task.sent_as = Traceparent.parse(event.traceparent) or self._task.sent_as
             case events.TaskStart():
                 abandoned = self.finish("interrupted") if self._task and self._task.event else []
                 self._task = _Task(self._now, seed, event, self._task.steps if self._task else [])
@@ -86,14 +78,14 @@ class Assembler:
         ids = _checked(event.trace_id, event.span_id) or task.sent_as or _derived(task.seed)
         self._ended[event.task_id] = self._ended[None] = ids
         received = self._callers.pop(event.task_id, None)
-        caller = _checked(event.parent_trace_id or ids.trace, event.parent_span_id) or received
+        caller = _checked(event.parent_trace_id or ids.trace_id, event.parent_span_id) or received
         description = describe_task(self._session, task.event, [step.description for step in task.steps], status, error)
         start = min([task.start_ms, *(step.start_ms for step in task.steps)])
-        whole = _Step(description, ids.span, start, max(start, self._now))
-        root = self._span(whole, ids.trace, caller.span if caller else None)
-        if caller and caller.trace != ids.trace:
-            root = replace(root, caller_trace_id=caller.trace)
-        return [root, *(self._span(step, ids.trace, ids.span) for step in task.steps)]
+        whole = _Step(description, ids.span_id, start, max(start, self._now))
+        root = self._span(whole, ids.trace_id, caller.span_id if caller else None)
+        if caller and caller.trace_id != ids.trace_id:
+            root = replace(root, caller_trace_id=caller.trace_id)
+        return [root, *(self._span(step, ids.trace_id, ids.span_id) for step in task.steps)]
 
     def _add_step(self, event: events.TurnEvent, seed: str) -> list[Span]:
         description = describe_step(event, self._session)
@@ -101,12 +93,12 @@ class Assembler:
             return []
         # The duration of folded connections is a sum, which no stretch of time matches.
         length = 0 if isinstance(event, events.Network) and event.count > 1 else _duration(event)
-        step = _Step(description, _derived(seed).span, max(0, self._now - length), self._now)
+        step = _Step(description, _derived(seed).span_id, max(0, self._now - length), self._now)
         is_late = event.task_id and event.task_id in self._ended  # a connection may outlive its task
         if self._task and not is_late:
             self._task.steps.append(step)
         elif ids := self._ended.get(event.task_id if is_late else None):
-            return [self._span(step, ids.trace, ids.span)]
+            return [self._span(step, ids.trace_id, ids.span_id)]
         return []
 
     def _advance(self, event: events.Event) -> None:
@@ -138,15 +130,10 @@ def _duration(event: events.Event) -> int:
     return max(0, getattr(event, "duration_ms", None) or 0)
 
 
-def _derived(seed: str) -> _Ids:
+def _derived(seed: str) -> Traceparent:
     digest = hashlib.sha256(seed.encode(errors="replace")).hexdigest()
-    return _Ids(digest[:32], digest[32:48])
+    return Traceparent(digest[:32], digest[32:48])
 
 
-def _checked(trace_id: str | None, span_id: str | None) -> _Ids | None:
-    return _from_traceparent(f"00-{trace_id}-{span_id}-01")
-
-
-def _from_traceparent(header: str | None) -> _Ids | None:
-    match = re.match(f"(?!ff)[0-9a-f]{{2}}-({_TRACE_ID})-({_SPAN_ID})-[0-9a-f]{{2}}(-|$)", header or "")
-    return _Ids(match[1], match[2]) if match else None
+def _checked(trace_id: str | None, span_id: str | None) -> Traceparent | None:
+    return Traceparent.parse(f"00-{trace_id}-{span_id}-01")
