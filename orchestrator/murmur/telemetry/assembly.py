@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from murmur.telemetry.attributes import Description, describe_step, describe_task
-from murmur.telemetry.span_id import Service, Span
+from murmur.telemetry.span import Service, Span
 from murmur.trace import events
 from murmur.trace.traceparent import Traceparent
 
