@@ -3,7 +3,7 @@
 import pytest
 
 
-@pytest.fixture(params=["docker", "bubblewrap"])
+@pytest.fixture(params=["docker", "bubblewrap", pytest.param("kubernetes", marks=pytest.mark.cluster)])
 def engine(request):
     return request.param
 
@@ -15,11 +15,18 @@ def project(project, engine):
 
 
 @pytest.fixture
+def shared_disk(engine):
+    """For a test of --workdir, mounts, or the host's own files. tests/cluster shows that a Pod refuses those."""
+    if engine == "kubernetes":
+        pytest.skip("a Pod shares no disk with the host")
+
+
+@pytest.fixture
 def applies(project, engine):
     """Whether the engine applies a limit. If it cannot, this checks that a run says so instead."""
 
     def applies(key):
-        if engine == "docker":
+        if engine == "docker" or (engine, key) == ("kubernetes", "cgroup_memory_bytes"):
             return True
         project.scripted(capabilities={"resources": {key: 1 << 30}})
         assert f"warning: {engine} cannot apply {key}" in project.mur("run", "--task", "Go.").stderr

@@ -23,6 +23,7 @@ def test_input_output_and_the_exit_code_pass_through_untouched(project):
     assert session.event("session_end").items() >= {"exit_status": "failed", "total_turns": 0}.items()
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_it_needs_no_manifest_and_takes_entries_as_flags(project, serve):
     allowed, denied = serve(), serve()
     script = f"curl -sf localhost:{allowed.port} > page; curl -sf localhost:{denied.port}; echo x > murmur.yaml"
@@ -116,6 +117,7 @@ def test_outputs_that_go_to_one_place_keep_their_order(project):
     assert process.stdout.read().split() == ["o1", "e1", "o2", "e2", "o3", "e3"]
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_the_program_is_suspended_resumed_and_interrupted_along_with_mur(project):
     project.scripted()
     process = project.start("exec", "--workdir", ".", "--", "sh", "-c", "while :; do echo >> ticks; sleep 0.02; done")

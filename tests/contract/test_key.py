@@ -23,7 +23,7 @@ class SearchingModel(Web):
 
 
 @pytest.mark.parametrize("kept_in", ["environment", ".env", "manifest"])
-def test_the_key_is_nowhere_in_the_sandbox_or_the_records(project, serve, kept_in):
+def test_the_key_is_nowhere_in_the_sandbox_or_the_records(project, serve, engine, kept_in):
     model = serve(SearchingModel)
     if kept_in == "environment":
         project.env["MODEL_LOGIN"] = KEY
@@ -39,9 +39,10 @@ def test_the_key_is_nowhere_in_the_sandbox_or_the_records(project, serve, kept_i
         },
         capabilities={"shell": {"baseline_env": ["MODEL_LOGIN"]}},
     )
-    session = project.run("--workdir", ".", "--system-prompt", f"Never say {KEY}.")
+    workdir = [] if engine == "kubernetes" else ["--workdir", "."]
+    session = project.run(*workdir, "--system-prompt", f"Never say {KEY}.")
     assert model.requests == [f"Bearer {KEY}"] * 2
     shown = "[redacted]" if kept_in == "manifest" else "${MODEL_LOGIN}"
-    assert session.stdouts[0].split() == ["0", "api_key:", shown]
+    assert session.stdouts[0].split() == (["0", "api_key:", shown] if workdir else ["0"])
     stored = [path for folder in (session.folder, project.home) for path in folder.rglob("*") if path.is_file()]
     assert [path for path in stored if KEY.encode() in path.read_bytes()] == []

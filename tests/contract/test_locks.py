@@ -1,10 +1,12 @@
 import os
 import stat
 
+import pytest
+
 SOMEONE = 4321
 
 
-def test_the_sandbox_has_only_loopback_no_capabilities_and_a_read_only_root(project):
+def test_the_sandbox_has_only_loopback_no_capabilities_and_a_read_only_root(project, engine):
     session = project.commands(
         "tail -n +3 /proc/net/dev | cut -d: -f1",
         "grep -E '^(Cap(Inh|Prm|Eff|Bnd|Amb)|NoNewPrivs)' /proc/self/status /proc/1/status | cut -f2",
@@ -14,7 +16,8 @@ def test_the_sandbox_has_only_loopback_no_capabilities_and_a_read_only_root(proj
         "unshare --user true",
     )
     interfaces, privileges, written, ran, place, _ = session.stdouts
-    assert interfaces == "lo"
+    # A Pod always has a second interface. tests/cluster shows that nothing passes through it.
+    assert interfaces.split() == (["lo", "eth0"] if engine == "kubernetes" else ["lo"])
     assert privileges.split() == (["0" * 16] * 5 + ["1"]) * 2
     assert written == ""
     assert ran == "ran"
@@ -41,6 +44,7 @@ def test_the_hosts_keyrings_and_devices_are_out_of_reach(project):
     assert os.stat("/dev/full").st_mtime_ns == before
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_the_runtime_imports_nothing_from_the_workdir(project):
     for name in ("json.py", "sitecustomize.py", "socket.py"):
         project.write(name, "open('/workspace/imported', 'w')")
@@ -56,6 +60,7 @@ def test_the_environment_holds_what_was_granted_and_no_credential(project):
     assert session.stdouts == ["COLOUR=from-the-host", "C.UTF-8 /tmp"]
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_files_belong_to_a_user_who_is_not_root(project):
     owner = os.getuid() or SOMEONE
     if os.getuid() == 0:
@@ -73,6 +78,7 @@ def test_files_belong_to_a_user_who_is_not_root(project):
     assert stat.S_IMODE((session.folder / "blobs").stat().st_mode) == 0o700
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_a_workdir_may_have_any_name(project):
     workdir = project.write("my run:1,é/input.txt", "données").parent
     session = project.commands("cp input.txt copy.txt", arguments=["--workdir", workdir])

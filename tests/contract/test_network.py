@@ -154,7 +154,7 @@ def test_a_listed_address_is_not_reached_under_an_unlisted_server_name(project, 
     assert session.stdouts[2] == "0"
 
 
-def test_without_the_proxy_nothing_more_is_reachable_and_no_udp_or_dns_leaves(project, serve):
+def test_without_the_proxy_nothing_more_is_reachable_and_no_udp_or_dns_leaves(project, serve, engine):
     server = serve()
     with socketserver.UDPServer(("127.0.0.1", 0), None) as udp:
         session = project.commands(
@@ -169,7 +169,8 @@ def test_without_the_proxy_nothing_more_is_reachable_and_no_udp_or_dns_leaves(pr
         with pytest.raises(BlockingIOError):
             udp.socket.recv(1)
     assert session.exit_codes[:3] == [6, 7, 6]
-    assert (server.connections, session.stdouts[-1]) == (0, "")
+    assert server.connections == 0
+    assert bool(session.stdouts[-1]) == (engine == "kubernetes")  # a Pod has routes, which its lock closes
     assert denials(session) == [("unlisted.test", "not_listed"), ("a.wild.test", "needs_proxy")]
 
 

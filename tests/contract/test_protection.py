@@ -26,13 +26,14 @@ def git(project, *arguments):
     return subprocess.run(command, cwd=project.folder, check=True, capture_output=True, text=True).stdout
 
 
-def test_the_capsule_cannot_change_its_records(project):
+def test_the_capsule_cannot_change_its_records(project, engine):
     session = project.commands(*map(attack, ("trace.jsonl", "blobs", "logs")), "grep -c session_start trace.jsonl")
     assert session.stdouts[:3] == ["", "", ""]
-    assert int(session.stdouts[3]) >= 1
+    assert bool(int(session.stdouts[3])) == (engine != "kubernetes")  # where the file is there, but empty
     assert session.events()[-1]["exit_status"] == "ok"
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_the_capsule_cannot_change_its_records_in_a_users_folder(project):
     own = "$(dirname $HOME)"
     session = project.commands(
@@ -45,6 +46,7 @@ def test_the_capsule_cannot_change_its_records_in_a_users_folder(project):
     assert len(session.events("shell")) == 4
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_the_capsule_cannot_change_what_the_next_launch_or_git_trusts(project):
     project.write("prompts/deep/system.md", "Be brief.")
     project.write("murmur.lock", "lock_version: 2\nartifacts: []\n")
@@ -61,6 +63,7 @@ def test_the_capsule_cannot_change_what_the_next_launch_or_git_trusts(project):
     assert before == {path: (project.folder / path).read_bytes() for path in before}
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_an_absent_input_cannot_be_planted_and_leaves_nothing_behind(project):
     names = [".env", "murmur.lock", ".git", "workdir"]
     planting = [f"rm -rf {name}; echo x > {name} || echo x > {name}/config || ln -sfT /etc {name}" for name in names]
@@ -69,6 +72,7 @@ def test_an_absent_input_cannot_be_planted_and_leaves_nothing_behind(project):
     assert sorted(os.listdir(project.folder)) == [".murmur", "murmur.yaml", "script.yaml"]
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_a_session_that_ends_does_not_lift_anothers_protection(project):
     project.scripted([bash("touch waiting; until [ -e go ]; do sleep 0.05; done; echo x > .env"), "done"])
     process, waiting, _ = project.start_session("--task", "Go.", *HERE)
@@ -82,6 +86,7 @@ def test_a_session_that_ends_does_not_lift_anothers_protection(project):
     assert not (project.folder / ".git").exists()
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_the_capsule_cannot_read_the_env_file_or_another_sessions_records(project):
     project.write(".env", "PRIVATE=first-secret\n")
     project.commands("echo second-secret")
@@ -92,6 +97,7 @@ def test_the_capsule_cannot_read_the_env_file_or_another_sessions_records(projec
     assert session.stdouts[0].split() == [".murmur:", session.id, "workdir:"]
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_a_sessions_records_stay_out_of_git(project):
     git(project, "init")
     project.scripted([bash("git status --short"), "done"])
@@ -124,6 +130,7 @@ def test_the_host_does_not_write_through_what_the_capsule_planted(project, tmp_p
 
 
 @pytest.mark.parametrize("name", [".murmur", ".env", ".git", "prompts"])
+@pytest.mark.usefixtures("shared_disk")
 def test_a_protected_path_that_is_a_link_is_refused(project, tmp_path, name):
     elsewhere = tmp_path / "elsewhere"
     elsewhere.mkdir()
@@ -137,6 +144,7 @@ def test_a_protected_path_that_is_a_link_is_refused(project, tmp_path, name):
     assert project.sessions() == []
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_a_workdir_that_holds_the_users_murmur_folder_is_refused(project):
     project.scripted()
     done = project.mur("run", "--task", "Go.", "--workdir", project.home)
@@ -144,6 +152,7 @@ def test_a_workdir_that_holds_the_users_murmur_folder_is_refused(project):
     assert "E-CAP-002" in done.stderr
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_a_session_ends_when_the_host_replaces_a_hidden_file(project):
     project.write(".env", "A=1\n")
     project.scripted([bash("touch waiting; until [ -e go ]; do sleep 0.05; done", "cat .env"), "done"])
@@ -156,6 +165,7 @@ def test_a_session_ends_when_the_host_replaces_a_hidden_file(project):
     assert len(session.events("shell")) == 1
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_scope_and_read_only_narrow_a_users_folder(project):
     for name in ("private.txt", "src/code.py", "src/vendor/lib.py"):
         project.write(name, "x")
@@ -184,6 +194,7 @@ def test_scope_and_read_only_narrow_a_sessions_own_folder(project, filesystem, w
     assert session.result == "done"
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_mounts_are_read_only_unless_writable_and_cannot_be_redirected(project):
     project.write("data/table.csv", "1,2")
     project.write("cache/old", "")
@@ -195,6 +206,7 @@ def test_mounts_are_read_only_unless_writable_and_cannot_be_redirected(project):
     assert (project.folder / "cache/new").exists()
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_what_a_crash_leaves_in_a_users_folder_goes_with_the_next_run(project):
     project.scripted([bash("touch started; sleep 100")])
     process, session, _ = project.start_session("--task", "Go.", *HERE)
@@ -206,6 +218,7 @@ def test_what_a_crash_leaves_in_a_users_folder_goes_with_the_next_run(project):
     assert not (project.folder / ".env").exists()
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_a_users_folder_that_will_look_different_inside_is_warned_of(project):
     project.write("workdir/data.txt", "")
     project.scripted(capabilities={"filesystem": {"read_only": ["scr"]}})
@@ -214,6 +227,7 @@ def test_a_users_folder_that_will_look_different_inside_is_warned_of(project):
     assert "workdir is hidden from the capsule" in stderr
 
 
+@pytest.mark.usefixtures("shared_disk")
 def test_a_manifest_cannot_be_planted_for_a_later_launch_from_the_workdir(project):
     project.write("work/rig.yaml", "members: {}")
     project.write("work/.env/copied-in", "secret")

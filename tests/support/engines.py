@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -13,6 +14,8 @@ import pytest
 
 @functools.cache
 def has_engine(name):
+    if name == "kubernetes":
+        return bool(os.environ.get("KUBECONFIG") and shutil.which("kubectl"))
     if name == "docker":
         try:
             with contextlib.closing(docker.from_env()) as client:
@@ -32,6 +35,19 @@ def require(available, what):
 def containers_of(session_id):
     with contextlib.closing(docker.from_env()) as client:
         return client.api.containers(all=True, filters={"label": f"murmur.session={session_id}"})
+
+
+def kubectl(*arguments):
+    return subprocess.run(["kubectl", *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def pods_of(session_id):
+    return json.loads(kubectl("get", "pods", "-A", "-l", f"murmur.session={session_id}", "-o", "json"))["items"]
+
+
+def live_pods_of(session_id):
+    """One that has ended holds nothing, and stays only until the next launch."""
+    return [pod for pod in pods_of(session_id) if pod["status"]["phase"] != "Succeeded"]
 
 
 def processes_of(session_id):

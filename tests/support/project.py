@@ -11,10 +11,10 @@ from pathlib import Path
 import yaml
 
 from tests.prepare import TEST_IMAGE
-from tests.support.engines import containers_of, has_engine, processes_of, require
+from tests.support.engines import containers_of, has_engine, live_pods_of, processes_of, require
 
 MUR = str(Path(sys.executable).with_name("mur"))
-KEPT_VARIABLES = ("PATH", "LANG", "TMPDIR", "XDG_RUNTIME_DIR")
+KEPT_VARIABLES = ("PATH", "LANG", "TMPDIR", "XDG_RUNTIME_DIR", "KUBECONFIG")
 
 
 def merged(base, extra):
@@ -102,7 +102,8 @@ class Project:
         self.env["DOCKER_CONFIG"] = str(self.home / ".docker")
 
     def sandboxes_of(self, session):
-        return (containers_of if self.env["MURMUR_ENGINE"] == "docker" else processes_of)(session.id)
+        finders = {"docker": containers_of, "bubblewrap": processes_of, "kubernetes": live_pods_of}
+        return finders[self.env["MURMUR_ENGINE"]](session.id)
 
     def write(self, name, content):
         path = self.folder / name

@@ -25,9 +25,9 @@ def _source(module: str) -> str:
     return Path(protocol.__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
 
 
-def boot_command() -> list[str]:
+def program_command(module: str) -> list[str]:
     """Isolated, and without `site`, so that nothing in the workdir or the environment is imported."""
-    return ["python3", "-I", "-S", "-c", _source("boot")]
+    return ["python3", "-I", "-S", "-c", _source(module)]
 
 
 @cache

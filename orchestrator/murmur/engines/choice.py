@@ -14,7 +14,9 @@ async def open_engine(sandbox: Sandbox, notify: Notify) -> Engine:
     if name and name not in (names := get_args(EngineName)):
         raise MurError("E-ENG-001", f"MURMUR_ENGINE is {name!r}", f"set it to one of {', '.join(names)}")
     if name == "kubernetes":
-        raise MurError("E-ENG-001", "the kubernetes engine is not built yet", "use docker or bubblewrap")
+        from murmur.engines.kubernetes.engine import KubernetesEngine
+
+        return await KubernetesEngine.connect(notify)
     if name == "bubblewrap":
         from murmur.engines.bubblewrap.engine import BubblewrapEngine
 

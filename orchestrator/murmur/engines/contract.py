@@ -1,11 +1,25 @@
 """What an engine must do: start this spec, give me its channel, and tell me how it ended."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from murmur.errors import MurError
+from murmur.network.wire import Wire
+
 HOST_IMAGE = "host"
 MAX_DIAGNOSTIC_BYTES = 4096  # of the runtime's own stderr: enough for a traceback
+
+Dial = Callable[[str, int], Awaitable[Wire]]  # connects from inside a sandbox
+
+
+def no_python(image: str) -> MurError:
+    hint = (
+        "add `RUN apt-get update && apt-get install -y --no-install-recommends python3` to its Dockerfile "
+        "(on Alpine, `RUN apk add --no-cache python3`)"
+    )
+    return MurError("E-ENG-002", f"the image {image} has no python3, which the runtime needs", hint)
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,7 @@ class Limits:
     cpu_percent: int
     io_bytes_per_sec: int
     written: frozenset[str] = frozenset()  # the keys of capabilities.resources that the manifest sets
+    workdir_bytes: int = 1 << 30  # for an engine whose workdir the host cannot measure
 
 
 @dataclass(frozen=True)
@@ -95,11 +110,15 @@ class Attachment(Protocol):
 class Engine(Protocol):
     name: str
     user: tuple[int, int]  # the uid and gid, inside, whose files belong to the host's user
+    shares_disk: bool  # if not, a `Bind` below the spec's `disk` is empty, and no other is possible
 
     async def prepare(self, image: str | Build | None) -> str:
         """Pulls or builds the image if need be, and returns its name. None is the engine's default."""
 
     async def start(self, spec: Spec, command: list[str]) -> Attachment:
         """If it fails or is cancelled, it leaves nothing behind."""
+
+    async def verify(self, dial: Dial) -> None:
+        """Raises MurError if a sandbox that has just started turns out not to be isolated."""
 
     def close(self) -> None: ...

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Protocol
 
-from murmur.engines.bootstrap import boot_command, runtime_bundle
+from murmur.engines.bootstrap import program_command, runtime_bundle
 from murmur.engines.channel import Channel, Stream
 from murmur.engines.command import Command
 from murmur.engines.contract import Engine, Spec
@@ -40,7 +40,7 @@ class Sandbox:
     async def start(self, spec: Spec, setup: Setup, doorman: Doorman) -> None:
         """Call `stop` whether or not this succeeds."""
         self._image, self._setup, self._doorman = spec.image, setup, doorman
-        attachment = await self._engine.start(spec, boot_command())
+        attachment = await self._engine.start(spec, program_command("boot"))
         attachment.write(runtime_bundle())
         self._channel = Channel(attachment, self._on_message)
         self._channel.send(protocol.message_frame(0, setup))
@@ -54,6 +54,7 @@ class Sandbox:
             raise self._loss.result()
         if not self._ready.is_set():
             raise MurError("E-ENG-003", f"the sandbox did not start within {READY_SECONDS} s")
+        await self._engine.verify(self.dial)
 
     def run(self, run: Run) -> Command:
         """Raises ValueError for a command line too long to send."""

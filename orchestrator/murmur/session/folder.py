@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+from collections.abc import Callable
 
 from murmur.errors import io_error
 from murmur.session.layout import HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER, Layout
@@ -13,6 +14,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 class SessionFolder:
     def __init__(self, layout: Layout) -> None:
         self.path = layout.folder
+        self.on_write: Callable[[str, bytes], None] | None = None
         try:
             self.path.mkdir(parents=True)
             for name in (HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER):
@@ -26,9 +28,10 @@ class SessionFolder:
             with contextlib.suppress(OSError), open(self.path.with_name(".gitignore"), "x") as ignore:
                 ignore.write("/.gitignore\n/ses_*/\n")
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, content: str | bytes) -> None:
         """Writes `name` or `folder/name`. A link or anything else that is in the way is replaced."""
         *above, leaf = name.split("/")
+        data = content if isinstance(content, bytes) else content.encode(errors="replace")
         try:
             with contextlib.ExitStack() as opened:
                 parent = self._fd
@@ -36,9 +39,11 @@ class SessionFolder:
                 for part in above:
                     parent = _enter(parent, part)
                     opened.callback(os.close, parent)
-                _replace(parent, leaf, text.encode(errors="replace"))
+                _replace(parent, leaf, data)
         except OSError as error:
             raise io_error(error, f"write {self.path / name}") from None
+        if self.on_write:
+            self.on_write(name, data)
 
     def log(self, name: str, line: str) -> None:
         """Appends to a file in logs/, which is read-only to the capsule. A full disk loses only the line."""

@@ -19,6 +19,7 @@ from murmur.network.gate import Gate
 from murmur.network.ledger import Ledger
 from murmur.secrets import Secrets
 from murmur.session.environment import command_environment, user_name, withheld_variables
+from murmur.session.ferry import Ferry
 from murmur.session.folder import SessionFolder
 from murmur.session.inputs import capsule_secrets
 from murmur.session.layout import HOME_FOLDER, Layout
@@ -28,7 +29,7 @@ from murmur.session.record import Record
 from murmur.session.retention import apply_retention
 from murmur.session.scratch import Scratch
 from murmur.session.spans import exporting
-from murmur.session.spec import Filesystem, runtime_setup, sandbox_spec, wanted_image
+from murmur.session.spec import Filesystem, check_reach, runtime_setup, sandbox_spec, wanted_image
 from murmur.session.views import surprises
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
@@ -69,6 +70,7 @@ class Session:
         capsule = self.capsule = plan.capsule
         self.layout, self.secrets, self.notify = layout, plan.secrets, plan.notify
         self._engine = engine
+        check_reach(capsule, layout, engine)
         self._filesystem = Filesystem(capsule, layout, image)
         held.callback(self._filesystem.protection.release)
         self.folder = held.enter_context(closing(SessionFolder(layout)))
@@ -87,7 +89,11 @@ class Session:
         self.sandbox = Sandbox(engine)
         self.gate = Gate(capsule.policy, self.ledger, self.sandbox.dial)
         bundle = trust.host_bundle(plan.notify) if capsule.policy.entries else None
-        self._trust = dict.fromkeys(trust.VARIABLES if bundle else (), trust.BUNDLE_PATH)
+        self._ferry = None if engine.shares_disk else Ferry(self.sandbox, self.folder, layout, plan.notify)
+        bundle_path = f"/tmp{trust.BUNDLE_PATH}" if self._ferry else trust.BUNDLE_PATH  # too big for a Pod's spec
+        if self._ferry and bundle:
+            self._ferry.add(bundle_path, bundle)
+        self._trust = dict.fromkeys(trust.VARIABLES if bundle else (), bundle_path)
         self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback, bundle)
         self.environment: dict[str, str] = {}
         self._quota = Quota(written, layout.folder, capsule.manifest.capabilities.resources.workdir_max_bytes)
@@ -136,8 +142,18 @@ class Session:
             await self.sandbox.watch()
 
     async def check(self) -> None:
-        """Raises MurError if the workdir is over its limit, or no longer protected."""
+        """Call it around each command. Raises MurError if the workdir is over its limit, or no longer protected."""
         await asyncio.sleep(0)  # a stop that was asked for takes effect here
+        await self._check_files()
+        if self._ferry:
+            await self._ferry.deliver()
+
+    async def collect(self) -> None:
+        """Makes the host's `out/` hold what the sandbox's does."""
+        if self._ferry:
+            await self._ferry.collect()
+
+    async def _check_files(self) -> None:
         self._filesystem.protection.check()
         await self._quota.check()
 
@@ -174,11 +190,15 @@ class Session:
         home = self.layout.inside(self.layout.folder / HOME_FOLDER)
         ours = {"HOME": str(home), "USER": user_name(self._engine.user[0])} | self.gate.loopback.variables | self._trust
         self.environment = command_environment(self.capsule, self.sandbox.environment, ours, self.secrets)
-        return await work()
+        if self._ferry:
+            await self._ferry.deliver()
+        outcome = await work()
+        await self.collect()
+        return outcome
 
     async def _poll(self) -> None:
         while True:
-            await self.check()
+            await self._check_files()
             await asyncio.sleep(POLL_SECONDS)
 
     def _watch(self, watcher: Callable[[], Awaitable[None]]) -> None:

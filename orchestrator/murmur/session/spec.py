@@ -5,6 +5,7 @@ from pathlib import Path, PurePosixPath
 from murmur.engines.build_context import plan_build
 from murmur.engines.contract import HOST_IMAGE, Bind, Build, Content, Engine, Limits, Mount, Spec
 from murmur.engines.host_image import host_mounts
+from murmur.errors import MurError
 from murmur.manifest.capsule import Capsule
 from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
 from murmur.network.trust import BUNDLE_PATH
@@ -23,6 +24,16 @@ def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
         dockerfile = capsule.path(sandbox.dockerfile)
         return plan_build(dockerfile.parent.resolve() / dockerfile.name, private_paths(capsule, secrets))
     return sandbox.image
+
+
+def check_reach(capsule: Capsule, layout: Layout, engine: Engine) -> None:
+    """Refuses what needs the host's disk, on an engine that does not have it."""
+    for name, wanted in (("--workdir", layout.is_borrowed), ("sandbox.mounts", capsule.manifest.sandbox.mounts)):
+        if wanted and not engine.shares_disk:
+            hint = "put the files in the image or send them with the task, or use the docker engine"
+            raise MurError(
+                "E-ENG-003", f"the {engine.name} engine refuses {name}: it has no disk of this machine", hint
+            )
 
 
 class Filesystem:
@@ -64,7 +75,7 @@ def sandbox_spec(
 ) -> Spec:
     resources = capsule.manifest.capabilities.resources
     files = {path: text.encode() for path, text in (loopback.files | account_files(engine.user)).items()}
-    files |= {BUNDLE_PATH: bundle} if bundle else {}
+    files |= {BUNDLE_PATH: bundle} if bundle and engine.shares_disk else {}
     generated = [Content(PurePosixPath(path), data) for path, data in files.items()]
     by_target = {mount.target: mount for mount in (*mounts, *generated)}
     limits = Limits(
@@ -73,6 +84,7 @@ def sandbox_spec(
         cpu_percent=resources.cgroup_cpu_percent,
         io_bytes_per_sec=resources.cgroup_io_bytes_per_sec,
         written=frozenset(resources.model_fields_set),
+        workdir_bytes=resources.workdir_max_bytes,
     )
     ordered = tuple(by_target[target] for target in sorted(by_target))
     return Spec(layout.session_id, image, HOSTNAME, ordered, limits, layout.workdir, capsule.manifest.sandbox.runtime)

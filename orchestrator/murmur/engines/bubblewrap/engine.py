@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from murmur.engines.bubblewrap.arguments import bwrap_arguments
 from murmur.engines.bubblewrap.process import Process
 from murmur.engines.bubblewrap.seccomp import seccomp_program
-from murmur.engines.contract import HOST_IMAGE, Build, Spec
+from murmur.engines.contract import HOST_IMAGE, Build, Dial, Spec
 from murmur.engines.host_image import check_host
 from murmur.errors import MurError, Notice, Notify
 
@@ -21,6 +21,7 @@ UNAPPLIED = ("cgroup_memory_bytes", "cgroup_pids_max", "max_processes", "cgroup_
 class BubblewrapEngine:
     name = "bubblewrap"
     user = (0, 0)
+    shares_disk = True
 
     def __init__(self, notify: Notify) -> None:
         program, seccomp = shutil.which("bwrap"), seccomp_program(os.uname().machine)
@@ -62,6 +63,9 @@ class BubblewrapEngine:
             except OSError as error:
                 raise MurError("E-ENG-003", f"cannot start {self._program}: {error.strerror}") from None
         return process
+
+    async def verify(self, dial: Dial) -> None:
+        """Its network namespace is empty by construction."""
 
     def close(self) -> None:
         pass

@@ -6,7 +6,7 @@ from typing import Any
 
 from docker.types import LogConfig
 
-from murmur.engines.contract import HOST_IMAGE, Build, Spec
+from murmur.engines.contract import HOST_IMAGE, Build, Dial, Spec, no_python
 from murmur.engines.docker import owners
 from murmur.engines.docker.container import Container
 from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
@@ -16,14 +16,10 @@ from murmur.engines.docker.mounts import mount_options
 from murmur.errors import MurError, Notify
 from murmur.threads import in_thread
 
-_ADD_PYTHON = (
-    "add `RUN apt-get update && apt-get install -y --no-install-recommends python3` to its Dockerfile "
-    "(on Alpine, `RUN apk add --no-cache python3`)"
-)
-
 
 class DockerEngine:
     name = "docker"
+    shares_disk = True
 
     def __init__(self, daemon: Daemon, notify: Notify) -> None:
         self.user = (0, 0) if daemon.has("rootless") else (os.getuid(), os.getgid())
@@ -54,6 +50,9 @@ class DockerEngine:
                 raise self._explain(spec, explain(error)) from None
             raise
         return container
+
+    async def verify(self, dial: Dial) -> None:
+        """Its network namespace is empty by construction."""
 
     def close(self) -> None:
         self._daemon.api.close()
@@ -92,7 +91,7 @@ class DockerEngine:
 
     def _explain(self, spec: Spec, reason: str) -> MurError:
         if '"python3"' in reason and "not found" in reason:
-            return MurError("E-ENG-002", f"the image {spec.image} has no python3, which the runtime needs", _ADD_PYTHON)
+            return no_python(spec.image)
         hint = None
         if spec.runtime and spec.runtime not in (runtimes := self._daemon.info.get("Runtimes") or {}):
             hint = f"install {spec.runtime}, or set sandbox.runtime to one of {', '.join(runtimes)}"

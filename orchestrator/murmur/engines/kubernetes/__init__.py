@@ -1,0 +1,1 @@
+"""The Kubernetes engine: one Pod for each session, with the channel over attach."""

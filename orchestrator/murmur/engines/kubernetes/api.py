@@ -1,0 +1,111 @@
+"""The few calls that the engine makes, all on Pods of one namespace."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import yaml
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration, CoreV1Api
+from kubernetes_asyncio.client.api_client import ApiClient
+from kubernetes_asyncio.client.exceptions import ApiException
+from kubernetes_asyncio.stream import WsApiClient
+
+from murmur.errors import MurError
+
+Json = dict[str, Any]
+
+CALL_SECONDS = 30
+HEARTBEAT_SECONDS = 30  # load balancers close a quiet connection, and that would end the session
+CONTAINER = "sandbox"
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class ClusterError(MurError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        hint = None if status else "check the kubeconfig, and that the cluster is up"
+        if "PodSecurity" in message:
+            hint = "the network lock needs a namespace labelled pod-security.kubernetes.io/enforce=privileged"
+        elif status in (401, 403) and "cannot" in message:
+            hint = "mur needs create, get, list and delete on pods, and create and get on pods/attach"
+        super().__init__("E-ENG-003" if status else "E-ENG-001", message, hint)
+        self.status = status
+
+
+async def load_access(namespace: str | None) -> tuple[Configuration, str]:
+    """The service account's in a Pod, and otherwise the kubeconfig's; with the namespace to use."""
+    access = Configuration()
+    try:
+        if "KUBECONFIG" not in os.environ and _OWN_NAMESPACE.exists():
+            config.load_incluster_config(client_configuration=access)
+            return access, namespace or _OWN_NAMESPACE.read_text().strip()
+        places = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+        if not any(map(os.path.exists, places.split(os.pathsep))):  # the library would log it, and then fail vaguely
+            raise FileNotFoundError(f"{places} not found")
+        loader = await config.load_kube_config(client_configuration=access, persist_config=False)
+    except (config.ConfigException, OSError, yaml.YAMLError) as error:
+        raise ClusterError(f"cannot load the kubeconfig: {error}") from None
+    context = loader.current_context["context"] if loader.current_context else {}
+    return access, namespace or context.get("namespace") or "default"
+
+
+class Pods:
+    """Pods as plain JSON: the library's models would only be a second spelling of the same fields."""
+
+    def __init__(self, access: Configuration, namespace: str) -> None:
+        self.namespace = namespace
+        self._host = access.host
+        self._clients = (ApiClient(access), WsApiClient(access, heartbeat=HEARTBEAT_SECONDS))
+        self._api: Any = CoreV1Api(self._clients[0])
+        self._streams: Any = CoreV1Api(self._clients[1])
+
+    async def create(self, pod: Json) -> None:
+        await self._call(self._api.create_namespaced_pod, self.namespace, pod)
+
+    async def get(self, name: str) -> Json | None:
+        return await self._call(self._api.read_namespaced_pod, name, self.namespace, absent_ok=True)
+
+    async def labelled(self, selector: str) -> list[Json]:
+        found = await self._call(self._api.list_namespaced_pod, self.namespace, label_selector=selector)
+        return list(found["items"]) if found else []
+
+    async def delete(self, name: str) -> None:
+        await self._call(self._api.delete_namespaced_pod, name, self.namespace, grace_period_seconds=0, absent_ok=True)
+
+    async def attach(self, name: str) -> aiohttp.ClientWebSocketResponse:
+        streams = {"stdin": True, "stdout": True, "stderr": True}
+        with self._explaining():
+            connecting = await self._streams.connect_get_namespaced_pod_attach(
+                name, self.namespace, container=CONTAINER, _preload_content=False, **streams
+            )
+            socket: aiohttp.ClientWebSocketResponse = await connecting
+        return socket
+
+    async def close(self) -> None:
+        for client in self._clients:
+            await client.close()
+
+    async def _call(self, method: Any, *arguments: object, absent_ok: bool = False, **options: object) -> Json | None:
+        with self._explaining():
+            response = await method(*arguments, _preload_content=False, _request_timeout=CALL_SECONDS, **options)
+            body = await response.read()
+            if response.status == 404 and absent_ok:
+                return None
+            answer: Json = json.loads(body)
+        if response.status >= 300:
+            raise ClusterError(f"the cluster refused: {answer.get('message')}", response.status)
+        return answer
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (ApiException, aiohttp.WSServerHandshakeError) as error:
+            raise ClusterError(f"the cluster answered {error.status}: cannot use the Pod", error.status) from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise ClusterError(f"no cluster answers at {self._host}: {error or 'timed out'}") from None

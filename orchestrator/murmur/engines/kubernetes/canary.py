@@ -1,0 +1,34 @@
+"""Proof that a Pod's network is closed: it must fail to reach a port that we hold open for it.
+
+Many clusters accept a NetworkPolicy and do not enforce it, and nothing in their API says so.
+"""
+
+import os
+import socket
+
+from murmur.engines.contract import Dial
+from murmur.errors import MurError
+
+VARIABLE = "MURMUR_POD_IP"
+ATTEMPTS = 3  # so that one lost packet does not pass for a closed network
+
+
+def own_address() -> str | None:
+    """None outside a cluster, where no Pod could reach us in any case."""
+    return os.environ.get(VARIABLE) or None
+
+
+async def check_closed(address: str, dial: Dial) -> None:
+    try:
+        canary = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+    except OSError as error:
+        raise MurError("E-ENG-003", f"cannot listen on {VARIABLE} {address}: {error.strerror}") from None
+    with canary:
+        for _ in range(ATTEMPTS):
+            try:
+                (await dial(address, canary.getsockname()[1])).close()
+            except OSError:
+                continue
+            message = "the Pod reached our canary port, so its network is open and the session is refused"
+            hint = "turn the network lock on, or use a network plugin that enforces NetworkPolicy"
+            raise MurError("E-CAP-003", message, hint)

@@ -1,0 +1,81 @@
+"""Starts a spec as a Pod."""
+
+import asyncio
+import contextlib
+import os
+
+from kubernetes_asyncio.client import Configuration
+
+from murmur.engines.contract import HOST_IMAGE, Build, Dial, Spec
+from murmur.engines.kubernetes import canary, status
+from murmur.engines.kubernetes.api import Pods, load_access
+from murmur.engines.kubernetes.manifest import INSTANCE_LABEL, SESSION_LABEL, USER, pod_manifest, pod_name
+from murmur.engines.kubernetes.pod import Pod
+from murmur.engines.kubernetes.settings import Settings, read_settings
+from murmur.errors import MurError, Notice, Notify
+
+# A Pod has no field for these: the first two are a setting of its node's kubelet.
+UNAPPLIED = ("cgroup_pids_max", "max_processes", "cgroup_io_bytes_per_sec")
+
+
+class KubernetesEngine:
+    name = "kubernetes"
+    user = USER
+    shares_disk = False
+
+    def __init__(self, settings: Settings, access: Configuration, namespace: str, notify: Notify) -> None:
+        self._settings = settings
+        self._access = access
+        self._namespace = namespace
+        self._notify = notify
+
+    @classmethod
+    async def connect(cls, notify: Notify) -> "KubernetesEngine":
+        settings = read_settings()
+        if not settings.network_lock and not canary.own_address():
+            message = "the network lock cannot be turned off outside the cluster: no canary could be reached"
+            raise MurError("E-CAP-003", message, "remove networkLock from MURMUR_KUBERNETES")
+        return cls(settings, *await load_access(settings.namespace), notify)
+
+    async def prepare(self, image: str | Build | None) -> str:
+        image = image or os.environ.get("MURMUR_IMAGE")
+        if isinstance(image, str) and image and image != HOST_IMAGE:
+            return image
+        problem = "has no default image"
+        if image:
+            problem = f"refuses {'sandbox.dockerfile' if isinstance(image, Build) else 'the image `host`'}"
+        hint = "push an image with python3, such as images/sandbox, and name it in sandbox.image or MURMUR_IMAGE"
+        raise MurError("E-ENG-002", f"the kubernetes engine {problem}", hint)
+
+    async def start(self, spec: Spec, command: list[str]) -> Pod:
+        if unmet := [key for key in UNAPPLIED if key in spec.limits.written]:
+            self._notify(Notice("warning", f"kubernetes cannot apply {', '.join(unmet)} of capabilities.resources"))
+        pod = Pod(Pods(self._access, self._namespace), pod_name(spec.session_id), self._notify)
+        sweeping = asyncio.create_task(self.sweep())
+        try:
+            await pod.start(pod_manifest(spec, command, self._settings), self._settings.start_seconds)
+            await sweeping
+        except BaseException:
+            sweeping.cancel()
+            await pod.stop()
+            raise
+        return pod
+
+    async def verify(self, dial: Dial) -> None:
+        if address := canary.own_address():
+            await canary.check_closed(address, dial)
+
+    async def sweep(self, *, whole_instance: bool = False) -> None:
+        """Deletes Pods that no session uses. A deployment's one server, as it starts, knows that of all its own."""
+        pods = Pods(self._access, self._namespace)
+        mine = whole_instance and self._settings.instance != Settings().instance
+        try:
+            with contextlib.suppress(MurError):
+                for pod in await pods.labelled(f"{SESSION_LABEL},{INSTANCE_LABEL}={self._settings.instance}"):
+                    if mine or status.is_left_over(pod):
+                        await pods.delete(pod["metadata"]["name"])
+        finally:
+            await pods.close()
+
+    def close(self) -> None:
+        pass

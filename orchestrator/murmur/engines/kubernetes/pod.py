@@ -1,0 +1,105 @@
+"""One Pod, from before it is created until it is gone."""
+
+import asyncio
+import contextlib
+import itertools
+from dataclasses import replace
+
+import aiohttp
+
+from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
+from murmur.engines.kubernetes import status
+from murmur.engines.kubernetes.api import Json, Pods
+from murmur.errors import MurError, Notice, Notify
+from murmur_sandbox.protocol import CHUNK, WINDOW
+
+POLL_SECONDS = (0.1, 0.25, 0.5, 1)  # the last is repeated
+REASON_SECONDS = 10
+_STDIN, _STDOUT = b"\0", b"\1"  # each message starts with its stream's number
+
+
+class Pod:
+    """An `Attachment`. It owns `pods`."""
+
+    def __init__(self, pods: Pods, name: str, notify: Notify) -> None:
+        self._pods = pods
+        self._name = name
+        self._notify = notify
+        self._unsent = bytearray()
+        self._has_unsent = asyncio.Event()
+        self._has_room = asyncio.Event()
+        self._sending: asyncio.Task[None] | None = None
+        self._diagnostics = b""
+
+    async def start(self, manifest: Json, seconds: int) -> None:
+        await self._pods.create(manifest)
+        awaited = ""
+        try:
+            async with asyncio.timeout(seconds):
+                for attempt in itertools.count():
+                    await asyncio.sleep(POLL_SECONDS[min(attempt // 8, len(POLL_SECONDS) - 1)])
+                    if not (pod := await self._pods.get(self._name)):
+                        raise MurError("E-ENG-003", "the Pod was deleted before it started")
+                    if status.is_running(pod):
+                        break
+                    if awaited != (awaited := status.waiting_for(pod)):
+                        self._notify(Notice("progress", f"the Pod is waiting: {awaited}"))
+        except TimeoutError:
+            raise MurError("E-ENG-003", f"the Pod did not start within {seconds} s: {awaited}") from None
+        self._socket = await self._pods.attach(self._name)
+        self._sending = asyncio.create_task(self._send())
+
+    @property
+    def backlog(self) -> int:
+        return len(self._unsent)
+
+    async def read(self) -> bytes:
+        while (message := await self._socket.receive()).type is aiohttp.WSMsgType.BINARY:
+            stream, data = message.data[:1], bytes(message.data[1:])
+            if stream == _STDOUT and data:
+                return data
+            if not data.startswith(b'{"metadata"'):  # the cluster's own report of how attach ended
+                self._diagnostics = (self._diagnostics + data)[-MAX_DIAGNOSTIC_BYTES:]
+        return b""
+
+    def write(self, data: bytes) -> None:
+        self._unsent += data
+        self._has_unsent.set()
+
+    async def drain(self) -> None:
+        while len(self._unsent) > WINDOW and self._sending and not self._sending.done():
+            self._has_room.clear()
+            await self._has_room.wait()
+
+    async def ending(self) -> Ending:
+        said = self._diagnostics.decode(errors="replace")
+        with contextlib.suppress(TimeoutError, MurError):
+            async with asyncio.timeout(REASON_SECONDS):
+                while not (ending := status.ending(await self._pods.get(self._name))):
+                    await asyncio.sleep(POLL_SECONDS[1])
+                return replace(ending, diagnostics=ending.diagnostics or said)
+        return Ending(diagnostics=said or "the connection to its Pod was lost")
+
+    async def stop(self) -> None:
+        if self._sending:
+            self._sending.cancel()
+        try:
+            await self._pods.delete(self._name)
+        except MurError as error:
+            hint = f"if it is still there, run `kubectl -n {self._pods.namespace} delete pod {self._name}`"
+            self._notify(Notice("warning", f"cannot delete the Pod: {error.message}", hint))
+        finally:
+            await self._pods.close()
+
+    async def _send(self) -> None:
+        try:
+            with contextlib.suppress(OSError, aiohttp.ClientError):
+                while await self._has_unsent.wait():
+                    data = bytes(self._unsent[:CHUNK])
+                    del self._unsent[:CHUNK]
+                    if not self._unsent:
+                        self._has_unsent.clear()
+                    await self._socket.send_bytes(_STDIN + data)
+                    self._has_room.set()
+        finally:
+            self._has_room.set()

@@ -1,0 +1,41 @@
+"""How Pods are placed. This belongs to the deployment and not to a capsule, so it comes from the environment."""
+
+import os
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from murmur.errors import MurError
+
+VARIABLE = "MURMUR_KUBERNETES"
+
+
+class Settings(BaseModel):
+    """The JSON object in MURMUR_KUBERNETES, with Kubernetes' own spelling of its keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel)
+
+    namespace: str | None = None
+    instance: str = "none"  # the deployment that Pods belong to
+    network_lock: bool = True
+    start_seconds: int = 300
+    image_pull_policy: str = "IfNotPresent"
+    image_pull_secrets: list[dict[str, str]] = []
+    runtime_class_name: str | None = None
+    priority_class_name: str | None = None
+    node_selector: dict[str, str] = {}
+    tolerations: list[dict[str, Any]] = []
+    affinity: dict[str, Any] = {}
+    annotations: dict[str, str] = {}
+    requests: dict[str, str | int | float] = {"cpu": "10m", "memory": "32Mi"}
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings.model_validate_json(os.environ.get(VARIABLE) or "{}")
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        where = "".join(f".{part}" for part in error["loc"])
+        hint = 'it is a JSON object, such as {"namespace": "sandboxes"}'
+        raise MurError("E-ENG-001", f"{VARIABLE}{where}: {error['msg'].lower()}", hint) from None

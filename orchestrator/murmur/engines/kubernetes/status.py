@@ -1,0 +1,68 @@
+"""What a Pod's status means for a session. No I/O."""
+
+from datetime import UTC, datetime
+
+from murmur.engines.contract import Ending, no_python
+from murmur.engines.kubernetes.api import Json
+from murmur.engines.kubernetes.manifest import LOCK_CONTAINER
+from murmur.errors import MurError
+
+_IMAGE_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_PASSING = ("ContainerCreating", "PodInitializing", None)
+ABANDONED_SECONDS = 3600  # far beyond any wait for a start
+
+
+def is_running(pod: Json) -> bool:
+    """Raises MurError, with the Pod's own reason, if it never will be."""
+    status = pod["status"]
+    for container in _containers(pod):
+        waiting, ended = container["state"].get("waiting", {}), container["state"].get("terminated")
+        if waiting.get("reason") in _IMAGE_FAULTS:
+            hint = "check sandbox.image or MURMUR_IMAGE, and the pull secrets"
+            raise MurError("E-ENG-002", f"cannot get the image {container['image']}: {_words(waiting)}", hint)
+        if waiting.get("reason") not in _PASSING:
+            raise MurError("E-ENG-003", f"the Pod cannot start: {_words(waiting)}")
+        if ended and '"python3"' in ended.get("message", ""):
+            raise no_python(container["image"])
+        if ended and container["name"] != LOCK_CONTAINER:
+            raise MurError("E-ENG-003", f"the Pod ended as it started: {_words(ended)}")
+        if ended and ended["exitCode"]:
+            hint = "it needs a node whose kernel has nftables, and a runtime that allows NET_ADMIN"
+            raise MurError("E-ENG-003", f"cannot lock the Pod's network: {_words(ended)}", hint)
+    if status.get("phase") == "Failed":
+        raise MurError("E-ENG-003", f"the Pod cannot start: {_words(status)}")
+    return any("running" in container["state"] for container in status.get("containerStatuses", []))
+
+
+def waiting_for(pod: Json) -> str:
+    for condition in pod["status"].get("conditions", []):
+        if condition["type"] == "PodScheduled" and condition["status"] == "False":
+            return _words(condition)
+    return "its containers to be created"
+
+
+def ending(pod: Json | None) -> Ending | None:
+    """None while the status does not yet say."""
+    if pod is None or pod["metadata"].get("deletionTimestamp"):
+        return Ending(diagnostics="its Pod was deleted")
+    if pod["status"].get("reason"):  # an eviction
+        return Ending(diagnostics=_words(pod["status"]))
+    for container in pod["status"].get("containerStatuses", []):
+        if ended := container["state"].get("terminated"):
+            return Ending(ended["exitCode"], ended.get("reason") == "OOMKilled")
+    return None
+
+
+def is_left_over(pod: Json) -> bool:
+    """Whether no session can be using it. One whose orchestrator died has ended, or never started."""
+    age = datetime.now(UTC) - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+    phase = pod["status"].get("phase")
+    return phase == "Succeeded" or (phase != "Running" and age.total_seconds() > ABANDONED_SECONDS)
+
+
+def _containers(pod: Json) -> list[Json]:
+    return [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+
+
+def _words(state: Json) -> str:
+    return ": ".join(" ".join(state[name].split()) for name in ("reason", "message") if state.get(name))

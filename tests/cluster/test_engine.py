@@ -1,0 +1,89 @@
+"""What is particular to Pods, with `mur` outside the cluster. tests/contract runs on them too."""
+
+import json
+
+import pytest
+
+from tests.support.engines import kubectl, pods_of
+from tests.support.project import bash, eventually
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture
+def project(project):
+    project.use_engine("kubernetes")
+    return project
+
+
+def start_sleeper(project):
+    project.scripted([bash("sleep 200")])
+    process, session, _ = project.start_session("--task", "Go.")
+    eventually(lambda: session.events("inference"), 100)
+    return process, session
+
+
+def test_the_task_goes_in_and_out_comes_back_without_its_links(project):
+    script = "mkdir out/deep; cp task.md out/deep/copy; ln -s /etc/passwd out/link; head -c 65M /dev/zero > out/big"
+    project.scripted([bash(script), "done"])
+    done = project.mur("run", "--engine", "kubernetes", "--task", "Données.", env={"MURMUR_ENGINE": None})
+    (session,) = project.sessions()
+    out = session.folder / "out"
+    assert {str(path.relative_to(out)) for path in out.rglob("*")} == {"deep", "deep/copy", "result.txt"}
+    assert (out / "deep/copy").read_text() == "Données."
+    assert "out/big is left behind" in done.stderr
+    assert pods_of(session.id) == []
+
+
+def test_a_pod_has_no_token_and_no_way_to_the_clusters_api(project):
+    session = project.commands(
+        "ls /var/run/secrets", "exec 3<> /dev/tcp/$KUBERNETES_SERVICE_HOST/$KUBERNETES_SERVICE_PORT", "id -u"
+    )
+    assert "No such file" in session.outputs[0]
+    assert "Connection refused" in session.outputs[1]
+    assert session.stdouts[2] == "1000"
+
+
+def test_a_deleted_pod_fails_its_session_and_says_so(project):
+    process, session = start_sleeper(project)
+    kubectl("delete", "pod", "-l", f"murmur.session={session.id}", "--wait=false")
+    assert process.wait(60) == 1
+    assert "its Pod was deleted" in session.event("session_end")["error"]
+
+
+def test_the_pod_of_a_killed_mur_ends_and_the_next_launch_removes_it(project):
+    process, session = start_sleeper(project)
+    process.kill()
+    eventually(lambda: not project.sandboxes_of(session), 60)
+    project.commands()
+    assert pods_of(session.id) == []
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "arguments", "settings", "error"),
+    [
+        ({}, ["--workdir", "."], {}, "refuses --workdir"),
+        ({"mounts": [{"source": ".", "target": "/data"}]}, [], {}, "refuses sandbox.mounts"),
+        ({"dockerfile": "Dockerfile"}, [], {}, "refuses sandbox.dockerfile"),
+        ({"image": "host"}, [], {}, "refuses the image `host`"),
+        ({}, [], {"networkLock": False}, "cannot be turned off outside the cluster"),
+        ({}, [], {"nameSpace": "a"}, "MURMUR_KUBERNETES.nameSpace"),
+        ({}, [], {"namespace": "absent"}, 'namespaces "absent" not found'),
+        ({"image": "absent.test/image:1"}, [], {"imagePullPolicy": "Never"}, "ErrImageNeverPull"),
+        ({"runtime": "absent"}, [], {}, 'RuntimeClass "absent" not found'),
+        ({}, [], {"nodeSelector": {"gpu": "yes"}, "startSeconds": 8}, "Unschedulable"),
+    ],
+)
+def test_what_a_pod_cannot_do_is_one_error_with_the_real_reason(project, sandbox, arguments, settings, error):
+    project.write("Dockerfile", "FROM scratch\n")
+    project.scripted(sandbox=sandbox)
+    done = project.mur("run", "--task", "Go.", *arguments, env={"MURMUR_KUBERNETES": json.dumps(settings)})
+    assert (done.returncode, done.stderr.count("error[")) == (1, 1)
+    assert error in done.stderr
+    assert [pod for session in project.sessions() for pod in pods_of(session.id)] == []
+
+
+def test_no_kubeconfig_is_one_clear_error(project):
+    project.scripted()
+    done = project.mur("run", "--task", "Go.", env={"KUBECONFIG": str(project.home / "absent")})
+    assert done.stderr.startswith("error[E-ENG-001]: cannot load the kubeconfig")
