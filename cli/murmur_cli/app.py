@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from murmur.errors import MurError
-from murmur_cli import artifacts, capsules, confine, demo, init, observe, policy, rig, run, trace, validate
+from murmur_cli import artifacts, capsules, confine, demo, init, observe, policy, rig, run, serve, trace, validate
 from murmur_cli.terminal import prepare_streams, show_error
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command()(validate.validate)
 app.command()(run.run)
 confine.register(app)
 rig.register(app)
+serve.register(app)
 artifacts.register(app)
 capsules.register(app)
 app.add_typer(trace.app, name="trace")

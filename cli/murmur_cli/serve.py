@@ -1,0 +1,7 @@
+"""`mur serve`."""
+
+import typer
+
+
+def register(mur: typer.Typer) -> None:
+    """Adds the command."""
