@@ -11,7 +11,8 @@ from starlette.types import Receive, Scope, Send
 from murmur.a2a.access import Access
 from murmur.a2a.card import CARD_PATH, Card
 from murmur.a2a.dialects import Json
-from murmur.a2a.inbox import Inbox
+from murmur.a2a.files import MAX_FILE_BYTES
+from murmur.a2a.inbox import Desk
 from murmur.a2a.methods import Exchange, failure
 from murmur.a2a.refusals import Code, RpcError
 from murmur.a2a.server import STALL_SECONDS
@@ -24,7 +25,11 @@ _METHODS = {"/": "POST", CARD_PATH: "GET"}
 
 
 class App:
-    def __init__(self, card: Card, inbox: Inbox, access: Access) -> None:
+    """Where several share a port, `path` is this one's place on it, and `origin` may say how callers reach the port."""
+
+    def __init__(self, card: Card, inbox: Desk, access: Access, path: str = "", origin: str | None = None) -> None:
+        self._path = path
+        self._origin = origin
         self._card = card
         self._inbox = inbox
         self._access = access
@@ -37,8 +42,9 @@ class App:
             if scope["path"] == CARD_PATH:
                 await _json(self._card_for(request.headers))(scope, receive, send)
                 return
-            exchange = Exchange(self._inbox, self._access.identify(request.headers), request.headers)
-            body = await _read(request)
+            caller, takes_files = self._access.identify(request.headers), self._card.takes_files
+            exchange = Exchange(self._inbox, caller, request.headers, takes_files=takes_files)
+            body = await _read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if takes_files else 0))
         except RpcError as error:
             headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}.get(error.http_status)
             await _json(failure(None, error), error.http_status, headers)(scope, receive, send)
@@ -59,7 +65,8 @@ class App:
     def _card_for(self, headers: Mapping[str, str]) -> Json:
         """Its URL is the one by which this caller came, which holds behind a port mapping or a TLS proxy too."""
         scheme = "https" if headers.get("x-forwarded-proto") == "https" else "http"
-        return self._card.to_json(f"{scheme}://{headers['host']}", needs_token=self._access.tokens is not None)
+        origin = self._origin or f"{scheme}://{headers['host']}"
+        return self._card.to_json(origin + self._path, needs_token=self._access.tokens is not None)
 
 
 def _check_route(path: str, method: str) -> None:
@@ -67,7 +74,7 @@ def _check_route(path: str, method: str) -> None:
         raise RpcError(Code.REQUEST, f"there is only POST / and GET {CARD_PATH}", 404)
 
 
-async def _read(request: Request) -> bytes:
+async def _read(request: Request, limit: int) -> bytes:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind not in ("application/json", "application/a2a+json"):
         raise RpcError(Code.REQUEST, "send Content-Type: application/json", 415)
@@ -76,8 +83,8 @@ async def _read(request: Request) -> bytes:
         async with asyncio.timeout(STALL_SECONDS):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > MAX_BODY_BYTES:
-                    raise RpcError(Code.REQUEST, f"the request is over {MAX_BODY_BYTES >> 20} MiB", 413)
+                if len(body) > limit:
+                    raise RpcError(Code.REQUEST, f"the request is over {limit >> 20} MiB", 413)
     except TimeoutError:
         raise RpcError(Code.REQUEST, f"the request did not arrive within {STALL_SECONDS} s", 408) from None
     return bytes(body)

@@ -18,10 +18,13 @@ _BEARER = {
 class Card:
     manifest: Manifest
     tools: list[str]
+    takes_files: bool = False
 
     def to_json(self, url: str, *, needs_token: bool) -> dict[str, Any]:
         name, grants = self.manifest.name, self.manifest.capabilities
-        description = f"The capsule {name}, which takes a task as text and answers in text."
+        medium = "text and files" if self.takes_files else "text"
+        description = f"The capsule {name}, which takes a task as {medium} and answers in {medium}."
+        modes = ["text/plain", "*/*"] if self.takes_files else ["text/plain"]
         return {
             "name": name,
             "description": description,
@@ -38,8 +41,8 @@ class Card:
                 "network": bool(grants.network.allow),
                 "streaming": True,
             },
-            "defaultInputModes": ["text/plain"],
-            "defaultOutputModes": ["text/plain"],
+            "defaultInputModes": modes,
+            "defaultOutputModes": modes,
             "skills": [{"id": "task", "name": name, "description": description, "tags": self.tools or ["text"]}],
             **(_BEARER if needs_token else {}),
         }

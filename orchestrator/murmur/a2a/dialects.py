@@ -1,11 +1,13 @@
 """How protocol 0.3 and protocol 1.0 each spell the same things."""
 
+import base64
+import mimetypes
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, cast, get_args
 
-from murmur.a2a.tasks import State, Status
+from murmur.a2a.tasks import File, State, Status
 
 Json = dict[str, Any]
 Operation = Literal["send", "stream", "get", "cancel", "subscribe", "list"]
@@ -49,9 +51,20 @@ class Dialect:
     def artifacts(self, status: Status) -> list[Json]:
         if status.state == "input-required":
             return [{"artifactId": "prompt", "name": "prompt", "parts": self._parts(status.note)}]
+        files = [
+            {"artifactId": f"out/{file.name}", "name": file.name, "parts": [self._file(file)]} for file in status.files
+        ]
         if status.answer or status.state == "completed":
-            return [{"artifactId": "result", "name": "result", "parts": self._parts(status.answer)}]
-        return []
+            return [{"artifactId": "result", "name": "result", "parts": self._parts(status.answer)}, *files]
+        return files
+
+    def _file(self, file: File) -> Json:
+        kind, compression = mimetypes.guess_type(f"/{file.name}")
+        media_type = kind if kind and not compression else "application/octet-stream"
+        data = base64.b64encode(file.data).decode()
+        if self.has_kinds:
+            return {"kind": "file", "file": {"name": file.name, "mimeType": media_type, "bytes": data}}
+        return {"filename": file.name, "mediaType": media_type, "raw": data}
 
     def _status(self, status: Status) -> Json:
         state = status.state if self.has_kinds else f"TASK_STATE_{status.state.upper().replace('-', '_')}"

@@ -4,15 +4,27 @@ import asyncio
 import contextlib
 import os
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection
+from typing import Protocol
 
 from murmur.a2a.refusals import Code, RpcError
 from murmur.a2a.store import Query, TaskStore
-from murmur.a2a.tasks import Incoming, State, Status, Task
+from murmur.a2a.tasks import File, Incoming, State, Status, Task
 from murmur.ids import new_id
 from murmur.manifest.schema import Lifecycle
 
 MAX_CANCELED_WAITING = 100  # they keep their place in the queue, so that the agent records them
+
+
+class Desk(Protocol):
+    """What callers deal with: one inbox, or something that stands before many."""
+
+    @property
+    def store(self) -> TaskStore: ...
+    def submit(self, message: Incoming) -> Status: ...
+    def find(self, caller: str, task_id: str | None) -> Status: ...
+    def follow(self, caller: str, status: Status) -> AsyncGenerator[Status]: ...
+    def cancel(self, caller: str, task_id: str) -> Status: ...
 
 
 class Ticket:
@@ -116,6 +128,15 @@ class Inbox:
     def is_empty(self) -> bool:
         return not self._waiting
 
+    @property
+    def is_asking(self) -> bool:
+        return any(ticket.reply and not ticket.reply.done() for ticket in self._open.values())
+
+    @property
+    def open_ids(self) -> Collection[str]:
+        """Those of the tasks that have not ended."""
+        return self._open.keys()
+
     async def take(self) -> Ticket:
         """It may have been canceled while it waited."""
         while not self._waiting:
@@ -134,11 +155,11 @@ class Inbox:
         self._move(ticket, "input-required", note=question)
         return await ticket.reply
 
-    def finish(self, ticket: Ticket, state: State, answer: str, note: str) -> None:
+    def finish(self, ticket: Ticket, state: State, answer: str, note: str, files: tuple[File, ...] = ()) -> None:
         if not ticket.status.is_final:
             self._uncollected = ticket.task.id if ticket.task.envelope else None
             self._collection.clear()
-            self._move(ticket, state, answer, note)
+            self._move(ticket, state, answer, note, files)
 
     def close(self) -> None:
         """From now on, every message is rejected."""
@@ -178,8 +199,10 @@ class Inbox:
             return "the queue is full" if self._capacity > 1 else "the capsule is busy, and takes one task at a time"
         return "the capsule is shutting down" if self._closed or not self._admit(task) else None
 
-    def _move(self, ticket: Ticket, state: State, answer: str = "", note: str = "") -> None:
-        status = ticket.status = Status(ticket.task.id, ticket.task.context_id, state, answer, note)
+    def _move(
+        self, ticket: Ticket, state: State, answer: str = "", note: str = "", files: tuple[File, ...] = ()
+    ) -> None:
+        status = ticket.status = Status(ticket.task.id, ticket.task.context_id, state, answer, note, files=files)
         if status.is_final:
             del self._open[status.task_id]
         for follower in ticket.followers:

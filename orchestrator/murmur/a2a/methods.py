@@ -8,7 +8,8 @@ from pydantic_core import from_json
 
 from murmur.a2a import params
 from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, bare_events
-from murmur.a2a.inbox import Inbox
+from murmur.a2a.files import text_and_files
+from murmur.a2a.inbox import Desk
 from murmur.a2a.params import read_params
 from murmur.a2a.refusals import Code, RpcError
 from murmur.a2a.store import Query
@@ -31,7 +32,8 @@ def failure(request_id: object, error: RpcError) -> Json:
 
 
 class Exchange:
-    def __init__(self, inbox: Inbox, caller: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, inbox: Desk, caller: str, headers: Mapping[str, str], *, takes_files: bool = False) -> None:
+        self._takes_files = takes_files
         self._inbox = inbox
         self._caller = caller
         self._headers = headers
@@ -98,7 +100,8 @@ class Exchange:
         header = self._headers.get("traceparent")
         chain = tuple(re.findall("[0-9a-f]{16}", self._headers.get(CHAIN_HEADER, "")))
         envelope = Envelope(message.message_id, self._caller, header if Traceparent.parse(header) else None, chain)
-        return self._inbox.submit(Incoming(message.text, envelope, message.context_id or None, message.task_id or None))
+        text, files = text_and_files(message) if self._takes_files else (message.text, ())
+        return self._inbox.submit(Incoming(text, envelope, message.context_id or None, message.task_id or None, files))
 
     async def _wait(self, status: Status, until: Callable[[Status], bool]) -> Status:
         async with aclosing(self._inbox.follow(self._caller, status)) as changes:

@@ -16,8 +16,16 @@ class Params(BaseModel):
     model_config = ConfigDict(frozen=True, alias_generator=to_camel, validate_by_name=True)
 
 
+class FileContent(Params):
+    name: str | None = None
+    bytes: str | None = None
+
+
 class Part(Params):
     text: str | None = None
+    file: FileContent | None = None  # 0.3
+    raw: str | None = None  # 1.0
+    filename: str | None = None
 
 
 class Message(Params):

@@ -2,20 +2,18 @@
 
 import json
 import sqlite3
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from murmur.a2a.tasks import State, Status
 from murmur.errors import MurError
 
-# The file does not outlive its session, so it need not survive a crash.
 _SCHEMA = """
-PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -256;
-CREATE TABLE tasks (
+CREATE TABLE IF NOT EXISTS tasks (
     position INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, caller, context, state, changed, status
 );
-CREATE TABLE messages (caller, id, task, PRIMARY KEY (caller, id));
+CREATE TABLE IF NOT EXISTS messages (caller, id, task, PRIMARY KEY (caller, id));
 """
 _MATCHING = "FROM tasks WHERE caller = ? AND context = ifnull(?, context) AND state = ifnull(?, state) AND changed >= ?"
 
@@ -39,12 +37,18 @@ class Page:
 class TaskStore:
     """A caller finds only its own tasks. With no path, SQLite picks a temporary file."""
 
+    # The file does not outlive its session, so it need not survive a crash.
+    _SETTINGS = """
+    PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -256;
+    """
+
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._database: sqlite3.Connection | None = None
 
     def save(self, caller: str, status: Status) -> None:
-        row = (status.task_id, caller, status.context_id, status.state, status.changed, json.dumps(asdict(status)))
+        fields = {name: value for name, value in vars(status).items() if name != "files"}
+        row = (status.task_id, caller, status.context_id, status.state, status.changed, json.dumps(fields))
         self._run("INSERT OR REPLACE INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
 
     def find(self, caller: str, task_id: str) -> Status | None:
@@ -74,7 +78,7 @@ class TaskStore:
         try:
             if not self._database:
                 self._database = sqlite3.connect(self._path or "", isolation_level=None)
-                self._database.executescript(_SCHEMA)
+                self._database.executescript(self._SETTINGS + _SCHEMA)
             return self._database.execute(statement, values).fetchall()
         except sqlite3.Error as error:
             place = self._path or "a temporary file"

@@ -16,6 +16,12 @@ CHAIN_HEADER = "murmur-chain"
 
 
 @dataclass(frozen=True)
+class File:
+    name: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Envelope:
     """What came with a message's text."""
 
@@ -31,6 +37,7 @@ class Incoming:
     envelope: Envelope
     context_id: str | None = None
     task_id: str | None = None  # the task whose question it answers
+    files: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Status:
     answer: str = ""
     note: str = ""  # the question that it waits on, or why it ended badly
     changed: float = field(default_factory=time.time)
+    files: tuple[File, ...] = ()  # that it made
 
     @property
     def is_final(self) -> bool:

@@ -26,6 +26,7 @@ class Capsule:
     manifest: Manifest
     document: Document = field(repr=False)
     variables: Mapping[str, str] = field(repr=False)
+    sessions: Path | None = None  # where its session folders go, if not beside the manifest
 
     @property
     def folder(self) -> Path:

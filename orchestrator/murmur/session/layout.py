@@ -26,7 +26,7 @@ class Layout:
     def plan(cls, capsule: Capsule, workdir: Path | None) -> "Layout":
         session_id, scope = new_id("ses"), capsule.manifest.capabilities.filesystem.scope
         if workdir is None:
-            folder = (capsule.folder / SESSIONS_FOLDER).resolve() / session_id
+            folder = (capsule.sessions or capsule.folder / SESSIONS_FOLDER).resolve() / session_id
             return cls(session_id, folder, folder, scope)
         if not workdir.is_dir():
             problem = "is not a folder" if workdir.exists() else "not found"

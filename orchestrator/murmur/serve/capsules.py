@@ -1,0 +1,91 @@
+"""The capsules that a server hosts. What would fail every task fails here, before the port answers."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from murmur.a2a.peers import declared_peers
+from murmur.drivers.builtin import open_driver
+from murmur.engines.build_context import copied_paths
+from murmur.engines.choice import open_engine
+from murmur.manifest.capsule import Capsule, load_capsule
+from murmur.manifest.support import check_support
+from murmur.serve.logs import notifier
+from murmur.serve.settings import Settings
+from murmur.session.inputs import capsule_secrets
+from murmur.session.layout import SESSIONS_FOLDER, Layout
+from murmur.session.prompt import system_prompt
+from murmur.session.spec import check_reach, wanted_image
+
+QUEUE_DEPTH = 8
+
+
+def load_capsules(paths: Sequence[Path], settings: Settings) -> list[Capsule]:
+    capsules: dict[str, Capsule] = {}
+    for path in paths:
+        capsule = load_capsule(path, notifier())
+        name = capsule.manifest.name
+        if other := capsules.get(name):
+            raise capsule.error("E-MAN-003", ("name",), f"is also the name in {other.document.path}", "rename one")
+        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+            raise capsule.error("E-MAN-003", ("name",), "cannot be part of a URL", "use letters, digits and . _ -")
+        if capsule.manifest.lifecycle.task_acceptance == "none":
+            key = ("lifecycle", "task_acceptance")
+            raise capsule.error("E-MAN-003", key, "is none, so nobody could call it", "remove it to serve the capsule")
+        _check_exposure(capsule, settings)
+        capsules[name] = _as_served(capsule, settings)
+    return list(capsules.values())
+
+
+async def prepare(capsule: Capsule) -> None:
+    """Checks its key and its engine, and gets its image. Call it before any session starts."""
+    notify = notifier(capsule=capsule.manifest.name)
+    check_support(capsule, notify, launching=True)
+    await open_driver(capsule, notify).close()
+    system_prompt(capsule, None)
+    declared_peers(capsule)
+    with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine:
+        check_reach(capsule, Layout.plan(capsule, None), engine)
+        await engine.prepare(wanted_image(capsule, capsule_secrets(capsule)))
+
+
+async def sweep_pods(capsules: Sequence[Capsule]) -> None:
+    """Deletes the Pods that this deployment's last server left."""
+    if any(
+        (capsule.manifest.sandbox.engine or os.environ.get("MURMUR_ENGINE")) == "kubernetes" for capsule in capsules
+    ):
+        from murmur.engines.kubernetes.engine import KubernetesEngine
+
+        with closing(await KubernetesEngine.connect(notifier())) as engine:
+            await engine.sweep(whole_instance=True)
+
+
+def _as_served(capsule: Capsule, settings: Settings) -> Capsule:
+    defaults = {
+        "task_acceptance": "queue",
+        "queue_depth": QUEUE_DEPTH,
+        "after_task": "sleep",
+        "conversation": "threaded",
+        "input_timeout_secs": settings.idle_seconds,  # or a question that nobody answers would hold a session for good
+    }
+    written = capsule.manifest.lifecycle.model_fields_set
+    capsule = capsule.amended("lifecycle", **{key: value for key, value in defaults.items() if key not in written})
+    capsule = capsule.amended("sandbox", engine=settings.engine) if settings.engine else capsule
+    return replace(capsule, sessions=settings.sessions.resolve())
+
+
+def _check_exposure(capsule: Capsule, settings: Settings) -> None:
+    """No sandbox may be shown the tokens, or the sessions of other callers."""
+    sandbox = capsule.manifest.sandbox
+    shown = [("mounts", capsule.path(mount.source)) for mount in sandbox.mounts]
+    if sandbox.dockerfile:
+        shown += [("dockerfile", path) for path in copied_paths(capsule.path(sandbox.dockerfile))]
+    hidden_anyway = (capsule.folder / SESSIONS_FOLDER).resolve()
+    for flag, private in (("--sessions", settings.sessions), ("--tokens", settings.tokens)):
+        for key, path in shown:
+            if private and private.resolve() != hidden_anyway and private.resolve().is_relative_to(path.resolve()):
+                problem = f"would show {private} to every sandbox"
+                raise capsule.error("E-CAP-002", ("sandbox", key), problem, f"give {flag} a place outside {path}")

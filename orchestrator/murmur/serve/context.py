@@ -1,0 +1,143 @@
+"""One caller's context: its queue, and the session that works through it."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from murmur.a2a.inbox import Inbox
+from murmur.a2a.store import TaskStore
+from murmur.a2a.tasks import OWNER, File, Incoming, Status, Task
+from murmur.errors import MurError
+from murmur.manifest.capsule import Capsule
+from murmur.serve.logs import log, notifier
+from murmur.serve.metrics import Metrics
+from murmur.serve.relay import Relay
+from murmur.session.agent import Agent
+from murmur.session.launch import LaunchOptions, launch
+from murmur.trace.writer import Observer
+
+
+@dataclass(frozen=True)
+class ContextPlan:
+    capsule: Capsule
+    store: TaskStore
+    metrics: Metrics
+    observers: Sequence[Observer]
+    idle_seconds: int
+
+
+class Context:
+    """It takes messages at once, and they wait for the sandbox. Once it is not open, it never takes one again."""
+
+    def __init__(self, plan: ContextPlan, caller: str, context_id: str, slots: asyncio.Semaphore) -> None:
+        self.inbox = Inbox(plan.capsule.manifest.lifecycle, plan.store, self._admit)
+        self.is_open = True
+        self.idle_since: float | None = None
+        self._plan = plan
+        self._labels = {"capsule": plan.capsule.manifest.name, "caller": caller, "context_id": context_id}
+        self._sleeps = plan.capsule.manifest.lifecycle.after_task == "sleep"
+        self._attached: dict[str, tuple[File, ...]] = {}
+        self._early: list[Task] = []  # those that came before there was a trace
+        self._agent: Agent | None = None
+        self._ready = asyncio.Event()
+        self._cause = "the session was stopped"
+        self.running = asyncio.create_task(self._run(slots))
+        self.running.add_done_callback(lambda _: self._abandon())
+
+    @property
+    def attached_bytes(self) -> int:
+        return sum(len(file.data) for files in self._attached.values() for file in files)
+
+    def submit(self, message: Incoming) -> Status:
+        status = self.inbox.submit(message)
+        if not status.is_final:
+            self.idle_since = None
+            self._attached[status.task_id] = message.files
+        return status
+
+    def drain(self) -> None:
+        """Ends it as soon as it has no task."""
+        self._sleeps = False
+        if self.idle_since:
+            self.stop()
+
+    def stop(self, cause: str | None = None) -> None:
+        """Tasks that have not ended fail, with this cause."""
+        self._cause = cause or self._cause
+        if self.is_open:
+            self.is_open = False
+            (self._agent.session.stop if self._agent else self.running.cancel)()
+
+    async def _run(self, slots: asyncio.Semaphore) -> None:
+        plan = self._plan
+        # The session's own port is of no use here: it gets a token that nobody is told.
+        options = LaunchOptions(
+            task_acceptance="queue", after_task="sleep", port=0, tokens={OWNER: secrets.token_urlsafe()}
+        )
+        try:
+            async with slots:
+                began = time.monotonic()
+                with plan.metrics.sessions.labels(self._labels["capsule"]).track_inprogress():
+                    async with launch(plan.capsule, options, notifier(**self._labels), plan.observers) as launched:
+                        await self._attend(launched.agent, began)
+        except Exception as error:
+            self._cause = self._explain(error)
+
+    async def _attend(self, agent: Agent, began: float) -> None:
+        self._agent, self.inbox.id = agent, agent.inbox.id  # its id is how a cycle of calls is seen
+        self._labels["session_id"] = agent.session.layout.session_id
+        while self._early:
+            self._admit(self._early.pop(0))
+        relaying = asyncio.create_task(self._relay(agent, began))
+        try:
+            outcome = await agent.run(self._ready.set)
+        finally:
+            relaying.cancel()
+        if outcome.error and self.is_open:  # after our own stop, the outcome is only that of the last task
+            self._cause = self._explain(outcome.error)
+        self._abandon()
+        log("session ended", logging.INFO, None, **self._labels)
+
+    async def _relay(self, agent: Agent, began: float) -> None:
+        await self._ready.wait()
+        self._plan.metrics.start_seconds.labels(self._labels["capsule"]).observe(time.monotonic() - began)
+        log("session started", logging.INFO, None, **self._labels)
+        relay = Relay(self.inbox, agent, self._attached)
+        try:
+            while self._sleeps or not self.inbox.is_empty:
+                self.idle_since = time.monotonic() if self.inbox.is_empty else None
+                idling = asyncio.get_running_loop().call_later(self._plan.idle_seconds, self._stop_if_idle)
+                try:
+                    ticket = await self.inbox.take()
+                finally:
+                    idling.cancel()
+                await relay.perform(ticket)
+        except Exception as error:
+            self._cause = self._explain(error)
+        self.stop()
+
+    def _stop_if_idle(self) -> None:
+        if self.idle_since:
+            self.stop()
+
+    def _admit(self, task: Task) -> bool:
+        if self._agent:
+            return self._agent.session.record.expect_task(task)
+        self._early.append(task)
+        return True
+
+    def _abandon(self) -> None:
+        self.is_open = False
+        self.inbox.abandon("failed", self._cause)
+
+    def _explain(self, error: Exception) -> str:
+        """Logs it, and returns what a caller may be told."""
+        if not isinstance(error, MurError):
+            log("an internal error", logging.ERROR, error, **self._labels)
+            return "an internal error, which the server's log describes"
+        message = self._agent.session.secrets.mask(error.message) if self._agent else error.message
+        log(message, logging.ERROR, None, code=error.code, hint=error.hint, **self._labels)
+        return message

@@ -1,0 +1,91 @@
+"""Reads what a task left in `out/`. The sandbox may be changing it meanwhile, so nothing is opened by its path."""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Generator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from murmur.a2a.files import MAX_FILE_BYTES, MAX_FILES
+from murmur.a2a.tasks import File
+from murmur.session.layout import OUT_FOLDER
+from murmur.text import shorten
+
+MAX_ENTRIES = 10_000
+MAX_DEPTH = 16
+MAX_READ_BYTES = 256 << 20  # to learn what has changed; sparse files cost the sandbox nothing
+
+_ANSWER = re.compile(r"result(_tsk_\w+)?\.txt")  # the host's own copies of what the artifact `result` holds
+_NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+@dataclass(frozen=True)
+class Harvest:
+    files: tuple[File, ...]
+    left_out: tuple[str, ...]
+
+    @property
+    def note(self) -> str:
+        limits = f"a task returns at most {MAX_FILES} files and {MAX_FILE_BYTES >> 20} MiB"
+        return f"left out, since {limits}: {shorten(', '.join(self.left_out), 500)}" if self.left_out else ""
+
+
+class Outputs:
+    def __init__(self, session_folder: Path) -> None:
+        self._folder = session_folder / OUT_FOLDER
+        # By content, since an engine with no shared disk writes every file anew.
+        self._seen: dict[str, bytes] = {}
+
+    def harvest(self) -> Harvest:
+        """The regular files that are new or changed since the last time."""
+        files: list[File] = []
+        left_out, seen, room = [], {}, MAX_FILE_BYTES
+        read = 0
+        with closing(_walk(str(self._folder), None, "")) as entries:
+            for name, parent in islice(entries, MAX_ENTRIES):
+                if _ANSWER.fullmatch(name) or (data := _read(name.rpartition("/")[2], parent)) is None:
+                    continue
+                if (read := read + len(data)) > MAX_READ_BYTES:
+                    left_out.append(name)
+                    break
+                seen[name] = hashlib.sha256(data).digest()
+                if seen[name] == self._seen.get(name):
+                    continue
+                if len(data) > room or len(files) == MAX_FILES:
+                    left_out.append(name)
+                else:
+                    files.append(File(name, data))
+                    room -= len(data)
+            if next(entries, None):
+                left_out.append("and more")
+        self._seen = seen
+        return Harvest(tuple(files), tuple(left_out))
+
+
+def _walk(name: str, parent: int | None, prefix: str) -> Generator[tuple[str, int]]:
+    """Each entry's name from the top, and its folder, which is open until the next is asked for."""
+    try:
+        folder = os.open(name, _NO_LINK | os.O_DIRECTORY, dir_fd=parent)
+    except OSError:
+        return
+    try:
+        with os.scandir(folder) as listing:
+            names = sorted(entry.name for entry in islice(listing, MAX_ENTRIES + 1))
+        for each in filter(str.isprintable, names):
+            yield prefix + each, folder
+            if prefix.count("/") < MAX_DEPTH:
+                yield from _walk(each, folder, f"{prefix}{each}/")
+    finally:
+        os.close(folder)
+
+
+def _read(name: str, parent: int) -> bytes | None:
+    """At most one byte more than could be returned. None for anything but a regular file."""
+    with suppress(OSError), open(name, "rb", opener=lambda *_: os.open(name, _NO_LINK, dir_fd=parent)) as file:
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            return file.read(MAX_FILE_BYTES + 1)
+    return None

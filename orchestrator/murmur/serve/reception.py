@@ -1,0 +1,83 @@
+"""One served capsule, as callers see it: it takes each message to its context, and each query to its task."""
+
+import logging
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
+
+from murmur.a2a.inbox import Inbox
+from murmur.a2a.refusals import Code, RpcError
+from murmur.a2a.tasks import Incoming, Status
+from murmur.ids import new_id
+from murmur.manifest.capsule import Capsule
+from murmur.serve.context import ContextPlan
+from murmur.serve.journal import Journal
+from murmur.serve.logs import log
+from murmur.serve.metrics import Metrics
+from murmur.serve.pool import Pool
+from murmur.trace.writer import Observer
+
+
+class Reception:
+    def __init__(
+        self, capsule: Capsule, pool: Pool, metrics: Metrics, observers: Sequence[Observer], idle_seconds: int
+    ) -> None:
+        name = self._name = capsule.manifest.name
+        self.store = Journal(name, self._report)
+        self._pool = pool
+        self._metrics = metrics
+        self._plan = ContextPlan(capsule, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
+        self._ended = Inbox(
+            capsule.manifest.lifecycle, self.store, lambda _: False
+        )  # answers for tasks with no session
+        metrics.add_capsule(name)
+        metrics.open_tasks.labels(name).set_function(lambda: pool.open_tasks(name))
+
+    def submit(self, message: Incoming) -> Status:
+        caller = message.envelope.caller
+        if earlier := self.store.find_by_message(caller, message.envelope.message_id):
+            return earlier
+        context_id = message.context_id or new_id("ctx")
+        if message.task_id:
+            asker = self.find(caller, message.task_id)
+            if asker.state != "input-required":
+                raise RpcError(Code.UNSUPPORTED, f"the task is {asker.state}, not waiting for input; leave out taskId")
+            context_id = asker.context_id
+        message, key = replace(message, context_id=message.context_id or context_id), (self._name, caller, context_id)
+        context = next((each for each in self._pool.under(key) if each.is_open), None)
+        if reason := self._pool.why_not(message, context):
+            status = Status(new_id("tsk"), context_id, "rejected", note=reason)
+        elif message.task_id and not context:
+            raise RpcError(Code.UNSUPPORTED, "the task's session is ending")
+        else:
+            status = (context or self._pool.open(key, self._plan)).submit(message)
+        if status.state == "rejected":
+            self._report(caller, status)
+        return status
+
+    def find(self, caller: str, task_id: str | None) -> Status:
+        return self._ended.find(caller, task_id)
+
+    def follow(self, caller: str, status: Status) -> AsyncGenerator[Status]:
+        return self._inbox_of(caller, status).follow(caller, status)
+
+    def cancel(self, caller: str, task_id: str) -> Status:
+        return self._inbox_of(caller, self.find(caller, task_id)).cancel(caller, task_id)
+
+    def _inbox_of(self, caller: str, status: Status) -> Inbox:
+        contexts = self._pool.under((self._name, caller, status.context_id))
+        return next((each.inbox for each in contexts if status.task_id in each.inbox.open_ids), self._ended)
+
+    def _report(self, caller: str, status: Status) -> None:
+        self._metrics.tasks.labels(self._name, status.state).inc()
+        if status.state != "rejected":
+            arrived = int(status.task_id[4:16], 16) / 1000  # an id starts with its time
+            self._metrics.task_seconds.labels(self._name).observe(status.changed - arrived)
+        log(
+            f"task {status.state}",
+            logging.WARNING if status.state in ("failed", "rejected") else logging.INFO,
+            capsule=self._name,
+            caller=caller,
+            context_id=status.context_id,
+            task_id=status.task_id,
+            note=status.note,
+        )

@@ -1,0 +1,17 @@
+"""What the operator of a server chooses."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    bind: str
+    port: int
+    engine: str | None
+    sessions: Path
+    tokens: Path | None
+    public_url: str | None
+    max_sessions: int
+    idle_seconds: int
+    drain_seconds: int
