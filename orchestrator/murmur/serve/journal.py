@@ -1,6 +1,7 @@
 """A served capsule's tasks and their files, kept across restarts."""
 
 import json
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +11,7 @@ from murmur.a2a.store import TaskStore
 from murmur.a2a.tasks import File, Status
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
+from murmur.serve.logs import log
 
 KEEP_SECONDS = 7 * 24 * 3600
 _IS_OPEN = "state IN ('submitted', 'working', 'input-required')"
@@ -32,6 +34,7 @@ class Journal(TaskStore):
             raise io_error(error, f"create {folder}") from None
         super().__init__(folder / f"{quote(capsule, safe='')}.db")
         self._on_end = on_end
+        self._unsaved: dict[str, Status] = {}
 
     def recover(self) -> None:
         """Takes the lock, and fails what the last server left unfinished."""
@@ -49,14 +52,25 @@ class Journal(TaskStore):
             self._run(f"DELETE FROM {table} WHERE {column} IN ({old})", before)
 
     def save(self, caller: str, status: Status) -> None:
-        for file in status.files:  # first, so that a task is never seen to have ended without them
-            self._run("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", status.task_id, file.name, file.data)
-        super().save(caller, status)
+        """A full disk refuses a new task. One that was accepted still ends, and memory holds its state."""
+        try:
+            for file in status.files:  # first, so that a task is never seen to have ended without them
+                self._run("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", status.task_id, file.name, file.data)
+            super().save(caller, status)
+            self._unsaved.pop(status.task_id, None)
+        except MurError as error:
+            log(error.message, logging.ERROR, code=error.code, task_id=status.task_id)
+            if status.state == "submitted":
+                raise
+            lost = "its files could not be stored" if status.files else ""
+            self._unsaved[status.task_id] = replace(status, note="; ".join(filter(None, [status.note, lost])), files=())
         if status.is_final:
             self._on_end(caller, status)
 
     def find(self, caller: str, task_id: str) -> Status | None:
         if not (status := super().find(caller, task_id)):
             return None
+        if unsaved := self._unsaved.get(task_id):
+            return unsaved
         rows = self._run("SELECT name, data FROM files WHERE task = ? ORDER BY rowid", task_id)
         return replace(status, files=tuple(File(*row) for row in rows))

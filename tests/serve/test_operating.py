@@ -1,0 +1,158 @@
+"""Starting, watching, stopping and restarting a server."""
+
+import resource
+import sqlite3
+from contextlib import closing
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.a2a.capsules import HELD, answer_of, message, note_of, request
+from tests.serve.served import TOKENS, files_of, state_of
+from tests.support.project import bash, eventually
+
+
+def test_only_the_probes_the_metrics_and_the_cards_are_public(project, server):
+    project.scripted()
+    served = server("--tokens", "tokens")
+    for path in ("/healthz", "/readyz", "/metrics", "/capsules/tester/.well-known/agent-card.json"):
+        assert served.http.get(path, headers={"host": "pod.test"}).status_code == 200
+    for headers in ({}, {"authorization": "Bearer wrong"}):
+        assert served.http.post("/capsules/tester/", json=request("tasks/list"), headers=headers).status_code == 401
+    assert [line["status"] for line in served.logged("request refused")] == [401, 401]
+
+
+def test_with_no_tokens_a_foreign_host_reaches_only_the_probes(project, server):
+    project.scripted()
+    http = server().http
+    http.headers["host"] = "rebound.test"
+    assert http.get("/healthz").status_code == 200
+    assert http.post("/capsules/tester/", json=request("tasks/list")).status_code == 403
+
+
+def test_a_task_shows_in_the_metrics_the_log_and_the_audit_stream(project, server):
+    project.scripted([bash("true"), "pong"])
+    served = server("--tokens", "tokens", "--audit-stdout")
+    sent = project.mur("send", f"{served.url}/capsules/tester", "Ping.", env={"MURMUR_A2A_TOKEN": TOKENS["bo"]})
+    assert sent.stdout == "pong\n"
+    text = served.http.get("/metrics").text
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    values = {(sample.name, *sample.labels.values()): sample.value for sample in samples}
+    assert values["murmur_tasks_total", "tester", "completed"] == values["murmur_sessions", "tester"] == 1
+    assert values["murmur_tasks_total", "tester", "failed"] == values["murmur_tasks_open", "tester"] == 0
+    assert values["murmur_trace_events_total", "tester", "shell"] == 1
+    served.stop()
+    (session,) = project.sessions()
+    assert served.audited() == session.events()
+    assert [line["caller"] for line in served.logged("task completed")] == ["bo"]
+    assert TOKENS["bo"] not in str([text, served.logged(), served.audited()])
+
+
+def test_sigterm_lets_accepted_tasks_end_and_takes_no_more(project, server):
+    project.scripted([HELD, "first", "second"])
+    served = server("--drain-seconds", 100)
+    caller = served.caller()
+    running, queued = caller.send(contextId="one"), caller.send(contextId="one")
+    session = served.await_held(running)
+    served.process.terminate()
+    eventually(lambda: served.http.get("/readyz").status_code == 503)
+    assert served.http.get("/healthz").status_code == 200
+    assert ["shutting down" in note_of(caller.send(contextId=name)) for name in ("one", "two")] == [True, True]
+    served.release(running)
+    assert served.process.wait(timeout=50) == 0
+    assert not project.sandboxes_of(session)
+    again = server().caller()
+    assert [state_of(again.get(task)) for task in (running, queued)] == ["completed", "completed"]
+
+
+@pytest.mark.parametrize(("ending", "cause"), [("kill", "died"), ("terminate", "shut down")])
+def test_after_a_restart_finished_tasks_are_there_and_the_rest_have_failed(project, server, ending, cause):
+    project.scripted([bash("echo kept > out/file"), "done", HELD])
+    served = server()
+    caller = served.caller()
+    finished = caller.send(blocking=True, contextId="one", messageId="first")
+    running, queued = caller.send(contextId="one"), caller.send(contextId="one")
+    session = served.await_held(running)
+    getattr(served.process, ending)()
+    served.process.wait(timeout=60)
+    eventually(lambda: not project.sandboxes_of(session))
+
+    again = server().caller()
+    assert again.get(finished) == finished == again.send(messageId="first")
+    assert files_of(finished) == {"file": b"kept\n"}
+    for task in map(again.get, (running, queued)):
+        assert (state_of(task), note_of(task)) == ("failed", f"the server {cause} before it ended")
+
+
+def test_a_task_is_forgotten_after_a_week(project, server):
+    project.scripted([bash("date +%N > out/file"), "done"])
+    served = server()
+    old, recent = (served.caller().send(blocking=True, contextId="one", messageId=name) for name in "ab")
+    served.stop()
+    with closing(sqlite3.connect(project.home / ".murmur/serve/tester.db", isolation_level=None)) as database:
+        for task, days in ((old, 8), (recent, 6)):
+            database.execute("UPDATE tasks SET changed = changed - ? WHERE id = ?", (days * 86400, task["id"]))
+    caller = server().caller()
+    assert caller.call("tasks/get", id=old["id"])["error"]["code"] == -32001
+    assert caller.get(recent) == recent
+    assert caller.send(messageId="a")["id"] != old["id"]
+
+
+def test_when_states_cannot_be_stored_accepted_tasks_still_end_and_new_ones_are_refused(project, server):
+    project.scripted([HELD, "first", "second"])
+    served = server()
+    caller = served.caller()
+    tasks = [caller.send(contextId="one") for _ in range(2)]
+    served.await_held(tasks[0])
+    full = (project.home / ".murmur/serve/tester.db-wal").stat().st_size
+    resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (full, full))
+    served.release(tasks[0])
+    assert [answer_of(caller.until(task, "completed")) for task in tasks] == ["first", "second"]
+    refused = caller.call("message/send", message=message(contextId="one"))
+    assert "cannot keep the state of tasks" in refused["error"]["message"]
+
+
+def test_a_second_server_cannot_take_a_capsules_tasks(project, server):
+    project.scripted([HELD])
+    caller = server().caller()
+    task = caller.until(caller.send(), "working")
+    second = project.mur("serve", ".", "--port", 0)
+    assert (second.returncode, "only one `mur serve`" in second.stderr) == (1, True)
+    assert caller.get(task) == task
+
+
+@pytest.mark.parametrize(
+    ("arguments", "manifest", "expected"),
+    [
+        (["--bind", "0.0.0.0"], {}, "needs tokens"),
+        (["."], {}, "is also the name"),
+        (["--sessions", "script.yaml"], {}, "cannot write to script.yaml"),
+        (["--public-url", "ftp://agents.test"], {}, "--public-url"),
+        ([], {"lifecycle": {"task_acceptance": "none"}}, "nobody could call it"),
+        ([], {"inference": None}, "E-RUN-004"),
+        (["--sessions", "data/traces"], {"sandbox": {"mounts": [{"source": "data", "target": "/data"}]}}, "would show"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_at_the_start(project, arguments, manifest, expected):
+    project.scripted(**manifest)
+    done = project.mur("serve", ".", "--port", 0, *arguments, timeout=60)
+    assert done.returncode != 0
+    assert expected in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("# nobody\n", "names no caller"),
+        ("hush-hush\n", "tokens:1: there is no token"),
+        ("ada: hush hush\n", "holds a space"),
+        ("ada: hush\r\nbo: 'hush'\r\n", "tokens:2: another caller has the same token"),
+        ("ada: hush\nada: hush2\n", "named twice"),
+    ],
+)
+def test_a_bad_tokens_file_is_refused_without_showing_a_token(project, text, expected):
+    project.scripted()
+    project.write("tokens", text)
+    errors = project.mur("serve", ".", "--port", 0, "--tokens", "tokens", timeout=60).stderr
+    assert expected in errors
+    assert "hush" not in errors
