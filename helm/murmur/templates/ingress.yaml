@@ -1,0 +1,29 @@
+{{- if .Values.ingress.enabled }}
+{{- $host := required "set ingress.host" .Values.ingress.host }}
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  name: {{ include "murmur.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "murmur.labels" . | nindent 4 }}
+  annotations: {{ toJson .Values.ingress.annotations }}
+spec:
+  {{- with .Values.ingress.className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- with .Values.ingress.tlsSecret }}
+  tls:
+    - {hosts: [{{ quote $host }}], secretName: {{ quote . }}}
+  {{- end }}
+  rules:
+    - host: {{ quote $host }}
+      http:
+        paths:
+          # Not /, because /metrics needs no token.
+          - path: /capsules
+            pathType: Prefix
+            backend:
+              service:
+                name: {{ include "murmur.name" . }}
+                port: {name: http}
+{{- end }}

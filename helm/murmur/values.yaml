@@ -1,0 +1,106 @@
+# Four values have no default: image.repository, sandbox.image, tokensSecret and capsules.
+
+image:
+  repository: ""  # built from images/orchestrator
+  tag: ""  # the chart's appVersion if empty; it may end in @sha256:…
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Each capsule under its name. `manifest` is murmur.yaml, as a map or as text. `files` lie beside it.
+#   helper:
+#     manifest: {version: 1.0.0, …}
+#     files: {prompts/system.md: Be brief.}
+capsules: {}
+
+# An existing Secret. Each key is a caller's name, and its value is that caller's bearer token.
+tokensSecret: ""
+
+# Variables for the manifests' ${…}, from existing Secrets.
+#   ANTHROPIC_API_KEY: {secret: anthropic, key: api-key}
+keys: {}
+
+serve:
+  maxSessions: 32
+  idleSeconds: 300
+  drainSeconds: 60
+  auditStdout: false
+  publicUrl: ""  # for the agent cards; that of the ingress if empty
+
+# The sessions' Pods. Their limits come from each manifest's capabilities.resources.
+sandbox:
+  image: ""  # for capsules that name none; built from images/sandbox, or any image with python3
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []  # these Secrets must be in the sandbox namespace
+  namespace: ""  # <namespace>-<release>-sandboxes if empty
+  createNamespace: true
+  # The lock needs a `privileged` namespace. Without it, the network plugin must enforce NetworkPolicy.
+  networkLock: true
+  startSeconds: 300
+  requests: {cpu: 10m, memory: 32Mi}
+  runtimeClassName: ""
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  annotations: {}
+
+# Traces and task states. The claim outlives `helm uninstall`.
+persistence:
+  size: 10Gi
+  storageClass: null  # null is the cluster's default class, and "" is none
+  volumeName: ""
+  existingClaim: ""
+  annotations: {}
+
+service:
+  type: ClusterIP
+  port: 8080
+  annotations: {}
+
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  tlsSecret: ""
+  annotations: {}
+
+# Where spans go, for capsules that name no otel_endpoint: a collector of yours, or the stack below.
+collector:
+  endpoint: ""  # OTLP over HTTP, such as http://otel-collector.monitoring:4318
+
+# Tempo and Grafana in one Pod, as compose/ sets them up.
+stack:
+  enabled: false
+  existingClaim: ""  # for Tempo's data, which otherwise lasts as long as the Pod
+  tempo:
+    image: grafana/tempo:2.9.0
+    resources:
+      requests: {cpu: 50m, memory: 256Mi}
+  grafana:
+    image: grafana/grafana:13.1.0
+    resources:
+      requests: {cpu: 50m, memory: 256Mi}
+
+# The orchestrator's Pod. The stack and the chart's tests are scheduled as it is.
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+# Replace the ids with null where the cluster assigns them.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+annotations: {}
+podAnnotations: {}
+podLabels: {}
+serviceAccountAnnotations: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

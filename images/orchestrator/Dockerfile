@@ -1,0 +1,38 @@
+# `mur`, for the Helm chart. From the repository's root: docker build -f images/orchestrator/Dockerfile .
+ARG BASE=debian:bookworm-slim
+
+FROM ${BASE} AS python
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM python AS dependencies
+# PEM text, for a network that opens TLS. Only pip trusts it, and only in this stage.
+ARG BUILD_CA=
+ENV PIP_CERT=/tmp/ca.pem PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /src
+COPY pyproject.toml constraints.txt ./
+RUN printf '%s\n' "$BUILD_CA" | cat /etc/ssl/certs/ca-certificates.crt - >"$PIP_CERT" \
+    && needs() { python3 -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))$1, sep='\n')"; } \
+    && needs "['build-system']['requires']" >/tmp/build.txt \
+    && needs "['project']['dependencies']" >/tmp/run.txt \
+    && python3 -m venv /opt/build \
+    && python3 -m venv --without-pip /opt/mur \
+    && /opt/build/bin/pip install --constraint constraints.txt --requirement /tmp/build.txt \
+    && /opt/build/bin/pip --python /opt/mur install --constraint constraints.txt --requirement /tmp/run.txt
+
+# A stage apart, so that a change of source makes one small layer.
+FROM dependencies AS source
+COPY . .
+RUN /opt/build/bin/hatchling build --target wheel \
+    && /opt/build/bin/pip --python /opt/mur install --no-deps --no-index --root /installed dist/*.whl
+
+FROM python
+RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/murmur murmur
+COPY --from=dependencies /opt/mur /opt/mur
+ENV PATH=/opt/mur/bin:$PATH HOME=/var/lib/murmur PYTHONUNBUFFERED=1
+WORKDIR /var/lib/murmur
+USER 10001:10001
+ENTRYPOINT ["mur"]
+CMD ["--help"]
+COPY --from=source /installed /
