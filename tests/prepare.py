@@ -29,6 +29,7 @@ PROGRAMS = {
 }
 # Under bubblewrap, commands use this machine's own Python.
 SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
+HELM_PREFIX = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests" / "helm"
 
 
 def install_programs():
@@ -41,6 +42,22 @@ def install_programs():
         subprocess.run(["apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing], check=True)
     elif missing:
         print(f"Some tests need more: sudo apt-get install {' '.join(missing)}", file=sys.stderr)
+
+
+def find_helm():
+    return shutil.which("helm") or shutil.which("helm", path=HELM_PREFIX / "bin")
+
+
+def install_helm():
+    """Debian has no package of it."""
+    if find_helm():
+        return
+    if shutil.which("micromamba"):
+        print("Installing helm with micromamba.", file=sys.stderr)
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", HELM_PREFIX]
+        subprocess.run([*create, "--channel", "conda-forge", "kubernetes-helm"], check=False)
+    if not find_helm():
+        print("The chart's tests will be skipped: install helm, or micromamba.", file=sys.stderr)
 
 
 def build_image():
@@ -61,6 +78,7 @@ def build_image():
 if __name__ == "__main__":
     try:
         install_programs()
+        install_helm()
         build_image()
     except MurError as error:
         show_error(error)

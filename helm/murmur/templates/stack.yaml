@@ -1,13 +1,16 @@
 {{- if .Values.stack.enabled }}
 {{- $name := include "murmur.name" . }}
-{{- $config := (.Files.Glob "files/*").AsConfig }}
+{{- $config := dict }}
+{{- range $path, $content := .Files.Glob "files/*" }}
+{{- $_ := set $config (base $path) (toString $content) }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $name }}-stack
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "murmur.labels" . | nindent 4 }}
-data: {{ fromYaml $config | toJson }}
+data: {{ toJson $config }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -24,7 +27,7 @@ spec:
     metadata:
       labels: {{- include "murmur.selector" (list . "stack") | nindent 8 }}
       annotations:
-        checksum/config: {{ sha256sum $config | quote }}
+        checksum/config: {{ toJson $config | sha256sum | quote }}
     spec:
       {{- include "murmur.pod" . | nindent 6 }}
       automountServiceAccountToken: false

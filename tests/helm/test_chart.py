@@ -1,0 +1,318 @@
+"""The chart as helm renders it. tests/cluster installs it."""
+
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from murmur.engines.kubernetes.manifest import SESSION_LABEL
+from murmur.engines.kubernetes.settings import Settings
+from tests.cluster.release import CHART, ROOT, scripted
+from tests.prepare import find_helm
+from tests.support.engines import require
+from tests.support.project import merged
+
+LEAST = {
+    "image": {"repository": "registry.example.test/mur"},
+    "sandbox": {"image": "registry.example.test/sandbox:1"},
+    "tokensSecret": "callers",
+    "capsules": {"worker": scripted("true")},
+}
+PLACEMENT = {
+    "imagePullSecrets": [{"name": "registry"}],
+    "priorityClassName": "low",
+    "nodeSelector": {"pool": "agents"},
+    "tolerations": [{"key": "agents", "operator": "Exists"}],
+    "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+}
+OPTIONS = {
+    "stack": {"enabled": True},
+    "ingress": {"enabled": True, "host": "agents.example.test", "className": "nginx", "tlsSecret": "certificate"},
+}
+INSTALL = ["install", "team", "--dry-run=client"]
+
+
+def helm(*arguments, **values):
+    require(find_helm(), "helm")
+    command = [find_helm(), *arguments, CHART, "--namespace=agents", "--values=-"]
+    return subprocess.run(command, input=yaml.safe_dump(merged(LEAST, values)), capture_output=True, text=True)
+
+
+class Rendered:
+    def __init__(self, *arguments, release="team", **values):
+        done = helm("template", release, *arguments, **values)
+        assert done.returncode == 0, done.stderr
+        self.all = [each for each in yaml.safe_load_all(done.stdout) if each]
+
+    def of(self, kind):
+        return [each for each in self.all if each["kind"] == kind]
+
+    def one(self, kind, suffix=""):
+        (only,) = [each for each in self.of(kind) if each["metadata"]["name"].endswith(suffix)]
+        return only
+
+    @property
+    def pod(self):
+        return self.one("Deployment", "murmur")["spec"]["template"]
+
+    @property
+    def pod_specs(self):
+        return [each["spec"] for each in (*self.of("Pod"), *(d["spec"]["template"] for d in self.of("Deployment")))]
+
+    @property
+    def container(self):
+        return self.pod["spec"]["containers"][0]
+
+    @property
+    def env(self):
+        return {each["name"]: each.get("value", each.get("valueFrom")) for each in self.container["env"]}
+
+    @property
+    def settings(self):
+        return Settings.model_validate_json(self.env["MURMUR_KUBERNETES"].replace("$$", "$"))  # as a kubelet does
+
+
+@pytest.mark.parametrize("values", [{}, OPTIONS], ids=["least", "options"])
+def test_the_chart_lints(values):
+    done = helm("lint", "--strict", **values)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_default_tag_is_the_version_of_mur():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert Rendered().container["image"] == f"registry.example.test/mur:{version}"
+
+
+def test_there_is_never_more_than_one_orchestrator():
+    spec = Rendered().one("Deployment")["spec"]
+    assert (spec["replicas"], spec["strategy"]) == (1, {"type": "Recreate"})
+
+
+def test_the_service_selects_the_orchestrator_alone():
+    chart = Rendered(**OPTIONS, podLabels={"app.kubernetes.io/component": "other", "team": "a"})
+    selector = chart.one("Service", "murmur")["spec"]["selector"].items()
+    pods = [*chart.of("Pod"), *(each["spec"]["template"] for each in chart.of("Deployment"))]
+    assert [pod for pod in pods if selector <= pod["metadata"]["labels"].items()] == [chart.pod]
+    assert chart.pod["metadata"]["labels"]["team"] == "a"
+
+
+def test_rights_reach_only_pods_in_the_sandbox_namespace():
+    chart = Rendered(**OPTIONS)
+    granted = [each for each in chart.all if each["apiVersion"].startswith("rbac")]
+    assert [(each["kind"], each["metadata"]["namespace"]) for each in granted] == [
+        ("Role", "agents-team-sandboxes"),
+        ("RoleBinding", "agents-team-sandboxes"),
+    ]
+    assert {rule["resources"][0]: rule["verbs"] for rule in granted[0]["rules"]} == {
+        "pods": ["create", "get", "list", "delete"],
+        "pods/attach": ["create", "get"],
+    }
+
+
+@pytest.mark.parametrize(("lock", "level"), [(True, "privileged"), (False, "restricted")])
+def test_the_sandbox_namespace_is_privileged_only_for_the_lock_and_always_denies_all(lock, level):
+    chart = Rendered(sandbox={"networkLock": lock})
+    assert chart.settings.network_lock is lock
+    assert chart.one("Namespace")["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == level
+    policy = chart.one("NetworkPolicy")
+    assert policy["metadata"]["namespace"] == chart.settings.namespace
+    assert policy["spec"] == {
+        "podSelector": {"matchExpressions": [{"key": SESSION_LABEL, "operator": "Exists"}]},
+        "policyTypes": ["Ingress", "Egress"],
+    }
+
+
+def test_an_existing_sandbox_namespace_still_gets_the_policy():
+    chart = Rendered(sandbox={"namespace": "theirs", "createNamespace": False})
+    assert not chart.of("Namespace")
+    assert chart.one("NetworkPolicy")["metadata"]["namespace"] == chart.settings.namespace == "theirs"
+
+
+def test_no_policy_hides_the_canary():
+    chart = Rendered(**OPTIONS)
+    assert chart.env["MURMUR_POD_IP"] == {"fieldRef": {"fieldPath": "status.podIP"}}
+    (policy,) = [each for each in chart.of("NetworkPolicy") if each["metadata"]["namespace"] == "agents"]
+    assert not policy["spec"]["podSelector"]["matchLabels"].items() <= chart.pod["metadata"]["labels"].items()
+
+
+def test_the_engines_defaults_are_the_charts():
+    assert Rendered().settings == Settings(namespace="agents-team-sandboxes", instance="team")
+
+
+def test_every_setting_of_the_engine_has_a_value():
+    given = PLACEMENT | {
+        "namespace": "theirs",
+        "networkLock": False,
+        "startSeconds": 1_000_000,
+        "imagePullPolicy": "Always",
+        "runtimeClassName": "gvisor",
+        "annotations": {"note": "$(HOME) costs $$5"},
+        "requests": {"cpu": 0.5, "memory": "1Gi"},
+    }
+    assert Rendered(sandbox=given).settings.model_dump(by_alias=True) == given | {"instance": "team"}
+
+
+def test_every_pod_of_the_chart_is_locked_down_and_placed_as_asked():
+    specs = Rendered(**OPTIONS, **PLACEMENT).pod_specs
+    assert len(specs) == 3
+    for spec in specs:
+        assert {key: spec[key] for key in PLACEMENT} == PLACEMENT
+        assert spec["securityContext"]["runAsNonRoot"]
+        assert spec["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
+        for container in spec["containers"]:
+            assert container["securityContext"] == {
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"]},
+            }
+
+
+def test_secrets_are_named_and_never_made():
+    chart = Rendered(keys={"ANTHROPIC_API_KEY": {"secret": "anthropic", "key": "api-key"}})
+    assert chart.env["ANTHROPIC_API_KEY"] == {"secretKeyRef": {"name": "anthropic", "key": "api-key"}}
+    assert {"name": "tokens", "secret": {"secretName": "callers"}} in chart.pod["spec"]["volumes"]
+    assert not chart.of("Secret")
+
+
+def test_the_drain_ends_before_the_kubelet_kills():
+    chart = Rendered(serve={"drainSeconds": 2_000_000, "auditStdout": True})
+    assert {"--drain-seconds=2000000", "--audit-stdout"} <= set(chart.container["args"])
+    assert chart.pod["spec"]["terminationGracePeriodSeconds"] > 2_000_000
+
+
+def mounted(chart, capsule):
+    data = chart.one("ConfigMap", capsule)["data"]
+    (volume,) = [each for each in chart.pod["spec"]["volumes"] if each["name"] == f"capsule-{capsule}"]
+    return {item["path"]: data[item["key"]] for item in volume["configMap"]["items"]}
+
+
+def test_a_capsule_given_as_a_map_is_valid(project):
+    capsule = scripted("true", capabilities={"resources": {"cgroup_memory_bytes": 4 << 30}}, description="é 🙂 <&>")
+    for path, text in mounted(Rendered(capsules={"worker": capsule}), "worker").items():
+        project.write(path, text)
+
+    done = project.mur("validate")
+
+    assert done.returncode == 0, done.stderr
+    assert yaml.safe_load((project.folder / "murmur.yaml").read_text()) == capsule["manifest"] | {"name": "worker"}
+
+
+def test_a_capsules_files_arrive_unchanged(tmp_path):
+    text = "# {{ .Values }}\r\nname: helper\r\nversion: 1.10\r\n"
+    (tmp_path / "murmur.yaml").write_bytes(text.encode())
+    files = {"a/prompt.md": "  indented\n---\n\tand 🙂\n\n", "b/prompt.md": "", "prompt.md": "${KEY} $(HOME)"}
+    chart = Rendered(
+        f"--set-file=capsules.helper.manifest={tmp_path}/murmur.yaml", capsules={"helper": {"files": files}}
+    )
+    assert mounted(chart, "helper") == files | {"murmur.yaml": text}
+
+
+@pytest.mark.parametrize("change", [scripted("false"), scripted("true", version="1.0.1")], ids=["file", "manifest"])
+def test_a_changed_capsule_rolls_the_deployment(change):
+    assert Rendered().pod == Rendered().pod != Rendered(capsules={"worker": change}).pod
+
+
+@pytest.mark.parametrize("given", [None, "", "fast"])
+def test_the_claim_has_the_storage_class_and_outlives_the_release(given):
+    claim = Rendered(persistence={"storageClass": given} if given is not None else {}).one("PersistentVolumeClaim")
+    assert claim["spec"].get("storageClassName") == given
+    assert claim["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+
+
+def test_an_existing_claim_takes_the_place_of_the_charts():
+    chart = Rendered(persistence={"existingClaim": "theirs"})
+    assert not chart.of("PersistentVolumeClaim")
+    assert {"name": "data", "persistentVolumeClaim": {"claimName": "theirs"}} in chart.pod["spec"]["volumes"]
+
+
+def test_the_ingress_opens_the_capsules_alone_and_the_cards_name_it():
+    chart = Rendered(**OPTIONS)
+    spec = chart.one("Ingress")["spec"]
+    assert [path["path"] for rule in spec["rules"] for path in rule["http"]["paths"]] == ["/capsules"]
+    assert spec["tls"] == [{"hosts": ["agents.example.test"], "secretName": "certificate"}]
+    assert "--public-url=https://agents.example.test" in chart.container["args"]
+
+
+@pytest.mark.parametrize(
+    ("values", "endpoint"),
+    [
+        ({}, None),
+        ({"collector": {"endpoint": "https://otlp.example.test"}}, "https://otlp.example.test"),
+        (OPTIONS, "http://team-murmur-tempo:4318"),
+    ],
+)
+def test_spans_go_where_the_values_say(values, endpoint):
+    assert Rendered(**values).env.get("OTEL_EXPORTER_OTLP_ENDPOINT") == endpoint
+
+
+@pytest.mark.parametrize("name", ["tempo", "grafana"])
+def test_the_stack_is_that_of_compose(name):
+    service = yaml.safe_load((ROOT / "compose" / "compose.yaml").read_text())["services"][name]
+    chart = Rendered(**OPTIONS)
+    pod = chart.one("Deployment", "stack")["spec"]["template"]["spec"]
+    (container,) = [each for each in pod["containers"] if each["name"] == name]
+    config = chart.one("ConfigMap", "stack")["data"]
+
+    assert service["image"].endswith(f":-{container['image']}}}")
+    assert container.get("args") == service.get("command")
+    env = {each["name"]: each["value"] for each in container.get("env", [])}
+    assert env.pop("GF_SERVER_HTTP_ADDR", None) == ("127.0.0.1" if name == "grafana" else None)
+    assert env == service.get("environment", {})
+    binds = [volume.split(":") for volume in service["volumes"] if volume.startswith("./")]
+    files = {each["mountPath"]: config[each["subPath"]] for each in container["volumeMounts"] if "subPath" in each}
+    assert files == {target: Path(ROOT, "compose", source).read_text() for source, target, _ in binds}
+
+
+def test_the_longest_names_fit():
+    name = "c" * 55
+    chart = Rendered(release="r" * 53, capsules={name: scripted("true")}, **OPTIONS)
+    names = [each["metadata"]["name"] for each in (*chart.of("Service"), *chart.of("Namespace"))]
+    names += [volume["name"] for spec in chart.pod_specs for volume in spec["volumes"]]
+    assert max(map(len, names)) <= 63
+
+
+def test_the_notes_give_each_capsules_address_and_say_what_an_open_network_means():
+    done = helm(*INSTALL, **OPTIONS, sandbox={"networkLock": False})
+    notes = done.stdout.partition("NOTES:")[2]
+    assert "https://agents.example.test/capsules/worker/" in notes, done.stderr
+    assert "The network lock is off" in notes
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"image": None}, "set image.repository"),
+        ({"sandbox": None}, "set sandbox.image"),
+        ({"tokensSecret": None}, "set tokensSecret"),
+        ({"capsules": None}, "set capsules"),
+        ({"replicas": 2}, "replicas"),
+        ({"sandbox": {"networklock": False}}, "networklock"),
+        ({"sandbox": {"networkLock": "false"}}, "networkLock"),
+        ({"sandbox": {"namespace": "agents"}}, "must not be the release's own"),
+        ({"serve": {"maxSessions": 0}}, "maxSessions"),
+        ({"keys": {"KEY": "in the clear"}}, "KEY"),
+        ({"ingress": {"enabled": True}}, "set ingress.host"),
+        ({"collector": {"endpoint": "tempo:4318"}}, "endpoint"),
+        ({"collector": {"endpoint": "http://tempo:4318"}} | OPTIONS, "not both"),
+        ({"capsules": {"My_Agent": scripted()}}, "My_Agent"),
+        ({"capsules": {"worker": {"manifest": "name: other"}}}, "must have the name worker, not other"),
+        ({"capsules": {"worker": {"manifest": "./murmur.yaml"}}}, "is not a YAML map"),
+        ({"capsules": {"worker": {"files": {"../up": ""}}}}, "../up"),
+        ({"capsules": {"worker": {"files": {".env": "KEY=1"}}}}, ".env"),
+        ({"capsules": {"worker": {"files": {"murmur.yaml": ""}}}}, "murmur.yaml"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(values, said):
+    done = helm("template", "team", **values)
+    assert done.returncode == 1
+    assert said in done.stderr
+
+
+def test_the_manual_names_every_value():
+    manual = (ROOT / "docs" / "kubernetes.md").read_text()
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    groups = ("image", "serve", "sandbox", "persistence", "service", "ingress", "collector", "stack")
+    names = [name for name in values if name not in groups] + [name for group in groups for name in values[group]]
+    assert [name for name in names if f"{name}`" not in manual and f".{name}." not in manual] == []
