@@ -22,7 +22,7 @@ keys: {}
 serve:
   maxSessions: 32
   idleSeconds: 300
-  drainSeconds: 60
+  drainSeconds: 25
   auditStdout: false
   publicUrl: ""  # for the agent cards; that of the ingress if empty
 

@@ -110,12 +110,15 @@ class Release:
         """Or upgrades. `values` are laid over those that it has."""
         self.values = merged(self.values, values)
         self.helm("upgrade", "--install", self.name, CHART, "--values=-", input=json.dumps(self.values))
-        try:
-            self.kubectl("rollout", "status", "deployment/murmur", "--timeout=150s")
-        except AssertionError as error:
-            raise AssertionError(self.kubectl("describe", "pods")) from error
+        patiently(self._is_rolled_out)
         self.url = self.outside("murmur")
         patiently(self.is_ready)
+
+    def _is_rolled_out(self):
+        for pod in self.get("pods", "--selector=app.kubernetes.io/component=orchestrator")["items"]:
+            for container in pod["status"].get("containerStatuses", []):
+                assert not container["restartCount"], container["lastState"]
+        return "successfully" in self.kubectl("rollout", "status", "deployment/murmur", "--watch=false")
 
     def outside(self, service):
         """The URL at which this machine reaches a Service's first port."""
