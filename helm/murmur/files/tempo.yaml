@@ -20,11 +20,18 @@ compactor:
   compaction:
     block_retention: 336h
 
+# A session may be sent long after it ran. By default, a search misses spans that were over 2 minutes old when they
+# came, and looks among the latest arrivals only for the last 30 minutes. Both limits are raised to the retention.
+query_frontend:
+  search:
+    query_ingesters_until: 336h
+
 storage:
   trace:
     backend: local
     wal:
       path: /var/tempo/wal
+      ingestion_time_range_slack: 336h
     local:
       path: /var/tempo/blocks
 
