@@ -17,8 +17,9 @@ test: .venv/.dev  ## Every test but those that need a cluster or a real model. P
 	$(BIN)/pytest -n 3 $(ARGS)
 
 test-cluster: .venv/.dev  ## The Kubernetes engine and the chart, on a real cluster. Needs root, Docker and micromamba.
+	@$(BIN)/python -m tests.prepare
 	@set -e; exports=$$(tests/cluster/cluster up); eval "$$exports"; tests/cluster/images; \
-		$(BIN)/pytest -m cluster $(ARGS)
+		$(BIN)/pytest -n 2 --dist loadfile -m cluster $(ARGS)
 
 test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs micromamba.
 	@$(BIN)/python -m tests.prepare

@@ -16,6 +16,7 @@ from murmur.manifest.support import check_support
 from murmur.serve.logs import notifier
 from murmur.serve.settings import Settings
 from murmur.session.inputs import capsule_secrets
+from murmur.session.kit import load_kit
 from murmur.session.layout import SESSIONS_FOLDER, Layout
 from murmur.session.prompt import system_prompt
 from murmur.session.spec import check_reach, wanted_image
@@ -45,7 +46,7 @@ async def prepare(capsule: Capsule) -> None:
     notify = notifier(capsule=capsule.manifest.name)
     check_support(capsule, notify, launching=True)
     await open_driver(capsule, notify).close()
-    system_prompt(capsule, None)
+    system_prompt(capsule, None, (await load_kit(capsule, notify)).artifacts)
     declared_peers(capsule)
     with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine:
         check_reach(capsule, Layout.plan(capsule, None), engine)
