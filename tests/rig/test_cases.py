@@ -166,6 +166,27 @@ def test_a_mount_cannot_hand_a_capsule_the_rig_or_its_keys(project, writable, sa
     assert project.sessions() == []
 
 
+@pytest.mark.parametrize(
+    ("source", "writable", "said"),
+    [
+        ("worker", True, "let the capsule change worker/murmur.yaml"),
+        ("worker", False, "worker/.env to the capsule"),
+        ("scripts", True, "let the capsule change scripts/worker.yaml"),
+        ("rig.recordings", True, "let the capsule change rig.recordings/it-works.yaml"),
+    ],
+)
+def test_a_mount_cannot_hand_a_capsule_what_another_member_runs_on(project, source, writable, said):
+    mounts = [{"source": f"../{source}", "target": "/theirs", "writable": writable}]
+    project.write("lead/murmur.yaml", PLAIN | {"sandbox": {"mounts": mounts}})
+    project.write("worker/murmur.yaml", PLAIN)
+    project.write("worker/.env", "NEVER_SET=a-key-for-this-test")
+    project.write("scripts/worker.yaml", "[done]")
+    worker = {"manifest": "worker", "script": "scripts/worker.yaml"}
+    write_rig(project, {"lead": scripted("done", manifest="lead"), "worker": worker}, case())
+    assert said in rig_test(project, status=1).stderr
+    assert project.sessions() == []
+
+
 STUB = "members:\n  a: {stub: hi}\n"
 CASE = STUB + "cases:\n  - name: x\n    message: y\n"
 
@@ -175,6 +196,8 @@ CASE = STUB + "cases:\n  - name: x\n    message: y\n"
     [
         ("", "rig.yaml:1: members: is required"),
         (STUB, "rig.yaml has no cases"),
+        ("name: a\nversion: 1.0.0", "rig.yaml is a capsule's manifest, not a rig"),
+        (CASE + "    expect: {tasks: {a: [rejected]}}", "rig.yaml:6: cases[0].expect.tasks.a[0]: "),
         ("members:\n  a: {calls: a}", "rig.yaml:2: members.a: does not say what it is"),
         ("members:\n  a: {stub: hi, url: 'x:1'}", "rig.yaml:2: members.a.stub: cannot be combined with url"),
         ("members:\n  a b: {stub: hi}", "rig.yaml:2: members.a b: is not a member's name"),

@@ -73,6 +73,9 @@ def load_rig(path: Path, notify: Notify) -> RigPlan:
     """`path` is a rig's file, or its folder."""
     path = path / RIG_FILE if path.is_dir() else path
     document = read_document(path, hint="name a rig's file, or its folder")
+    if isinstance(document.data, dict) and "members" not in document.data and {"name", "version"} <= set(document.data):
+        hint = f"name it in a {RIG_FILE}, as in `members: {{worker: {path}}}`"
+        raise MurError("E-MAN-001", f"{path} is a capsule's manifest, not a rig", hint)
     # In a manifest these are warnings. Here a misspelt check would be a test that cannot fail.
     if unknown := list(unknown_keys(RigFile, document)):
         raise MurErrors([MurError("E-MAN-003", each.message.removesuffix(", ignored"), each.hint) for each in unknown])
@@ -83,14 +86,16 @@ def load_rig(path: Path, notify: Notify) -> RigPlan:
         if member.manifest:
             with _named_at(document, ("members", name, "manifest")):
                 capsule = load_capsule(path.parent / os.path.expanduser(member.manifest), notify)
-            _check_mounts(capsule, path)
             capsule = replace(capsule, variables={**variables, **capsule.variables})
             capsules[name] = _as_member(capsule, name, member.calls, notify)
     for key, swap in _swaps(file):
         if swap.script and swap.script not in scripts:
             with _named_at(document, (*key, "script")):
                 scripts[swap.script] = read_script(path.parent / os.path.expanduser(swap.script), notify)
-    return RigPlan(file, document, variables, capsules, scripts)
+    plan = RigPlan(file, document, variables, capsules, scripts)
+    for capsule in capsules.values():
+        _check_mounts(capsule, plan)
+    return plan
 
 
 def _swaps(file: RigFile) -> Iterator[tuple[Key, Swap]]:
@@ -111,18 +116,24 @@ def _named_at(document: Document, key: Key) -> Iterator[None]:
         raise MurError(error.code, f"{document.place(key)}: {error.message}", hint) from None
 
 
-def _check_mounts(capsule: Capsule, rig: Path) -> None:
-    """A session protects the files that its own manifest names, and knows nothing of the rig's."""
-    env_file = rig.with_name(ENV_FILE).resolve()
-    is_unmasked = env_file.is_file() and env_file != (capsule.folder / ENV_FILE).resolve()
+def _check_mounts(capsule: Capsule, plan: RigPlan) -> None:
+    """A session protects the files that its own manifest names, and knows nothing of the rig's or another member's."""
+    rig, manifests = plan.document.path, [each.document.path for each in plan.capsules.values()]
+    inputs = [rig, *(each for each in manifests if each.resolve() != capsule.document.path.resolve())]
+    inputs += [rig.parent / os.path.expanduser(script) for script in plan.scripts]
+    inputs += [plan.recording_path(case) for case in plan.file.cases]
+    folders = [plan.folder, *(each.folder for each in plan.capsules.values())]
+    env_files = {(folder / ENV_FILE).resolve() for folder in folders} - {(capsule.folder / ENV_FILE).resolve()}
     for index, mount in enumerate(capsule.manifest.sandbox.mounts):
         key, source = ("sandbox", "mounts", index), capsule.path(mount.source).resolve()
-        if mount.writable and any(path.is_relative_to(source) for path in (rig.resolve(), rig.parent.resolve())):
-            problem = f"would let the capsule change {rig}, which can run commands on this machine"
-            raise capsule.error("E-CAP-002", key, problem, "mount a folder that does not hold it")
-        if is_unmasked and env_file.is_relative_to(source):
-            hint = "mount a folder that does not hold it, or export its variables and remove it"
-            raise capsule.error("E-CAP-002", key, f"would show {env_file} to the capsule", hint)
+        for path in inputs if mount.writable else ():
+            if any(each.resolve().is_relative_to(source) for each in (path, path.parent)):
+                problem = f"would let the capsule change {path}, which the rig's next run trusts"
+                raise capsule.error("E-CAP-002", key, problem, "mount a folder that does not hold it")
+        for env_file in sorted(env_files):
+            if env_file.is_file() and env_file.is_relative_to(source):
+                hint = "mount a folder that does not hold it, or export its variables and remove it"
+                raise capsule.error("E-CAP-002", key, f"would show {env_file} to the capsule", hint)
 
 
 def _as_member(capsule: Capsule, name: str, calls: list[str], notify: Notify) -> Capsule:

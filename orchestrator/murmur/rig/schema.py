@@ -14,6 +14,7 @@ ARROW = " -> "
 KINDS = ("manifest", "url", "command", "stub")
 
 State = Literal["completed", "failed", "canceled", "rejected", "input-required"]
+Ending = Literal["completed", "failed", "canceled"]  # a trace holds no other
 
 
 def _member_name(text: str) -> str:
@@ -124,7 +125,7 @@ class Expectations(_Checks):
     answer: Answer = Field(default_factory=Answer)
     calls: Many[Arrow] | None = None
     denials: Many[Arrow] | None = None
-    tasks: dict[str, Many[State]] = Field(default_factory=dict)
+    tasks: dict[str, Many[Ending]] = Field(default_factory=dict)
     tools: dict[str, Many[Word]] = Field(default_factory=dict)
     max_turns: Count | None = None
     max_tokens: Count | None = None
