@@ -54,6 +54,22 @@ def test_a_recorded_case_replays_through_the_sandbox_with_no_key(project, provid
     assert len(provider.requests) == 4
 
 
+@pytest.mark.parametrize("compaction", [{}, {"model": "smaller"}])
+def test_a_conversation_that_is_compacted_replays_and_is_scripted_with_no_key(project, compaction):
+    replies = [bash("date +%N"), "I have looked at the clock.", "It is late."]
+    with Anthropic(replies) as provider:
+        manifest = provider.manifest(inference={"api_key": "${MODEL_KEY}"})
+        manifest = merged(manifest, {"context": {"max_tokens": 50}, "inference": {"compaction": compaction}})
+        manifest["artifacts"].append({"name": "murmur-hook-compact", "version": "1.0.0", "runtime": "hook"})
+        project.write("worker.yaml", manifest)
+        swapped = case("swapped", given={"worker": {"replies": replies}}, answer="It is late.")
+        write_rig(project, {"worker": "worker.yaml"}, case(answer="It is late."), swapped)
+        rig_test(project, "--record", "-k", "it works", env=WITH_KEY)
+        assert "replayed)" in rig_test(project).stdout
+        assert len(provider.requests) == 3
+    assert [len(session.events("compaction")) for session in sessions_of(project, "worker")] == [1, 1, 1]
+
+
 def test_a_change_to_what_the_model_was_given_makes_the_recording_stale(project, provider):
     write_pair(project, provider)
     rig_test(project, "--record", env=WITH_KEY)

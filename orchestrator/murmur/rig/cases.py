@@ -69,7 +69,7 @@ async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch:
             watch(name, event)
 
     models = Models(plan.recording_path(case), case, mode)
-    setup = Setup(notify, keep, case.given, models.open)
+    setup = Setup(notify, keep, case.given, models.open, is_live=models.mode == "live")
     traces: dict[str, Path] = {}
     result, failures, errors = Result(), [], models.problems
     try:

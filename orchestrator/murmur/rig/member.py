@@ -37,6 +37,7 @@ class Setup:
     given: Mapping[str, Condition] = field(default_factory=dict)
     open_model: Callable[[Capsule, Notify], Driver] = open_driver  # for a capsule that is not scripted
     owner_token: str = field(default_factory=new_token, repr=False)
+    is_live: bool = True  # whether `open_model` neither records nor replays
 
 
 class RunningMember:
@@ -60,7 +61,10 @@ class RunningMember:
         capsule, wires = self._plan.capsules[self.name], self._wires
         async with AsyncExitStack() as held:
             async with self._launching:  # so that an image which several need is built once
-                driver = FaultyDriver(self._open_driver(capsule), self._condition)
+                model = self._open_driver(capsule)
+                if isinstance(model, ScriptDriver) or not self._setup.is_live:
+                    capsule = _with_one_model(capsule)
+                driver = FaultyDriver(model, self._condition)
                 options = LaunchOptions(driver=driver, port=wires.port, tokens=wires.tokens, peers=wires.peers)
                 agent = (await held.enter_async_context(launch(capsule, options, self._notify, self._observers))).agent
             self.trace = agent.session.layout.folder / TRACE_FILE
@@ -114,3 +118,10 @@ class RunningMember:
 
     def _notify(self, notice: Notice) -> None:
         self._setup.notify(replace(notice, message=f"{self.name}: {notice.message}"))
+
+
+def _with_one_model(capsule: Capsule) -> Capsule:
+    """A session opens `compaction.model` by itself, so that would need a key and be in no recording."""
+    if not (inference := capsule.manifest.inference):
+        return capsule
+    return capsule.amended("inference", compaction=inference.compaction.model_copy(update={"model": None}))

@@ -72,24 +72,31 @@ class _Recorder:
         self._models = models
 
     async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
-        name, members = self._capsule.manifest.name, self._models.recording.members
-        if name not in members:
-            model = _written_model(self._capsule)
-            members[name] = StoredMember(model=model, prompt=brief.system, tools=tool_digests(brief), tasks=[])
-        tasks = members[name].tasks
-        if messages[-1].role == "user":
-            tasks.append(StoredTask(message=messages[-1].text, replies=[]))
+        name = self._capsule.manifest.name
+        replies = self._place_for(name, brief, messages)
         try:
             reply = await self._driver.reply(brief, messages)
         except DriverError as error:
             problem = f"nothing was recorded, since the model of {name} failed: {error.message}"
             self._models.problems.append(MurError(error.code, problem, error.hint))
             raise
-        tasks[-1].replies.append(StoredReply.of(reply))
+        replies.append(StoredReply.of(reply))
         return reply
 
     async def close(self) -> None:
         await self._driver.close()
+
+    def _place_for(self, name: str, brief: Brief, messages: Sequence[Message]) -> list[StoredReply]:
+        recording = self._models.recording
+        if _asks_for_summary(messages):
+            return recording.summaries.setdefault(name, [])
+        if name not in recording.members:
+            model, tools = _written_model(self._capsule), tool_digests(brief)
+            recording.members[name] = StoredMember(model=model, prompt=brief.system, tools=tools, tasks=[])
+        tasks = recording.members[name].tasks
+        if messages[-1].role == "user":
+            tasks.append(StoredTask(message=messages[-1].text, replies=[]))
+        return tasks[-1].replies
 
 
 class _Player:
@@ -102,8 +109,13 @@ class _Player:
         self._stored = models.recording.members.get(self._name)
         self._unplayed = list(self._stored.tasks) if self._stored else []
         self._replies: deque[StoredReply] = deque()
+        self._summaries = deque(models.recording.summaries.get(self._name, ()))
 
     async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
+        if _asks_for_summary(messages):
+            if not self._summaries:
+                self._give_up(f"it has no more summaries for {self._name}, whose conversation is being compacted")
+            return self._summaries.popleft().played(0)
         if messages[-1].role == "user":
             self._begin_task(brief, messages[-1].text)
         if not self._replies:
@@ -141,6 +153,12 @@ class _Player:
         error = self._models.stale(why)
         self._models.problems.append(error)
         raise DriverError(error.message, error.hint)
+
+
+def _asks_for_summary(messages: Sequence[Message]) -> bool:
+    """The request of `murmur-hook-compact`. It is no task: it has a prompt of its own, and quotes tools' output."""
+    text = messages[0].text
+    return len(messages) == 1 and text.startswith("<transcript>\n") and "\n</transcript>\n" in text
 
 
 def _written_model(capsule: Capsule) -> str:

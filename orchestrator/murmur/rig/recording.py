@@ -64,6 +64,7 @@ class Recording(Section):
     format: int
     faults: dict[str, str] = Field(default_factory=dict)
     members: dict[str, StoredMember] = Field(default_factory=dict)
+    summaries: dict[str, list[StoredReply]] = Field(default_factory=dict)  # for compaction, by member
 
 
 def tool_digests(brief: Brief) -> dict[str, str]:
@@ -84,7 +85,8 @@ def read_recording(path: Path) -> Recording:
 
 def write_recording(path: Path, recording: Recording) -> None:
     data = recording.model_dump(exclude_defaults=True)
-    data["members"] = dict(sorted(data.get("members", {}).items()))
+    for section in data.keys() & {"members", "summaries"}:  # filled in whatever order the members ran
+        data[section] = dict(sorted(data[section].items()))
     text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30)
     draft = path.with_name(f".{os.getpid()}.partial")
     try:
