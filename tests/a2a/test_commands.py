@@ -34,6 +34,12 @@ def test_a_detached_capsule_is_listed_called_and_stopped(project):
         project.mur("stop", "--all")
 
 
+def test_send_with_no_token_says_where_to_put_it(project, capsule):
+    capsule(["done"], env={"MURMUR_A2A_TOKEN": "a-token-for-this-test"})
+    refused = project.mur("send", "tester", "Go.")
+    assert (refused.returncode, "takes it from MURMUR_A2A_TOKEN" in refused.stderr) == (1, True)
+
+
 def test_interrupting_send_cancels_its_task(project, capsule):
     worker = capsule([HELD, "done"])
     sending = project.start("send", "tester", "Go.")

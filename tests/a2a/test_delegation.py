@@ -64,6 +64,35 @@ def test_a_peers_question_is_answered_by_the_next_message_or_else_canceled(capsu
     assert [end["exit_status"] for end in b.session.events("task_end")] == ["ok", "canceled"]
 
 
+def test_a_call_that_is_queued_behind_a_question_does_not_keep_the_model_from_replying(capsule):
+    b = capsule([ask("Which?"), "thanks"], artifacts=ASKS)
+    replies = [delegate("b", "b"), delegate("b", text="Blue."), "done"]
+    a = capsule(replies, capabilities=peers(b=b.address), lifecycle={"delegation_deadline_secs": 30})
+    assert answer_of(a.send(blocking=True)) == "done"
+    question, queued, answer = a.session.outputs
+    assert ("b asks: Which?" in question, "queued behind a question" in queued, answer) == (True, True, "thanks")
+    eventually(lambda: len(b.session.events("task_end")) == 2)
+    assert [end["exit_status"] for end in b.session.events("task_end")] == ["ok", "canceled"]
+
+
+def test_a_question_whose_reply_does_not_get_through_is_canceled(capsule, serve):
+    class Deaf(Web):
+        def do_POST(self):
+            self.server.requests.append(json.loads(self.read_body())["method"])
+            if len(self.server.requests) == 2:
+                self.answer(body=b"try later")
+            else:
+                self.answer(body=json.dumps({"result": {"id": "t", "status": {"state": "input-required"}}}).encode())
+
+        def do_GET(self):
+            self.answer(body=b"{}")
+
+    deaf = serve(Deaf)
+    a = capsule([delegate("b"), delegate("b"), "done"], capabilities=peers(b=f"localhost:{deaf.port}"))
+    a.send(blocking=True)
+    assert deaf.requests == ["message/send", "message/send", "tasks/cancel"]
+
+
 def test_a_peer_gets_its_own_token_and_no_other_secret_wherever_its_card_points(capsule, serve):
     elsewhere = serve()
 

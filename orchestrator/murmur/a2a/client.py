@@ -3,12 +3,13 @@
 import asyncio
 import json
 import ssl
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 import httpx
 
+from murmur.a2a.access import TOKEN_VARIABLE
 from murmur.a2a.card import CARD_PATH
 from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, read_state
 from murmur.a2a.peers import Peer, full_url
@@ -67,12 +68,18 @@ class Client:
 
     async def wait(self, status: Status) -> Status:
         """Until the task ends, or needs its caller."""
+        async for now in self.follow(status):
+            status = now
+        return status
+
+    async def follow(self, status: Status) -> AsyncIterator[Status]:
+        """What each poll finds, for as long as `wait` would wait."""
         pause = FIRST_POLL_SECONDS
         while status.is_busy:
             await asyncio.sleep(pause)
             pause = min(pause * 1.3, LAST_POLL_SECONDS)
             status = await self._call("get", {"id": status.task_id}, {})
-        return status
+            yield status
 
     async def abandon(self, status: Status) -> None:
         """Asks the agent to cancel a task that nobody is waiting for. It may not."""
@@ -103,7 +110,8 @@ class Client:
         headers = {"content-type": "application/json", "a2a-version": dialect.version, **headers}
         code, body = await self._fetch("POST", self._url, content=compact_json(request), headers=headers)
         if code == 401:
-            raise PeerError(f"{self._name} answered 401: the bearer token is missing or wrong")
+            hint = f"`mur send` takes it from {TOKEN_VARIABLE}; for a rig, `mur rig up` has printed it"
+            raise PeerError(f"{self._name} answered 401: the bearer token is missing or wrong", hint)
         try:
             reply = json.loads(body)
             if error := reply.get("error"):

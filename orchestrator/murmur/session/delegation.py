@@ -64,13 +64,19 @@ class Delegation:
         return Awaited(lambda: self._delegate(name, self._session.secrets.mask(text)))
 
     async def _delegate(self, name: str, text: str) -> ToolResult:
-        status: Status | None = None
+        status = self._question_of(name)  # which is ours to cancel, should the reply not get through
+        if status:
+            self._questions.remove((name, status))
         try:
             client = self._client(name)
             try:
                 async with asyncio.timeout(self._deadline):
-                    status = await self._send(client, name, text)
-                    status = await client.wait(status)
+                    status = await self._send(client, name, text, status)
+                    async for now in client.follow(status):
+                        status = now
+                        if status.state == "submitted" and self._question_of(name):
+                            # The model can reply only once this call has returned.
+                            raise MurError("E-A2A-003", "it was queued behind a question. Reply, then send it again.")
             except BaseException:
                 if status:
                     await client.abandon(status)
@@ -83,11 +89,11 @@ class Delegation:
             self._questions.append((name, status))
         return self._word(name, status)
 
-    async def _send(self, client: "Client", name: str, text: str) -> Status:
+    def _question_of(self, name: str) -> Status | None:
+        return next((each for peer, each in self._questions if peer == name and each.state == "input-required"), None)
+
+    async def _send(self, client: "Client", name: str, text: str, asked: Status | None) -> Status:
         record, message_id = self._session.record, new_id("msg")
-        asked = next((each for peer, each in self._questions if peer == name and each.state == "input-required"), None)
-        if asked:
-            self._questions.remove((name, asked))
         status = None
         try:
             status = await client.send(
