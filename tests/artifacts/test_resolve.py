@@ -131,6 +131,9 @@ def test_what_cannot_run_as_declared_is_refused_by_name(project, resolve, keys, 
     declare(project, {"name": "mine", "runtime": "hook", "source": "mine", "local_source": True})
     assert refusal(resolve).startswith(code)
     assert text in refusal(resolve)
+    checked = project.mur("validate")
+    assert checked.returncode == 0
+    assert any(text in line and line.endswith("`mur run` will be refused") for line in checked.stderr.splitlines())
 
 
 def test_a_launch_says_why_it_cannot_write_the_lock_beside_a_running_session(project, resolve):

@@ -100,6 +100,16 @@ def read_local(capsule: Capsule, entry: Artifact, notify: Notify) -> Package:
     return package
 
 
+def local_faults(capsule: Capsule, notify: Notify) -> list[MurError]:
+    """What a launch would refuse among the artifacts that are read from a source."""
+    errors: list[MurError] = []
+    for index, entry in enumerate(capsule.manifest.artifacts):
+        if entry.source and entry.name not in BUILT_IN:
+            with blaming(capsule, ("artifacts", index), errors):
+                read_local(capsule, entry, notify)
+    return errors
+
+
 def _resolve_all(capsule: Capsule, lock: "Lock | None", notify: Notify) -> tuple[tuple[Resolved, ...], list["Archive"]]:
     resolved, archives = [], []
     errors: list[MurError] = []

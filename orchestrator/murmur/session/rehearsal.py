@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from murmur.a2a.peers import declared_peers
+from murmur.artifacts.resolve import local_faults
 from murmur.drivers.builtin import driver_name
 from murmur.drivers.script import read_script, script_path
 from murmur.engines.build_context import copied_paths
@@ -41,4 +42,10 @@ def rehearse(capsule: Capsule, notify: Notify) -> None:
         except MurError as error:
             if not isinstance(error, MissingVariableError) and not error.code.startswith(_AT_LAUNCH_ONLY):
                 raise
-            notify(Notice("warning", f"{error.message}; `mur run` will be refused", error.hint))
+            notify(_refusal(error))
+    for fault in local_faults(capsule, notify):  # of other files, which may be yet to be written or built
+        notify(_refusal(fault))
+
+
+def _refusal(error: MurError) -> Notice:
+    return Notice("warning", f"{error.message}; `mur run` will be refused", error.hint)
