@@ -78,3 +78,10 @@ def test_a_published_version_never_changes(project):
     fails(project, "E-REG-003", "publish", changed)
     fails(project, "E-REG-003", "install", "-g", changed)
     assert stored(project.home).read_bytes() == tool()
+
+
+def test_publish_takes_the_folder_that_build_took(project):
+    write_tool(project, "count")
+    assert "`mur build` makes it" in project.mur("publish", "count").stderr
+    succeeds(project, "build", "count")
+    assert succeeds(project, "publish", "count").stdout == "Published count@1.0.0\n"

@@ -37,10 +37,11 @@ def build(source: Path, output: Path | None, notify: Notify, *, bare_skill: bool
 
 
 def publish(path: Path | None) -> ArtifactManifest:
-    """With no path, the archive that `build` made of the current folder."""
-    if path is None:
-        own = validate(ArtifactManifest, read_document(Path(MANIFEST_FILE), "name the archive: `mur publish FILE`"))
-        path = Path(archive_name(own.name, own.version))
+    """A folder, by default the current one, stands for the archive that `build` made of it."""
+    path = path or Path()
+    if os.path.isdir(path):
+        own = validate(ArtifactManifest, read_document(path / MANIFEST_FILE, "name the archive: `mur publish FILE`"))
+        path /= archive_name(own.name, own.version)
     archive, store = read_archive(path, "`mur build` makes it"), global_store()
     manifest = archive.package.manifest
     _refuse_built_in(manifest)
