@@ -138,9 +138,22 @@ def test_every_page_of_tools_is_read_and_a_hook_can_deny_them(project):
     assert session.outputs == ["The hook guard denied this call: not today"] * 2
 
 
+UNCONFIGURED = """
+import json, sys
+for message in map(json.loads, sys.stdin):
+    reason = "NOTES_FOLDER is not set" if message["method"] == "initialize" else "Method not found"
+    print(json.dumps({"id": message["id"], "error": {"code": -32603, "message": reason}}), flush=True)
+"""
+
+
 @pytest.mark.parametrize(
     ("command", "words"),
-    [("no-such-server --stdio", "no-such-server: command not found"), ("cat /dev/zero", "a message of over 16 MiB")],
+    [
+        ("no-such-server --stdio", "no-such-server: command not found"),
+        ("cat /dev/zero", "a message of over 16 MiB"),
+        (["python3", "-c", UNCONFIGURED], "refused initialize: NOTES_FOLDER is not set"),
+    ],
+    ids=["absent", "flooding", "refusing"],
 )
 def test_a_server_that_cannot_start_fails_the_session_and_says_why(project, command, words):
     scripted(project, ["done"], {"name": "notes", "mcp": {"command": command}})

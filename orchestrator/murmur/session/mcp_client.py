@@ -53,9 +53,14 @@ class McpClient:
             hello = {"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": _CLIENT}
             await self.request("initialize", hello)
             self._send({"method": "notifications/initialized"})
-        except McpError:
+        except McpError as first:
+            if not self.is_alive:
+                raise
             self._envelope = {"_meta": _STATELESS}
-            await self.request("server/discover", {})
+            try:
+                await self.request("server/discover", {})
+            except McpError as second:  # either may hold the reason
+                raise McpError(f"{first}; then it {second}") from None
 
     async def request(self, method: str, params: Json) -> Json:
         number = next(self._ids)
