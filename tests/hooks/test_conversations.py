@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.project import bash, eventually
 from tests.support.providers import HOSTED, KEY, Answer, Anthropic
-from tests.tools.kits import built_in, faults, hosted, scripted, section
+from tests.tools.kits import built_in, faults, hook, hosted, scripted, section
 
 READS = {"conversation": {"read": True}}
 
@@ -100,3 +100,29 @@ def test_memory_seeds_the_newest_exchanges_or_with_the_task_the_nearest(project)
 def test_memory_without_its_grant_is_a_hook_failure(project):
     scripted(project, ["ok"], built_in("hook-memory"), context={"max_tokens": 500})
     assert faults(project.run()) == [("murmur-hook-memory", "on-task-start", "error")]
+
+
+def test_a_resumed_task_still_has_its_seeds_and_memory_does_not_repeat_them(project):
+    scripted(project, ["ok"], built_in("hook-memory", capabilities=READS), context={"max_tokens": 20_000})
+    project.run("--task", "one")
+    project.run("--task", "two")
+    assert told(project.run("--resume", "--task", "three")) == ["one", "ok", "two", "ok", "three"]
+    assert told(project.run("--task", "four")) == ["one", "ok", "two", "ok", "three", "ok", "four"]
+
+
+def test_memory_recalls_the_answer_that_was_accepted_and_not_one_sent_back(project):
+    program = "print(json.dumps({} if given['reopen_count'] else {'reopen-task': 'Check it.'}))"
+    checker = hook(project, "checker", program, "on-task-end", "reopen-task")
+    memory = built_in("hook-memory", capabilities=READS)
+    scripted(project, ["Five.", "Four."], memory, checker, context={"max_tokens": 20_000})
+    project.run("--task", "Two and two?")
+    assert told(project.run()) == ["Two and two?", "Four.", "Go."]
+
+
+@pytest.mark.parametrize("kind", HOSTED)
+def test_a_conversation_that_ended_in_a_blank_answer_can_be_resumed(project, kind):
+    with kind([Answer(reasoning="Hm."), "Done."]) as provider:
+        hosted(project, provider)
+        project.run()
+        assert project.run("--resume").result.strip() == "Done."
+    assert provider.refusals == []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from murmur.drivers.messages import Message
 from murmur.hooks.contract import Action, HookError, HookEvent
-from murmur.hooks.transcript import estimate, said
+from murmur.hooks.transcript import estimate, is_reopening, said
 from murmur.threads import in_thread
 
 
@@ -29,9 +29,13 @@ class Memory:
 
 def _exchanges(messages: Sequence[Message]) -> list[tuple[Message, Message]]:
     """What the user said and the answer that it led to, without the work in between."""
-    pairs, question = [], None
+    pairs: list[tuple[Message, Message]] = []
+    question = None
     for message in messages:
-        if message.role == "user":
+        if is_reopening(message):
+            if not question and pairs:
+                question, _rejected = pairs.pop()
+        elif message.role == "user":
             question = message
         elif question and message.role == "assistant" and not message.calls and message.text.strip():
             pairs.append((said("user", question.text), said("assistant", message.text)))

@@ -19,6 +19,14 @@ def said(role: Any, text: str) -> Message:
     return Message(role, (Text(text),))
 
 
+def reopening(hook_name: str, reason: str) -> Message:
+    return said("user", f"[murmur] The hook {hook_name} has reopened the task:\n{reason}")
+
+
+def is_reopening(message: Message) -> bool:
+    return message.role == "user" and bool(re.match(r"\[murmur\] The hook .+ has reopened the task:\n", message.text))
+
+
 def message_json(message: Message) -> dict[str, Any]:
     """Without a provider's reasoning, which is valid only after the very messages that led to it."""
     content = [block.to_json() for block in message.content if not isinstance(block, Opaque)]

@@ -5,11 +5,11 @@ import json
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from murmur.artifacts.disk import exclusively, replace_file
 from murmur.drivers.messages import Message
@@ -33,6 +33,7 @@ class StoredTask(NamedTuple):
     time: float
     after: str | None  # the id of the message that these go on from
     messages: Sequence[Message]
+    seeds: Sequence[Message] = ()  # shown before them; apart, or memory would seed its own seeds
 
 
 def store_name(text: str) -> str:
@@ -99,18 +100,23 @@ def thread_to(last: StoredTask, tasks: Sequence[StoredTask]) -> list[Message]:
     chain = [last]
     while before := by_ending.pop(chain[-1].after or "", None):
         chain.append(before)
-    return [message for task in reversed(chain) for message in task.messages]
+    return [message for task in reversed(chain) for message in (*task.seeds, *task.messages)]
 
 
 def _line(task: StoredTask) -> bytes:
-    return compact_json(task._asdict() | {"messages": [*map(message_json, task.messages)]}) + b"\n"
+    written = {"messages": [*map(message_json, task.messages)], "seeds": [*map(message_json, task.seeds)]}
+    return compact_json(task._asdict() | written) + b"\n"
 
 
 def _parse(line: bytes) -> StoredTask | None:
     with suppress(ValueError, LookupError, TypeError):
         value = json.loads(line)
-        messages = [replace(parse_message(each), id=str(each["id"])) for each in value["messages"]]
-        if messages and is_paired(messages):
+        messages, seeds = _messages(value["messages"]), _messages(value.get("seeds", ()))
+        if messages and is_paired([*seeds, *messages]):
             after = value["after"] and str(value["after"])
-            return StoredTask(str(value["task_id"]), str(value["status"]), float(value["time"]), after, messages)
+            return StoredTask(str(value["task_id"]), str(value["status"]), float(value["time"]), after, messages, seeds)
     return None
+
+
+def _messages(values: Iterable[Any]) -> list[Message]:
+    return [replace(parse_message(each), id=str(each["id"])) for each in values]

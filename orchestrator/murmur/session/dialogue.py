@@ -8,7 +8,7 @@ from murmur.drivers.messages import Message
 from murmur.errors import MurError
 from murmur.hooks.contract import HookEvent
 from murmur.hooks.dispatch import Hooks
-from murmur.hooks.transcript import said
+from murmur.hooks.transcript import reopening, said
 from murmur.session.history import History
 from murmur.session.outcome import Outcome
 from murmur.session.record import Record
@@ -72,5 +72,5 @@ class Dialogue:
                 error = MurError("E-RUN-007", problem, "raise lifecycle.max_task_reopens")
                 return Outcome("reopen_budget_exhausted", answer, error)
             self.record.reopen(TaskReopened(hook_name=name, reason=reason, reopen_number=reopens + 1))
-            messages.append(said("user", f"[murmur] The hook {name} has reopened the task:\n{reason}"))
+            messages.append(reopening(name, reason))
         return replace(outcome, answer=outcome.answer or answer)

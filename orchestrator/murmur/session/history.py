@@ -55,15 +55,12 @@ class History:
             self._threads.keep(task, messages)
         if not self._archive:
             return
-        recalled = known[: len(known) - seeds]
-        if messages[: len(known)] == list(known):
-            after, added = recalled[-1].id if recalled else None, messages[len(known) :]
-        else:
-            after, added = None, messages  # it was compacted
+        if messages[: len(known)] != list(known):  # it was compacted
+            known, seeds = [], 0
+        recalled, seeded = known[: len(known) - seeds], known[len(known) - seeds :]
+        after, added = recalled[-1].id if recalled else None, with_calls_closed(messages[len(known) :])
         try:
-            self._archive.add(
-                self._key(task), StoredTask(task.id, status, time.time(), after, with_calls_closed(added))
-            )
+            self._archive.add(self._key(task), StoredTask(task.id, status, time.time(), after, added, seeded))
         except MurError as error:
             self._notify(Notice("warning", f"the conversation was not stored: {error.message}", error.hint))
 
