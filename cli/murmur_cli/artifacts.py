@@ -95,7 +95,9 @@ def build(
 
 
 def publish(
-    archive: Annotated[Path | None, typer.Argument(help="By default, the one built from this folder.")] = None,
+    archive: Annotated[
+        Path | None, typer.Argument(help="An archive, or the folder it was built from. By default, this one.")
+    ] = None,
 ) -> None:
     """Put a .mur.zip in the global store, for every project on this machine."""
     from murmur.artifacts import authoring
