@@ -17,6 +17,9 @@
 
 {{- define "murmur.image" -}}
 {{- $repository := required "set image.repository: build images/orchestrator and push it" .Values.image.repository -}}
+{{- if regexMatch "[:@]" (base $repository) -}}
+{{- fail "image.repository takes no tag or digest: put that in image.tag" -}}
+{{- end -}}
 {{- printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) -}}
 {{- end -}}
 
