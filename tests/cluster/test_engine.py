@@ -31,7 +31,7 @@ def test_the_task_goes_in_and_out_comes_back_without_its_links(project):
     out = session.folder / "out"
     assert {str(path.relative_to(out)) for path in out.rglob("*")} == {"deep", "deep/copy", "result.txt"}
     assert (out / "deep/copy").read_text() == "Données."
-    assert "out/big is left behind" in done.stderr
+    assert "left behind, since out/ is over 64 MiB: out/big" in done.stderr
     assert pods_of(session.id) == []
 
 

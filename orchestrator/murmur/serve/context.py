@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from murmur.a2a.inbox import Inbox
 from murmur.a2a.store import TaskStore
 from murmur.a2a.tasks import OWNER, File, Incoming, Status, Task
-from murmur.errors import MurError
+from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
 from murmur.serve.relay import Relay
 from murmur.session.agent import Agent
+from murmur.session.ferry import Stranded
 from murmur.session.launch import LaunchOptions, launch
 from murmur.trace.writer import Observer
 
@@ -42,6 +43,7 @@ class Context:
         self._attached: dict[str, tuple[File, ...]] = {}
         self._early: list[Task] = []  # those that came before there was a trace
         self._agent: Agent | None = None
+        self._relayer: Relay | None = None
         self._ready = asyncio.Event()
         self._cause = "the session was stopped"
         self.running = asyncio.create_task(self._run(slots))
@@ -81,7 +83,7 @@ class Context:
             async with slots:
                 began = time.monotonic()
                 with plan.metrics.sessions.labels(self._labels["capsule"]).track_inprogress():
-                    async with launch(plan.capsule, options, notifier(**self._labels), plan.observers) as launched:
+                    async with launch(plan.capsule, options, self._notify, plan.observers) as launched:
                         await self._attend(launched.agent, began)
         except Exception as error:
             self._cause = self._explain(error)
@@ -105,7 +107,7 @@ class Context:
         await self._ready.wait()
         self._plan.metrics.start_seconds.labels(self._labels["capsule"]).observe(time.monotonic() - began)
         log("session started", logging.INFO, None, **self._labels)
-        relay = Relay(self.inbox, agent, self._attached)
+        relay = self._relayer = Relay(self.inbox, agent, self._attached)
         try:
             while self._sleeps or not self.inbox.is_empty:
                 self.idle_since = time.monotonic() if self.inbox.is_empty else None
@@ -118,6 +120,14 @@ class Context:
         except Exception as error:
             self._cause = self._explain(error)
         self.stop()
+
+    def _notify(self, notice: Notice) -> None:
+        notifier(**self._labels)(notice)
+        if isinstance(notice, Stranded) and self._relayer:
+            self._relayer.stranded.append(self._mask(notice.message))
+
+    def _mask(self, text: str) -> str:
+        return self._agent.session.secrets.mask(text) if self._agent else text
 
     def _stop_if_idle(self) -> None:
         if self.idle_since:
@@ -138,6 +148,6 @@ class Context:
         if not isinstance(error, MurError):
             log("an internal error", logging.ERROR, error, **self._labels)
             return "an internal error, which the server's log describes"
-        message = self._agent.session.secrets.mask(error.message) if self._agent else error.message
+        message = self._mask(error.message)
         log(message, logging.ERROR, None, code=error.code, hint=error.hint, **self._labels)
         return message

@@ -23,6 +23,7 @@ class Relay:
         self._front = front
         self._agent = agent
         self._attached = attached
+        self.stranded: list[str] = []  # what to tell the running task's caller of files that did not cross
         self._outputs = Outputs(agent.session.layout.folder)
 
     async def perform(self, ticket: Ticket) -> None:
@@ -36,7 +37,8 @@ class Relay:
         status = await self._follow(task, inner.add(replace(task, text=self._unpack(task, task.text))).status)
         await self._agent.session.collect()
         harvest = await in_thread(self._outputs.harvest)
-        note = "; ".join(filter(None, [status.note, harvest.note]))
+        note = "; ".join(filter(None, [status.note, *self.stranded, harvest.note]))
+        self.stranded.clear()
         self._front.finish(ticket, status.state, status.answer, note, harvest.files)
 
     async def _follow(self, task: Task, status: Status) -> Status:
