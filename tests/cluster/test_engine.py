@@ -2,6 +2,7 @@
 
 import json
 
+import certifi
 import pytest
 
 from tests.support.engines import kubectl, pods_of
@@ -81,6 +82,29 @@ def test_what_a_pod_cannot_do_is_one_error_with_the_real_reason(project, sandbox
     assert (done.returncode, done.stderr.count("error[")) == (1, 1)
     assert error in done.stderr
     assert [pod for session in project.sessions() for pod in pods_of(session.id)] == []
+
+
+def write_hooked(project, grants):
+    project.write("no/murmur.yaml", {"name": "no", "version": "1.0.0", "runtime": "hook", "commit_policy": "deny"})
+    project.write("no/bin/no", """#!/bin/sh\ngrep -q on-shell && echo "{\\"deny\\": \\"[$SSL_CERT_FILE]\\"}"; true""")
+    driver = {"name": "murmur-driver-script", "version": "1.0.0", "runtime": "driver"}
+    hook = {"name": "no", "runtime": "hook", "source": "no", "local_source": True, "capabilities": grants}
+    project.scripted([bash("true"), "done"], artifacts=[driver, hook])
+
+
+def test_a_hook_denies_from_its_own_pod_and_is_pointed_at_no_absent_bundle(project):
+    write_hooked(project, {"network": {"allow": ["localhost:1"]}})
+    session = project.run(env={"SSL_CERT_FILE": certifi.where()})
+    assert session.outputs == ["The hook no denied this call: []"]
+
+
+@pytest.mark.parametrize("grant", ["filesystem", "state"])
+def test_a_hook_that_needs_a_shared_disk_is_refused(project, grant):
+    write_hooked(project, {grant: {}})
+    done = project.mur("run", "--task", "Go.")
+    assert (done.returncode, project.sessions()) == (1, [])
+    assert f"capabilities.{grant}" in done.stderr
+    assert "shares no disk" in done.stderr
 
 
 def test_no_kubeconfig_is_one_clear_error(project):

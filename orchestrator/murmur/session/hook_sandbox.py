@@ -48,7 +48,8 @@ class SandboxedHook:
         session, artifact, loopback = self._session, self._artifact, self._gate.loopback
         capsule, layout = session.capsule.amended("capabilities", shell=None), session.layout  # no host variables
         mounts, cwd = hook_mounts(session, artifact, in_a_copy=in_a_copy)
-        bundle = trust.host_bundle(lambda _: None) if artifact.entry.network_allow else None
+        has_bundle = artifact.entry.network_allow and self._engine.shares_disk  # it is too big for a Pod's spec
+        bundle = trust.host_bundle(lambda _: None) if has_bundle else None
         spec = sandbox_spec(capsule, layout, self._engine, session.spec.image, mounts, loopback, bundle)
         spec = replace(spec, session_id=f"{layout.session_id}-hook{artifact.key[-1]}")
         await self._sandbox.start(spec, runtime_setup(capsule, layout, loopback)._replace(cwd=str(cwd)), self._gate)

@@ -2,6 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
+from murmur.artifacts.builtin import BUILT_IN
 from murmur.engines.build_context import plan_build
 from murmur.engines.contract import HOST_IMAGE, Bind, Build, Content, Engine, Limits, Mount, Spec
 from murmur.engines.host_image import host_mounts
@@ -34,6 +35,14 @@ def check_reach(capsule: Capsule, layout: Layout, engine: Engine) -> None:
             raise MurError(
                 "E-ENG-003", f"the {engine.name} engine refuses {name}: it has no disk of this machine", hint
             )
+    for index, entry in enumerate(capsule.manifest.artifacts):
+        if engine.shares_disk or entry.runtime != "hook" or entry.name in BUILT_IN:
+            continue
+        for grant in ("filesystem", "state"):  # the hook would judge an empty folder
+            if getattr(entry.capabilities, grant, None):
+                problem = f"is refused by the {engine.name} engine: a hook's Pod shares no disk"
+                key = ("artifacts", index, "capabilities", grant)
+                raise capsule.error("E-ENG-003", key, problem, "remove it, or use the docker engine")
 
 
 class Filesystem:
