@@ -21,6 +21,8 @@ from tests.support.engines import containers_of
 from tests.support.project import bash, eventually
 from tests.support.servers import Web
 
+SMALL_IMAGE = "murmur-test-base:bookworm"
+
 
 @pytest.fixture
 def client(project):
@@ -32,9 +34,10 @@ def client(project):
 
 @pytest.fixture
 def dockerfile(project, client):
-    """Writes the capsule's Dockerfile on top of the test image, and removes what is built from it."""
+    """Writes the capsule's Dockerfile on top of a test image, and removes what is built from it."""
     label = f"murmur.test={uuid.uuid4().hex}"
-    yield lambda *lines: project.write("Dockerfile", "\n".join([f"FROM {TEST_IMAGE}", f"LABEL {label}", *lines, ""]))
+    base = SMALL_IMAGE if client.images.list(SMALL_IMAGE) else TEST_IMAGE  # some daemons copy the base at each step
+    yield lambda *lines: project.write("Dockerfile", "\n".join([f"FROM {base}", f"LABEL {label}", *lines, ""]))
     for image in client.images.list(filters={"label": label}):
         client.images.remove(image.id, force=True)
 
