@@ -96,14 +96,14 @@ class Commands:
         command = Command(self._channel, number, run)
         command.purged = self._is_overrun()
         if command.purged:
-            self._purge()
+            self.purge()
         command.oom_kills_before = self._cgroup.oom_kills.read()
         command.refused_forks_before = self._refused_forks = self._cgroup.refused_forks.read()
         try:
             command.pid = spawn(program, command.stdio, bool(run.terminal))
         except OSError:
             command.purged = True
-            self._purge()
+            self.purge()
             command.pid = spawn(program, command.stdio, bool(run.terminal))
         for fd in set(command.stdio):
             os.close(fd)
@@ -118,7 +118,7 @@ class Commands:
             cgroup.process_limit.read() // 2, 1
         )
 
-    def _purge(self) -> None:
+    def purge(self) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.kill(-1, signal.SIGKILL)
         self._reap(0)

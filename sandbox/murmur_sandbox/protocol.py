@@ -119,6 +119,10 @@ class Dial(NamedTuple):
     port: int
 
 
+class Purge(NamedTuple):
+    """Kills every process but the runtime. It is done before the next message is read."""
+
+
 # From the runtime. These hold only scalars, so that `read_message` can check them whole.
 
 
@@ -156,9 +160,9 @@ class Lookup(NamedTuple):
     name: str
 
 
-Message = Union[Setup, Run, Signal, Resize, Dial, Ready, Started, Exited, Accepted, Dialed, Lookup]
+Message = Union[Setup, Run, Signal, Resize, Dial, Purge, Ready, Started, Exited, Accepted, Dialed, Lookup]
 
-FROM_HOST = (Setup, Run, Signal, Resize, Dial)
+FROM_HOST = (Setup, Run, Signal, Resize, Dial, Purge)
 FROM_RUNTIME = (Ready, Started, Exited, Accepted, Dialed, Lookup)
 _SCALARS = {"str": str, "int": int, "bool": bool}
 

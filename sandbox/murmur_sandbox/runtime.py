@@ -13,7 +13,7 @@ from murmur_sandbox.commands import Commands
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
 from murmur_sandbox.privileges import drop_capabilities, set_dumpable
-from murmur_sandbox.protocol import Dial, Message, Ready, Resize, Run, Setup, Signal
+from murmur_sandbox.protocol import Dial, Message, Purge, Ready, Resize, Run, Setup, Signal
 from murmur_sandbox.relay import Relay
 
 
@@ -28,6 +28,8 @@ class Runtime:
             self._commands.run(stream, message)
         elif isinstance(message, Dial):
             self._relay.dial(stream, message)
+        elif isinstance(message, Purge):
+            self._commands.purge()
         elif command := self._commands.on_stream(stream):
             if isinstance(message, Resize):
                 command.resize(message)

@@ -60,6 +60,10 @@ class Sandbox:
         """Raises ValueError for a command line too long to send."""
         return Command(self.channel, run)
 
+    def purge(self) -> None:
+        """Every process that is running now is gone before the next command starts."""
+        self.channel.send(protocol.message_frame(0, protocol.Purge()))
+
     async def dial(self, address: str, port: int) -> Stream:
         """Connects to a server inside. Raises OSError."""
         stream = self.channel.open()
