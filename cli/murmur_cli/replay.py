@@ -5,8 +5,8 @@ from dataclasses import replace
 from murmur.manifest.capsule import Capsule
 from murmur.session.launch import LaunchOptions
 from murmur.session.layout import PROJECT_FOLDER
-from murmur.session.recording import read_recording
-from murmur.session.replay import Difference, Replay
+from murmur.session.replay.player import Difference, Replay
+from murmur.session.replay.recording import read_recording
 from murmur.trace.addresses import resolve_address, resolve_beside
 from murmur_cli.attend import Display, attend
 from murmur_cli.signals import Stopper

@@ -8,7 +8,7 @@ import pytest
 
 from murmur.a2a.tasks import Task
 from murmur.drivers.messages import Message, Text
-from murmur.session.conversations import MAX_BYTES, Conversations
+from murmur.session.conversation.threads import MAX_BYTES, Conversations
 from tests.a2a.capsules import ASKS, HELD, answer_of, ask, message, note_of, request
 from tests.support.project import bash, eventually
 

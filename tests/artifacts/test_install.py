@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from murmur.session.placeholders import Placeholders
+from murmur.session.files.placeholders import Placeholders
 from tests.artifacts.samples import (
     ELSEWHERE,
     HERE,

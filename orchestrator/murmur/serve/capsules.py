@@ -15,11 +15,11 @@ from murmur.manifest.capsule import Capsule, load_capsule
 from murmur.manifest.support import check_support
 from murmur.serve.logs import notifier
 from murmur.serve.settings import Settings
-from murmur.session.inputs import capsule_secrets
-from murmur.session.kit import load_kit
+from murmur.session.conversation.prompt import system_prompt
+from murmur.session.files.inputs import capsule_secrets
 from murmur.session.layout import SESSIONS_FOLDER, Layout
-from murmur.session.prompt import system_prompt
 from murmur.session.spec import check_reach, wanted_image
+from murmur.session.tools.kit import load_kit
 
 QUEUE_DEPTH = 8
 

@@ -16,7 +16,7 @@ from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
 from murmur.serve.relay import Relay
 from murmur.session.agent import Agent
-from murmur.session.ferry import Stranded
+from murmur.session.files.ferry import Stranded
 from murmur.session.launch import LaunchOptions, launch
 from murmur.trace.writer import Observer
 

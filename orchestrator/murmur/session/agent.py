@@ -10,16 +10,16 @@ from murmur.a2a.peers import Peer
 from murmur.a2a.store import TaskStore
 from murmur.errors import MurError, Notice
 from murmur.manifest.schema import Lifecycle
-from murmur.session.assembly import Assembly, DialoguePlan
-from murmur.session.delegation import Delegation
-from murmur.session.dialogue import Dialogue
+from murmur.session.conversation.assembly import Assembly, DialoguePlan
+from murmur.session.conversation.dialogue import Dialogue
 from murmur.session.layout import OUT_FOLDER
 from murmur.session.outcome import Outcome
-from murmur.session.questions import REQUEST_INPUT, RequestInput
 from murmur.session.session import Session
-from murmur.session.shell import shell_tools
 from murmur.session.tasks import TASK_FILE, Task
-from murmur.session.tools import Tool
+from murmur.session.tools.contract import Tool
+from murmur.session.tools.delegation import Delegation
+from murmur.session.tools.questions import REQUEST_INPUT, RequestInput
+from murmur.session.tools.shell import shell_tools
 from murmur.trace.events import SessionStart
 
 RESULT_FILE = f"{OUT_FOLDER}/result.txt"

@@ -23,12 +23,12 @@ from murmur.manifest.inference import Inference
 from murmur.manifest.schema import Acceptance, AfterTask, Lifecycle
 from murmur.manifest.support import check_support
 from murmur.session.agent import Agent, AgentPlan
-from murmur.session.assembly import DialoguePlan
-from murmur.session.history import History, Resumed, capsule_archive
-from murmur.session.kit import Kit, load_kit
-from murmur.session.prompt import summary_prompt, system_prompt
+from murmur.session.conversation.assembly import DialoguePlan
+from murmur.session.conversation.history import History, Resumed, capsule_archive
+from murmur.session.conversation.prompt import summary_prompt, system_prompt
 from murmur.session.session import SessionPlan, open_session
 from murmur.session.tasks import Task, given_task, waiting_task
+from murmur.session.tools.kit import Kit, load_kit
 from murmur.trace.writer import Observer
 
 MEMORY_CONTEXT = "default"
@@ -139,7 +139,7 @@ def _resumed(capsule: Capsule, options: LaunchOptions) -> Resumed | None:
     if options.resume is None:
         return None
 
-    from murmur.session.resume import find_resumed
+    from murmur.session.conversation.resume import find_resumed
 
     return find_resumed(capsule, options.resume, options.workdir)
 

@@ -11,8 +11,8 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule, MissingVariableError
 from murmur.manifest.model import model_settings
 from murmur.manifest.support import check_support
-from murmur.session.prompt import system_prompt
-from murmur.session.views import declared_views
+from murmur.session.conversation.prompt import system_prompt
+from murmur.session.files.views import declared_views
 from murmur.telemetry.endpoints import manifest_endpoint
 
 # These depend on the machine or on what is installed, so the manifest itself may be right.

@@ -7,10 +7,10 @@ from murmur.engines.bubblewrap.engine import UNAPPLIED
 from murmur.engines.contract import HOST_IMAGE, Build
 from murmur.manifest.capsule import Capsule
 from murmur.session.environment import passed_variables
-from murmur.session.inputs import Guard, capsule_secrets, protected_paths
+from murmur.session.files.inputs import Guard, capsule_secrets, protected_paths
+from murmur.session.files.views import declared_views, workspace_view
 from murmur.session.layout import Layout
 from murmur.session.spec import wanted_image
-from murmur.session.views import declared_views, workspace_view
 
 _GUARDS = {Guard.READ_ONLY: "read-only", Guard.HIDDEN: "hidden"}
 

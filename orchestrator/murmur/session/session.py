@@ -19,18 +19,18 @@ from murmur.network.gate import Gate
 from murmur.network.ledger import Ledger
 from murmur.secrets import Secrets
 from murmur.session.environment import command_environment, user_name, withheld_variables
-from murmur.session.ferry import Ferry
-from murmur.session.folder import SessionFolder
-from murmur.session.inputs import capsule_secrets
+from murmur.session.files.ferry import Ferry
+from murmur.session.files.folder import SessionFolder
+from murmur.session.files.inputs import capsule_secrets
+from murmur.session.files.quota import Quota
+from murmur.session.files.retention import apply_retention
+from murmur.session.files.scratch import Scratch
+from murmur.session.files.views import surprises
 from murmur.session.layout import HOME_FOLDER, Layout
 from murmur.session.outcome import Outcome
-from murmur.session.quota import Quota
 from murmur.session.record import Record
-from murmur.session.retention import apply_retention
-from murmur.session.scratch import Scratch
 from murmur.session.spans import exporting
 from murmur.session.spec import Filesystem, check_reach, runtime_setup, sandbox_spec, wanted_image
-from murmur.session.views import surprises
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
 from murmur.trace.writer import Observer, TraceWriter

@@ -12,10 +12,10 @@ from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
 from murmur.network.trust import BUNDLE_PATH
 from murmur.secrets import Secrets
 from murmur.session.environment import account_files
-from murmur.session.inputs import Guard, Protected, own_code, private_paths, protected_paths
+from murmur.session.files.inputs import Guard, Protected, own_code, private_paths, protected_paths
+from murmur.session.files.protection import Protection
+from murmur.session.files.views import declared_views, own_mounts, workspace_view
 from murmur.session.layout import Layout
-from murmur.session.protection import Protection
-from murmur.session.views import declared_views, own_mounts, workspace_view
 from murmur_sandbox.protocol import Setup
 
 

@@ -9,17 +9,17 @@ from murmur.drivers.messages import Brief, Driver
 from murmur.hooks.contract import HookEvent
 from murmur.hooks.dispatch import Bound, Hooks
 from murmur.manifest.artifacts import HOOK_SECONDS
-from murmur.session.dialogue import Dialogue
-from murmur.session.history import History
-from murmur.session.hook_journal import HookJournal
-from murmur.session.kit import Kit
+from murmur.session.conversation.dialogue import Dialogue
+from murmur.session.conversation.history import History
+from murmur.session.conversation.prompt import INVENTORY_FILE, SystemPrompt, inventory
+from murmur.session.conversation.turns import TurnLoop
+from murmur.session.conversation.window import Window
+from murmur.session.hooks.journal import HookJournal
 from murmur.session.outcome import Outcome
-from murmur.session.prompt import INVENTORY_FILE, SystemPrompt, inventory
 from murmur.session.session import Session
-from murmur.session.toolbox import Toolbox
-from murmur.session.tools import Tool
-from murmur.session.turns import TurnLoop
-from murmur.session.window import Window
+from murmur.session.tools.contract import Tool
+from murmur.session.tools.kit import Kit
+from murmur.session.tools.toolbox import Toolbox
 
 PARTING_SECONDS = 3  # for hooks to hear of an end that was not planned
 
@@ -72,7 +72,7 @@ class Assembly:
         session, plan, journal = self._session, self._plan, HookJournal(self._session)
         bound: list[Bound] = []
         if plan.kit.hooks:
-            from murmur.session.hook_roster import HookRoster
+            from murmur.session.hooks.roster import HookRoster
 
             roster = HookRoster(session, journal, plan.driver, self._sandboxes)
             bound = await roster.start(plan.kit.hooks, plan.summary_prompt, in_a_copy=plan.in_a_copy)
@@ -88,7 +88,7 @@ class Assembly:
         if not self._plan.kit.tools:
             return [*self._tools]
 
-        from murmur.session.equipment import equip
+        from murmur.session.tools.equipment import equip
 
         return [*self._tools, *await equip(self._session, self._plan.kit.tools, self.tool_names, held)]
 

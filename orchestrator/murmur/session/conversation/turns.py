@@ -8,11 +8,11 @@ from murmur.errors import MurError
 from murmur.hooks.dispatch import Hooks
 from murmur.hooks.occasions import after_reply
 from murmur.manifest.inference import Budget
+from murmur.session.conversation.window import Window
 from murmur.session.outcome import Outcome
 from murmur.session.record import Record
 from murmur.session.spending import overspent
-from murmur.session.toolbox import Toolbox
-from murmur.session.window import Window
+from murmur.session.tools.toolbox import Toolbox
 
 
 @dataclass(frozen=True)

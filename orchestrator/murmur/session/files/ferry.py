@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from murmur.engines.bootstrap import program_command
 from murmur.engines.sandbox import Sandbox
 from murmur.errors import MurError, Notice, Notify
-from murmur.session.folder import SessionFolder
+from murmur.session.files.folder import SessionFolder
 from murmur.session.layout import HOME_FOLDER, OUT_FOLDER, Layout
 from murmur.text import shorten
 from murmur_sandbox.protocol import Run

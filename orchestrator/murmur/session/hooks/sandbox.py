@@ -14,7 +14,11 @@ from murmur.network.hosts import join_authority
 from murmur.network.ledger import Ledger
 from murmur.network.policy import Policy
 from murmur.session.environment import command_environment, user_name
-from murmur.session.executables import (
+from murmur.session.hooks.mounts import hook_mounts
+from murmur.session.logs import ProgramLog
+from murmur.session.session import Session
+from murmur.session.spec import runtime_setup, sandbox_spec
+from murmur.session.tools.executables import (
     MAX_OUTPUT_BYTES,
     Executable,
     artifact_program,
@@ -22,10 +26,6 @@ from murmur.session.executables import (
     last_words,
     unpack,
 )
-from murmur.session.hook_mounts import hook_mounts
-from murmur.session.logs import ProgramLog
-from murmur.session.session import Session
-from murmur.session.spec import runtime_setup, sandbox_spec
 from murmur.threads import in_thread
 from murmur.trace import events
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from murmur.errors import MurError
 from murmur.manifest.capsule import Capsule
-from murmur.session.archive import ContextKey, thread_to
-from murmur.session.history import Resumed, capsule_archive
+from murmur.session.conversation.archive import ContextKey, thread_to
+from murmur.session.conversation.history import Resumed, capsule_archive
 from murmur.trace import events
 from murmur.trace.addresses import resolve_address, resolve_beside
 from murmur.trace.reader import read_events

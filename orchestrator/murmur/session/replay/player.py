@@ -10,7 +10,7 @@ from murmur.drivers.messages import Brief, DriverError, Message, Reply
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.inference import Compaction, Inference
-from murmur.session.recording import Recording
+from murmur.session.replay.recording import Recording
 from murmur.trace import events
 
 NEVER_COMPACT = Compaction.model_construct(threshold=math.inf)

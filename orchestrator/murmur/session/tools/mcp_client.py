@@ -8,7 +8,7 @@ from typing import Any
 
 from murmur.engines.command import Command
 from murmur.hooks.untrusted import parse_json
-from murmur.session.executables import MAX_OUTPUT_BYTES, MAX_STDERR_BYTES, last_words
+from murmur.session.tools.executables import MAX_OUTPUT_BYTES, MAX_STDERR_BYTES, last_words
 from murmur.text import compact_json, shorten
 
 Json = dict[str, Any]

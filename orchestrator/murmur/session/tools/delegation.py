@@ -10,7 +10,7 @@ from murmur.drivers.messages import ToolSchema
 from murmur.errors import MurError
 from murmur.ids import new_id
 from murmur.session.session import Session
-from murmur.session.tools import Awaited, Invocation, ToolResult, refused
+from murmur.session.tools.contract import Awaited, Invocation, ToolResult, refused
 from murmur.trace.events import A2aSend
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from typing import Any
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.engines.command import Command, Output
 from murmur.session.session import Session
-from murmur.session.tools import Invocation, ToolResult, refused
+from murmur.session.tools.contract import Invocation, ToolResult, refused
 from murmur_sandbox.protocol import Run
 
 OUTPUT_CAP = 16 << 10

@@ -12,8 +12,8 @@ from murmur.hooks.contract import HookEvent
 from murmur.hooks.dispatch import Decision, Hooks
 from murmur.network.advice import describe_denial
 from murmur.session.session import Session
-from murmur.session.shell import ShellTool
-from murmur.session.tools import Invocation, Tool, refused
+from murmur.session.tools.contract import Invocation, Tool, refused
+from murmur.session.tools.shell import ShellTool
 from murmur.trace.events import SkillCall
 
 MAX_DENIAL_NOTES = 10

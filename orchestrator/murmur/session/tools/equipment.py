@@ -9,11 +9,11 @@ from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.errors import Notice
 from murmur.session.environment import command_environment
-from murmur.session.executables import Executable, artifact_program, artifact_variables, own_program, unpack
-from murmur.session.mcp_tools import McpServer
-from murmur.session.native_tools import EDITOR, NativeTool, native_schema
 from murmur.session.session import Session
-from murmur.session.tools import Invocation, Settled, Tool, ToolResult
+from murmur.session.tools.contract import Invocation, Settled, Tool, ToolResult
+from murmur.session.tools.executables import Executable, artifact_program, artifact_variables, own_program, unpack
+from murmur.session.tools.mcp import McpServer
+from murmur.session.tools.native import EDITOR, NativeTool, native_schema
 from murmur.text import shorten
 
 

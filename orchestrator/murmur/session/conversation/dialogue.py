@@ -9,12 +9,12 @@ from murmur.errors import MurError
 from murmur.hooks.contract import HookEvent
 from murmur.hooks.dispatch import Hooks
 from murmur.hooks.transcript import reopening, said
-from murmur.session.history import History
+from murmur.session.conversation.history import History
+from murmur.session.conversation.turns import TurnLoop
+from murmur.session.conversation.window import Window
 from murmur.session.outcome import Outcome
 from murmur.session.record import Record
-from murmur.session.tools import TaskError
-from murmur.session.turns import TurnLoop
-from murmur.session.window import Window
+from murmur.session.tools.contract import TaskError
 from murmur.trace.events import TaskReopened
 
 

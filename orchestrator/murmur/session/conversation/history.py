@@ -9,8 +9,8 @@ from murmur.drivers.messages import Message
 from murmur.errors import MurError, Notice, Notify
 from murmur.hooks.transcript import with_calls_closed
 from murmur.manifest.capsule import Capsule
-from murmur.session.archive import Archive, ContextKey, StoredTask, thread_to
-from murmur.session.conversations import Conversations
+from murmur.session.conversation.archive import Archive, ContextKey, StoredTask, thread_to
+from murmur.session.conversation.threads import Conversations
 from murmur.threads import in_thread
 
 

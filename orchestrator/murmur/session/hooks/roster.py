@@ -17,8 +17,8 @@ from murmur.hooks.dispatch import Bound
 from murmur.hooks.grafana import Grafana
 from murmur.hooks.memory import Memory
 from murmur.network.policy import Policy
-from murmur.session.hook_journal import HookJournal
-from murmur.session.hook_sandbox import SandboxedHook
+from murmur.session.hooks.journal import HookJournal
+from murmur.session.hooks.sandbox import SandboxedHook
 from murmur.session.session import Session
 from murmur.trace.events import HookReport
 

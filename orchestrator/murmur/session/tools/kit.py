@@ -7,7 +7,7 @@ from murmur.drivers.messages import tool_name
 from murmur.errors import Notify
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.support import DRIVERS
-from murmur.session.questions import REQUEST_INPUT
+from murmur.session.tools.questions import REQUEST_INPUT
 from murmur.threads import in_thread
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from murmur.a2a.inbox import Inbox
 from murmur.drivers.messages import ToolSchema
 from murmur.errors import Notice
 from murmur.session.session import Session
-from murmur.session.tools import Awaited, Invocation, TaskError, ToolResult, refused
+from murmur.session.tools.contract import Awaited, Invocation, TaskError, ToolResult, refused
 
 REQUEST_INPUT = "murmur-tool-request-input"
 

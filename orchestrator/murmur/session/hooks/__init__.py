@@ -1,0 +1,1 @@
+"""A session's hooks, each in a sandbox of its own."""

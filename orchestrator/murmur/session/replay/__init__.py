@@ -1,0 +1,1 @@
+"""A recorded session, run again with no model."""
