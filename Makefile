@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-cluster test-model lint pins
+.PHONY: demo test test-cluster test-install test-model lint pins
 
 demo: .venv/.run  ## A scripted agent in a real sandbox
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v bwrap >/dev/null \
@@ -12,7 +12,7 @@ demo: .venv/.run  ## A scripted agent in a real sandbox
 		apt-get update -qq; apt-get install -y -qq bubblewrap python3; fi
 	@$(BIN)/mur demo
 
-test: .venv/.dev  ## Every test but those that need a cluster or a real model. Pass pytest's arguments in ARGS.
+test: .venv/.dev  ## Every test but those of the other test- targets. Pass pytest's arguments in ARGS.
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -n 3 $(ARGS)
 
@@ -20,6 +20,10 @@ test-cluster: .venv/.dev  ## The Kubernetes engine and the chart, on a real clus
 	@$(BIN)/python -m tests.prepare
 	@set -e; exports=$$(tests/cluster/cluster up); eval "$$exports"; tests/cluster/images; \
 		$(BIN)/pytest -n 2 --dist loadfile -m cluster $(ARGS)
+
+test-install: .venv/.dev  ## A built wheel and a git URL, each in a clean environment. Needs Docker.
+	@$(BIN)/python -m tests.prepare
+	$(BIN)/pytest -n 2 -m install tests/install $(ARGS)
 
 test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs micromamba.
 	@$(BIN)/python -m tests.prepare
