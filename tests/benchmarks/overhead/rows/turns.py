@@ -1,0 +1,53 @@
+"""A turn: from one reply of the model to the next, with a command between them."""
+
+import json
+from itertools import pairwise
+from statistics import median
+
+from tests.benchmarks.overhead.bench import FLOOR, JOB_COMMANDS, check_echoes, echoes
+from tests.benchmarks.overhead.figures import ratio
+
+AROUND = 5  # turns on each side of the tenth and the thousandth, since one alone is noise
+
+BARE_SPAWNS = """
+import json, subprocess, sys, time
+
+def spawn(command):
+    began = time.perf_counter()
+    output = subprocess.run(["/bin/bash", "-c", command], capture_output=True).stdout
+    return time.perf_counter() - began, output.decode()
+
+print(json.dumps([spawn(command) for command in sys.argv[1:]]))
+"""
+
+
+def one(bench):
+    def bare():
+        _, printed = bench.time([*FLOOR[:-1], "python3", "-c", BARE_SPAWNS, *echoes()])
+        seconds, outputs = zip(*json.loads(printed), strict=True)
+        check_echoes(outputs)
+        return median(seconds)
+
+    bench.script(echoes())
+    turns, spawns = bench.interleave(9, lambda: median(_turns(bench, JOB_COMMANDS)), bare)
+    return [ratio("One turn with a command", turns, spawns, "bare spawns", at_most=2)]
+
+
+def thousandth(bench):
+    count = 1000 + AROUND
+    bench.script(echoes(count))
+    (sessions,) = bench.interleave(3, lambda: _turns(bench, count), rehearse=False)
+    late, early = ([median(turns[at - 1 - AROUND : at + AROUND]) for turns in sessions] for at in (1000, 10))
+    return [ratio("Turn 1,000 of a session", late, early, "times turn 10", at_most=2)]
+
+
+def _turns(bench, count):
+    _, (session,) = bench.run()
+    check_echoes(session.stdouts, count)
+    return [later - earlier for earlier, later in pairwise(map(_moment, session.events("inference")))]
+
+
+def _moment(event):
+    """In seconds. A timestamp has whole milliseconds, but an id has their fraction too."""
+    digits = event["event_id"].removeprefix("evt_")
+    return (int(digits[:12], 16) + int(digits[13:16], 16) / 4096) / 1000
