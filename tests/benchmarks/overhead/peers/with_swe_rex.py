@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import sys
 
 from swerex.deployment.docker import DockerDeployment
@@ -20,4 +21,5 @@ async def job(image, *commands):
     print(json.dumps([container, [reply.stdout for reply in replies]]))
 
 
+logging.disable(logging.INFO)  # it draws its progress with Rich, which takes time
 asyncio.run(job(*sys.argv[1:]))
