@@ -8,13 +8,12 @@ SHOWN = 10
 
 def show_denials(review: PolicyReview, *, as_flags: bool = False) -> None:
     label = styled("note", "cyan")
-    wanted = [entry for entry, _ in review.wanted.most_common(SHOWN)]
-    if wanted:
-        where = "pass" if as_flags else "add under capabilities.network.allow"
+    for key, wanted in review.wanted.items():
+        where = "pass" if as_flags else f"add under {key}"
         remark(f"{label}: the network policy refused some connections. If you trust these hosts, {where}:")
-    for entry in wanted:
-        remark(f"  --allow '{entry}'" if as_flags else f'  - "{entry}"')
+        for entry, _ in wanted.most_common(SHOWN):
+            remark(f"  --allow '{entry}'" if as_flags else f'  - "{entry}"')
     for refusal in list(review.refused)[:SHOWN]:
         remark(f"{label}: the network policy refused {one_line(refusal)}")
-    if max(len(review.wanted), len(review.refused)) > SHOWN:
+    if max(map(len, [review.refused, *review.wanted.values()])) > SHOWN:
         remark("  `mur policy suggest` lists more")

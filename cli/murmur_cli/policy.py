@@ -54,11 +54,12 @@ def suggest(
     review = PolicyReview(read_events(resolve_address(session, workdir)))
     if review.wanted:
         say("# The agent asked for these hosts. Allow only those that you would send the workdir to.")
-        say("capabilities:\n  network:\n    allow:")
     elif not review.refused:
         say("# Nothing was denied.")
-    for entry, count in review.wanted.most_common():
-        say(f'      - "{entry}"  # denied {"once" if count == 1 else f"{count:,} times"}')
+    for key, wanted in review.wanted.items():
+        say("\n".join(f"{'  ' * depth}{name}:" for depth, name in enumerate(key.split("."))))
+        for entry, count in wanted.most_common():
+            say(f'      - "{entry}"  # denied {"once" if count == 1 else f"{count:,} times"}')
     for heading, lines in (("Denied, with no entry to offer", review.refused), ("Never used", review.unused)):
         if lines:
             say("\n#   ".join([f"# {heading}:", *map(one_line, lines)]))

@@ -35,7 +35,7 @@ class Progress:
                     remark(styled(one_line(f"    ✗ {event.tool_name} {verdict}"), "red"))
                 if event.status != "ok" or not _is_command(event):
                     self._announce_next()
-            case events.Shell():
+            case events.Shell() | events.Setup():
                 flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed") if getattr(event, name)]
                 verdict = ", ".join([f"exit {event.exit_code}", *flags, f"{event.duration_ms:,} ms"])
                 remark(styled(f"    ✗ {verdict}", "red") if event.exit_code else styled(f"    ✓ {verdict}", "green"))

@@ -1,18 +1,26 @@
-"""Values that must reach no record, no error and no sandbox."""
+"""Values that must reach no record and no error, and no sandbox unless the manifest says so."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
 MASK = "[redacted]"
 SHORTEST = 8  # local servers take keys such as "none" or "ollama", and masking those would ruin ordinary text
+SHORTEST_DECLARED = 4
 
 
 class Secrets:
-    def __init__(self, values: Iterable[str | None] = ()) -> None:
-        self._values = sorted({v for v in values if v and len(v) >= SHORTEST}, key=len, reverse=True)
+    def __init__(self, values: Iterable[str | None] = (), declared: Iterable[str] = ()) -> None:
+        """`declared` are those that a sandbox is given, and so may print in other forms."""
+        known = {value for value in values if value and len(value) >= SHORTEST}
+        known |= {form for value in declared for form in _forms(value) if len(form) >= SHORTEST_DECLARED}
+        self._values = sorted(known, key=len, reverse=True)
+        self.longest = max(map(len, known), default=0)
 
     def are_in(self, text: str) -> bool:
-        return any(value in text for value in self._values)
+        return any(value in text for value in self._values if len(value) >= SHORTEST)
 
     def mask(self, text: str) -> str:
         for value in self._values:
@@ -26,3 +34,20 @@ class Secrets:
         if isinstance(value, list):
             return [self.mask_within(inner) for inner in value]
         return self.mask(value) if isinstance(value, str) else value
+
+    def mask_around_cut(self, head: str, tail: str) -> tuple[str, str]:
+        """For a text whose middle is lost: also masks what could be the rest of a value that was cut."""
+        head, tail = self.mask(head.rstrip("\ufffd")), self.mask(tail.lstrip("\ufffd"))  # a character may be cut too
+        splits = [(value[:at], value[at:]) for value in self._values for at in range(1, len(value))]
+        before = max((len(start) for start, _ in splits if head.endswith(start)), default=0)
+        after = max((len(end) for _, end in splits if tail.startswith(end)), default=0)
+        return head[:-before] + MASK if before else head, MASK + tail[after:] if after else tail
+
+
+def _forms(value: str) -> Iterator[str]:
+    """As it is, as JSON, a URL and a host name have it, line by line, and the password if it is a URL."""
+    yield from (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
+    yield from (form for form in (value.lower(), *map(str.strip, value.splitlines())) if len(form) >= SHORTEST)
+    with suppress(ValueError):
+        if credential := (url := urlsplit(value)).password or url.username:
+            yield from (credential, unquote(credential))

@@ -17,6 +17,7 @@ from murmur_cli.trace_output import figures
 from murmur_cli.trace_output.figures import NONE, brief, counted, duration, labelled, mark, turn_name
 from murmur_cli.trace_output.printing import print_json, print_lines, write
 from murmur_cli.trace_output.shapes import session_json
+from murmur_cli.trace_output.steps import describe
 
 E = TypeVar("E", bound=events.Event)
 Lines = Iterator[str]
@@ -46,6 +47,7 @@ def _sections(run: Summary) -> Lines:
     """A section with no lines is left out."""
     sections = {
         "Session": _session,
+        "Set-up": _setup,
         "Hook failures": _hook_failures,
         "Context": _context,
         "Turns": _turns,
@@ -80,6 +82,11 @@ def _session(run: Summary) -> Lines:
     if run.error:
         yield labelled("error", run.error)
     yield labelled("duration", duration(run.duration_ms))
+
+
+def _setup(run: Summary) -> Lines:
+    for command in _each(run, events.Setup):
+        yield f"{mark(not command.exit_code)} {describe(command)}"
 
 
 def _hook_failures(run: Summary) -> Lines:
@@ -137,7 +144,8 @@ def _skill_calls(run: Summary) -> Lines:
 
 
 def _call(name: str, call: events.ToolCall | events.SkillCall) -> str:
-    return f"{name} {duration(call.duration_ms)} {mark(call.status == 'ok')}"
+    denial = f" denied by {call.denied_by}" if isinstance(call, events.ToolCall) and call.denied_by else ""
+    return f"{name} {duration(call.duration_ms)} {mark(call.status == 'ok')}{denial}"
 
 
 def _call_totals(calls: Calls) -> Lines:

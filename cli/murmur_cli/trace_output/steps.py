@@ -51,6 +51,8 @@ def describe(event: events.Event) -> str:
         case events.Shell():
             flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed") if getattr(event, name)]
             return "  ".join([event.binary or NONE, f"exit {event.exit_code}", duration(event.duration_ms), *flags])
+        case events.Setup():
+            return f"{shorten(event.command, 80)}  exit {event.exit_code}  {duration(event.duration_ms)}"
         case events.Network(decision="denied"):
             return f"✗ denied  {describe_denial(event)}{figures.times(event.count)}"
         case events.Network():

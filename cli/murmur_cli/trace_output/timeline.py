@@ -112,6 +112,9 @@ class _Builder:
                 return Row("tool", f"skill {event.skill_name}", problem=None if event.status == "ok" else "failed")
             case events.Shell():
                 return _shell(event)
+            case events.Setup():
+                row, output = _shell(event), (("Output", event.output),) if event.output else ()
+                return replace(row, title=f"set-up  {row.title}", texts=row.texts + output)
             case events.Network():
                 return _network(event)
         failed = isinstance(event, events.HookDispatchError | events.CompactionDeclined)
@@ -165,7 +168,7 @@ def _tool(call: events.ToolCall) -> Row:
     )
 
 
-def _shell(shell: events.Shell) -> Row:
+def _shell(shell: events.Shell | events.Setup) -> Row:
     ending = "timed out" if shell.timed_out else "out of memory" if shell.oom_killed else f"exit {shell.exit_code}"
     return Row(
         "command",

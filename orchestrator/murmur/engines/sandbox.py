@@ -60,6 +60,13 @@ class Sandbox:
         """Raises ValueError for a command line too long to send."""
         return Command(self.channel, run)
 
+    async def wait_for(self, command: Command) -> None:
+        """Raises MurError if the sandbox is lost."""
+        try:
+            await command.wait()
+        except ConnectionError:
+            await self.watch()
+
     def purge(self) -> None:
         """Every process that is running now is gone before the next command starts."""
         self.channel.send(protocol.message_frame(0, protocol.Purge()))

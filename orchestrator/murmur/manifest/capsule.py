@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,16 @@ class Capsule:
     def folder(self) -> Path:
         return self.document.path.absolute().parent
 
-    @property
+    @cached_property
     def policy(self) -> Policy:
         return Policy.parse(self.manifest.capabilities.network.allow, self.manifest.sandbox.hosts)
+
+    @cached_property
+    def setup_policy(self) -> Policy:
+        """The policy that a session begins with."""
+        setup = self.manifest.sandbox.setup
+        extra = Policy.parse(setup.allow if setup.run else ())
+        return replace(self.policy, entries=self.policy.entries + extra.entries)
 
     def path(self, text: str) -> Path:
         """A path as the manifest means it: from its own folder."""

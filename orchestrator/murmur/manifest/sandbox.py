@@ -1,7 +1,8 @@
 """`sandbox`: the engine, the image, and what is added to it."""
 
+import re
 from pathlib import PurePosixPath
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -19,6 +20,8 @@ from murmur.manifest.fields import (
 
 EngineName = Literal["docker", "bubblewrap", "kubernetes"]
 
+_OWN_FOLDERS = ("workspace", "capsule-home", "proc", "sys", "dev")
+
 
 class Mount(Section):
     source: Word = Field(examples=["./data"])
@@ -31,7 +34,7 @@ class Mount(Section):
         target = PurePosixPath("/", text.lstrip("/"))
         if not text.startswith("/") or ".." in target.parts:
             raise BrokenRuleError("must be an absolute path with no ..", "write `target: /data`, for example")
-        if str(target) in ("/", "/tmp", "/etc") or target.parts[1] in ("workspace", "proc", "sys", "dev"):
+        if str(target) in ("/", "/tmp", "/etc") or target.parts[1] in _OWN_FOLDERS:
             raise BrokenRuleError(f"{target} is the sandbox's own", "choose another place, such as /data")
         return str(target)
 
@@ -40,10 +43,20 @@ class Setup(Section):
     run: Many[Word] = Field(default_factory=list)
     allow: Many[AllowEntry] = Field(default_factory=list)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _commands_alone(cls, data: Any) -> Any:
+        return {"run": data} if isinstance(data, str | list) else data
+
 
 class Secret(Section):
     value: Text = Field(examples=["${NPM_TOKEN}"], repr=False)
     agent: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _value_alone(cls, data: Any) -> Any:
+        return {"value": data} if isinstance(data, str) else data
 
 
 class Sandbox(Section):
@@ -53,7 +66,7 @@ class Sandbox(Section):
     runtime: Word | None = None
     mounts: Many[Mount] = Field(default_factory=list)
     hosts: dict[HostName, IpAddress] = Field(default_factory=dict)
-    setup: Setup | None = None
+    setup: Setup = Field(default_factory=Setup.model_construct)
     volumes: Many[InnerPath] = Field(default_factory=list)
     secrets: dict[str, Secret] = Field(default_factory=dict)
 
@@ -61,9 +74,30 @@ class Sandbox(Section):
     def _is_unambiguous(self) -> Self:
         self.at_most_one("image", "dockerfile")
         for index, mount in enumerate(self.mounts):
-            target = PurePosixPath(mount.target)
-            for other in (PurePosixPath(earlier.target) for earlier in self.mounts[:index]):
-                if target.is_relative_to(other) or other.is_relative_to(target):
+            for other in (earlier.target for earlier in self.mounts[:index]):
+                if _overlap(mount.target, other):
                     key = ("mounts", index, "target")
                     raise BrokenRuleError(f"overlaps the mount at {other}", "give it a place of its own", key=key)
         return self
+
+    @model_validator(mode="after")
+    def _volumes_are_apart(self) -> Self:
+        for index, name in enumerate(self.volumes):
+            path, key = PurePosixPath(name), ("volumes", index)
+            if not path.parts or ".git" in path.parts or path.parts[0] in (".murmur", "workdir"):
+                raise BrokenRuleError(f"{name} cannot be a volume", "name a folder such as node_modules", key=key)
+            for other in self.volumes[:index]:
+                if _overlap(name, other):
+                    raise BrokenRuleError(f"overlaps the volume {other}", "keep one of them", key=key)
+        return self
+
+    @model_validator(mode="after")
+    def _secrets_are_variables(self) -> Self:
+        for name in self.secrets:
+            if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+                raise BrokenRuleError("is not a variable's name", "write NPM_TOKEN, for example", key=("secrets", name))
+        return self
+
+
+def _overlap(one: str, other: str) -> bool:
+    return PurePosixPath(one).is_relative_to(other) or PurePosixPath(other).is_relative_to(one)

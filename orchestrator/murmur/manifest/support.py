@@ -16,7 +16,6 @@ DRIVERS = tuple(f"murmur-driver-{name}" for name in ("anthropic", "openai", "dee
 
 _WASM_ONLY = "has no effect: it is for Murmur's WASM runtime, and here the container is the boundary"
 _NOT_OURS = "has no effect: this part of Murmur has no counterpart here"
-_NOT_YET = "has no effect: this feature is not built yet"
 
 _WITHOUT_EFFECT = {
     "capabilities.containment": _WASM_ONLY,
@@ -34,10 +33,7 @@ _WITHOUT_EFFECT = {
     "lifecycle.shell_grace_secs": _NOT_OURS,
     "observability.eval": _NOT_OURS,
     "registry": _NOT_OURS,
-    "sandbox.secrets": _NOT_YET,
-    "sandbox.setup": _NOT_YET,
 }
-_UNENFORCED = ("sandbox.volumes",)
 
 _INSTEAD = {
     "murmur-tool-git": "add git to capabilities.shell.allow",
@@ -71,9 +67,8 @@ def _gaps(capsule: Capsule) -> Iterator[Gap]:
     for name, problem in _WITHOUT_EFFECT.items():
         if key := _written(capsule, name):
             yield Gap(key, problem)
-    for name in _UNENFORCED:
-        if key := _written(capsule, name):
-            yield Gap(key, "this restriction is not built yet", "remove it to run without it", "E-CAP-003")
+    if manifest.sandbox.setup.allow and not manifest.sandbox.setup.run:
+        yield Gap(("sandbox", "setup", "allow"), "has no effect without sandbox.setup.run")
     if key := _written(capsule, "trace.include_tool_output"):
         yield Gap(key, "is an old key", f"write `capture: {manifest.trace.mode}`")
     if manifest.mur_version:

@@ -1,6 +1,6 @@
 """What to tell a model or a user about denials: why, and which entry would lift them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from murmur.network.entries import DEFAULT_PORTS, parse_entry
@@ -9,12 +9,14 @@ from murmur.network.policy import Reason, is_local_host
 from murmur.trace.events import Event, Network, SessionStart
 
 MAX_SUGGESTIONS = 100
+AGENT_KEY, SETUP_KEY = "capabilities.network.allow", "sandbox.setup.allow"
 
 
 def describe_denial(denial: Network) -> str:
     known = denial.reason in list(Reason)
     why = Reason(str(denial.reason)).explanation if known else denial.reason
-    return f"{join_authority(denial.host, denial.port)}: {why}"
+    described = f"{join_authority(denial.host, denial.port)}: {why}"
+    return described.replace(AGENT_KEY, SETUP_KEY) if denial.in_setup else described
 
 
 def entry_for(denial: Network) -> str | None:
@@ -39,7 +41,8 @@ class PolicyReview:
     """An observer: learns from a session's events what its policy lacked, and what it did not need."""
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
-        self.wanted: Counter[str] = Counter()  # each entry that would have helped, and how often
+        # Under each key of the manifest, the entries that would have helped, and how often.
+        self.wanted: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.refused: Counter[str] = Counter()  # denials that no entry is offered for
         self.unused: list[str] = []
         for event in events:
@@ -50,8 +53,8 @@ class PolicyReview:
             case SessionStart():
                 self.unused = list(event.network_allow or ())
             case Network(decision="denied"):
-                entry = entry_for(event)
-                tally, name = (self.wanted, entry) if entry else (self.refused, describe_denial(event))
+                entry, key = entry_for(event), SETUP_KEY if event.in_setup else AGENT_KEY
+                tally, name = (self.wanted[key], entry) if entry else (self.refused, describe_denial(event))
                 if name in tally or len(tally) < MAX_SUGGESTIONS:
                     tally[name] += event.count
             case Network():

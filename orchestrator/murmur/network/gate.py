@@ -24,7 +24,8 @@ SETTLE_SECONDS = 0.1
 class Gate:
     def __init__(self, policy: Policy, ledger: Ledger, dial_inside: DialInside) -> None:
         self.loopback = Loopback.of(policy)
-        self._dialer = Dialer(policy, ledger, dial_inside)
+        self._dial = dial_inside
+        self._dialer = Dialer(policy, ledger, self._dial_inside)
         self._serving: set[asyncio.Task[None]] = set()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
@@ -55,10 +56,20 @@ class Gate:
         if self._serving:
             await asyncio.wait(self._serving, timeout=SETTLE_SECONDS)
 
+    async def narrow(self, policy: Policy) -> None:
+        """Ends every connection, and judges later ones by this policy."""
+        self._dialer.policy = policy
+        await self.close()
+
     async def close(self) -> None:
         for task in self._serving:
             task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
+
+    async def _dial_inside(self, address: str, port: int) -> Wire:
+        if any((each.address, each.port) == (address, port) and each.leads_to for each in self.loopback.listeners):
+            raise ConnectionRefusedError  # a listener of an earlier, wider policy, which leads straight back here
+        return await self._dial(address, port)
 
     def _served(self, task: asyncio.Task[None]) -> None:
         self._serving.discard(task)

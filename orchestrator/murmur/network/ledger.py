@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from murmur.network.policy import Reason, Verdict
-from murmur.trace.events import Network, TurnEvent
+from murmur.trace.events import Network
 
 MAX_ALLOWED_EVENTS = 256  # in one call; after that, connections to one place are folded
 MAX_DESTINATIONS = 64  # in one call; after that, new ones are folded under OTHERS
 OTHERS = "*"
 
-Sink = Callable[[TurnEvent], None]
+Sink = Callable[[Network], None]
 
 
 class Ledger:

@@ -16,9 +16,9 @@ from murmur.manifest.support import check_support
 from murmur.serve.logs import notifier
 from murmur.serve.settings import Settings
 from murmur.session.conversation.prompt import system_prompt
-from murmur.session.files.inputs import capsule_secrets
+from murmur.session.credentials import capsule_secrets, secret_variables
 from murmur.session.layout import SESSIONS_FOLDER, Layout
-from murmur.session.spec import check_reach, wanted_image
+from murmur.session.spec import wanted_image, within_reach
 from murmur.session.tools.kit import load_kit
 
 QUEUE_DEPTH = 8
@@ -48,8 +48,9 @@ async def prepare(capsule: Capsule) -> None:
     await open_driver(capsule, notify).close()
     system_prompt(capsule, None, (await load_kit(capsule, notify)).artifacts)
     declared_peers(capsule)
+    secret_variables(capsule, for_agent=False)
     with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine:
-        check_reach(capsule, Layout.plan(capsule, None), engine)
+        within_reach(capsule, Layout.plan(capsule, None), engine, notify)
         await engine.prepare(wanted_image(capsule, capsule_secrets(capsule)))
 
 

@@ -1,15 +1,23 @@
-"""The log of a hook or a server, which it cannot use to fill the disk."""
+"""The log of set-up, a hook or a server, which it cannot use to fill the disk."""
+
+import codecs
+from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from murmur.drivers.messages import tool_name
+from murmur.engines.channel import Stream
+from murmur.secrets import Secrets
+from murmur.session.files.folder import SessionFolder
 from murmur.session.layout import LOGS_FOLDER
-from murmur.session.session import Session
 
 MAX_CHARACTERS = 4 << 20
+LINE_CHARACTERS = 16 << 10  # a longer line is broken
 
 
 class ProgramLog:
-    def __init__(self, session: Session, name: str) -> None:
-        self._session = session
+    def __init__(self, folder: SessionFolder, secrets: Secrets, name: str) -> None:
+        self._folder = folder
+        self._secrets = secrets
         self._file = f"{tool_name(name)}.log"
         self._room = MAX_CHARACTERS
         self.name = f"{LOGS_FOLDER}/{self._file}"
@@ -18,4 +26,21 @@ class ProgramLog:
         if self._room > 0 and text.strip():
             self._room -= len(text)
             ending = "" if self._room > 0 else "\n[murmur] The log is full."
-            self._session.folder.log(self._file, self._session.secrets.mask(text.rstrip()) + ending)
+            self._folder.log(self._file, self._secrets.mask(text.rstrip()) + ending)
+
+    async def follow(self, stream: Stream) -> AsyncIterator[str]:
+        """Logs a stream to its end, and yields what it logs: whole lines, so that no read splits a secret."""
+        decoder, held = codecs.getincrementaldecoder("utf-8")("replace"), ""
+        with suppress(ConnectionError):
+            while data := await stream.read():
+                held = self._secrets.mask(held + decoder.decode(data))
+                end = held.rfind("\n") + 1
+                if len(held) - end > LINE_CHARACTERS + self._secrets.longest:
+                    end = len(held) - self._secrets.longest
+                if end:
+                    text, held = held[:end], held[end:]
+                    self.write(text)
+                    yield text
+        if held:
+            self.write(held)
+            yield held

@@ -65,7 +65,7 @@ class Program:
         feeding = asyncio.create_task(_feed(command.control))
         copying = asyncio.gather(self._copy(command.stdout, STDOUT), self._copy(command.stderr, STDERR))
         try:
-            await session.wait_for(command)
+            await session.sandbox.wait_for(command)
             await copying
         finally:
             feeding.cancel()

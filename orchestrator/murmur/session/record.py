@@ -27,6 +27,7 @@ E = TypeVar("E", bound=events.Event)
 
 class Record:
     def __init__(self, writer: TraceWriter, capture: Capture, secrets: Secrets) -> None:
+        self.in_setup = False
         self._writer = writer
         self._capture = capture
         self._secrets = secrets
@@ -151,7 +152,13 @@ class Record:
 
     def shell(self, event: events.Shell) -> events.Shell:
         self._totals.update(shell_calls=1)
-        return self.in_turn(replace(event, command=self._secrets.mask(event.command)))
+        mask = self._secrets.mask
+        return self.in_turn(replace(event, command=mask(event.command), binary=mask(event.binary or "")))
+
+    def setup(self, command: events.Shell, output: str) -> events.Setup:
+        facts = ("command", "exit_code", "duration_ms", "timed_out", "oom_killed")
+        event = events.Setup(**{name: getattr(command, name) for name in facts})
+        return self.in_turn(replace(event, output=output if self._capture == "content" else None))
 
     def reopen(self, event: events.TaskReopened) -> None:
         self.in_task(replace(event, reason=self._secrets.mask(event.reason)))
@@ -172,9 +179,10 @@ class Record:
     def current_sink(self) -> Sink:
         """Files events under the present turn, also when it is called after that turn."""
         parent, place = self._innermost(), self._place()
+        place["in_setup"] = self.in_setup
 
-        def sink(event: events.TurnEvent) -> None:
-            self._writer.append(replace(event, **place), parent)
+        def sink(event: events.Network) -> None:
+            self._writer.append(replace(event, host=self._secrets.mask(event.host), **place), parent)
 
         return sink
 

@@ -12,6 +12,7 @@ from murmur.manifest.capsule import Capsule, MissingVariableError
 from murmur.manifest.model import model_settings
 from murmur.manifest.support import check_support
 from murmur.session.conversation.prompt import system_prompt
+from murmur.session.credentials import secret_warnings
 from murmur.session.files.views import declared_views
 from murmur.telemetry.endpoints import manifest_endpoint
 
@@ -29,6 +30,7 @@ def rehearse(capsule: Capsule, notify: Notify) -> None:
         lambda: declared_views(capsule),
         lambda: declared_peers(capsule),
         lambda: manifest_endpoint(capsule),
+        lambda: list(map(notify, secret_warnings(capsule))),
     ]
     if not inference or inference.choice:
         checks.append(lambda: driver_name(capsule))

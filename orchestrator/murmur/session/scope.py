@@ -6,10 +6,11 @@ from pathlib import Path
 from murmur.engines.bubblewrap.engine import UNAPPLIED
 from murmur.engines.contract import HOST_IMAGE, Build
 from murmur.manifest.capsule import Capsule
+from murmur.session.credentials import capsule_secrets
 from murmur.session.environment import passed_variables
-from murmur.session.files.inputs import Guard, capsule_secrets, protected_paths
+from murmur.session.files.inputs import Guard, protected_paths
 from murmur.session.files.views import declared_views, workspace_view
-from murmur.session.layout import Layout
+from murmur.session.layout import WORKSPACE, Layout
 from murmur.session.spec import wanted_image
 
 _GUARDS = {Guard.READ_ONLY: "read-only", Guard.HIDDEN: "hidden"}
@@ -43,6 +44,8 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
             for each in manifest.artifacts
             if each.runtime == "hook"
         ],
+        "set-up": [*map(secrets.mask, sandbox.setup.run), *(f"also reaches {each}" for each in sandbox.setup.allow)],
+        "secrets": [f"{name}: set-up{' and the agent' * each.agent}" for name, each in sandbox.secrets.items()],
         "files": _files(capsule, Layout.plan(capsule, workdir)),
         "variables from the host": list(passed_variables(capsule, secrets)),
         "limits": [
@@ -68,4 +71,5 @@ def _files(capsule: Capsule, layout: Layout) -> list[str]:
         and (each.reserved or each.path.exists() or each.path.parent == layout.folder)
     }
     lines += [f"{target}: {how}" for target, how in sorted(covered.items())]
+    lines += [f"{WORKSPACE / name}: a volume, in place of the host's" for name in capsule.manifest.sandbox.volumes]
     return [line.replace(layout.session_id, "<session>") for line in lines]

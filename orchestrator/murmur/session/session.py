@@ -5,11 +5,9 @@ import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from murmur.engines.choice import open_engine
-from murmur.engines.command import Command
 from murmur.engines.contract import Engine
 from murmur.engines.sandbox import Sandbox
 from murmur.errors import MurError, Notice, Notify
@@ -18,19 +16,22 @@ from murmur.network import trust
 from murmur.network.gate import Gate
 from murmur.network.ledger import Ledger
 from murmur.secrets import Secrets
+from murmur.session.credentials import capsule_secrets, secret_variables, secret_warnings
 from murmur.session.environment import command_environment, user_name, withheld_variables
 from murmur.session.files.ferry import Ferry
 from murmur.session.files.folder import SessionFolder
-from murmur.session.files.inputs import capsule_secrets
 from murmur.session.files.quota import Quota
 from murmur.session.files.retention import apply_retention
 from murmur.session.files.scratch import Scratch
 from murmur.session.files.views import surprises
-from murmur.session.layout import HOME_FOLDER, Layout
+from murmur.session.files.volumes import Volumes
+from murmur.session.layout import Layout
+from murmur.session.logs import ProgramLog
 from murmur.session.outcome import Outcome
 from murmur.session.record import Record
+from murmur.session.setup import Setup
 from murmur.session.spans import exporting
-from murmur.session.spec import Filesystem, check_reach, runtime_setup, sandbox_spec, wanted_image
+from murmur.session.spec import Filesystem, runtime_setup, sandbox_spec, wanted_image, within_reach
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
 from murmur.trace.writer import Observer, TraceWriter
@@ -47,48 +48,49 @@ class SessionPlan:
     observers: Sequence[Observer] = ()
     in_a_copy: bool = False  # of the workdir, which is then left as it is
 
-    @cached_property
-    def secrets(self) -> Secrets:
-        return capsule_secrets(self.capsule)
-
 
 @asynccontextmanager
 async def open_session(plan: SessionPlan) -> AsyncIterator["Session"]:
     """If the launch is refused, nothing is left behind. Once this yields, call `run`."""
-    layout = Layout.plan(plan.capsule, plan.workdir)
-    for warning in (*withheld_variables(plan.capsule, plan.secrets), *surprises(plan.capsule, layout)):
-        plan.notify(warning)
-    wanted = wanted_image(plan.capsule, plan.secrets)
-    async with exporting(plan.capsule, layout, plan.notify) as exporters:
-        plan = replace(plan, observers=[*plan.observers, *exporters])
-        with closing(await open_engine(plan.capsule.manifest.sandbox, plan.notify)) as engine, ExitStack() as held:
-            yield Session(plan, layout, engine, await engine.prepare(wanted), held)
+    capsule, notify = plan.capsule, plan.notify
+    layout, secrets = Layout.plan(capsule, plan.workdir), capsule_secrets(capsule)
+    for warning in (*secret_warnings(capsule), *withheld_variables(capsule, secrets), *surprises(capsule, layout)):
+        notify(warning)
+    wanted = wanted_image(capsule, secrets)
+    async with exporting(capsule, layout, notify) as exporters:
+        with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine, ExitStack() as held:
+            image = await engine.prepare(wanted)
+            plan = replace(plan, capsule=within_reach(capsule, layout, engine, notify))
+            yield Session(replace(plan, observers=[*plan.observers, *exporters]), layout, secrets, engine, image, held)
 
 
 class Session:
-    def __init__(self, plan: SessionPlan, layout: Layout, engine: Engine, image: str, held: ExitStack) -> None:
+    def __init__(
+        self, plan: SessionPlan, layout: Layout, secrets: Secrets, engine: Engine, image: str, held: ExitStack
+    ) -> None:
         capsule = self.capsule = plan.capsule
-        self.layout, self.secrets, self.notify = layout, plan.secrets, plan.notify
+        self.layout, self.secrets, self.notify = layout, secrets, plan.notify
         self._engine = engine
-        check_reach(capsule, layout, engine)
+        self._volumes = Volumes(capsule, layout, image)
         self._filesystem = Filesystem(capsule, layout, image)
         held.callback(self._filesystem.protection.release)
         self.folder = held.enter_context(closing(SessionFolder(layout)))
         try:
             writer = held.enter_context(closing(TraceWriter(layout.folder, layout.session_id, plan.observers)))
-            mounts = self._filesystem.mounts(plan.secrets, list(plan.inputs))
+            mounts = self._filesystem.mounts(secrets, list(plan.inputs), self._volumes.protected)
             written = layout.workdir
             if plan.in_a_copy:
                 scratch = held.enter_context(closing(Scratch(layout)))
                 mounts, written = scratch.redirect(mounts), scratch.workdir
+            mounts = self._volumes.add_to(mounts, held, in_a_copy=plan.in_a_copy)
         except MurError:
             shutil.rmtree(layout.folder, ignore_errors=True)  # no sandbox has seen it
             raise
-        self.record = Record(writer, capsule.manifest.trace.mode, plan.secrets)
+        self.record = Record(writer, capsule.manifest.trace.mode, secrets)
         self.ledger = Ledger(self.record.current_sink)
         self.sandbox = Sandbox(engine)
-        self.gate = Gate(capsule.policy, self.ledger, self.sandbox.dial)
-        bundle = trust.host_bundle(plan.notify) if capsule.policy.entries else None
+        self.gate = Gate(capsule.setup_policy, self.ledger, self.sandbox.dial)
+        bundle = trust.host_bundle(plan.notify) if capsule.setup_policy.entries else None
         self._ferry = None if engine.shares_disk else Ferry(self.sandbox, self.folder, layout, plan.notify)
         bundle_path = f"/tmp{trust.BUNDLE_PATH}" if self._ferry else trust.BUNDLE_PATH  # too big for a Pod's spec
         if self._ferry and bundle:
@@ -96,7 +98,8 @@ class Session:
         self._trust = dict.fromkeys(trust.VARIABLES if bundle else (), bundle_path)
         self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback, bundle)
         self.environment: dict[str, str] = {}
-        self._quota = Quota(written, layout.folder, capsule.manifest.capabilities.resources.workdir_max_bytes)
+        most = capsule.manifest.capabilities.resources.workdir_max_bytes
+        self._quota = Quota(written, layout.folder, self._volumes.folders, most)
         self._watchers: list[asyncio.Task[None]] = []
         self._working: asyncio.Task[Outcome] | None = None
         self._interruption: Outcome | None = None
@@ -134,12 +137,8 @@ class Session:
             error = MurError("E-RUN-001", f"an internal error: {error!r}")
         return Outcome("failed", error=error)
 
-    async def wait_for(self, command: Command) -> None:
-        """Raises MurError if the session cannot go on."""
-        try:
-            await command.wait()
-        except ConnectionError:
-            await self.sandbox.watch()
+    def open_log(self, name: str) -> ProgramLog:
+        return ProgramLog(self.folder, self.secrets, name)
 
     async def check(self) -> None:
         """Call it around each command. Raises MurError if the workdir is over its limit, or no longer protected."""
@@ -187,14 +186,28 @@ class Session:
         if self._filesystem.is_writable and not self.sandbox.can_write:
             hint = "run mur as its owner: in a sandbox, not even root overrides a file's mode"
             self.notify(Notice("warning", f"commands cannot write to {self.layout.cwd}", hint))
-        home = self.layout.inside(self.layout.folder / HOME_FOLDER)
-        ours = {"HOME": str(home), "USER": user_name(self._engine.user[0])} | self.gate.loopback.variables | self._trust
+        account = {"HOME": str(self._volumes.home), "USER": user_name(self._engine.user[0])}
+        ours = account | self.gate.loopback.variables | self._trust
         self.environment = command_environment(self.capsule, self.sandbox.environment, ours, self.secrets)
+        self.environment |= secret_variables(self.capsule, for_agent=True)
         if self._ferry:
             await self._ferry.deliver()
+        if self.capsule.manifest.sandbox.setup.run:
+            await self._set_up()
         outcome = await work()
         await self.collect()
         return outcome
+
+    async def _set_up(self) -> None:
+        """Afterwards its processes are gone, its connections are closed, and its hosts are out of reach."""
+        setup = Setup(self.capsule, self.sandbox, self.record, self.open_log("setup"), self.secrets, self.notify)
+        self.record.in_setup = True
+        await setup.run(self.environment | secret_variables(self.capsule, for_agent=False))
+        self.sandbox.purge()
+        await self.gate.settle()
+        await self.gate.narrow(self.capsule.policy)
+        self.ledger.flush()
+        self.record.in_setup = False
 
     async def _poll(self) -> None:
         while True:

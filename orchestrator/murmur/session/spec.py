@@ -6,7 +6,7 @@ from murmur.artifacts.builtin import BUILT_IN
 from murmur.engines.build_context import plan_build
 from murmur.engines.contract import HOST_IMAGE, Bind, Build, Content, Engine, Limits, Mount, Spec
 from murmur.engines.host_image import host_mounts
-from murmur.errors import MurError
+from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
 from murmur.network.trust import BUNDLE_PATH
@@ -27,22 +27,27 @@ def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
     return sandbox.image
 
 
-def check_reach(capsule: Capsule, layout: Layout, engine: Engine) -> None:
-    """Refuses what needs the host's disk, on an engine that does not have it."""
+def within_reach(capsule: Capsule, layout: Layout, engine: Engine, notify: Notify) -> Capsule:
+    """On an engine that lacks the host's disk, refuses what needs it, and drops what is only quicker with it."""
+    if engine.shares_disk:
+        return capsule
     for name, wanted in (("--workdir", layout.is_borrowed), ("sandbox.mounts", capsule.manifest.sandbox.mounts)):
-        if wanted and not engine.shares_disk:
+        if wanted:
             hint = "put the files in the image or send them with the task, or use the docker engine"
             raise MurError(
                 "E-ENG-003", f"the {engine.name} engine refuses {name}: it has no disk of this machine", hint
             )
     for index, entry in enumerate(capsule.manifest.artifacts):
-        if engine.shares_disk or entry.runtime != "hook" or entry.name in BUILT_IN:
+        if entry.runtime != "hook" or entry.name in BUILT_IN:
             continue
         for grant in ("filesystem", "state"):  # the hook would judge an empty folder
             if getattr(entry.capabilities, grant, None):
                 problem = f"is refused by the {engine.name} engine: a hook's Pod shares no disk"
                 key = ("artifacts", index, "capabilities", grant)
                 raise capsule.error("E-ENG-003", key, problem, "remove it, or use the docker engine")
+    if capsule.manifest.sandbox.volumes:
+        notify(capsule.warning(("sandbox", "volumes"), f"are not kept by the {engine.name} engine"))
+    return capsule.amended("sandbox", volumes=[])
 
 
 class Filesystem:
@@ -66,9 +71,9 @@ class Filesystem:
     def is_writable(self) -> bool:
         return self._workspace.writable
 
-    def mounts(self, secrets: Secrets, inputs: list[Path]) -> list[Mount]:
+    def mounts(self, secrets: Secrets, inputs: list[Path], also: list[Protected]) -> list[Mount]:
         """The session's folder must exist. This may leave placeholders, until the protection is released."""
-        protected = protected_paths(self._capsule, self._layout, secrets, inputs)
+        protected = protected_paths(self._capsule, self._layout, secrets, inputs) + also
         protected += [Protected(path, Guard.READ_ONLY) for path in own_code() if self.protection.is_exposed(path)]
         return [*self._fixed, *self.protection.mounts(protected), *own_mounts(self._layout, self._workspace)]
 

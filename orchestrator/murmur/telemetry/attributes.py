@@ -31,10 +31,11 @@ def describe_step(event: events.Event, session: events.SessionStart) -> Descript
                 "tool.call.id": event.tool_call_id,
             }
             return _described(TOOL_CALL, ours | _gen_ai(theirs), _failure(event.status))
-        case events.Shell():
-            flags = {name: True for name in ("timed_out", "oom_killed", "truncated") if getattr(event, name)}
+        case events.Shell() | events.Setup():
+            flags = {name: True for name in ("timed_out", "oom_killed", "truncated") if getattr(event, name, False)}
             ours = _pick(event, "binary", "exit_code") | flags | {"command": event.command[:COMMAND_CHARACTERS]}
-            return _described(SHELL, ours, f"exit code {event.exit_code}" if event.exit_code else None)
+            name = SHELL if isinstance(event, events.Shell) else "capsule.setup"
+            return _described(name, ours, f"exit code {event.exit_code}" if event.exit_code else None)
         case events.Network():
             where = _pick(event, "decision", "host", "port", "rule", "reason", "count", "bytes_sent", "bytes_received")
             denial = f"denied: {event.reason}" if event.decision == "denied" else None

@@ -148,6 +148,19 @@ class Network(TurnEvent):
     bytes_received: int = 0
     duration_ms: int = 0
     error: str | None = None  # why an allowed connection could not be made
+    in_setup: bool = _flag()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup(TurnEvent):
+    event_type = "setup"
+
+    command: str = ""
+    exit_code: int = 0
+    duration_ms: int = 0
+    timed_out: bool = _flag()
+    oom_killed: bool = _flag()
+    output: str | None = None  # its end
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,15 @@
 """What a capsule must not read or change: its records, and all that the next launch or git will trust."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from murmur.a2a.access import TOKEN_VARIABLE
-from murmur.a2a.peers import PEERS_KEY
 from murmur.engines.build_context import IGNORE_FILE, copied_paths
 from murmur.locations import murmur_home
-from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule, MissingVariableError
-from murmur.manifest.model import api_key, driver_config
+from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule
+from murmur.manifest.model import driver_config
 from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
 from murmur.session.layout import LOGS_FOLDER, PROJECT_FOLDER, SESSIONS_FOLDER, Layout
@@ -37,17 +33,6 @@ class Protected:
     guard: Guard
     reserved: bool = False  # if it is absent, it cannot be created
     stand_in: bytes = b""  # what a hidden file seems to hold
-
-
-def capsule_secrets(capsule: Capsule) -> Secrets:
-    """Its key and tokens, as far as this environment has them. A session that uses none must still keep them out."""
-    values = [os.environ.get(TOKEN_VARIABLE, "").strip()]
-    with suppress(MissingVariableError):
-        values.append(api_key(capsule) or "")
-    for peer in capsule.manifest.capabilities.network.peers.values():
-        with suppress(MissingVariableError):
-            values.append(capsule.expand(PEERS_KEY, peer.token or ""))
-    return Secrets(values)
 
 
 def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:

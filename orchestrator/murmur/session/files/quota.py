@@ -16,9 +16,10 @@ REMEASURE_SECONDS = 60  # since a deletion elsewhere on the disk can hide growth
 class Quota:
     """Walks the workdir only when its file system has grown by enough to matter."""
 
-    def __init__(self, workdir: Path, own_folder: Path, limit: int) -> None:
-        self._workdir = workdir
-        self._roots = {workdir, own_folder}
+    def __init__(self, workdir: Path, own_folder: Path, volumes: list[Path], limit: int) -> None:
+        self._roots = {workdir, own_folder, *volumes}
+        self._disks = [workdir, *volumes[:1]]
+        self._records = {str(workdir / name) for name in (PROJECT_FOLDER, SESSIONS_FOLDER) if workdir != own_folder}
         self._limit = limit
         self._size: int | None = None
         self._free_then = 0
@@ -40,12 +41,10 @@ class Quota:
 
     def _free(self) -> int:
         with contextlib.suppress(OSError):
-            disk = os.statvfs(self._workdir)
-            return disk.f_bfree * disk.f_frsize
+            return sum(disk.f_bfree * disk.f_frsize for disk in map(os.statvfs, self._disks))
         return self._free_then
 
     def _measure(self) -> int:
-        others = {str(self._workdir / name) for name in (PROJECT_FOLDER, SESSIONS_FOLDER) if len(self._roots) > 1}
         pending, linked, total = list(map(str, self._roots)), set(), 0
         while pending:
             with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
@@ -53,7 +52,7 @@ class Quota:
                     with contextlib.suppress(OSError):
                         status = entry.stat(follow_symlinks=False)
                         if entry.is_dir(follow_symlinks=False):
-                            pending += [entry.path] if entry.path not in others else []
+                            pending += [entry.path] if entry.path not in self._records else []
                         elif status.st_ino in linked:
                             continue
                         elif status.st_nlink > 1:

@@ -15,7 +15,7 @@ class HookJournal:
         self._announced: set[tuple[str, str]] = set()
 
     def log(self, hook_name: str) -> ProgramLog:
-        return self._logs.setdefault(hook_name, ProgramLog(self._session, f"hook-{hook_name}"))
+        return self._logs.setdefault(hook_name, self._session.open_log(f"hook-{hook_name}"))
 
     def fault(self, hook_name: str, event_name: str, error: HookError) -> None:
         session, log = self._session, self.log(hook_name)

@@ -85,8 +85,7 @@ class SandboxedHook:
         finally:
             await self._sandbox.stop()
 
-    def _log_connection(self, event: events.TurnEvent) -> None:
+    def _log_connection(self, event: events.Network) -> None:
         """Not in the trace, whose denials become advice on what to allow the agent."""
-        assert isinstance(event, events.Network)
         place = join_authority(event.host, event.port)
         self._log.write(f"[murmur] network: {event.decision} {place} ({event.rule or event.reason}), {event.count}x")

@@ -49,6 +49,9 @@ class Replay:
         if live:
             return capsule
         capsule = capsule.amended(artifacts=[*map(_offline, capsule.manifest.artifacts)])
+        setup_allow = [*capsule.manifest.capabilities.network.allow, *capsule.manifest.sandbox.setup.allow]
+        if capsule.manifest.sandbox.setup.run:  # without what it installs, every result would differ
+            capsule = capsule.amended("sandbox", "setup", allow=setup_allow)
         return capsule.amended("capabilities", "network", allow=[], peers={})
 
     async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:

@@ -8,6 +8,7 @@ from typing import Any
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.errors import Notice
+from murmur.session.credentials import secret_variables
 from murmur.session.environment import command_environment
 from murmur.session.session import Session
 from murmur.session.tools.contract import Invocation, Settled, Tool, ToolResult
@@ -48,18 +49,20 @@ async def equip(
             held.push_async_callback(server.close)
             tools += await server.start(taken)
         elif artifact.entry.name == EDITOR.name:
-            tools.append(NativeTool(EDITOR, Executable(session.sandbox, own_program("editor"), variables, deadline)))
+            program = Executable(session.sandbox, own_program("editor"), variables, deadline)
+            tools.append(NativeTool(EDITOR, program, session.secrets))
         else:
             await unpack(artifact, session.sandbox, environment)
             program = Executable(session.sandbox, artifact_program(artifact), variables, deadline)
-            tools.append(NativeTool(native_schema(artifact), program))
+            tools.append(NativeTool(native_schema(artifact), program, session.secrets))
     return tools
 
 
 def _environment(session: Session) -> dict[str, str]:
     """A command can read a tool's variables, so what is kept from commands is kept from tools."""
     allowed = {name: os.environ[name] for name in session.capsule.manifest.capabilities.env.allow if name in os.environ}
-    return command_environment(session.capsule, allowed, session.environment, session.secrets)
+    environment = command_environment(session.capsule, allowed, session.environment, session.secrets)
+    return environment | secret_variables(session.capsule, for_agent=True)
 
 
 def _withheld(session: Session, environment: dict[str, str]) -> Iterator[Notice]:

@@ -45,10 +45,8 @@ class Executable:
         feeding = asyncio.create_task(_feed(command.control, stdin))
         reading = [asyncio.create_task(_read(command, stdout)), asyncio.create_task(read_end(command.stderr, stderr))]
         try:
-            await command.wait()
+            await self.sandbox.wait_for(command)
             await asyncio.wait(reading, timeout=LATE_SECONDS)
-        except ConnectionError:
-            await self.sandbox.watch()
         finally:
             for task in (feeding, *reading):
                 task.cancel()

@@ -8,7 +8,6 @@ from typing import Any
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.hooks.untrusted import cut_middle
-from murmur.session.logs import ProgramLog
 from murmur.session.session import Session
 from murmur.session.tools.contract import RESULT_CHARACTERS, Awaited, Invocation, ToolResult
 from murmur.session.tools.mcp_client import Json, McpClient, McpError
@@ -28,7 +27,7 @@ class McpServer:
         self._session = session
         self._key = (*artifact.key, "mcp", "command")
         self._run = Run(artifact.entry.mcp.command, environment | artifact.entry.mcp.env, None, None)
-        self._log = ProgramLog(session, f"mcp-{self.name}")
+        self._log = session.open_log(f"mcp-{self.name}")
         self._client: McpClient | None = None
 
     async def start(self, taken: set[str]) -> list["McpTool"]:
@@ -55,7 +54,7 @@ class McpServer:
             return ToolResult(f"The server {self.name} {error}", is_error=True)
         if result.get("resultType", "complete") != "complete":
             return ToolResult(f"The server {self.name} asked for input, which cannot be given here.", is_error=True)
-        text = "\n".join(_texts(result)).strip() or "(no output)"
+        text = self._session.secrets.mask("\n".join(_texts(result)).strip()) or "(no output)"
         return ToolResult(cut_middle(text, RESULT_CHARACTERS), result.get("isError") is True)
 
     async def close(self) -> None:
@@ -67,7 +66,7 @@ class McpServer:
         """A server that has ended is started again."""
         if not self._client or not self._client.is_alive:
             await self.close()
-            self._client = McpClient(self._session.sandbox.run(self._run), self._log.write)
+            self._client = McpClient(self._session.sandbox.run(self._run), self._log)
             try:
                 await self._client.open()
             except BaseException:

@@ -2,12 +2,12 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from murmur.engines.command import Command
 from murmur.hooks.untrusted import parse_json
+from murmur.session.logs import ProgramLog
 from murmur.session.tools.executables import MAX_OUTPUT_BYTES, MAX_STDERR_BYTES, last_words
 from murmur.text import compact_json, shorten
 
@@ -30,7 +30,7 @@ class McpError(Exception):
 
 
 class McpClient:
-    def __init__(self, command: Command, log: Callable[[str], None]) -> None:
+    def __init__(self, command: Command, log: ProgramLog) -> None:
         self._command = command
         self._log = log
         self._ids = itertools.count(1)
@@ -127,7 +127,7 @@ class McpClient:
         try:
             message = parse_json(line)
         except ValueError:
-            self._log(line.decode(errors="replace"))  # many servers print a banner
+            self._log.write(line.decode(errors="replace"))  # many servers print a banner
             return
         match message:
             case {"method": "ping", "id": number}:
@@ -138,7 +138,5 @@ class McpClient:
                 self._pending[number].set_result(message)
 
     async def _keep_log(self) -> None:
-        with suppress(ConnectionError):
-            while text := (await self._command.stderr.read()).decode(errors="replace"):
-                self._stderr = (self._stderr + text)[-MAX_STDERR_BYTES:]
-                self._log(text)
+        async for text in self._log.follow(self._command.stderr):
+            self._stderr = (self._stderr + text)[-MAX_STDERR_BYTES:]

@@ -5,6 +5,7 @@ from typing import Any
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.hooks.untrusted import cut_middle, parse_json
+from murmur.secrets import Secrets
 from murmur.session.tools.contract import RESULT_CHARACTERS, Awaited, Invocation, ToolResult
 from murmur.session.tools.executables import MAX_OUTPUT_BYTES, Executable, Finished
 from murmur.text import compact_json
@@ -36,7 +37,8 @@ def native_schema(artifact: Resolved) -> ToolSchema:
 
 
 class NativeTool:
-    def __init__(self, schema: ToolSchema, program: Executable) -> None:
+    def __init__(self, schema: ToolSchema, program: Executable, secrets: Secrets) -> None:
+        self._secrets = secrets
         self.schema = schema
         self._program = program
 
@@ -53,6 +55,7 @@ class NativeTool:
         text, failed = _reported(finished)
         if finished.code:
             text += f"\n[murmur] The tool ended with exit code {finished.code}.\n{finished.stderr}"
+        text = self._secrets.mask(text)  # first, or the cut could leave half of a secret
         return ToolResult(cut_middle(text, RESULT_CHARACTERS) if text.strip() else "(no output)", failed)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.engines.command import Command, Output
+from murmur.secrets import Secrets
 from murmur.session.session import Session
 from murmur.session.tools.contract import Invocation, ToolResult, refused
 from murmur_sandbox.protocol import Run
@@ -74,7 +75,7 @@ class _Running:
         self._deadline = deadline
 
     async def wait(self) -> None:
-        await self._session.wait_for(self._command)
+        await self._session.sandbox.wait_for(self._command)
 
     def finish(self) -> ToolResult:
         command, exited = self._command, self._command.exited
@@ -83,7 +84,8 @@ class _Running:
             with suppress(ConnectionError):
                 command.signal("SIGKILL")
         command.close()
-        text = f"$ {self._text}\nExit code: {command.exit_code}\nStdout:\n{_decode(stdout)}\nStderr:\n{_decode(stderr)}"
+        out, errors = (_decode(output, self._session.secrets) for output in (stdout, stderr))
+        text = f"$ {self._text}\nExit code: {command.exit_code}\nStdout:\n{out}\nStderr:\n{errors}"
         cut = bool(stdout.omitted or stderr.omitted)
         event = replace(command.event(self._text), stdout_bytes=stdout.total, stderr_bytes=stderr.total, truncated=cut)
         return ToolResult(text + "".join(f"\n[murmur] {note}" for note in self._notes()), not exited, event)
@@ -108,6 +110,10 @@ class _Running:
             yield "Processes are still running in the background. Their output is dropped unless it goes to a file."
 
 
-def _decode(output: Output) -> str:
-    gap = f"\n[murmur] {output.omitted:,} bytes were cut here.\n".encode() if output.omitted else b""
-    return (output.head + gap + output.tail).decode(errors="replace").replace("\0", "\ufffd")
+def _decode(output: Output, secrets: Secrets) -> str:
+    if output.omitted:
+        ends = secrets.mask_around_cut(output.head.decode(errors="replace"), output.tail.decode(errors="replace"))
+        text = f"\n[murmur] {output.omitted:,} bytes were cut here.\n".join(ends)
+    else:
+        text = (output.head + output.tail).decode(errors="replace")
+    return text.replace("\0", "\ufffd")
