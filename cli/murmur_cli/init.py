@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from murmur.errors import MurError, io_error
-from murmur_cli.terminal import one_line, say
+from murmur.errors import MurError, Notice, io_error
+from murmur_cli.terminal import one_line, say, show_notice
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -41,14 +41,20 @@ def init(
     model: Annotated[str | None, typer.Option(help="The model, if not the provider's usual one.")] = None,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="The API, if not at its usual address.")] = None,
 ) -> None:
-    """Write a commented murmur.yaml. An existing one is never overwritten."""
-    chosen, path = PROVIDERS[provider], folder / "murmur.yaml"
+    """Write a commented murmur.yaml. An existing one is never overwritten.
+
+    In a Python or Node project it gets the project's set-up, with the hosts that your own pip or npm uses.
+    """
+    from murmur_cli.projects.sections import recognise, sections
+
+    chosen, path, needs = PROVIDERS[provider], folder / "murmur.yaml", recognise(folder)
     text = Template((TEMPLATES / "init.yaml").read_text(encoding="utf-8")).substitute(
         name=_quoted(folder.resolve().name.strip() or "my-agent"),
         driver=f"murmur-driver-{chosen.driver}",
         endpoint=_quoted(endpoint or chosen.endpoint),
         model=_quoted(model or chosen.model),
         api_key=f"api_key: ${{{chosen.key}}}" if chosen.key else "# api_key: ${MODEL_API_KEY}",
+        **sections(needs),
     )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -58,10 +64,19 @@ def init(
         if path.is_symlink() or path.exists():
             raise MurError("E-IO-003", f"{path} already exists", "edit it, or name another folder") from None
         raise io_error(error, f"write {path}") from None
-    say(one_line(f"Wrote {path}.") + f" Next{'' if folder == Path() else ', in that folder'}:\n")
+    for warning in needs.warnings:
+        show_notice(Notice("warning", warning))
+    kind = f" for a {' and '.join(needs.kinds)} project" if needs.kinds else ""
+    reach = f" Its set-up may reach {', '.join(needs.allow)}." if needs.allow else ""
+    say(one_line(f"Wrote {path}{kind}.{reach}") + f" Next{'' if folder == Path() else ', in that folder'}:\n")
     if chosen.key:
         say(f"  export {chosen.key}=…")
-    say('  mur run --task "Write a program that prints the first ten primes, and run it."')
+    for name, what in needs.secrets.items():
+        say(one_line(f"  export {name}=…    # {what}"))
+    if needs.kinds:
+        say('  mur run --workdir . --task "Run the tests, and fix what fails."')
+    else:
+        say('  mur run --task "Write a program that prints the first ten primes, and run it."')
 
 
 def _quoted(text: str) -> str:

@@ -8,12 +8,19 @@ import zipfile
 from http.server import SimpleHTTPRequestHandler
 
 
-def serving(folder):
+def serving(folder, authorization=None):
+    """With `authorization`, a request must carry that header."""
+
     class Files(SimpleHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
         def __init__(self, *arguments):
             super().__init__(*arguments, directory=folder)
+
+        def send_head(self):
+            if authorization in (None, self.headers["Authorization"]):
+                return super().send_head()
+            return self.send_error(401)
 
         def log_request(self, *_):
             self.server.requests.append((self.headers["Host"], self.path))

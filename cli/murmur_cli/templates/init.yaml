@@ -5,7 +5,7 @@ artifacts:
   - name: $driver
     version: "1.0.0"
     runtime: driver
-
+$tools
 inference:
   endpoint: $endpoint
   model: $model
@@ -15,7 +15,7 @@ inference:
     artifact: $driver
   # Model replies for each task.
   max_turns: 30
-  # system_prompt: You are a careful engineer.
+  $system_prompt
 
 capabilities:
   shell:
@@ -32,9 +32,9 @@ capabilities:
     deadline_seconds: 600
 
 # The default image has bash, git, curl, Python, Node and a C compiler, and is built on first use.
-# sandbox:
-#   image: python:3.12    # any image with python3; on Linux, `host` has this machine's own tools
-
+sandbox:
+  # image: python:3.12    # any image with python3; on Linux, `host` has this machine's own tools
+$project
 trace:
   # `content` also stores every prompt, reply and output beside the trace.
   capture: meta

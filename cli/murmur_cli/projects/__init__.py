@@ -1,0 +1,1 @@
+"""Recognises a project, for `mur init`."""
