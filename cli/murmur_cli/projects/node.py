@@ -38,7 +38,8 @@ def recognise_node(folder: Path, needs: Needs) -> None:
 
 def _tokens(own: Path, users: Path, registries: list[str], needs: Needs) -> list[str]:
     """The sandbox sees the project's .npmrc. What the user's own holds is passed in npm's variables."""
-    variables, in_project = [], _credentials(own)
+    in_project = _credentials(own)
+    variables: list[str] = []
     for (place, key), value in (_credentials(users) | in_project).items():
         if not any(place in f"{url}/" for url in registries):
             continue
