@@ -9,7 +9,7 @@ from pathlib import Path
 from murmur.a2a.access import TOKEN_VARIABLE, own_token
 from murmur.errors import MurError, Notice
 from murmur.rig.cases import Verdict, run_case
-from murmur.rig.member import Setup
+from murmur.rig.member import Staging
 from murmur.rig.models import Mode
 from murmur.rig.plan import RigPlan
 from murmur.rig.reports import write_reports
@@ -24,7 +24,7 @@ _MODES = {"replay": "replayed", "record": "recorded", "live": "live models"}
 
 async def serve_rig(plan: RigPlan) -> int:
     token = own_token() or new_token()
-    async with running(plan, Setup(show_notice, MergedProgress(plan.file.members), owner_token=token)) as rig:
+    async with running(plan, Staging(show_notice, MergedProgress(plan.file.members), owner_token=token)) as rig:
         width = max(map(len, rig.members))
         for name, member in rig.members.items():
             calls = plan.file.members[name].calls

@@ -14,7 +14,7 @@ from murmur.a2a.tasks import Status
 from murmur.errors import MurError, Notify
 from murmur.ids import new_id
 from murmur.rig.checks import Mismatch, mismatches
-from murmur.rig.member import Setup, Watcher
+from murmur.rig.member import Staging, Watcher
 from murmur.rig.models import Mode, Models
 from murmur.rig.plan import RigPlan
 from murmur.rig.result import Result
@@ -69,13 +69,13 @@ async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch:
             watch(name, event)
 
     models = Models(plan.recording_path(case), case, mode)
-    setup = Setup(notify, keep, case.given, models.open, is_live=models.mode == "live")
+    staging = Staging(notify, keep, case.given, models.open, is_live=models.mode == "live")
     traces: dict[str, Path] = {}
     result, failures, errors = Result(), [], models.problems
     try:
-        async with running(plan, setup) as rig:
+        async with running(plan, staging) as rig:
             traces = {name: member.trace for name, member in rig.members.items() if member.trace}
-            status = await _send(Peer(rig.addresses[entry], setup.owner_token), case, traces.get(entry))
+            status = await _send(Peer(rig.addresses[entry], staging.owner_token), case, traces.get(entry))
         models.save()
     except MurError as error:
         errors = [*errors, error]

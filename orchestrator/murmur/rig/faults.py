@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from murmur.drivers.messages import Brief, Driver, DriverError, Message, Reply
 from murmur.rig.schema import Condition
+from murmur.trace.events import Event, TaskStart
 
 
 async def suffer(condition: Condition) -> None:
@@ -16,15 +17,22 @@ async def suffer(condition: Condition) -> None:
 
 
 class FaultyDriver:
+    """It is also an observer of its session, which is how it knows that a task has started."""
+
     def __init__(self, driver: Driver, condition: Condition) -> None:
+        self._is_new_task = False
         self.model = driver.model
         self._driver = driver
         self._condition = condition
 
     async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
-        if messages[-1].role == "user":
+        if self._is_new_task:
+            self._is_new_task = False
             await suffer(self._condition)
         return await self._driver.reply(brief, messages)
 
     async def close(self) -> None:
         await self._driver.close()
+
+    def __call__(self, event: Event) -> None:
+        self._is_new_task |= isinstance(event, TaskStart)

@@ -16,7 +16,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.rig.faults import FaultyDriver
 from murmur.rig.front import Front, relay, stub
 from murmur.rig.plan import RigPlan
-from murmur.rig.program import Program
+from murmur.rig.program import HostProgram
 from murmur.rig.schema import Condition
 from murmur.rig.wiring import Wires, new_token
 from murmur.session.launch import LaunchOptions, launch
@@ -29,7 +29,7 @@ Watcher = Callable[[str, Event], None]  # given a member's name, and each event 
 
 
 @dataclass(frozen=True)
-class Setup:
+class Staging:
     """What one run of a rig adds to its plan."""
 
     notify: Notify
@@ -43,14 +43,14 @@ class Setup:
 class RunningMember:
     """It starts when it is made. `life` ends with it, and raises MurError if it failed."""
 
-    def __init__(self, name: str, plan: RigPlan, setup: Setup, wires: Wires, launching: asyncio.Lock) -> None:
+    def __init__(self, name: str, plan: RigPlan, staging: Staging, wires: Wires, launching: asyncio.Lock) -> None:
         self.name = name
         self.trace: Path | None = None
         self.ready = asyncio.get_running_loop().create_future()
-        self._plan, self._setup, self._wires, self._launching = plan, setup, wires, launching
+        self._plan, self._staging, self._wires, self._launching = plan, staging, wires, launching
         self._member = plan.file.members[name]
-        self._condition = setup.given.get(name) or Condition()
-        self._observers = [partial(setup.watch, name)]
+        self._condition = staging.given.get(name) or Condition()
+        self._observers = [partial(staging.watch, name)]
         self._replies = self._condition.stub or self._member.stub
         is_capsule = self._member.manifest and not self._replies
         self.kind = "capsule" if is_capsule else "stub" if self._replies else "url" if self._member.url else "command"
@@ -62,11 +62,12 @@ class RunningMember:
         async with AsyncExitStack() as held:
             async with self._launching:  # so that an image which several need is built once
                 model = self._open_driver(capsule)
-                if isinstance(model, ScriptDriver) or not self._setup.is_live:
+                if isinstance(model, ScriptDriver) or not self._staging.is_live:
                     capsule = _with_one_model(capsule)
                 driver = FaultyDriver(model, self._condition)
                 options = LaunchOptions(driver=driver, port=wires.port, tokens=wires.tokens, peers=wires.peers)
-                agent = (await held.enter_async_context(launch(capsule, options, self._notify, self._observers))).agent
+                launching = launch(capsule, options, self._notify, [driver, *self._observers])
+                agent = (await held.enter_async_context(launching)).agent
             self.trace = agent.session.layout.folder / TRACE_FILE
             self.stop = partial(self._once_started, agent.session.stop)
             outcome = await agent.run(self._become_ready)
@@ -85,7 +86,7 @@ class RunningMember:
         if self._condition.fault == "failing":  # it is never asked, so it needs no key
             return ScriptDriver(Script(replies=[]), "none")
         is_scripted = capsule.manifest.inference and capsule.manifest.inference.is_scripted
-        return (open_driver if is_scripted else self._setup.open_model)(capsule, self._notify)
+        return (open_driver if is_scripted else self._staging.open_model)(capsule, self._notify)
 
     async def _run_front(self) -> None:
         plan, folder = self._plan, self._plan.workdir / new_id("ses")
@@ -97,7 +98,7 @@ class RunningMember:
         async with AsyncExitStack() as held:
             if self.kind == "command" and (command := self._member.command):
                 self._notify(Notice("warning", f"`{command}` runs on this machine, unconfined"))
-                program = Program(command, plan.folder, plan.variables, self._wires.peers)
+                program = HostProgram(command, plan.folder, plan.variables, self._wires.peers)
                 await held.enter_async_context(program.running(folder / "command.log", self._notify))
                 respond = relay(program.peer)
             self.trace = folder / TRACE_FILE
@@ -117,7 +118,7 @@ class RunningMember:
         self.ready.set_result(None)
 
     def _notify(self, notice: Notice) -> None:
-        self._setup.notify(replace(notice, message=f"{self.name}: {notice.message}"))
+        self._staging.notify(replace(notice, message=f"{self.name}: {notice.message}"))
 
 
 def _with_one_model(capsule: Capsule) -> Capsule:

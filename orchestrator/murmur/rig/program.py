@@ -26,7 +26,7 @@ _TETHERED = """exec 3<&0 </dev/null
 exec /bin/sh -c "$1" 3<&-"""
 
 
-class Program:
+class HostProgram:
     def __init__(self, command: str, folder: Path, variables: Mapping[str, str], peers: Mapping[str, Peer]) -> None:
         with socket.create_server((LOOPBACK, 0)) as probe:
             self._port = probe.getsockname()[1]

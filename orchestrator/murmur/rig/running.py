@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from murmur.errors import MurError
-from murmur.rig.member import RunningMember, Setup
+from murmur.rig.member import RunningMember, Staging
 from murmur.rig.plan import RigPlan
 from murmur.rig.wiring import wire
 
@@ -25,12 +25,14 @@ class RunningRig:
 
 
 @asynccontextmanager
-async def running(plan: RigPlan, setup: Setup) -> AsyncIterator[RunningRig]:
+async def running(plan: RigPlan, staging: Staging) -> AsyncIterator[RunningRig]:
     """Entered when every member is ready. When it is left, no sandbox or program of the rig remains."""
-    dead = {name for name, condition in setup.given.items() if condition.fault == "dead"}
+    dead = {name for name, condition in staging.given.items() if condition.fault == "dead"}
     with ExitStack() as ports:
-        wired, launching = wire(plan.file.members, dead, setup.owner_token, ports), asyncio.Lock()
-        members = {name: RunningMember(name, plan, setup, wired[name], launching) for name in wired if name not in dead}
+        wired, launching = wire(plan.file.members, dead, staging.owner_token, ports), asyncio.Lock()
+        members = {
+            name: RunningMember(name, plan, staging, wired[name], launching) for name in wired if name not in dead
+        }
         try:
             await _until_ready(list(members.values()))
             yield RunningRig(members, {name: wires.address for name, wires in wired.items()})
