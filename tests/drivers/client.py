@@ -2,17 +2,11 @@
 
 import asyncio
 
-from murmur.drivers.anthropic import AnthropicApi
+from murmur.drivers.choice import choose_api
 from murmur.drivers.http import HttpDriver
 from murmur.drivers.messages import Brief, Message, Text, ToolSchema
-from murmur.drivers.openai import DeepSeekApi, OpenAiApi
 from murmur.manifest.model import ModelSettings
 
-APIS = {
-    "murmur-driver-anthropic": AnthropicApi,
-    "murmur-driver-openai": OpenAiApi,
-    "murmur-driver-deepseek": DeepSeekApi,
-}
 BASH = ToolSchema("bash", "Runs a command.", {"type": "object", "properties": {"command": {"type": "string"}}})
 BRIEF = Brief("Be brief.", (BASH,))
 
@@ -22,9 +16,8 @@ def converse(provider, task="Go.", *, brief=BRIEF, notices=None, **settings):
 
     async def loop():
         given = {"endpoint": provider.url, "model": provider.model, "api_key": provider.key} | settings
-        driver = HttpDriver(
-            APIS[provider.driver](), ModelSettings(**given), ([] if notices is None else notices).append
-        )
+        model = ModelSettings(**given)
+        driver = HttpDriver(choose_api(provider.driver, model), model, ([] if notices is None else notices).append)
         messages, replies = [Message("user", (Text(task),))], []
         try:
             while not replies or replies[-1].message.calls:

@@ -24,6 +24,7 @@ from tests.support.providers import (
     Ollama,
     OpenAi,
     Raw,
+    Responses,
     Vllm,
 )
 
@@ -99,7 +100,11 @@ def test_a_wait_of_an_hour_is_left_to_the_user():
     ("kind", "failure"),
     [
         (OpenAi, Failure(429, kind="insufficient_quota")),
+        (OpenAi, Failure(429, kind="credit_balance_exhausted")),
+        (OpenAi, Failure(429, kind="project_spend_limit_exceeded")),
+        (OpenAi, Failure(429, kind="organization_usage_limit_exceeded")),
         (Anthropic, Failure(429, kind="enforced_spend_limit_reached")),
+        (Anthropic, Failure(429, kind="contract_spend_limit_reached")),
         (DeepSeek, Failure(402, "Insufficient Balance")),
     ],
 )
@@ -132,6 +137,10 @@ def test_a_stream_that_is_always_cut_is_an_error(no_backoff):
         (OpenAi, Failure(500, midway=True)),
         (Vllm, Failure(500, midway=True)),
         (DeepSeek, Answer("Half", stop="insufficient_system_resource")),
+        (DeepSeek, Answer("Half", stop="aborted")),
+        (Responses, Failure(500, midway=True)),
+        (Responses, Raw([b'data: {"type": "error", "code": "server_error", "message": "Try again."}\n\n'])),
+        (Responses, Answer("Half", edit=lambda events: events[:-1])),
         (OpenAi, Raw([b"data: {not json\n\n"])),
         (Anthropic, Raw([b'data: {"type": "content_block_delta"}\n\n'])),
     ],
@@ -141,15 +150,15 @@ def test_a_passing_failure_after_the_200_is_tried_again_from_the_start(no_backof
         assert ask(provider).message.text == "Whole."
 
 
-@pytest.mark.parametrize("kind", [*HOSTED, Vllm, LlamaCpp])
+@pytest.mark.parametrize("kind", [*HOSTED, Responses, Vllm, LlamaCpp])
 def test_a_lasting_failure_after_the_200_is_reported_at_once(kind):
     error = error_from(kind([Failure(400, "the prompt\nis too long", midway=True), "unreached"]))
     assert error.message.endswith("failed: the prompt is too long")
 
 
-@pytest.mark.parametrize("kind", [*HOSTED, Ollama, Vllm])
+@pytest.mark.parametrize("kind", [*HOSTED, Responses, Ollama, Vllm])
 def test_an_unknown_model_lists_every_offered_one(kind):
-    error = error_from(kind(), model="o3-mini-high")
+    error = error_from(kind(), model=f"{kind.models[0]}-high")
     assert error.hint == f"set inference.model to one that it offers: {', '.join(sorted(kind.models))}"
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.drivers.client import BASH, converse
 from tests.support.project import bash
-from tests.support.providers import KEY, Answer, Anthropic, DeepSeek, Failure, LlamaCpp, Ollama, OpenAi, Vllm
+from tests.support.providers import KEY, Answer, Anthropic, DeepSeek, Failure, LlamaCpp, Ollama, OpenAi, Responses, Vllm
 
 CALLING = Answer("One moment.", reasoning="Two commands.", **bash("ls", "pwd"))
 STRICT = {"max_retries": 0, "_strict_response_validation": True}
@@ -61,6 +61,17 @@ def test_openais_sdk_holds_a_conversation_with_the_stand_in(kind):
             client.with_options(api_key="wrong").models.list()
 
 
+def test_openais_sdk_reads_the_responses_stand_in():
+    with Responses([CALLING, Failure(500, "Overloaded", midway=True)]) as provider:
+        client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=KEY, **STRICT)
+        request = {"model": provider.model, "input": [{"role": "user", "content": "Go."}]}
+        with client.responses.stream(**request) as stream:
+            first = stream.get_final_response()
+        assert [item.type for item in first.output] == ["reasoning", "message", "function_call", "function_call"]
+        assert (first.output_text, first.usage.input_tokens) == ("One moment.", provider.usages[0]["input_tokens"])
+        assert list(client.responses.create(**request, stream=True))[-1].response.error.message == "Overloaded"
+
+
 MARKED = {"type": "text", "text": "x", "cache_control": {"type": "ephemeral"}}
 
 
@@ -85,6 +96,9 @@ MARKED = {"type": "text", "text": "x", "cache_control": {"type": "ephemeral"}}
         (OpenAi, ("body", "messages", 2, "reasoning_content"), "", "reasoning_content"),
         (OpenAi, ("body", "messages", 2), None, "must answer"),
         (OpenAi, ("body", "messages", 4), None, "followed by tool messages"),
+        (Responses, ("body", "reasoning_effort"), "high", "reasoning_effort"),
+        (Responses, ("body", "input", 1, "encrypted_content"), "unfinished", "could not be verified"),
+        (Responses, ("body", "input", 6), None, "No tool output"),
         (DeepSeek, ("body", "messages", 0, "role"), "developer", "developer"),
         (DeepSeek, ("body", "messages", 2, "reasoning_content"), None, "must be passed back"),
     ],

@@ -7,12 +7,25 @@ from itertools import repeat
 import pytest
 
 from murmur.drivers import http
-from murmur.drivers.messages import Brief, DriverError, Opaque, Text, Usage
+from murmur.drivers.messages import Brief, DriverError, Opaque, Text, ToolSchema, Usage
 from tests.drivers.client import ask, converse
 from tests.support.project import bash
-from tests.support.providers import HOSTED, KEY, Answer, Anthropic, DeepSeek, LlamaCpp, Ollama, OpenAi, Raw, Vllm, sse
+from tests.support.providers import (
+    HOSTED,
+    KEY,
+    Answer,
+    Anthropic,
+    DeepSeek,
+    LlamaCpp,
+    Ollama,
+    OpenAi,
+    Raw,
+    Responses,
+    Vllm,
+    sse,
+)
 
-EVERY = (*HOSTED, Ollama, Vllm, LlamaCpp)
+EVERY = (*HOSTED, Responses, Ollama, Vllm, LlamaCpp)
 AWKWARD = 'é 漢字 🙂 \u2028 \x85 "quoted" \\ \r\n\ndata: [DONE]\n\n end'
 
 
@@ -63,6 +76,37 @@ def test_reasoning_goes_back_under_the_name_that_it_came_with(kind):
     assert [message.get(kind.reasoning_field) for message in said] == [AWKWARD, "" if kind is DeepSeek else None]
 
 
+def test_responses_get_their_reasoning_and_phases_back_and_store_nothing():
+    replies = [Answer("Looking.", reasoning="", **bash("ls")), Answer(reasoning="", stop="max_output_tokens")]
+    with Responses(replies) as provider:
+        _, last = converse(provider, "A long task. " * 400, max_tokens=77)
+    body, counts = provider.requests[1].body, provider.usages[1]
+    assert (body["store"], body["max_output_tokens"], body["instructions"]) == (False, 77, "Be brief.")
+    assert [item.get("phase", item["type"]) for item in body["input"]] == [
+        *("message", "reasoning", "commentary", "function_call", "function_call_output")
+    ]
+    assert last.message.content == ()
+    assert last.usage == Usage(
+        counts["input_tokens"], counts["output_tokens"], *counts["input_tokens_details"].values()
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "suffix"),
+    [
+        (OpenAi, "gpt-5.2", ""),
+        (OpenAi, "gpt-35-turbo", ""),
+        (OpenAi, "gpt-5.4", "/v1/chat/completions"),
+        (Responses, "gpt-5.4-mini", ""),
+        (Responses, "gpt-6.1-sol", "/v1"),
+        (Responses, "gpt-5", "/v1/responses"),
+    ],
+)
+def test_the_endpoint_or_else_the_model_decides_between_openais_two_apis(kind, model, suffix):
+    with kind(["Hi."], models=[model]) as provider:
+        assert ask(provider, endpoint=provider.url + suffix).message.text == "Hi."
+
+
 def test_each_anthropic_turn_reads_the_whole_last_request_from_the_cache_even_after_thirty_calls():
     with Anthropic([bash("ls"), bash(*["ls"] * 30), bash("ls"), bash("ls"), "Done."]) as provider:
         usages = [reply.usage for reply in converse(provider, "A long task. " * 400)]
@@ -105,7 +149,7 @@ def test_pieces_of_two_calls_may_alternate_and_repeat_their_names():
     assert [call.input for call in first.message.calls] == [{"command": "one"}, {"command": "two"}]
 
 
-@pytest.mark.parametrize("kind", HOSTED)
+@pytest.mark.parametrize("kind", [*HOSTED, Responses])
 def test_half_a_surrogate_pair_is_never_sent(kind):
     with kind([Answer("a\ud83d", **bash("b\ud83d")), "Done."]) as provider:
         first, _ = converse(provider, "c\udc80")
@@ -124,11 +168,25 @@ def test_a_key_is_masked_in_every_part_of_a_reply():
     assert KEY.encode() not in first.body.data
 
 
-@pytest.mark.parametrize("kind", HOSTED)
+@pytest.mark.parametrize("kind", [*HOSTED, Responses])
 def test_a_request_may_have_no_system_prompt_and_no_tools(kind):
     with kind(["Hi."]) as provider:
         assert ask(provider, brief=Brief("")).message.text == "Hi."
-    assert [message["role"] for message in provider.requests[0].body["messages"]] == ["user"]
+    body = provider.requests[0].body
+    assert [message["role"] for message in body.get("messages") or body["input"]] == ["user"]
+    assert not {"system", "instructions", "tools"} & set(body)
+
+
+@pytest.mark.parametrize("kind", [*HOSTED, Responses])
+def test_a_tool_whose_schema_has_variants_is_offered_with_the_properties_of_all(kind):
+    add, drop = ({"properties": {"action": {"const": name}, name: {"type": "string"}}} for name in ("add", "drop"))
+    schema = {"type": "object", "oneOf": [add, {"$ref": "#/$defs/Drop"}, True], "$defs": {"Drop": drop}, "not": {}}
+    with kind(["Hi."]) as provider:
+        ask(provider, brief=Brief("", (ToolSchema("edit", "Edits.", schema),)))
+    (tool,) = provider.requests[0].body["tools"]
+    sent = tool.get("input_schema") or tool.get("function", tool)["parameters"]
+    either = {"anyOf": [{"const": "add"}, {"const": "drop"}]}
+    assert sent["properties"] == {"action": either, "add": {"type": "string"}, "drop": {"type": "string"}}
 
 
 def test_events_that_the_driver_does_not_know_are_skipped():
@@ -137,7 +195,9 @@ def test_events_that_the_driver_does_not_know_are_skipped():
         assert ask(provider).message.text == "Hi."
 
 
-@pytest.mark.parametrize(("kind", "stop"), [(Anthropic, "max_tokens"), (OpenAi, "length")])
+@pytest.mark.parametrize(
+    ("kind", "stop"), [(Anthropic, "max_tokens"), (OpenAi, "length"), (Responses, "max_output_tokens")]
+)
 def test_a_stop_at_the_token_limit_is_told_apart_from_an_answer(kind, stop):
     with kind([Answer("Half", stop=stop)]) as provider:
         reply = ask(provider)
@@ -145,10 +205,16 @@ def test_a_stop_at_the_token_limit_is_told_apart_from_an_answer(kind, stop):
 
 
 @pytest.mark.parametrize(
-    ("kind", "stop"), [(Anthropic, "refusal"), (Anthropic, "model_context_window_exceeded"), (OpenAi, "content_filter")]
+    ("kind", "stop", "why"),
+    [
+        (Anthropic, "refusal", ": It could do harm."),
+        (Anthropic, "model_context_window_exceeded", ""),
+        (OpenAi, "content_filter", ""),
+        (Responses, "content_filter", ""),
+    ],
 )
-def test_a_reply_that_the_provider_stopped_is_an_error_and_is_not_asked_for_again(kind, stop):
-    with kind([Answer("Half", stop=stop), "unreached"]) as provider, pytest.raises(DriverError, match=stop):
+def test_a_reply_that_the_provider_stopped_is_an_error_and_is_not_asked_for_again(kind, stop, why):
+    with kind([Answer("Half", stop=stop), "unreached"]) as provider, pytest.raises(DriverError, match=stop + why):
         ask(provider)
     assert len(provider.requests) == 1
 
@@ -184,6 +250,8 @@ def test_the_cap_and_the_system_role_suit_the_model(kind, model, field, role):
         (OpenAi, "/api/chat/completions", "/api/chat/completions"),
         (OpenAi, "/a%2Fb", "/a%2Fb/v1/chat/completions"),
         (OpenAi, "/openai/deployments/d?api-version=1", "/openai/deployments/d/chat/completions"),
+        (Responses, "", "/v1/responses"),
+        (Responses, "/openai/v1/", "/openai/v1/responses"),
         (DeepSeek, "", "/chat/completions"),
         (DeepSeek, "/v1", "/v1/chat/completions"),
     ],

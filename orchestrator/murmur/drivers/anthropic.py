@@ -18,6 +18,7 @@ from murmur.drivers.messages import (
     parse_call,
     tool_name,
 )
+from murmur.drivers.schemas import flat_schema
 from murmur.manifest.model import ModelSettings
 
 PROVIDER = "anthropic"
@@ -51,7 +52,7 @@ class AnthropicApi:
             body["system"] = [{"type": "text", "text": brief.system} | _CACHE]
         if brief.tools:
             body["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                {"name": tool.name, "description": tool.description, "input_schema": flat_schema(tool.parameters)}
                 for tool in brief.tools
             ]
         return body
@@ -103,6 +104,7 @@ class _Assembler:
         self._pieces: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         self._usage: Json = {}
         self._stop_reason: str | None = None
+        self._explanation: str | None = None
 
     def feed(self, data: str) -> Reply | None:
         event = json.loads(data)
@@ -115,6 +117,7 @@ class _Assembler:
                 self._pieces[event["index"]][name].append(event["delta"][name])
             case "message_delta":
                 self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._explanation = (event["delta"].get("stop_details") or {}).get("explanation")
                 self._count(event.get("usage"))
             case "message_stop":
                 return self._reply()
@@ -130,7 +133,8 @@ class _Assembler:
         if self._stop_reason is None:
             raise StreamError("it ended with no stop reason", transient=True)
         if self._stop_reason not in ("end_turn", "tool_use", "stop_sequence", "max_tokens"):
-            raise StreamError(f"the model stopped with {self._stop_reason}", transient=False)
+            why = f": {self._explanation}" if self._explanation else ""
+            raise StreamError(f"the model stopped with {self._stop_reason}{why}", transient=False)
         fresh = token_count(self._usage, "input_tokens")
         cached = token_count(self._usage, "cache_read_input_tokens")
         written = token_count(self._usage, "cache_creation_input_tokens")

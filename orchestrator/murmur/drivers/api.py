@@ -35,6 +35,10 @@ class Api(Protocol):
     def assembler(self) -> Assembler: ...
 
 
+def bearer(api_key: str | None) -> dict[str, str]:
+    return {"authorization": f"Bearer {api_key}"} if api_key else {}
+
+
 def token_count(usage: Json, name: str) -> int | None:
     count = usage.get(name)
     return count if type(count) is int and count >= 0 else None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from murmur.drivers.api import Json, StreamError, token_count
+from murmur.drivers.api import Json, StreamError, bearer, token_count
 from murmur.drivers.messages import (
     Block,
     Brief,
@@ -21,8 +21,10 @@ from murmur.drivers.messages import (
     parse_call,
     tool_name,
 )
+from murmur.drivers.schemas import flat_schema
 from murmur.manifest.model import ModelSettings
 
+_INTERRUPTED = ("insufficient_system_resource", "aborted", "abort", "error")  # two of DeepSeek's, and two of vLLM's
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _REASONING_MODEL = re.compile(r"o\d|gpt-([5-9]|\d\d)(?!-turbo)")
 _OWN_MODEL = re.compile(r"o\d|gpt-\d|chatgpt|ft:")
@@ -34,7 +36,7 @@ class OpenAiApi:
     version = "/v1"
 
     def headers(self, api_key: str | None) -> dict[str, str]:
-        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+        return bearer(api_key)
 
     def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json:
         system_role = "developer" if _REASONING_MODEL.match(settings.model) else "system"
@@ -47,7 +49,8 @@ class OpenAiApi:
             "messages": [*system, *map(self._message, messages)],
         }
         if brief.tools:
-            body["tools"] = [{"type": "function", "function": tool.to_json()} for tool in brief.tools]
+            functions = [tool.to_json() | {"parameters": flat_schema(tool.parameters)} for tool in brief.tools]
+            body["tools"] = [{"type": "function", "function": function} for function in functions]
         return body
 
     def assembler(self) -> "_Assembler":
@@ -154,8 +157,8 @@ class _Assembler:
         reason = self._finish_reason
         if reason is None:
             raise StreamError("it ended with no finish reason", transient=True)
-        if reason in ("content_filter", "insufficient_system_resource", "error", "abort"):
-            raise StreamError(f"the model stopped with {reason}", transient=reason != "content_filter")
+        if reason == "content_filter" or reason in _INTERRUPTED:
+            raise StreamError(f"the model stopped with {reason}", transient=reason in _INTERRUPTED)
         joined = {name: "".join(pieces) for name, pieces in self._pieces.items()}
         content: list[Block] = []
         if reasoning := {name: joined[name] for name in _REASONING_FIELDS if name in joined}:

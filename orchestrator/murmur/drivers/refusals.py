@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 
-_BILLING = ("insufficient_quota", "enforced_spend_limit_reached", "billing_error")
+_BILLING = re.compile(
+    "billing_error|insufficient_quota|credit_balance_exhausted|_(spend|usage)_limit_(reached|exceeded)"
+)
 _UNKNOWN_MODEL = re.compile(r"model.*\bnot (exist|found)|(unknown|invalid|not a valid) model|model names", re.I)
 
 
@@ -26,7 +28,7 @@ class Refusal:
 
 
 def read_refusal(status: int, headers: Mapping[str, str], body: str) -> Refusal:
-    is_billing = status == 402 or any(code in body for code in _BILLING)
+    is_billing = status == 402 or bool(_BILLING.search(body))
     is_transient = (status in (408, 409, 429) or status >= 500) and not is_billing
     is_transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient)
     return Refusal(status, _message(body), is_billing, is_transient, _retry_after(headers))

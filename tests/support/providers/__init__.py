@@ -12,10 +12,12 @@ from tests.support.providers.anthropic import Anthropic
 from tests.support.providers.local import LlamaCpp, Ollama, Vllm
 from tests.support.providers.openai import DeepSeek, OpenAi
 from tests.support.providers.replies import Answer, Failure, Raw, sse
+from tests.support.providers.responses import Responses
 from tests.support.providers.server import KEY
 
 HOSTED = (Anthropic, OpenAi, DeepSeek)
 
 __all__ = [
-    "HOSTED", "KEY", "Answer", "Anthropic", "DeepSeek", "Failure", "LlamaCpp", "Ollama", "OpenAi", "Raw", "Vllm", "sse",
+    "HOSTED", "KEY", "Answer", "Anthropic", "DeepSeek", "Failure", "LlamaCpp", "Ollama", "OpenAi", "Raw", "Responses",
+    "Vllm", "sse",
 ]  # fmt: skip

@@ -67,6 +67,8 @@ class Anthropic(Provider):
             require_fields(tool, "tools", ("name", "input_schema"), ("description", "cache_control", "strict"))
             require(re.fullmatch(r"[\w-]{1,128}", tool["name"], re.ASCII), "tools.name: does not match the pattern")
             require(tool["input_schema"].get("type") == "object", "tools.input_schema.type: must be 'object'")
+            combining = {"oneOf", "anyOf", "allOf"} & set(tool["input_schema"])
+            require(not combining, f"tools.input_schema: {combining} is not supported at the top level")
         for block in _blocks(body.get("system", [])):
             _check_block(block, "system", ("text",))
         _check_messages(body["messages"])
@@ -117,13 +119,16 @@ class Anthropic(Provider):
             events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
             events.append({"type": "content_block_stop", "index": index})
         delta = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+        if answer.stop == "refusal":
+            delta["stop_details"] = {"type": "refusal", "category": "cyber", "explanation": "It could do harm."}
         usage = {"input_tokens": None, "output_tokens": message["usage"]["output_tokens"]}
         events += [{"type": "message_delta", "delta": delta, "usage": usage}, {"type": "message_stop"}]
         return [sse(event, event["type"]) for event in events]
 
     def error(self, failure):
-        kind = failure.kind or ERROR_TYPES.get(failure.status, "api_error")
-        return {"type": "error", "error": {"type": kind, "message": failure.message}, "request_id": "req_0001"}
+        error = {"type": ERROR_TYPES.get(failure.status, "api_error"), "message": failure.message}
+        details = {"details": {"error_code": failure.kind}} if failure.kind else {}
+        return {"type": "error", "error": error | details, "request_id": "req_0001"}
 
     def error_event(self, failure):
         return sse(self.error(failure), "error")

@@ -54,7 +54,7 @@ class OpenAi(Provider):
         for tool in body.get("tools", []):
             require_fields(tool, "tools", ("type", "function"))
             require_fields(tool["function"], "tools.function", ("name",), ("description", "parameters", "strict"))
-            require(NAME.fullmatch(tool["function"]["name"]), "tools.function.name: does not match the pattern")
+            check_function(tool["function"])
         awaited = set()
         for index, message in enumerate(body["messages"]):
             self.check_message(message, f"messages[{index}]", body)
@@ -71,6 +71,8 @@ class OpenAi(Provider):
         if re.match(r"o\d|gpt-5", body["model"]):
             require("max_tokens" not in body, "'max_tokens' is not supported with this model.")
             require(body.get("temperature", 1) == 1, "'temperature' is not supported with this model.")
+        if re.match(r"gpt-(5\.6|6)", body["model"]):
+            require("tools" not in body, "Function tools with reasoning_effort are not supported. Use /v1/responses.")
 
     def check_message(self, message, place, body):
         role = message.get("role")
@@ -99,7 +101,7 @@ class OpenAi(Provider):
             function = {"name": call["name"], "arguments": arguments_of(call)}
             made = {"id": f"call_{next(self._numbers):04}", "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(made)
-        self.usages.append(self._count(body, tokens_in(message)))
+        self.usages.append(self._usage(body, message))
         finish = answer.stop or ("tool_calls" if answer.tool_calls else "stop")
         return {
             "id": f"chatcmpl-{next(self._numbers):04}",
@@ -141,14 +143,17 @@ class OpenAi(Provider):
     def error_event(self, failure):
         return sse(self.error(failure))
 
-    def _count(self, body, output):
-        """The cache holds whatever this prompt's start shares with an earlier one."""
-        prompt = json.dumps([body.get("tools"), body["messages"]])
+    def count_tokens(self, given, written):
+        """Whole input, cached input and output. The cache holds what this prompt's start shares with an earlier one."""
+        prompt = json.dumps(given)
         starts = [commonprefix([prompt, earlier]) for earlier in self._prompts]  # noqa: RUF071  (these are not paths)
         shared = max(map(len, starts), default=0) // 4
         cached = shared - shared % self.cache_step_tokens if shared >= self.shortest_cached_tokens else 0
         self._prompts.append(prompt)
-        size = len(prompt) // 4
+        return len(prompt) // 4, cached, tokens_in(written)
+
+    def _usage(self, body, message):
+        size, cached, output = self.count_tokens([body.get("tools"), body["messages"]], message)
         counts = {"prompt_tokens": size, "completion_tokens": output, "total_tokens": size + output}
         return counts | self.cache_counts(cached, size - cached)
 
@@ -175,6 +180,12 @@ class DeepSeek(OpenAi):
 
     def cache_counts(self, cached, fresh):
         return {"prompt_cache_hit_tokens": cached, "prompt_cache_miss_tokens": fresh}
+
+
+def check_function(function):
+    require(NAME.fullmatch(function["name"]), "tools.function.name: does not match the pattern")
+    combining = {"oneOf", "anyOf", "allOf", "enum", "not"} & set(function.get("parameters", ()))
+    require(not combining, f"Invalid schema for function: it must not have {combining} at the top level")
 
 
 def _is_object(arguments):
