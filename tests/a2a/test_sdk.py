@@ -14,8 +14,11 @@ from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.utils import errors
 from starlette.applications import Starlette
 
+from murmur.a2a.methods import failure
+from murmur.a2a.refusals import REASONS, RpcError
 from tests.a2a.capsules import ASKS, HELD, ask, delegate, peers
 
 State = types.TaskState
@@ -85,6 +88,13 @@ def test_the_official_client_drives_a_capsule(capsule, version):
     assert methods == {version == "0.3"}  # only its methods have a slash
 
 
+def test_an_error_is_named_as_the_sdk_names_it():
+    theirs = {code: errors.A2A_ERROR_REASONS.get(kind) for kind, code in errors.JSON_RPC_ERROR_CODE_MAP.items()}
+    for code in REASONS:
+        (detail,) = failure(1, RpcError(code, "no"))["error"]["data"]
+        assert (detail["reason"], detail["domain"]) == (theirs[code], "a2a-protocol.org")
+
+
 class Shouter(AgentExecutor):
     async def execute(self, context, event_queue):
         status = types.TaskStatus(state=State.TASK_STATE_SUBMITTED)
@@ -94,18 +104,20 @@ class Shouter(AgentExecutor):
         if context.get_user_input() == "fail":
             await updater.failed(updater.new_agent_message([types.Part(text="as asked")]))
         else:
-            await updater.add_artifact([types.Part(text=context.get_user_input().upper())])
+            await updater.add_artifact([types.Part(text=context.get_user_input().upper() + context.tenant)])
             await updater.complete()
 
     async def cancel(self, context, event_queue):
         raise NotImplementedError
 
 
-@pytest.mark.parametrize("version", ["0.3", "1.0"])
-def test_a_capsule_calls_an_agent_that_the_sdk_serves(project, version):
+@pytest.mark.parametrize(("version", "tenant"), [("0.3", ""), ("1.0", "acme"), ("1.1", "")])
+def test_a_capsule_calls_an_agent_that_the_sdk_serves(project, version, tenant):
     listening = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listening.getsockname()[1]}"
-    interface = types.AgentInterface(url=f"{url}/rpc", protocol_binding="JSONRPC", protocol_version=version)
+    interface = types.AgentInterface(
+        url=f"{url}/rpc", protocol_binding="JSONRPC", protocol_version=version, tenant=tenant
+    )
     card = types.AgentCard(name="shouter", description="Shouts.", version="1", supported_interfaces=[interface])
     handler = DefaultRequestHandler(Shouter(), InMemoryTaskStore(), card)
     rpc = create_jsonrpc_routes(handler, "/rpc", enable_v0_3_compat=version == "0.3")
@@ -114,6 +126,6 @@ def test_a_capsule_calls_an_agent_that_the_sdk_serves(project, version):
     try:
         replies = [delegate("shouter", text="hello"), delegate("shouter", text="fail"), "done"]
         project.scripted(replies, capabilities=peers(shouter=url))
-        assert project.run().outputs == ["HELLO", "The task of shouter is failed: as asked"]
+        assert project.run().outputs == [f"HELLO{tenant}", "The task of shouter is failed: as asked"]
     finally:
         server.should_exit = True

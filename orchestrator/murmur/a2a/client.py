@@ -37,6 +37,7 @@ class Client:
         self._name = peer.url
         self._url = httpx.URL(full_url(peer.url))
         self._dialect: Dialect | None = None
+        self._tenant: Json = {}
         try:
             self._http = httpx.AsyncClient(
                 # Not compressed, so that the cap on a reply is a cap on memory.
@@ -97,16 +98,17 @@ class Client:
             if code != 200:
                 continue
             with suppress(*_MALFORMED, httpx.InvalidURL):
-                dialect, url = _interface(json.loads(body))
+                dialect, interface = _interface(json.loads(body))
                 if base or self._url.path == "/":
-                    path = httpx.URL(full_url(url)).path
+                    path = httpx.URL(full_url(interface["url"])).path
                     self._url = self._url if path == "/" else self._url.copy_with(path=path)
+                self._tenant = {"tenant": interface["tenant"]} if interface.get("tenant") else {}
                 return dialect
         return V0_3
 
     async def _call(self, operation: Operation, params: Json, headers: Mapping[str, str]) -> Status:
         dialect = self._dialect or V0_3
-        request = {"jsonrpc": "2.0", "id": 1, "method": dialect.methods[operation], "params": params}
+        request = {"jsonrpc": "2.0", "id": 1, "method": dialect.methods[operation], "params": params | self._tenant}
         headers = {"content-type": "application/json", "a2a-version": dialect.version, **headers}
         code, body = await self._fetch("POST", self._url, content=compact_json(request), headers=headers)
         if code == 401:
@@ -135,14 +137,15 @@ class Client:
         return response.status_code, bytes(body)
 
 
-def _interface(card: Json) -> tuple[Dialect, str]:
+def _interface(card: Json) -> tuple[Dialect, Json]:
+    """An agent of a later 1.x is asked for 1.0, which it may still speak."""
     offered = [each for each in card.get("supportedInterfaces", ()) if each.get("protocolBinding") == "JSONRPC"]
-    for dialect in (V1_0, V0_3):
+    for dialect, version in ((V1_0, "1.0"), (V1_0, "1."), (V0_3, "0.3")):
         for each in offered:
-            if each.get("protocolVersion", "1.0").startswith(dialect.version):
-                return dialect, each["url"]
-    others = [each["url"] for each in card.get("additionalInterfaces", ()) if each["transport"] == "JSONRPC"]
-    return V0_3, others[0] if others else card["url"]
+            if (each.get("protocolVersion") or "1.0").startswith(version):
+                return dialect, each
+    others = [each for each in card.get("additionalInterfaces", ()) if each["transport"] == "JSONRPC"]
+    return V0_3, others[0] if others else card
 
 
 def _read_status(result: Json) -> Status:

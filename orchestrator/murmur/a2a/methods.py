@@ -11,7 +11,7 @@ from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, bare_event
 from murmur.a2a.files import text_and_files
 from murmur.a2a.inbox import Desk
 from murmur.a2a.params import read_params
-from murmur.a2a.refusals import Code, RpcError
+from murmur.a2a.refusals import REASONS, Code, RpcError
 from murmur.a2a.store import Query
 from murmur.a2a.tasks import CHAIN_HEADER, Envelope, Incoming, Status
 from murmur.errors import MurError
@@ -28,7 +28,11 @@ _OPERATIONS: dict[str, tuple[Dialect, Operation]] = {
 
 
 def failure(request_id: object, error: RpcError) -> Json:
-    return {"jsonrpc": "2.0", "id": request_id, "error": {"code": error.code, "message": str(error)}}
+    detail: Json = {"code": error.code, "message": str(error)}
+    if reason := REASONS.get(error.code):
+        kind = "type.googleapis.com/google.rpc.ErrorInfo"
+        detail["data"] = [{"@type": kind, "reason": reason, "domain": "a2a-protocol.org"}]
+    return {"jsonrpc": "2.0", "id": request_id, "error": detail}
 
 
 class Exchange:

@@ -17,6 +17,17 @@ class Code(IntEnum):
     VERSION = -32009
 
 
+# The names of A2A's own errors, which 1.0 gives beside their codes.
+REASONS = {
+    Code.NO_TASK: "TASK_NOT_FOUND",
+    Code.NOT_CANCELABLE: "TASK_NOT_CANCELABLE",
+    Code.NO_PUSH: "PUSH_NOTIFICATION_NOT_SUPPORTED",
+    Code.UNSUPPORTED: "UNSUPPORTED_OPERATION",
+    Code.CONTENT_TYPE: "CONTENT_TYPE_NOT_SUPPORTED",
+    Code.VERSION: "VERSION_NOT_SUPPORTED",
+}
+
+
 class RpcError(Exception):
     """The HTTP status is 200, unless the request was turned away before it was read."""
 
