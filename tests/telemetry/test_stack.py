@@ -158,7 +158,7 @@ def test_open_starts_the_stack_sends_the_session_once_and_shows_its_trace(projec
     assert link.startswith(f"{stack.grafana_url}/explore?")
     (query,) = json.loads(parse_qs(urlsplit(link).query)["panes"][0])["a"]["queries"]
     proxy = f"{stack.grafana_url}/api/datasources/proxy/uid/{query['datasource']['uid']}"
-    assert query["query"] == older.trace_id
+    assert (query["query"], query["tableType"], query["limit"]) == (older.trace_id, "traces", 1)
     assert len(get(f"{proxy}/api/traces/{older.trace_id}").json()["batches"]) == 4
 
 

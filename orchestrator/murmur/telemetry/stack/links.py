@@ -26,9 +26,10 @@ def session_link(grafana: str, spans: Sequence[Span]) -> str:
     end = max(root.end_ms for root in roots) + MARGIN_MS
     start = max(min(root.start_ms for root in roots) - MARGIN_MS, end - MAX_RANGE_MS)
     source = {"type": "tempo", "uid": DATA_SOURCE}
+    table = {"tableType": "traces", "limit": len(roots)}  # some Grafanas fail with no type, and list only 20
     pane = {
         "datasource": DATA_SOURCE,
-        "queries": [{"refId": "A", "datasource": source, "queryType": "traceql", "query": query}],
+        "queries": [{"refId": "A", "datasource": source, "queryType": "traceql", "query": query} | table],
         "range": {"from": str(start), "to": str(end)},
     }
     panes = json.dumps({"a": pane}, separators=(",", ":"))
