@@ -12,8 +12,6 @@ import yaml
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import Configuration, CoreV1Api
 from kubernetes_asyncio.client.api_client import ApiClient
-from kubernetes_asyncio.client.exceptions import ApiException
-from kubernetes_asyncio.stream import WsApiClient
 
 from murmur.errors import MurError
 
@@ -47,9 +45,11 @@ async def load_access(namespace: str | None) -> tuple[Configuration, str]:
         places = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
         if not any(map(os.path.exists, places.split(os.pathsep))):  # the library would log it, and then fail vaguely
             raise FileNotFoundError(f"{places} not found")
-        loader = await config.load_kube_config(client_configuration=access, persist_config=False)
+        loader = await config.load_kube_config(places, client_configuration=access, persist_config=False)
     except (config.ConfigException, OSError, yaml.YAMLError) as error:
         raise ClusterError(f"cannot load the kubeconfig: {error}") from None
+    if hasattr(loader, "exec_plugin_expiry"):  # the library asks a plugin once, and EKS's tokens last 15 minutes
+        access.refresh_api_key_hook = loader.load_and_set
     context = loader.current_context["context"] if loader.current_context else {}
     return access, namespace or context.get("namespace") or "default"
 
@@ -59,10 +59,9 @@ class Pods:
 
     def __init__(self, access: Configuration, namespace: str) -> None:
         self.namespace = namespace
-        self._host = access.host
-        self._clients = (ApiClient(access), WsApiClient(access, heartbeat=HEARTBEAT_SECONDS))
-        self._api: Any = CoreV1Api(self._clients[0])
-        self._streams: Any = CoreV1Api(self._clients[1])
+        self._access = access
+        self._client = ApiClient(access)
+        self._api: Any = CoreV1Api(self._client)
 
     async def create(self, pod: Json) -> None:
         await self._call(self._api.create_namespaced_pod, self.namespace, pod)
@@ -78,17 +77,22 @@ class Pods:
         await self._call(self._api.delete_namespaced_pod, name, self.namespace, grace_period_seconds=0, absent_ok=True)
 
     async def attach(self, name: str) -> aiohttp.ClientWebSocketResponse:
-        streams = {"stdin": True, "stdout": True, "stderr": True}
+        """Not the library's own attach, which ignores a kubeconfig's `proxy-url` and `tls-server-name`."""
+        access = self._access
         with self._explaining():
-            connecting = await self._streams.connect_get_namespaced_pod_attach(
-                name, self.namespace, container=CONTAINER, _preload_content=False, **streams
+            socket: aiohttp.ClientWebSocketResponse = await self._client.rest_client.pool_manager.ws_connect(
+                f"{access.host}/api/v1/namespaces/{self.namespace}/pods/{name}/attach",
+                params={"container": CONTAINER} | dict.fromkeys(("stdin", "stdout", "stderr"), "true"),
+                protocols=["v4.channel.k8s.io"],
+                headers={each["key"]: each["value"] for each in (await access.auth_settings()).values()},
+                heartbeat=HEARTBEAT_SECONDS,
+                proxy=access.proxy,
+                server_hostname=access.tls_server_name,
             )
-            socket: aiohttp.ClientWebSocketResponse = await connecting
         return socket
 
     async def close(self) -> None:
-        for client in self._clients:
-            await client.close()
+        await self._client.close()
 
     async def _call(self, method: Any, *arguments: object, absent_ok: bool = False, **options: object) -> Json | None:
         with self._explaining():
@@ -105,7 +109,7 @@ class Pods:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except (ApiException, aiohttp.WSServerHandshakeError) as error:
+        except aiohttp.WSServerHandshakeError as error:
             raise ClusterError(f"the cluster answered {error.status}: cannot use the Pod", error.status) from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise ClusterError(f"no cluster answers at {self._host}: {error or 'timed out'}") from None
+            raise ClusterError(f"no cluster answers at {self._access.host}: {str(error) or 'timed out'}") from None
