@@ -4,6 +4,7 @@ So an image needs nothing of ours, and the runtime is always the host's own vers
 parse on any Python 3, to be able to say that it is too old.
 """
 
+import marshal
 import os
 import select
 import sys
@@ -24,11 +25,12 @@ def receive(size: int) -> bytes:
 def boot() -> None:
     if tuple(sys.version_info) < (3, 9):
         sys.exit("its python3 is " + sys.version.split()[0] + ", and the runtime needs 3.9 or later")
-    fields = receive(int(receive(8))).decode().split("\0")
-    for index in range(0, len(fields), 2):  # in the order of their imports
-        name, source = fields[index : index + 2]
+    magic, modules = marshal.loads(receive(int(receive(8))))
+    # Where importlib.util gets it from, without what that imports.
+    is_hosts_python = magic == getattr(sys.modules.get("_frozen_importlib_external"), "MAGIC_NUMBER", None)
+    for name, source, bytecode in modules:  # in the order of their imports
         module = sys.modules[name] = type(sys)(name)
-        exec(compile(source, name, "exec"), module.__dict__)
+        exec(marshal.loads(bytecode) if is_hosts_python else compile(source, name, "exec"), module.__dict__)
     module.main()
 
 

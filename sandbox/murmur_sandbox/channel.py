@@ -29,13 +29,19 @@ class Channel:
         self.streams: dict[int, Stream] = {}
         self._on_message = on_message
         self._decoder = FrameDecoder()
+        self._unsent = bytearray()
         loop.watch(0, READABLE, self._receive)
 
     def send(self, frame: Frame) -> None:
+        """Small frames wait for `flush`, since each write wakes every process between here and the host."""
+        self._unsent += frame.encode()
+        if len(self._unsent) >= CHUNK:
+            self.flush()
+
+    def flush(self) -> None:
         # This may block, which is safe: the host always reads.
-        pending = memoryview(frame.encode())
-        while pending:
-            pending = pending[os.write(1, pending) :]
+        while self._unsent:
+            del self._unsent[: os.write(1, self._unsent)]
 
     def tell(self, stream: int, message: Message) -> None:
         self.send(message_frame(stream, message))

@@ -13,8 +13,8 @@ from murmur_sandbox.capture import Capture
 from murmur_sandbox.cgroup import Cgroup
 from murmur_sandbox.channel import Channel, Stream
 from murmur_sandbox.loop import READABLE
-from murmur_sandbox.protocol import STDERR_OFFSET, STDOUT_OFFSET, Exited, Frame, Kind, Resize, Run, Setup, Started
-from murmur_sandbox.spawn import Program, find_binary, spawn
+from murmur_sandbox.protocol import STDERR_OFFSET, STDOUT_OFFSET, Exited, Frame, Idle, Kind, Resize, Run, Setup, Started
+from murmur_sandbox.spawn import OomScore, Spawner, find_binary
 
 GRACE_SECONDS = 2  # between TERM and KILL
 
@@ -75,12 +75,13 @@ class Command:
 
 
 class Commands:
-    def __init__(self, channel: Channel, setup: Setup) -> None:
+    def __init__(self, channel: Channel, setup: Setup, oom_score: OomScore) -> None:
         self._channel = channel
-        self._setup = setup
+        self._spawner = Spawner(setup, oom_score)
         self._cgroup = Cgroup()
         self._running: dict[int, Command] = {}
         self._refused_forks = 0
+        self._newest = 0
         self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -91,7 +92,6 @@ class Commands:
 
     def run(self, number: int, run: Run) -> None:
         binary = find_binary(run.argv[0], run.env)
-        program = Program(binary, run.argv, run.env, self._setup.cwd, self._setup.rlimits)
         self._channel.tell(number, Started(binary))
         command = Command(self._channel, number, run)
         command.purged = self._is_overrun()
@@ -100,14 +100,15 @@ class Commands:
         command.oom_kills_before = self._cgroup.oom_kills.read()
         command.refused_forks_before = self._refused_forks = self._cgroup.refused_forks.read()
         try:
-            command.pid = spawn(program, command.stdio, bool(run.terminal))
+            command.pid = self._spawner.spawn(binary, run, command.stdio)
         except OSError:
             command.purged = True
             self.purge()
-            command.pid = spawn(program, command.stdio, bool(run.terminal))
+            command.pid = self._spawner.spawn(binary, run, command.stdio)
         for fd in set(command.stdio):
             os.close(fd)
         self._running[command.pid] = command
+        self._newest = number
         if run.deadline:
             self._channel.loop.set_timer(command, run.deadline, lambda: self._expire(command))
 
@@ -134,10 +135,12 @@ class Commands:
         self._reap(os.WNOHANG)
 
     def _reap(self, options: int) -> None:
-        with contextlib.suppress(ChildProcessError):
+        try:
             for pid, status in iter(lambda: os.waitpid(-1, options), (0, 0)):
                 if pid in self._running:
                     self._report(self._running.pop(pid), os.waitstatus_to_exitcode(status))
+        except ChildProcessError:  # PID 1 adopts every orphan, so with no child it is alone
+            self._channel.tell(0, Idle(self._newest))
 
     def _report(self, command: Command, code: int) -> None:
         self._channel.loop.clear_timer(command)

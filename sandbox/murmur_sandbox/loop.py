@@ -33,8 +33,9 @@ class Loop:
     def clear_timer(self, owner: object) -> None:
         self._timers.pop(owner, None)
 
-    def run(self) -> None:
+    def run(self, before_waiting: Callback) -> None:
         while True:
+            before_waiting()
             for fd, _ in self._epoll.poll(self._patience()):
                 if fd in self._watched:
                     self._watched[fd]()

@@ -15,9 +15,9 @@ _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def set_dumpable(dumpable: bool) -> None:
+def become_undumpable() -> None:
     """A process that is not dumpable cannot be traced, and its descriptors and memory cannot be opened."""
-    _checked(_prctl(_PR_SET_DUMPABLE, dumpable))
+    _checked(_prctl(_PR_SET_DUMPABLE, 0))
 
 
 def drop_capabilities() -> None:

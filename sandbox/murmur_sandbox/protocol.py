@@ -146,6 +146,12 @@ class Exited(NamedTuple):
     left_running: bool
 
 
+class Idle(NamedTuple):
+    """No process is left but the runtime."""
+
+    newest: int  # the stream of the last command that it started, since another may be on its way
+
+
 class Accepted(NamedTuple):
     listener: int  # an index into Setup.listeners
 
@@ -160,10 +166,10 @@ class Lookup(NamedTuple):
     name: str
 
 
-Message = Union[Setup, Run, Signal, Resize, Dial, Purge, Ready, Started, Exited, Accepted, Dialed, Lookup]
+Message = Union[Setup, Run, Signal, Resize, Dial, Purge, Ready, Started, Exited, Idle, Accepted, Dialed, Lookup]
 
 FROM_HOST = (Setup, Run, Signal, Resize, Dial, Purge)
-FROM_RUNTIME = (Ready, Started, Exited, Accepted, Dialed, Lookup)
+FROM_RUNTIME = (Ready, Started, Exited, Idle, Accepted, Dialed, Lookup)
 _SCALARS = {"str": str, "int": int, "bool": bool}
 
 

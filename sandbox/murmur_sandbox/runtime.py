@@ -12,14 +12,19 @@ from murmur_sandbox.channel import Channel
 from murmur_sandbox.commands import Commands
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
-from murmur_sandbox.privileges import drop_capabilities, set_dumpable
+from murmur_sandbox.privileges import become_undumpable, drop_capabilities
 from murmur_sandbox.protocol import Dial, Message, Purge, Ready, Resize, Run, Setup, Signal
 from murmur_sandbox.relay import Relay
+from murmur_sandbox.spawn import OomScore
 
 
 class Runtime:
-    def __init__(self, loop: Loop) -> None:
-        self._channel = Channel(loop, self._on_message)
+    def __init__(self, oom_score: OomScore) -> None:
+        self._oom_score = oom_score
+        self._channel = Channel(Loop(), self._on_message)
+
+    def run(self) -> None:
+        self._channel.loop.run(before_waiting=self._channel.flush)
 
     def _on_message(self, stream: int, message: Message) -> None:
         if isinstance(message, Setup):
@@ -43,7 +48,7 @@ class Runtime:
         self._relay = Relay(self._channel, setup.listeners)
         Nameserver(self._channel, setup.nameserver)
         drop_capabilities()
-        self._commands = Commands(self._channel, setup)
+        self._commands = Commands(self._channel, setup, self._oom_score)
         environment = "\0".join(f"{name}={value}" for name, value in os.environ.items())
         self._channel.tell(0, Ready(environment, os.access(setup.cwd, os.W_OK | os.X_OK)))
 
@@ -51,11 +56,10 @@ class Runtime:
 def main() -> None:
     if os.getpid() != 1:
         sys.exit("the runtime must be PID 1 of its own namespace")
-    set_dumpable(False)
+    oom_score = OomScore()  # first: what is not dumpable cannot open its own entries in /proc
+    become_undumpable()
     # From inside its namespace, PID 1 gets only the signals that it has a handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    loop = Loop()
-    Runtime(loop)
-    loop.run()
+    Runtime(oom_score).run()

@@ -1,4 +1,4 @@
-"""Starts one program, with limits that bind it and not the runtime."""
+"""Starts programs, with limits that bind them and not the runtime."""
 
 from __future__ import annotations
 
@@ -8,69 +8,91 @@ import os
 import resource
 import signal
 import termios
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterator
+from typing import NoReturn
 
-from murmur_sandbox.privileges import set_dumpable
+from murmur_sandbox.protocol import Run, Setup
 
 
-class Program(NamedTuple):
-    binary: str
-    argv: list[str]
-    env: dict[str, str]
-    cwd: str
-    rlimits: dict[str, int]
+class OomScore:
+    """How readily the kernel kills the runtime when memory runs out. A child inherits it."""
+
+    def __init__(self) -> None:
+        self._fd: int | None = None
+        self._usual = b"0"
+        with contextlib.suppress(OSError):
+            self._fd = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+            self._usual = os.read(self._fd, 16)
+
+    def volunteer(self) -> None:
+        self._set(b"1000")
+
+    def withdraw(self) -> None:
+        self._set(self._usual)
+
+    def _set(self, score: bytes) -> None:
+        if self._fd is not None:
+            with contextlib.suppress(OSError):
+                os.pwrite(self._fd, score, 0)
 
 
 def find_binary(name: str, env: dict[str, str]) -> str:
     """The path that PATH gives for a name, or the name itself."""
     if "/" not in name:
-        for folder in os.get_exec_path(env):
+        for folder in env.get("PATH", os.defpath).split(":"):
             path = os.path.join(folder, name)
-            if os.path.isfile(path) and os.access(path, os.X_OK):
+            if os.access(path, os.X_OK) and os.path.isfile(path):
                 return path
     return name
 
 
-def spawn(program: Program, stdio: tuple[int, int, int], terminal: bool) -> int:
-    """Returns the new process's id, which is also that of its session. Raises OSError if it cannot fork."""
-    pid = os.fork()
-    if pid == 0:
-        _become(program, stdio, terminal)
-    return pid
+class Spawner:
+    """All that can be is worked out before the fork: after it, each page that Python touches has to be copied."""
 
-
-def _become(program: Program, stdio: tuple[int, int, int], terminal: bool) -> NoReturn:
-    status = 126
-    try:
-        for number, fd in enumerate(stdio):  # first, since these replace the channel
-            os.dup2(fd, number)
-        os.setsid()
-        if terminal:
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    def __init__(self, setup: Setup, oom_score: OomScore) -> None:
+        self._cwd = setup.cwd
+        self._limits = list(_within_hard_limits(setup.rlimits))
+        self._oom_score = oom_score
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored, signal.SIG_DFL)
-        _volunteer_for_oom_killer()
-        os.chdir(program.cwd)
-        for name, value in program.rlimits.items():
-            limit = getattr(resource, name)
-            hard = resource.getrlimit(limit)[1]
-            most = value + (limit == resource.RLIMIT_CPU)  # SIGXCPU, which says why, comes before SIGKILL
-            if hard != resource.RLIM_INFINITY:
-                most = min(most, hard)
-            resource.setrlimit(limit, (min(value, most), most))
-        if "/" not in program.binary:
-            status = 127
-            raise OSError(0, "command not found")
-        os.execve(program.binary, program.argv, program.env)
-    except BaseException as error:
-        if isinstance(error, FileNotFoundError):
-            status = 127
-        os.write(2, os.fsencode(f"{program.argv[0]}: {getattr(error, 'strerror', error)}\n"))
-    finally:
-        os._exit(status)
+            signal.signal(ignored, lambda *_: None)  # unlike being ignored, a handler ends at exec
+
+    def spawn(self, binary: str, run: Run, stdio: tuple[int, int, int]) -> int:
+        """Returns the new process's id, which is also that of its session. Raises OSError if it cannot fork."""
+        # The child could set its own score only if it were dumpable, and it holds a copy of our memory.
+        self._oom_score.volunteer()
+        try:
+            return os.fork() or self._become(binary, run, stdio)
+        finally:
+            self._oom_score.withdraw()
+
+    def _become(self, binary: str, run: Run, stdio: tuple[int, int, int]) -> NoReturn:
+        status = 126
+        try:
+            for number, fd in enumerate(stdio):  # first, since these replace the channel
+                os.dup2(fd, number)
+            os.setsid()
+            if run.terminal:
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            os.chdir(self._cwd)
+            for limit, values in self._limits:
+                resource.setrlimit(limit, values)
+            if "/" not in binary:
+                status = 127
+                raise OSError(0, "command not found")
+            os.execve(binary, run.argv, run.env)
+        except BaseException as error:
+            if isinstance(error, FileNotFoundError):
+                status = 127
+            os.write(2, os.fsencode(f"{run.argv[0]}: {getattr(error, 'strerror', error)}\n"))
+        finally:
+            os._exit(status)
 
 
-def _volunteer_for_oom_killer() -> None:
-    set_dumpable(True)  # or its own /proc entry belongs to root; the channel is out of its hands by now
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
-        score.write(b"1000")
+def _within_hard_limits(rlimits: dict[str, int]) -> Iterator[tuple[int, tuple[int, int]]]:
+    for name, value in rlimits.items():
+        limit = getattr(resource, name)
+        hard = resource.getrlimit(limit)[1]
+        most = value + (limit == resource.RLIMIT_CPU)  # SIGXCPU, which says why, comes before SIGKILL
+        if hard != resource.RLIM_INFINITY:
+            most = min(most, hard)
+        yield limit, (min(value, most), most)

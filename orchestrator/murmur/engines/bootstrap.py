@@ -1,6 +1,9 @@
-"""The command that starts a sandbox, and the runtime's source, which follows it over the channel."""
+"""The command that starts a sandbox, and the runtime's code, which follows it over the channel."""
 
+import marshal
 from functools import cache
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from murmur_sandbox import protocol
@@ -19,10 +22,19 @@ MODULES = (
     "nameserver",
     "runtime",
 )
+_PORTABLE = 4  # the version of marshal's format that every Python since 3.4 reads
+
+
+def _path(module: str) -> Path:
+    return Path(protocol.__file__).with_name(f"{module}.py")
 
 
 def _source(module: str) -> str:
-    return Path(protocol.__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
+    return _path(module).read_text(encoding="utf-8")
+
+
+def _bytecode(module: str) -> bytes:
+    return marshal.dumps(SourceFileLoader(module, str(_path(module))).get_code(module))
 
 
 def program_command(module: str) -> list[str]:
@@ -32,8 +44,8 @@ def program_command(module: str) -> list[str]:
 
 @cache
 def runtime_bundle() -> bytes:
-    fields = ["murmur_sandbox", ""]
-    for module in MODULES:
-        fields += [f"murmur_sandbox.{module}", _source(module)]
-    bundle = "\0".join(fields).encode()
+    """Each module as source, and as the host's cached bytecode, which spares the same Python from compiling it."""
+    files = {"murmur_sandbox": "__init__"} | {f"murmur_sandbox.{module}": module for module in MODULES}
+    modules = [(name, _source(file), _bytecode(file)) for name, file in files.items()]
+    bundle = marshal.dumps((MAGIC_NUMBER, modules), _PORTABLE)
     return b"%08d%s" % (len(bundle), bundle)

@@ -171,7 +171,7 @@ class Channel:
         elif frame.stream == 0:
             if frame.kind is not Kind.MESSAGE:
                 raise ProtocolError("data on the control stream")
-            self._on_message(protocol.read_message(frame, (protocol.Ready, protocol.Lookup)), None)
+            self._on_message(protocol.read_message(frame, (protocol.Ready, protocol.Idle, protocol.Lookup)), None)
         elif frame.kind is Kind.MESSAGE and frame.stream % 2 == 0:
             if frame.stream <= self._newest_accepted:
                 raise ProtocolError("a stream number that was used before")

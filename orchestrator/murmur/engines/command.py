@@ -92,7 +92,10 @@ class Command:
 
     def close(self) -> None:
         for stream in (self.control, self.stdout, self.stderr):
-            stream.close()
+            if self._run.cap is None:
+                stream.close()
+            else:
+                stream.abandon()  # the runtime holds nothing for it, so it need not be woken
 
     def _cut(self, data: bytes, total: int) -> Output:
         cap, total = self._run.cap or 0, max(total, len(data))

@@ -1,6 +1,7 @@
 """A running sandbox, as a session uses it."""
 
 import asyncio
+from contextlib import suppress
 from typing import Protocol
 
 from murmur.engines.bootstrap import program_command, runtime_bundle
@@ -13,6 +14,7 @@ from murmur_sandbox.protocol import Message, ProtocolError, Run, Setup
 
 READY_SECONDS = 60
 DIAL_SECONDS = 10
+IDLE_SECONDS = 60
 
 
 class Doorman(Protocol):
@@ -30,6 +32,8 @@ class Sandbox:
         self._engine = engine
         self._channel: Channel | None = None
         self._ready = asyncio.Event()
+        self._busy = asyncio.Event()
+        self._newest = 0
         self._loss: asyncio.Task[MurError] | None = None
 
     @property
@@ -58,7 +62,16 @@ class Sandbox:
 
     def run(self, run: Run) -> Command:
         """Raises ValueError for a command line too long to send."""
-        return Command(self.channel, run)
+        command = Command(self.channel, run)
+        self._newest = command.control.number
+        self._busy.set()
+        return command
+
+    async def until_busy(self) -> None:
+        """Waits while the runtime is alone in the sandbox. That is only its own word, so not for ever."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(IDLE_SECONDS):
+                await self._busy.wait()
 
     async def wait_for(self, command: Command) -> None:
         """Raises MurError if the sandbox is lost."""
@@ -108,6 +121,9 @@ class Sandbox:
                 self._ready.set()
             case protocol.Accepted(listener) if stream and listener < len(self._setup.listeners):
                 self._doorman.accept(stream, listener)
+            case protocol.Idle(newest):
+                if newest == self._newest:
+                    self._busy.clear()
             case protocol.Lookup(name):
                 self._doorman.note_lookup(name)
             case _:
