@@ -8,7 +8,8 @@ from typing import NoReturn
 import typer
 
 from murmur.errors import MurError
-from murmur_cli import artifacts, capsules, confine, demo, init, observe, policy, rig, run, serve, trace, validate
+from murmur_cli.run import run
+from murmur_cli.startup import hasten
 from murmur_cli.terminal import prepare_streams, show_error
 
 app = typer.Typer(
@@ -19,22 +20,37 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they print local variables, and one of those is the key
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo.demo)
-app.command()(init.init)
-app.command()(validate.validate)
-app.command()(run.run)
-confine.register(app)
-rig.register(app)
-serve.register(app)
-artifacts.register(app)
-capsules.register(app)
-app.add_typer(trace.app, name="trace")
-app.add_typer(policy.app, name="policy")
-observe.register(app, trace.app)
+
+
+@app.callback()
+def _group() -> None:
+    """With no callback, Typer would take a lone command for the whole program."""
+
+
+def _add_commands() -> None:
+    from murmur_cli import artifacts, capsules, confine, demo, init, observe, policy, rig, serve, trace, validate
+
+    app.command()(demo.demo)
+    app.command()(init.init)
+    app.command()(validate.validate)
+    app.command()(run)
+    confine.register(app)
+    rig.register(app)
+    serve.register(app)
+    artifacts.register(app)
+    capsules.register(app)
+    app.add_typer(trace.app, name="trace")
+    app.add_typer(policy.app, name="policy")
+    observe.register(app, trace.app)
 
 
 def main() -> NoReturn:
     prepare_streams()
+    hasten()
+    if sys.argv[1:2] == ["run"]:  # it is started by the thousand, and loading the others takes 20 ms
+        app.command()(run)
+    else:
+        _add_commands()
     status = 0
     try:
         app(prog_name="mur")

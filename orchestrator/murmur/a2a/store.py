@@ -1,13 +1,17 @@
 """The state of each of a session's tasks. It is on disk, so that memory does not grow with their number."""
 
 import json
-import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from murmur.a2a.tasks import State, Status
 from murmur.errors import MurError
+
+if TYPE_CHECKING:
+    import sqlite3
+
+FIRST_ROWS = 4  # one task's changes of state, so that a session which nobody asks about never opens the file
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS tasks (
@@ -15,6 +19,7 @@ CREATE TABLE IF NOT EXISTS tasks (
 );
 CREATE TABLE IF NOT EXISTS messages (caller, id, task, PRIMARY KEY (caller, id));
 """
+_SAVE = "INSERT OR REPLACE INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?)"
 _MATCHING = "FROM tasks WHERE caller = ? AND context = ifnull(?, context) AND state = ifnull(?, state) AND changed >= ?"
 
 
@@ -45,11 +50,15 @@ class TaskStore:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._database: sqlite3.Connection | None = None
+        self._first_rows: list[tuple[object, ...]] = []
 
     def save(self, caller: str, status: Status) -> None:
         fields = {name: value for name, value in vars(status).items() if name != "files"}
         row = (status.task_id, caller, status.context_id, status.state, status.changed, json.dumps(fields))
-        self._run("INSERT OR REPLACE INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
+        if self._database or len(self._first_rows) == FIRST_ROWS:
+            self._run(_SAVE, *row)
+        else:
+            self._first_rows.append(row)
 
     def find(self, caller: str, task_id: str) -> Status | None:
         rows = self._run("SELECT status FROM tasks WHERE caller = ? AND id = ?", caller, task_id)
@@ -75,10 +84,14 @@ class TaskStore:
             self._database.close()
 
     def _run(self, statement: str, *values: object) -> list[Any]:
+        import sqlite3
+
         try:
             if not self._database:
                 self._database = sqlite3.connect(self._path or "", isolation_level=None)
                 self._database.executescript(self._SETTINGS + _SCHEMA)
+                self._database.executemany(_SAVE, self._first_rows)
+                self._first_rows.clear()
             return self._database.execute(statement, values).fetchall()
         except sqlite3.Error as error:
             place = self._path or "a temporary file"

@@ -1,0 +1,51 @@
+"""Spares a command the work that Python and its libraries would do while it starts, and that it has no use for."""
+
+import dataclasses
+import gc
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+OBJECTS_AT_START = 150_000  # more than `mur run` makes before its first turn
+
+Method = Callable[..., Any]
+
+
+def hasten() -> None:
+    """Each of these holds for the whole process, so they belong to the command and not to the library."""
+    _put_off_collection()
+    _put_off_dataclass_methods()
+    _refuse_pydantic_plugins()
+
+
+def _put_off_collection() -> None:
+    """A start makes next to no garbage, and looking for it would take a tenth of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(OBJECTS_AT_START)
+    gc.callbacks.append(lambda *_: gc.set_threshold(*usual))
+
+
+def _put_off_dataclass_methods() -> None:
+    """Python 3.11 and 3.12 compile six for each class, one by one, and a run calls a tenth of them."""
+    if sys.version_info < (3, 13):  # those two get only security fixes, so this private name will not change
+        compile_method = vars(dataclasses)["_create_fn"]
+
+        def at_first_call(name: str, *source: Any, **scope: Any) -> Method:
+            compiled: Callable[[], Method] = cache(partial(compile_method, name, *source, **scope))
+
+            def method(*values: Any, **named: Any) -> Any:
+                return compiled()(*values, **named)
+
+            method.__name__ = name
+            return method
+
+        vars(dataclasses)["_create_fn"] = at_first_call
+
+
+def _refuse_pydantic_plugins() -> None:
+    """One would be shown the key. With PYDANTIC_DISABLE_PLUGINS, the fifty modules that find them would still load."""
+    loader = ModuleType("pydantic.plugin._loader")
+    vars(loader)["get_plugins"] = tuple
+    sys.modules.setdefault(loader.__name__, loader)
