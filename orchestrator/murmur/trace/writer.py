@@ -20,6 +20,24 @@ E = TypeVar("E", bound=Event)
 Observer = Callable[[Event], None]
 
 
+class _GrowingList:
+    """Every turn lists all the messages before it. Only those that the last turn did not list are encoded."""
+
+    def __init__(self) -> None:
+        self._items: Sequence[str] = ()
+        self._json = b""
+
+    def encode(self, items: Sequence[str]) -> bytes:
+        """Without its brackets."""
+        known = len(self._items)
+        if not 0 < known < len(items) or items[:known] != self._items:
+            self._json = compact_json(items)[1:-1]
+        else:
+            self._json += b"," + compact_json(items[known:])[1:-1]
+        self._items = items
+        return self._json
+
+
 class TraceWriter:
     """Holds a lock on the trace until it is closed or its process dies: that marks a session as running.
 
@@ -38,6 +56,7 @@ class TraceWriter:
         except OSError as error:
             raise io_error(error, f"create {self._path}") from None
         self._size = 0
+        self._lists = {name: _GrowingList() for name in ("message_ids", "message_shas")}
 
     def append(self, event: E, parent_id: str | None) -> E:
         """Returns the event with its ids and time. It is in the file when this returns."""
@@ -48,7 +67,7 @@ class TraceWriter:
             session_id=self._session_id,
             timestamp=time.time_ns() // 1_000_000,
         )
-        line = compact_json(event.to_json()) + b"\n"
+        line = self._encode(event)
         try:
             _write_all(self._trace, line)
         except OSError as error:
@@ -58,6 +77,16 @@ class TraceWriter:
         for observe in self._observers:
             observe(event)
         return event
+
+    def _encode(self, event: Event) -> bytes:
+        fields = event.to_json()
+        lists = [
+            piece
+            for name, growing in self._lists.items()
+            if name in fields
+            for piece in (b',"%s":[' % name.encode(), growing.encode(fields.pop(name)), b"]")
+        ]
+        return b"".join([compact_json(fields)[:-1], *lists, b"}\n"])
 
     def store(self, sha: str, body: bytes) -> None:
         """Keeps a body under its hash, whole or not at all."""
