@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,11 +14,12 @@ from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, read_state
 from murmur.a2a.peers import Peer, full_url
 from murmur.a2a.tasks import Status
 from murmur.errors import MurError
-from murmur.network.hosts import is_loopback
+from murmur.network.web import web_client
 from murmur.text import compact_json, shorten
 
 MAX_REPLY_BYTES = 16 << 20
 CANCEL_SECONDS = 1
+TIMEOUT = httpx.Timeout(None, connect=15)
 FIRST_POLL_SECONDS, LAST_POLL_SECONDS = 0.01, 0.5
 
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
@@ -38,19 +38,12 @@ class Client:
         self._url = httpx.URL(full_url(peer.url))
         self._dialect: Dialect | None = None
         self._tenant: Json = {}
+        # Not compressed, so that the cap on a reply is a cap on memory.
+        headers = {"accept-encoding": "identity"} | ({"authorization": f"Bearer {peer.token}"} if peer.token else {})
         try:
-            self._http = httpx.AsyncClient(
-                # Not compressed, so that the cap on a reply is a cap on memory.
-                headers={"accept-encoding": "identity"}
-                | ({"authorization": f"Bearer {peer.token}"} if peer.token else {}),
-                timeout=httpx.Timeout(None, connect=15),
-                verify=httpx.create_ssl_context()
-                if self._url.scheme == "https"
-                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),  # loading the authorities takes 20 ms
-                trust_env=not is_loopback(self._url.host),
-            )
-        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
-            raise PeerError(f"cannot call {peer.url}: {error}", "check the proxy and SSL_CERT_* variables") from None
+            self._http = web_client(httpx.AsyncClient, self._url, headers=headers, timeout=TIMEOUT)
+        except MurError as error:
+            raise PeerError(f"cannot call {peer.url}: {error.message}", error.hint) from None
 
     async def send(
         self,

@@ -16,6 +16,7 @@ from murmur.artifacts.package import LIMITS
 from murmur.artifacts.registry import Repository
 from murmur.errors import MurError, Notice, Notify
 from murmur.network.hosts import is_loopback
+from murmur.network.web import web_client
 
 T = TypeVar("T")
 # Given a label and a size, shows a download. What it yields takes the length of each piece.
@@ -62,11 +63,7 @@ class Releases:
         self._api = httpx.URL(repository.api_url)
         self._known: dict[str | None, list[Asset] | None] = {}
         headers = {"user-agent": "mur", "x-github-api-version": "2022-11-28", "accept-encoding": "identity"}
-        try:  # a proxy would take a loopback address to mean itself
-            self._client = httpx.Client(headers=headers, timeout=TIMEOUT, trust_env=not is_loopback(self._api.host))
-        except (OSError, ValueError, ImportError, httpx.InvalidURL):
-            hint = "check SSL_CERT_FILE, HTTPS_PROXY and ALL_PROXY"
-            raise MurError("E-IO-003", "cannot use this machine's CA or proxy settings", hint) from None
+        self._client = web_client(httpx.Client, self._api, headers=headers, timeout=TIMEOUT)
 
     def assets(self, tag: str | None) -> list[Asset] | None:
         """Of the latest release, if `tag` is None. None if there is no such release, or it is hidden from us."""

@@ -1,9 +1,7 @@
 """Calls a model API over HTTP: one streamed request a turn, tried again when that can help."""
 
 import asyncio
-import os
 import re
-import ssl
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -17,9 +15,9 @@ from murmur.drivers.api import Api, StreamError
 from murmur.drivers.cleaning import clean_reply, encode_request, quote
 from murmur.drivers.messages import Brief, DriverError, Message, Reply
 from murmur.drivers.refusals import Refusal, read_refusal
-from murmur.errors import MurError, Notice, Notify
+from murmur.errors import Notice, Notify
 from murmur.manifest.model import ModelSettings
-from murmur.network.hosts import is_loopback
+from murmur.network.web import web_client
 from murmur.secrets import Secrets
 
 MAX_ATTEMPTS = 4
@@ -65,7 +63,9 @@ class HttpDriver:
         self._secrets = Secrets([settings.api_key])
         self._endpoint = httpx.URL(settings.endpoint)
         self._server = self._endpoint.netloc.decode()
-        self._client = _client(self._endpoint, api.headers(settings.api_key))
+        self._client = web_client(
+            httpx.AsyncClient, self._endpoint, headers=api.headers(settings.api_key), timeout=TIMEOUT
+        )
 
     async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
         request = self._api.request(self._settings, brief, messages) | self._settings.config
@@ -170,21 +170,6 @@ class HttpDriver:
     def _announce_retry(self, state: RetryCallState) -> None:
         error = self._secrets.mask(str(state.outcome and state.outcome.exception()))
         self._notify(Notice("progress", f"{error}; trying again in {state.upcoming_sleep:.1f} s"))
-
-
-def _client(endpoint: httpx.URL, headers: dict[str, str]) -> httpx.AsyncClient:
-    """The host's proxy and CA settings apply, but a proxy would take `localhost` to mean itself."""
-    local = is_loopback(endpoint.host)
-    try:
-        # Loading every CA takes longer than starting a sandbox. A context with none trusts nobody.
-        verify = httpx.create_ssl_context() if endpoint.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        return httpx.AsyncClient(headers=headers, timeout=TIMEOUT, verify=verify, trust_env=not local)
-    except OSError as error:
-        bundle = os.environ.get("SSL_CERT_FILE")
-        raise MurError("E-IO-003", f"cannot load the CA bundle {bundle}: {error}", "check SSL_CERT_FILE") from None
-    except (ValueError, ImportError, httpx.InvalidURL):
-        hint = "HTTPS_PROXY, HTTP_PROXY and ALL_PROXY must be http:// or https:// URLs"
-        raise MurError("E-IO-003", "cannot use this machine's proxy settings", hint) from None
 
 
 def _pause(state: RetryCallState) -> float:

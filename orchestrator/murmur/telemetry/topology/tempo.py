@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import httpx
 
 from murmur.errors import MurError, Notice, Notify
+from murmur.network.web import web_client
 from murmur.telemetry.endpoints import TRACES_PATH, Endpoint
 from murmur.telemetry.span import SESSION, Span
 from murmur.telemetry.topology.replies import Hit, parse_search, parse_trace
@@ -39,13 +40,10 @@ class _Search:
 
 def fetch_spans(address: str, window: Window, notify: Notify) -> list[Span]:
     try:
-        endpoint = Endpoint.parse(address)
-    except ValueError:
+        endpoint, url = Endpoint.parse(address), httpx.URL(address)
+    except (ValueError, httpx.InvalidURL):
         raise MurError("E-TOP-001", "the endpoint is not an http or https URL", _ADDRESS_HINT) from None
-    try:
-        client = httpx.Client(timeout=TIMEOUT, trust_env=not endpoint.is_local)
-    except (ValueError, ImportError, OSError) as error:
-        raise MurError("E-TOP-001", f"cannot connect: {error}", "check the proxy and certificate variables") from None
+    client = web_client(httpx.Client, url, timeout=TIMEOUT)
     with client, ThreadPoolExecutor(CONCURRENCY) as pool:
         tempo = _Tempo(client, endpoint)
         tempo.check_ready()
