@@ -119,23 +119,26 @@ def test_a_server_with_no_handshake_is_spoken_to_in_its_own_revision(project):
 
 
 PAGED = """
-import json, sys
+import json, signal, sys
+signal.signal(signal.SIGTERM, lambda *_: sys.exit("saved on the way out"))
 for message in map(json.loads, sys.stdin):
     if "method" in message and "id" in message:
         first = {"tools": [{"name": "a"}], "nextCursor": "2"}
         page = {"tools": [{"name": "b"}]} if "cursor" in message["params"] else first
         print(json.dumps({"id": "p", "method": "ping"}), flush=True)
         print(json.dumps({"id": message["id"], "result": page}), flush=True)
+signal.pause()
 """
 
 
-def test_every_page_of_tools_is_read_and_a_hook_can_deny_them(project):
+def test_every_page_of_tools_is_read_a_hook_can_deny_them_and_a_server_that_stays_gets_sigterm(project):
     guard = hook(project, "guard", answering({"deny": "not today"}), "on-tool-call", "deny")
     entry = {"name": "paged", "mcp": {"command": ["python3", "-c", PAGED]}}
     scripted(project, [call("paged__b"), bash("true"), "done"], entry, guard)
     session = project.run()
     assert "- paged__a\n- paged__b\n" in (session.folder / "MURMUR.md").read_text()
     assert session.outputs == ["The hook guard denied this call: not today"] * 2
+    assert "saved on the way out" in log_of(session, "mcp-paged")
 
 
 UNCONFIGURED = """

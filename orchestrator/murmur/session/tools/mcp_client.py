@@ -83,11 +83,14 @@ class McpClient:
         raise McpError(f"answered {method} with neither a result nor an error")
 
     async def close(self) -> None:
-        """The end of its input asks it to stop."""
+        """The end of its input asks it to stop, and then SIGTERM does."""
         try:
             self._writing.cancel()
             self._command.control.write_eof()
             await asyncio.wait([self._reading], timeout=GRACE_SECONDS)
+            if self.is_alive:
+                self._command.signal("SIGTERM")
+                await asyncio.wait([self._reading], timeout=GRACE_SECONDS)
         finally:
             self._reading.cancel()
             self._logging.cancel()
