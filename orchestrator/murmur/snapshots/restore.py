@@ -1,0 +1,82 @@
+"""Writes stored entries into a folder."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from murmur.errors import io_error
+from murmur.snapshots.comparison import compare
+from murmur.snapshots.disk import WRITE, parent_of, set_mode
+from murmur.snapshots.snapshot import ITSELF, Change, Entry, Snapshot, kept
+from murmur.snapshots.store import Store
+
+
+def apply(store: Store, root: Path, changes: Sequence[Change]) -> None:
+    """Turns each `old` into its `new`. A folder must come before what is in it. A file is replaced in one step."""
+    for change in reversed(changes):
+        if change.old and (not change.new or change.old.is_folder != change.new.is_folder):
+            with _at(root, change.path) as (fd, name):
+                (os.rmdir if change.old.is_folder else os.unlink)(name, dir_fd=fd)
+    made = [(path, new) for path, old, new in changes if new and not (old and old.is_folder and new.is_folder)]
+    for path, entry in made:
+        with _at(root, path) as (fd, name):
+            if entry.is_folder:
+                _make_folder(fd, name, entry)
+            else:
+                _replace(store, fd, name, entry)
+    for path, _, new in reversed(changes):
+        if new and path == ITSELF:
+            set_mode(None, root, new.mode)
+        elif new and new.is_folder:
+            with _at(root, path) as (fd, name):
+                set_mode(fd, name, new.mode)
+
+
+def unpack(store: Store, snapshot: Snapshot, root: Path) -> list[str]:
+    """Into a folder that holds none of it. Returns the paths that the snapshot lists but does not hold."""
+    changes = compare(store, Snapshot(0, {}, {}, []), snapshot)
+    apply(store, root, [change for change in changes if kept(change.new) and change.path != ITSELF])
+    return [change.path for change in changes if not kept(change.new)]
+
+
+@contextmanager
+def _at(root: Path, path: str) -> Iterator[tuple[int, str]]:
+    try:
+        with parent_of(root, path, WRITE) as place:
+            yield place
+    except OSError as error:
+        raise io_error(error, f"restore {root / path}") from None
+
+
+def _make_folder(parent: int, name: str, entry: Entry) -> None:
+    with suppress(FileExistsError):  # a placeholder
+        os.mkdir(name, 0o700, dir_fd=parent)
+    _give_back(parent, name, entry)
+
+
+def _replace(store: Store, parent: int, name: str, entry: Entry) -> None:
+    partial = f".mur-{os.urandom(8).hex()}"
+    try:
+        if stat.S_ISLNK(entry.mode):
+            os.symlink(b"".join(store.content(entry)), partial, dir_fd=parent)
+        elif stat.S_ISFIFO(entry.mode):
+            os.mkfifo(partial, 0o600, dir_fd=parent)
+        else:
+            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb") as file:
+                file.writelines(store.content(entry))
+        _give_back(parent, partial, entry)
+        if not stat.S_ISLNK(entry.mode):
+            set_mode(parent, partial, entry.mode)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.rmdir(name, dir_fd=parent)  # a placeholder
+        os.rename(partial, name, src_dir_fd=parent, dst_dir_fd=parent)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(partial, dir_fd=parent)
+
+
+def _give_back(parent: int, name: str, entry: Entry) -> None:
+    with suppress(OSError):  # only root can give a file away
+        os.chown(name, *entry.owner, dir_fd=parent, follow_symlinks=False)

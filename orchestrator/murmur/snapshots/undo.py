@@ -1,0 +1,66 @@
+"""Takes a session's changes back. What an undo does is stored before it is done, so it can be taken back in turn."""
+
+from collections.abc import Sequence
+
+from murmur.errors import MurError
+from murmur.snapshots.comparison import compare, in_order
+from murmur.snapshots.history import History
+from murmur.snapshots.patch import shown
+from murmur.snapshots.restore import apply
+from murmur.snapshots.reversal import Reversal, plan_reversal
+from murmur.snapshots.snapshot import Change, Snapshot
+
+MAX_NAMED = 50
+
+_FORCE = "to go ahead, add --force; what it overwrites is stored, and comes back when you reverse it"
+
+
+def undo(history: History, *, redo: bool = False, force: bool = False) -> Reversal:
+    """Either all of it is possible, or nothing is changed. One that was cut short can be run again."""
+    store, record = history.store, history.record
+    if running := history.running():
+        raise MurError("E-SNP-002", f"{running[0]} is running in {history.workdir.path}", "wait for it, or stop it")
+    done = [*record.reversals]
+    if redo and not done:
+        raise MurError("E-SNP-002", f"{history.session_id} has not been undone, so there is nothing to redo")
+    begun = store.changes(done.pop()) if done and is_undone(history) != redo else []
+    now = history.now()
+    changes = store.changes(done[-1]) if done else _sessions_own(history, now)
+    plan = plan_reversal(store, history.workdir.path, changes, history.before, now)
+    if plan.blocked:
+        message = f"nothing was changed, since these are in the way, or are no longer folders:{_list(plan.blocked)}"
+        raise MurError("E-SNP-002", message, "no snapshot holds them: move them aside, and try again")
+    if plan.steps and not force:
+        _refuse_doubt(history, plan, is_first=not done)
+    if plan.steps:
+        steps = in_order([*{step.path: step for step in (*begun, *plan.steps)}.values()])
+        store.save(history.session_id, record._replace(reversals=(*done, store.put_value(steps))))
+        apply(store, history.workdir.path, plan.steps)
+    return plan
+
+
+def is_undone(history: History) -> bool:
+    return len(history.record.reversals) % 2 == 1
+
+
+def _sessions_own(history: History, now: Snapshot) -> list[Change]:
+    return history.changes() if history.record.after else compare(history.store, history.before, now)
+
+
+def _refuse_doubt(history: History, plan: Reversal, *, is_first: bool) -> None:
+    if plan.edited:
+        raise MurError("E-SNP-002", f"nothing was changed, since these were edited later:{_list(plan.edited)}", _FORCE)
+    if is_first and not history.record.after:
+        doubt = "has no snapshot of its end, so its changes cannot be told from later ones"
+    elif is_first and (others := history.overlapping()):
+        doubt = f"ran at the same time as {', '.join(others)}, so their changes cannot be told apart"
+    else:
+        return
+    paths = _list([step.path for step in plan.steps])
+    raise MurError("E-SNP-002", f"{history.session_id} {doubt}. These would be put back:{paths}", _FORCE)
+
+
+def _list(paths: Sequence[str]) -> str:
+    named = sorted(set(paths))
+    more = [f"and {len(named) - MAX_NAMED:,} more"] if len(named) > MAX_NAMED else []
+    return "".join(f"\n  {line}" for line in (*map(shown, named[:MAX_NAMED]), *more))
