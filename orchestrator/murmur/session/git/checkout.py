@@ -1,0 +1,154 @@
+"""A session's use of git in a borrowed workdir: what to protect, what to lend, and what to bring back."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote_to_bytes
+
+from murmur.engines.contract import Bind, Mount
+from murmur.errors import Notice, Notify, io_error
+from murmur.manifest.capsule import Capsule
+from murmur.secrets import Secrets
+from murmur.session.files.placeholders import is_placeholder
+from murmur.session.git.advice import advise
+from murmur.session.git.disk import DOT_GIT
+from murmur.session.git.intake import Intake
+from murmur.session.git.loans import Loan, Terms
+from murmur.session.git.planted import disarm, mark_new
+from murmur.session.git.private import make_private_folder, private_mounts
+from murmur.session.git.program import Git, GitError
+from murmur.session.git.repository import Repository
+from murmur.session.git.survey import can_commit, survey_workdir
+from murmur.session.layout import Layout
+from murmur.session.record import Record
+from murmur.threads import in_thread
+from murmur.trace.events import Commits
+
+BRANCH_PREFIX = "mur/"
+
+
+class Checkout:
+    def __init__(self, capsule: Capsule, layout: Layout, secrets: Secrets, notify: Notify, *, in_a_copy: bool) -> None:
+        self._layout = layout
+        self._secrets = secrets
+        self._notify = notify
+        self._in_a_copy = in_a_copy
+        self._is_writable = can_commit(capsule, layout)
+        self._lent: tuple[Loan, Terms] | None = None
+        self._is_used = False
+        if not in_a_copy:
+            self._recover()
+        self._survey = survey_workdir(layout)
+        self.protected = self._survey.protected
+        if self._survey.obstacle and self._is_writable:
+            notify(self._survey.obstacle)
+
+    @property
+    def written(self) -> list[Path]:
+        """What the sandbox can write outside the workdir."""
+        return [self._lent[0].private()] if self._lent else []
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """`npm install` would fail when husky tried to write its hooks, which are read-only."""
+        return {"HUSKY": "0"} if any(each.path.name == ".husky" for each in self.protected) else {}
+
+    def lend(self, mounts: list[Mount]) -> list[Mount]:
+        """The same mounts, with private folders in the place of the user's."""
+        if not (repository := self._survey.repository):
+            return mounts
+        try:
+            terms = self._terms(repository)
+            loan = Loan.begin(self._layout.session_id, terms)
+            self._lent = loan, terms
+            for index, each in enumerate((repository, *self._survey.dependents)):
+                root, folder = self._layout.inside(each.root), loan.private(index)
+                mounts = [mount for mount in mounts if not mount.target.is_relative_to(root / DOT_GIT)]
+                make_private_folder(folder, each, list(_stand_ins(mounts, root)))
+                mounts += private_mounts(folder, each, root, writable=self._is_writable and each is repository)
+        except OSError as error:
+            raise io_error(error, f"make a private git folder for {repository.root}") from None
+        self._is_used = True
+        return mounts
+
+    async def bring_back(self, record: Record) -> None:
+        """Only once the sandbox is gone."""
+        if self._in_a_copy:
+            return
+        event, notices = await in_thread(lambda: _settle(*self._lent) if self._lent else (None, []))
+        warnings = await in_thread(lambda: list(mark_new(self._layout.workdir, self._survey.entries)))
+        for notice in (*warnings, *notices):
+            self._notify(notice)
+        if event:
+            record.in_session(replace(event, error=self._secrets.mask_within(event.error)))
+
+    def close(self) -> None:
+        if self._lent:
+            loan, terms = self._lent
+            if not (self._is_used and terms.comes_back):
+                loan.end()
+            loan.close()
+
+    def _terms(self, repository: Repository) -> Terms:
+        head = repository.head()
+        known = {ref.object_id for ref in repository.refs()} | {stash.commit for stash in repository.stashes()}
+        return Terms(
+            workdir=_quoted(self._layout.workdir),
+            root=_quoted(repository.root),
+            head=head,
+            known=sorted(known | {head} if head else known),
+            entries=list(map(_quoted, self._survey.entries)),
+            comes_back=not self._in_a_copy,
+        )
+
+    def _recover(self) -> None:
+        for loan, terms in Loan.abandoned():
+            if not terms.comes_back:
+                loan.end()
+            elif (workdir := _path(terms.workdir)) == self._layout.workdir:
+                _, notices = _settle(loan, terms)
+                for notice in (*mark_new(workdir, set(map(_path, terms.entries))), *notices):
+                    self._notify(replace(notice, message=f"from {loan.session_id}: {notice.message}"))
+
+
+def _settle(loan: Loan, terms: Terms) -> tuple[Commits | None, list[Notice]]:
+    """The loan ends, unless it holds commits that could not be delivered."""
+    notices: list[Notice] = []
+    try:
+        if not (git := Git.find(_path(terms.workdir))):
+            raise GitError("git is not installed on this machine")
+        repository = Repository.open(git, _path(terms.root))
+        loan.open_up()
+        with tempfile.TemporaryDirectory(dir=loan.folder) as scratch:
+            intake = Intake(repository, loan.private(), terms.known, BRANCH_PREFIX + loan.session_id, Path(scratch))
+            if intake.branches:
+                notices += disarm(intake.submodules(), list(map(_path, terms.entries)))
+                intake.deliver()
+        notices += advise(repository, intake.branches, intake.remains, terms.head)
+    except (GitError, OSError, RecursionError) as error:
+        hint = f"the next run in this workdir tries again, until you delete {loan.folder}; do not run git in there"
+        notices.append(Notice("warning", f"the agent's commits were not brought back: {error}", hint))
+        return Commits(error=str(error)), notices
+    loan.end()
+    if not intake.branches:
+        return None, notices
+    names = tuple(branch.name for branch in intake.branches)
+    return Commits(branches=names, heads=tuple(branch.commit for branch in intake.branches)), notices
+
+
+def _stand_ins(mounts: list[Mount], root: PurePosixPath) -> Iterator[PurePosixPath]:
+    """What is hidden below `root`, and the empty folders that hold a name."""
+    for mount in mounts:
+        is_below = root in mount.target.parents and DOT_GIT not in mount.target.parts
+        if is_below and (not isinstance(mount, Bind) or is_placeholder(mount.source.lstat())):
+            yield mount.target.relative_to(root)
+
+
+def _quoted(path: Path) -> str:
+    return quote(bytes(path))
+
+
+def _path(quoted: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(quoted)))

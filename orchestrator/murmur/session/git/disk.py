@@ -1,0 +1,86 @@
+"""Looks at git's files without git, and so without trusting them."""
+
+import os
+import stat
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from murmur.session.layout import PROJECT_FOLDER, SESSIONS_FOLDER
+from murmur.text import MAX_FILE_BYTES
+
+DOT_GIT = ".git"
+
+
+def read_plain(path: Path | str, folder: int | None = None) -> str:
+    """Nothing, unless it is a regular file: a link is not followed, and a pipe is not opened."""
+    try:
+        if not stat.S_ISREG(os.lstat(path, dir_fd=folder).st_mode):
+            return ""
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    except (OSError, ValueError):
+        return ""
+    with open(fd, "rb") as file:
+        return os.fsdecode(file.read(MAX_FILE_BYTES))
+
+
+def write_plain(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(os.fsencode(text))
+
+
+def real(path: Path) -> Path:
+    """Unlike `Path.resolve`, it does not mind a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def named_in(file: Path, prefix: str = "") -> Path | None:
+    """The folder that a `.git`, `commondir` or `gitdir` file points to."""
+    text = read_plain(file).partition("\0")[0].rstrip("\r\n")
+    return file.parent / text.removeprefix(prefix) if text and text.startswith(prefix) else None
+
+
+def git_folder(entry: Path) -> Path:
+    return named_in(entry, "gitdir: ") or entry
+
+
+def common_folder(folder: Path) -> Path:
+    """Where a linked worktree's objects, config and hooks are."""
+    return named_in(folder / "commondir") or folder
+
+
+def is_entry(path: Path) -> bool:
+    """Whether this `.git` is there, and is more than an empty folder that holds the name."""
+    try:
+        return not stat.S_ISDIR(path.lstat().st_mode) or bool(os.listdir(path))
+    except OSError:
+        return os.path.lexists(path)
+
+
+def is_git_folder(path: Path) -> bool:
+    def has(name: str) -> bool:
+        return os.path.lexists(path / name)
+
+    return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
+
+
+def find_entries(workdir: Path) -> list[Path]:
+    """Each `.git` in the workdir, and each git folder of another name, such as a bare repository."""
+    return sorted(_walk(workdir, {str(workdir / name) for name in (PROJECT_FOLDER, SESSIONS_FOLDER)}))
+
+
+def _walk(top: Path, skipped: Collection[str]) -> Iterator[Path]:
+    pending = [str(top)]
+    while pending:
+        folder = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                children = {child.name: child.is_dir(follow_symlinks=False) for child in listing}
+        except OSError:  # git can enter a folder that cannot be listed
+            children = {DOT_GIT: False, "HEAD": False}
+        names = set(map(str.lower, children))  # as some file systems compare them
+        if DOT_GIT in names and is_entry(Path(folder, DOT_GIT)):
+            yield Path(folder, DOT_GIT)
+        if "head" in names and is_git_folder(Path(folder)):
+            yield Path(folder)
+        below = (os.path.join(folder, name) for name, is_folder in children.items() if is_folder and name != DOT_GIT)
+        pending += (path for path in below if path not in skipped)

@@ -1,0 +1,95 @@
+"""Private folders on the host's disk. One outlives a `mur` that is killed, so that the next can finish its work."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from murmur.locations import murmur_home
+from murmur.session.git.disk import read_plain
+
+_TERMS_FILE = "terms.json"
+
+
+class Terms(BaseModel, frozen=True):
+    """How things stood when the session began. Paths are quoted as in a URL, since they need not be text."""
+
+    version: Literal[1] = 1
+    workdir: str
+    root: str
+    head: str | None
+    known: list[str]  # what the refs and the stashes pointed to
+    entries: list[str]
+    comes_back: bool  # a replay's commits do not
+
+
+class Loan:
+    """Locked for as long as a process has it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self.close()
+            raise
+
+    @classmethod
+    def begin(cls, session_id: str, terms: Terms) -> "Loan":
+        _loans().mkdir(parents=True, exist_ok=True, mode=0o700)
+        (_loans() / session_id).mkdir()
+        loan = cls(_loans() / session_id)
+        (loan.folder / _TERMS_FILE).write_text(terms.model_dump_json())
+        return loan
+
+    @classmethod
+    def abandoned(cls) -> Iterator[tuple["Loan", Terms]]:
+        for file in sorted(_loans().glob(f"*/{_TERMS_FILE}")):
+            try:
+                terms, loan = Terms.model_validate_json(read_plain(file)), cls(file.parent)
+            except (OSError, ValidationError):
+                continue  # in use, or of another version
+            with contextlib.closing(loan):
+                if file.exists():  # its owner may have ended it in between
+                    yield loan, terms
+
+    @property
+    def session_id(self) -> str:
+        return self.folder.name
+
+    def private(self, index: int = 0) -> Path:
+        """The first is the agent's to write."""
+        return self.folder / str(index)
+
+    def open_up(self) -> None:
+        """Undoes a `chmod` of the agent's."""
+        pending = [self.private()]
+        while pending:
+            path = pending.pop()
+            with contextlib.suppress(OSError):
+                mode = path.lstat().st_mode
+                needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+                if mode & needed != needed and not stat.S_ISLNK(mode):
+                    path.chmod(mode | needed)
+                if stat.S_ISDIR(mode):
+                    pending += path.iterdir()
+
+    def end(self) -> None:
+        (self.folder / _TERMS_FILE).unlink(missing_ok=True)
+        self.open_up()
+        with contextlib.suppress(RecursionError):
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+
+def _loans() -> Path:
+    return murmur_home().resolve() / "git"
