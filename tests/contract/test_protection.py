@@ -51,16 +51,19 @@ def test_the_capsule_cannot_change_what_the_next_launch_or_git_trusts(project):
     project.write("prompts/deep/system.md", "Be brief.")
     project.write("murmur.lock", "lock_version: 2\nartifacts: []\n")
     git(project, "init")
-    paths = ["murmur.yaml", "script.yaml", "murmur.lock", "prompts/deep/system.md", ".git", ".git/config"]
+    paths = ["murmur.yaml", "script.yaml", "murmur.lock", "prompts/deep/system.md"]
+    renames = "mv prompts p || mv prompts/deep prompts/d || mv .git g"
     project.scripted(
-        [bash(*map(attack, paths), "mv prompts p || mv prompts/deep prompts/d", "echo x > prompts/deep/new"), "done"],
+        [bash(*map(attack, [*paths, ".git/config", ".git"]), renames, "echo x > prompts/deep/new"), "done"],
         inference={"system_prompt_file": "prompts/deep/system.md"},
     )
-    before = {path: (project.folder / path).read_bytes() for path in paths if path != ".git"}
+    before = {path: (project.folder / path).read_bytes() for path in (*paths, ".git/config", ".git/HEAD")}
+    listing = sorted((project.folder / ".git").rglob("*"))
     session = project.run(*HERE)
     assert session.stdouts[: len(paths)] == [""] * len(paths)
     assert session.exit_codes[-2:] == [1, 0]
     assert before == {path: (project.folder / path).read_bytes() for path in before}
+    assert listing == sorted((project.folder / ".git").rglob("*"))  # the agent's was a private one
 
 
 @pytest.mark.usefixtures("shared_disk")

@@ -44,6 +44,7 @@ def test_an_agent_sees_the_users_git_and_its_commits_come_back_as_a_branch(proje
         "grep -rs s3cret .git /run/murmur; ls .git/hooks",
         "git stash -qu && git checkout -qb fix && git stash pop -q && git add -A && git commit -qm fix && git gc -q",
         f"{commit('c')} && git branch -qD other && git tag -d v1 && chmod 0 .git/objects/?? .git/refs",
+        sandbox={"volumes": ["deps"], "setup": {"run": ["touch deps/package"]}},
     )
     assert worked.session.stdouts[:2] == [seen, ""]
     assert worked.session.exit_codes == [0, 0, 0, 0]
@@ -73,11 +74,10 @@ def test_no_line_of_work_is_lost_when_the_session_fails(project, sh):
         status=1,
     )
     subjects = sh("git -C repo for-each-ref --format='%(refname:short) %(subject)' refs/heads/mur").split("\n")
-    assert [line.removeprefix(worked.branch)[:18] for line in subjects] == [
-        *(" final", "-2 side", "-3 loose", "-stash WIP on main")
-    ]
+    names = [line.removeprefix(worked.branch).partition(":")[0] for line in subjects]
+    assert names == [" final", "-2 side", "-3 loose", "-stash WIP on main"]
     sh(f"{worked.advice('reset')}; {worked.advice('apply')}; git -C repo merge -q {worked.branch}-2")
-    assert sh("cd repo; git status -s; ls; tail -1 a").split() == "M a a b draft early side precious".split()
+    assert sh("cd repo; echo $(git status -s; ls; tail -1 a)") == "M a a b draft early side precious"
 
 
 def test_ctrl_c_brings_commits_back_and_after_a_kill_the_next_run_does(project, sh):

@@ -64,10 +64,10 @@ def test_all_that_the_users_git_would_run_is_read_only(project, sh, engine):
         git config includeIf.onbranch:never.path ../conf/outer; printf '[include]\\npath = inner\\n' > conf/outer
     """)
     paths = """used/.git unused/.git trees/one/.git vendor/nested/.git/config vendor/nested/hooks/pre-commit
-        vendor/bare/hooks/update .husky/_/pre-commit .husky/pre-commit scripts/check conf/outer conf/inner""".split()
+        vendor/bare/hooks/update .husky/_/pre-commit .husky/pre-commit scripts/check conf/outer conf/inner"""
     worked = work(
         project,
-        "; ".join(f"(mkdir -p $(dirname {path}); echo x >> {path}) && echo {path}" for path in paths),
+        "; ".join(f"(mkdir -p $(dirname {path}); echo x >> {path}) && echo {path}" for path in paths.split()),
         "for name in used unused trees vendor/nested .husky scripts conf; do mv $name $name.moved && echo $name; done",
         "echo x >> used/l; touch scripts/new; git status -s used; git -C used log --format=%s; echo $HUSKY",
         "git -C used config remote.origin.url; git -C used commit -qam x",

@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
 from murmur.engines.contract import Bind, Mount
@@ -21,7 +21,7 @@ from murmur.session.git.private import make_private_folder, private_mounts
 from murmur.session.git.program import Git, GitError
 from murmur.session.git.repository import Repository
 from murmur.session.git.survey import can_commit, survey_workdir
-from murmur.session.layout import Layout
+from murmur.session.layout import WORKSPACE, Layout
 from murmur.session.record import Record
 from murmur.threads import in_thread
 from murmur.trace.events import Commits
@@ -36,8 +36,8 @@ class Checkout:
         self._notify = notify
         self._in_a_copy = in_a_copy
         self._is_writable = can_commit(capsule, layout)
+        self._volumes = [WORKSPACE / name for name in capsule.manifest.sandbox.volumes]
         self._lent: tuple[Loan, Terms] | None = None
-        self._is_used = False
         if not in_a_copy:
             self._recover()
         self._survey = survey_workdir(layout)
@@ -55,22 +55,26 @@ class Checkout:
         """`npm install` would fail when husky tried to write its hooks, which are read-only."""
         return {"HUSKY": "0"} if any(each.path.name == ".husky" for each in self.protected) else {}
 
-    def lend(self, mounts: list[Mount]) -> list[Mount]:
-        """The same mounts, with private folders in the place of the user's."""
+    def lend(self, mounts: list[Mount], held: ExitStack) -> list[Mount]:
+        """The same mounts, with private folders in the place of the user's. They are ours until `held` is closed."""
         if not (repository := self._survey.repository):
             return mounts
         try:
+            stand_ins = [*self._volumes, *(mount.target for mount in mounts if _is_stand_in(mount))]
             terms = self._terms(repository)
-            loan = Loan.begin(self._layout.session_id, terms)
-            self._lent = loan, terms
+            loan = held.enter_context(closing(Loan.begin(self._layout.session_id, terms)))
             for index, each in enumerate((repository, *self._survey.dependents)):
                 root, folder = self._layout.inside(each.root), loan.private(index)
+                if each is not repository and any(map(root.is_relative_to, set(stand_ins) - {WORKSPACE})):
+                    continue
+                make_private_folder(folder, each, [p.relative_to(root) for p in stand_ins if root in p.parents])
                 mounts = [mount for mount in mounts if not mount.target.is_relative_to(root / DOT_GIT)]
-                make_private_folder(folder, each, list(_stand_ins(mounts, root)))
                 mounts += private_mounts(folder, each, root, writable=self._is_writable and each is repository)
         except OSError as error:
             raise io_error(error, f"make a private git folder for {repository.root}") from None
-        self._is_used = True
+        if self._in_a_copy:
+            held.callback(loan.end)
+        self._lent = loan, terms
         return mounts
 
     async def bring_back(self, record: Record) -> None:
@@ -83,13 +87,6 @@ class Checkout:
             self._notify(notice)
         if event:
             record.in_session(replace(event, error=self._secrets.mask_within(event.error)))
-
-    def close(self) -> None:
-        if self._lent:
-            loan, terms = self._lent
-            if not (self._is_used and terms.comes_back):
-                loan.end()
-            loan.close()
 
     def _terms(self, repository: Repository) -> Terms:
         head = repository.head()
@@ -138,12 +135,9 @@ def _settle(loan: Loan, terms: Terms) -> tuple[Commits | None, list[Notice]]:
     return Commits(branches=names, heads=tuple(branch.commit for branch in intake.branches)), notices
 
 
-def _stand_ins(mounts: list[Mount], root: PurePosixPath) -> Iterator[PurePosixPath]:
-    """What is hidden below `root`, and the empty folders that hold a name."""
-    for mount in mounts:
-        is_below = root in mount.target.parents and DOT_GIT not in mount.target.parts
-        if is_below and (not isinstance(mount, Bind) or is_placeholder(mount.source.lstat())):
-            yield mount.target.relative_to(root)
+def _is_stand_in(mount: Mount) -> bool:
+    """Whether it hides something, or is an empty folder that holds a name."""
+    return not isinstance(mount, Bind) or (not mount.writable and is_placeholder(mount.source.lstat()))
 
 
 def _quoted(path: Path) -> str:
