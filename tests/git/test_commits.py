@@ -62,6 +62,15 @@ def test_an_agent_sees_the_users_git_and_its_commits_come_back_as_a_branch(proje
     assert sh("cd repo; git fsck --no-dangling; git status -s; git log -3 --format=%s main") == "c\nfix\n.env"
 
 
+def test_git_does_not_hash_the_files_again_though_their_owner_looks_different(project, sh):
+    sh("cd repo; git init -q; touch -d 2020-01-01 a b")
+    if os.getuid() == 0:
+        sh(f"chown -R {SOMEONE}:{SOMEONE} . ~")
+        project.become(SOMEONE)
+    sh("cd repo; git add .")
+    assert work(project, "git ls-files; git diff-files --name-only").session.stdouts == ["a\nb"]
+
+
 def test_no_line_of_work_is_lost_when_the_session_fails(project, sh):
     sh(f"{START} echo precious >> a")
     worked = work(

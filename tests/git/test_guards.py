@@ -14,7 +14,7 @@ def test_the_host_obeys_nothing_in_the_private_folder_and_disarms_a_planted_subm
     other, alarm = project.folder / "other/.git", f"touch {project.home}/ran"
     worked = work(
         project,
-        f"git init sub && git -C sub fetch .. HEAD:s && git -C sub checkout s && git add sub && git commit -m sub",
+        "git init sub && git -C sub fetch .. HEAD:s && git -C sub checkout s && git add sub && git commit -m sub",
         f"git -C sub config core.fsmonitor '{alarm}' && git init deep/new",
         f"""set -e; cd .git; git config core.fsmonitor '{alarm}'
         echo {sh("git -C other rev-parse HEAD")} > refs/heads/stolen; echo {other}/objects >> objects/info/alternates
