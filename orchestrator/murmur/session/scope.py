@@ -10,6 +10,7 @@ from murmur.session.credentials import capsule_secrets
 from murmur.session.environment import passed_variables
 from murmur.session.files.inputs import Guard, protected_paths
 from murmur.session.files.views import declared_views, workspace_view
+from murmur.session.git.survey import can_commit, survey_workdir
 from murmur.session.layout import WORKSPACE, Layout
 from murmur.session.spec import wanted_image
 
@@ -61,7 +62,9 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
 def _files(capsule: Capsule, layout: Layout) -> list[str]:
     views = [workspace_view(capsule, layout), *declared_views(capsule)]
     lines = [f"{view.target}: {'read-write' if view.writable else 'read-only'}, from {view.source}" for view in views]
-    guarded = sorted(protected_paths(capsule, layout, capsule_secrets(capsule), ()), key=lambda each: each.guard)
+    survey = survey_workdir(layout) if layout.is_borrowed else None
+    protected = protected_paths(capsule, layout, capsule_secrets(capsule), ()) + (survey.protected if survey else [])
+    guarded = sorted(protected, key=lambda each: each.guard)
     covered = {
         view.target / each.path.resolve().relative_to(view.source): _GUARDS[each.guard]
         for each in guarded
@@ -70,6 +73,8 @@ def _files(capsule: Capsule, layout: Layout) -> list[str]:
         and each.path.resolve().is_relative_to(view.source)
         and (each.reserved or each.path.exists() or each.path.parent == layout.folder)
     }
+    if survey and survey.repository and can_commit(capsule, layout):
+        covered[layout.inside(layout.cwd / ".git")] = "a private copy, whose commits come back as mur/<session>"
     lines += [f"{target}: {how}" for target, how in sorted(covered.items())]
     lines += [f"{WORKSPACE / name}: a volume, in place of the host's" for name in capsule.manifest.sandbox.volumes]
     return [line.replace(layout.session_id, "<session>") for line in lines]

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from murmur.engines.choice import open_engine
 from murmur.engines.contract import Engine
@@ -36,6 +37,9 @@ from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
 from murmur.trace.writer import Observer, TraceWriter
 
+if TYPE_CHECKING:
+    from murmur.session.git.checkout import Checkout
+
 POLL_SECONDS = 1
 
 
@@ -64,6 +68,15 @@ async def open_session(plan: SessionPlan) -> AsyncIterator["Session"]:
             yield Session(replace(plan, observers=[*plan.observers, *exporters]), layout, secrets, engine, image, held)
 
 
+def _checkout(plan: SessionPlan, layout: Layout, secrets: Secrets) -> "Checkout | None":
+    if not layout.is_borrowed:
+        return None
+
+    from murmur.session.git.checkout import Checkout
+
+    return Checkout(plan.capsule, layout, secrets, plan.notify, in_a_copy=plan.in_a_copy)
+
+
 class Session:
     def __init__(
         self, plan: SessionPlan, layout: Layout, secrets: Secrets, engine: Engine, image: str, held: ExitStack
@@ -74,15 +87,19 @@ class Session:
         self._volumes = Volumes(capsule, layout, image)
         self._filesystem = Filesystem(capsule, layout, image)
         held.callback(self._filesystem.protection.release)
+        git = self._git = _checkout(plan, layout, secrets)
         self.folder = held.enter_context(closing(SessionFolder(layout)))
         try:
             writer = held.enter_context(closing(TraceWriter(layout.folder, layout.session_id, plan.observers)))
-            mounts = self._filesystem.mounts(secrets, list(plan.inputs), self._volumes.protected)
+            protected = self._volumes.protected + (git.protected if git else [])
+            mounts = self._filesystem.mounts(secrets, list(plan.inputs), protected)
             written = layout.workdir
             if plan.in_a_copy:
                 scratch = held.enter_context(closing(Scratch(layout)))
                 mounts, written = scratch.redirect(mounts), scratch.workdir
             mounts = self._volumes.add_to(mounts, held, in_a_copy=plan.in_a_copy)
+            self.hook_view = mounts  # in the private git folder, the agent could make a hook's git run its code
+            mounts = git.lend(mounts, held) if git else mounts
         except MurError:
             shutil.rmtree(layout.folder, ignore_errors=True)  # no sandbox has seen it
             raise
@@ -99,7 +116,7 @@ class Session:
         self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback, bundle)
         self.environment: dict[str, str] = {}
         most = capsule.manifest.capabilities.resources.workdir_max_bytes
-        self._quota = Quota(written, layout.folder, self._volumes.folders, most)
+        self._quota = Quota(written, layout.folder, self._volumes.folders + (git.written if git else []), most)
         self._watchers: list[asyncio.Task[None]] = []
         self._working: asyncio.Task[Outcome] | None = None
         self._interruption: Outcome | None = None
@@ -187,7 +204,7 @@ class Session:
             hint = "run mur as its owner: in a sandbox, not even root overrides a file's mode"
             self.notify(Notice("warning", f"commands cannot write to {self.layout.cwd}", hint))
         account = {"HOME": str(self._volumes.home), "USER": user_name(self._engine.user[0])}
-        ours = account | self.gate.loopback.variables | self._trust
+        ours = account | self.gate.loopback.variables | self._trust | (self._git.variables if self._git else {})
         self.environment = command_environment(self.capsule, self.sandbox.environment, ours, self.secrets)
         self.environment |= secret_variables(self.capsule, for_agent=True)
         if self._ferry:
@@ -237,4 +254,9 @@ class Session:
         self.ledger.flush()
         if outcome.problem:
             self.folder.log("bootstrap.log", self.secrets.mask(outcome.problem))
-        self.record.end_session(outcome)
+        try:
+            if self._git:
+                await self.sandbox.stop()
+                await self._git.bring_back(self.record)
+        finally:
+            self.record.end_session(outcome)

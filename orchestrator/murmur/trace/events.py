@@ -254,6 +254,15 @@ class A2aSend(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Commits(Event):
+    event_type = "commits"
+
+    branches: tuple[str, ...] = ()
+    heads: tuple[str, ...] = ()  # the commit of each
+    error: str | None = None  # why they were not brought back
+
+
+@dataclass(frozen=True, kw_only=True)
 class TaskEnd(Event):
     event_type = "task_end"
 
