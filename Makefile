@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-cluster test-install test-model lint pins
+.PHONY: demo test test-cluster test-install test-model bench lint pins
 
 demo: .venv/.run  ## A scripted agent in a real sandbox
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v bwrap >/dev/null \
@@ -28,6 +28,10 @@ test-install: .venv/.dev  ## A built wheel and a git URL, each in a clean enviro
 test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs micromamba.
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -m model $(ARGS)
+
+bench: .venv/.dev  ## The figures of docs/performance.md. ARGS may name rows, or be --write. Needs Linux and Docker.
+	@$(BIN)/python -m tests.prepare
+	@$(BIN)/python -m tests.benchmarks.overhead $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
