@@ -1,7 +1,12 @@
 """The commands that a new user meets first."""
 
+import subprocess
+import sys
+
 import pytest
 import yaml
+
+from tests.support.project import bash
 
 
 def test_the_demo_needs_no_key_and_no_image_and_checks_its_own_claims(project, tmp_path):
@@ -35,3 +40,37 @@ def test_a_run_with_no_key_names_the_variable(project):
     done = project.mur("run", "--task", "Go.")
     assert (done.returncode, done.stdout) == (1, "")
     assert "inference.api_key: the variable ANTHROPIC_API_KEY is not set\n  hint: export" in done.stderr
+
+
+def imported(project, *arguments):
+    done = project.mur(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert done.returncode == 0, done.stderr
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_a_command_imports_only_what_it_uses(project):
+    project.use_engine("bubblewrap")
+    project.scripted([bash("true"), "done"])
+    slow = {"docker", "h11", "httpx", "importlib.metadata", "opentelemetry", "rich", "sqlite3", "starlette", "uvicorn"}
+    run = imported(project, "run", "--task", "Go.")
+    assert "murmur.session.session" in run
+    assert not run & {*slow, "murmur.artifacts.manifest", "murmur.trace.reader", "murmur_cli.trace"}
+    assert not imported(project, "trace", "show") & {*slow, "asyncio", "yaml"}
+    assert not imported(project, "--help") & {*slow, "asyncio", "pydantic", "yaml"}
+
+
+def test_a_start_collects_no_garbage_and_compiles_few_methods_and_then_python_is_as_usual():
+    program = """
+import gc, sys
+from murmur_cli.startup import hasten
+usual, compiled = gc.get_threshold(), []
+hasten()
+sys.addaudithook(lambda event, facts: event == "compile" and b"__create_fn__" in facts[0] and compiled.append(1))
+from murmur.session.launch import LaunchOptions
+assert gc.get_threshold() != usual and gc.get_count()[0] > usual[0]
+assert len(compiled) < 50 or sys.version_info >= (3, 13), len(compiled)
+assert LaunchOptions("a") == LaunchOptions(task="a") != LaunchOptions("b")
+kept = [[] for _ in range(gc.get_threshold()[0])]
+assert gc.get_threshold() == usual
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -23,7 +23,7 @@ class ScriptedCall(fields.Section):
 
 class ScriptedReply(fields.Section):
     text: fields.Text = ""
-    tool_calls: fields.Many[ScriptedCall] = Field(default_factory=list)
+    tool_calls: fields.Many[ScriptedCall] = Field(default=[])
 
     @model_validator(mode="before")
     @classmethod

@@ -31,15 +31,15 @@ class Peer(Section):
 
 
 class NetworkGrant(Section):
-    allow: Many[AllowEntry] = Field(default_factory=list)
+    allow: Many[AllowEntry] = Field(default=[])
     peers: dict[str, Peer] = Field(default_factory=dict)
     unix_sockets: Any = None
 
 
 class Shell(Section):
     allow: Many[CommandName] = Field(examples=["[bash]"])
-    baseline_env: Many[Word] = Field(default_factory=list)
-    strip_env: Many[Word] = Field(default_factory=list)
+    baseline_env: Many[Word] = Field(default=[])
+    strip_env: Many[Word] = Field(default=[])
     interpreter_runtime: Any = None
     staged_runtime: Any = None
 
@@ -51,12 +51,12 @@ class Shell(Section):
 
 
 class Env(Section):
-    allow: Many[Word] = Field(default_factory=list)
+    allow: Many[Word] = Field(default=[])
 
 
 class Filesystem(Section):
     scope: InnerPath = "."
-    read_only: Many[InnerPath] = Field(default_factory=list)
+    read_only: Many[InnerPath] = Field(default=[])
     workdir_exec: Any = None
 
 
@@ -87,12 +87,12 @@ class Limits(Section):
 
 
 class Capabilities(Section):
-    network: NetworkGrant = Field(default_factory=NetworkGrant)
+    network: NetworkGrant = Field(default_factory=NetworkGrant.model_construct)
     shell: Shell | None = None
-    env: Env = Field(default_factory=Env)
-    filesystem: Filesystem = Field(default_factory=Filesystem)
-    resources: Resources = Field(default_factory=Resources)
-    limits: Limits = Field(default_factory=Limits)
+    env: Env = Field(default_factory=Env.model_construct)
+    filesystem: Filesystem = Field(default_factory=Filesystem.model_construct)
+    resources: Resources = Field(default_factory=Resources.model_construct)
+    limits: Limits = Field(default_factory=Limits.model_construct)
     containment: Literal["advisory", "scoped", "sealed"] | None = None
     spawn: Any = None
     peer_fetch: Any = None

@@ -30,7 +30,11 @@ def missing(*key: str | int, example: str) -> BrokenRuleError:
 
 
 class Section(BaseModel):
-    """A map in a YAML file. A key with no value is a key that is absent."""
+    """A map in a YAML file. A key with no value is a key that is absent.
+
+    For a quick start, a list defaults to `[]`, which pydantic copies: given `list`, it would parse its signature.
+    A section defaults to its `model_construct`: given the class, pydantic would build its schema a second time.
+    """
 
     model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
 

@@ -66,7 +66,7 @@ class Inference(Section):
     system_prompt: Text | None = None
     system_prompt_file: Word | None = None
     system_prompt_artifact: Word | None = None
-    compaction: Compaction = Field(default_factory=Compaction)
+    compaction: Compaction = Field(default_factory=Compaction.model_construct)
     pricing: Pricing | None = None
     budget: Budget | None = None
 

@@ -40,8 +40,8 @@ class Mount(Section):
 
 
 class Setup(Section):
-    run: Many[Word] = Field(default_factory=list)
-    allow: Many[AllowEntry] = Field(default_factory=list)
+    run: Many[Word] = Field(default=[])
+    allow: Many[AllowEntry] = Field(default=[])
 
     @model_validator(mode="before")
     @classmethod
@@ -64,10 +64,10 @@ class Sandbox(Section):
     image: Word | None = None
     dockerfile: Word | None = None
     runtime: Word | None = None
-    mounts: Many[Mount] = Field(default_factory=list)
+    mounts: Many[Mount] = Field(default=[])
     hosts: dict[HostName, IpAddress] = Field(default_factory=dict)
     setup: Setup = Field(default_factory=Setup.model_construct)
-    volumes: Many[InnerPath] = Field(default_factory=list)
+    volumes: Many[InnerPath] = Field(default=[])
     secrets: dict[str, Secret] = Field(default_factory=dict)
 
     @model_validator(mode="after")

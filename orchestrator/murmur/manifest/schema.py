@@ -61,15 +61,15 @@ class Manifest(Section):
     name: Word = Field(examples=["my-agent"])
     version: Word = Field(examples=['"0.1.0"'])
     mur_version: Text | None = None
-    artifacts: Many[Artifact] = Field(default_factory=list)
+    artifacts: Many[Artifact] = Field(default=[])
     inference: Inference | None = None
-    context: Context = Field(default_factory=Context)
-    capabilities: Capabilities = Field(default_factory=Capabilities)
-    sandbox: Sandbox = Field(default_factory=Sandbox)
-    lifecycle: Lifecycle = Field(default_factory=Lifecycle)
-    network: Listener = Field(default_factory=Listener)
-    observability: Observability = Field(default_factory=Observability)
-    trace: Trace = Field(default_factory=Trace)
+    context: Context = Field(default_factory=Context.model_construct)
+    capabilities: Capabilities = Field(default_factory=Capabilities.model_construct)
+    sandbox: Sandbox = Field(default_factory=Sandbox.model_construct)
+    lifecycle: Lifecycle = Field(default_factory=Lifecycle.model_construct)
+    network: Listener = Field(default_factory=Listener.model_construct)
+    observability: Observability = Field(default_factory=Observability.model_construct)
+    trace: Trace = Field(default_factory=Trace.model_construct)
     config: Any = None
     exports: Any = None
     registry: Any = None

@@ -1,20 +1,14 @@
 """The gate: takes each connection that the relay accepted, and lets it out only as the policy says."""
 
 import asyncio
-from contextlib import closing, suppress
-from dataclasses import replace
+from contextlib import suppress
 
-import h11
-
-from murmur.network import socks
-from murmur.network.dialer import DeniedError, Dialer, DialInside, Link, UnreachableError
-from murmur.network.entries import DEFAULT_PORTS, Destination
+from murmur.network.dialer import Dialer, DialInside
+from murmur.network.entries import Destination
 from murmur.network.hosts import fold_host
-from murmur.network.http import UNKNOWN, HttpExchange
 from murmur.network.ledger import Ledger
 from murmur.network.loopback import Loopback
 from murmur.network.policy import Policy, Reason
-from murmur.network.tunnel import serve_tunnel
 from murmur.network.wire import Lookahead, Wire
 from murmur_sandbox.protocol import MAX_CONNECTIONS
 
@@ -30,13 +24,16 @@ class Gate:
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
     def accept(self, client: Wire, listener: int) -> None:
+        from murmur.network.client import serve_client  # many sessions never connect, and need no HTTP parser
+        from murmur.network.http import UNKNOWN
+
         leads_to = self.loopback.listeners[listener].leads_to
         # The relay holds clients back at MAX_CONNECTIONS, but those that left may still be connecting here.
         if len(self._serving) >= 2 * MAX_CONNECTIONS:
             self._dialer.deny(leads_to or UNKNOWN, Reason.TOO_MANY)
             client.close()
             return
-        task = asyncio.create_task(self._serve(Lookahead(client), leads_to))
+        task = asyncio.create_task(serve_client(Lookahead(client), leads_to, self._dialer))
         self._serving.add(task)
         task.add_done_callback(self._served)
 
@@ -78,25 +75,3 @@ class Gate:
             failure = failure.exceptions[0]
         if failure and not self._failure.done():
             self._failure.set_result(failure)
-
-    async def _serve(self, client: Lookahead, leads_to: Destination | None) -> None:
-        with closing(client):
-            try:
-                link = await (self._direct(client, leads_to) if leads_to else self._proxy(client))
-                if link:
-                    await serve_tunnel(client, link, self._dialer)
-            except* (OSError, DeniedError, UnreachableError, h11.ProtocolError):
-                pass  # closing without an EOF resets the client
-
-    async def _direct(self, client: Lookahead, destination: Destination) -> Link | None:
-        if destination.port == DEFAULT_PORTS["http"] and self._dialer.proxy_for(destination):
-            # Proxies seldom tunnel to this port.
-            return await HttpExchange(client, self._dialer, replace(destination, scheme="http")).serve()
-        return await self._dialer.open(destination)
-
-    async def _proxy(self, client: Lookahead) -> Link | None:
-        first = await client.read()
-        client.unread(first)
-        if first[:1] == bytes([socks.VERSION]):
-            return await socks.serve_socks(client, self._dialer)
-        return await HttpExchange(client, self._dialer).serve()

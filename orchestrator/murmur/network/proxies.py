@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from ipaddress import ip_network
 from urllib.parse import unquote, urlsplit
 
-import h11
-
 from murmur.network.entries import DEFAULT_PORTS, Destination
 from murmur.network.hosts import as_address, is_loopback, split_authority
 from murmur.network.wire import Lookahead, SocketWire
@@ -27,6 +25,8 @@ class Proxy:
         return wire
 
     async def open_tunnel(self, wire: Lookahead, destination: Destination) -> None:
+        import h11
+
         http = h11.Connection(h11.CLIENT)
         target = str(destination).encode()
         request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *self.headers])

@@ -13,7 +13,7 @@ from murmur.manifest.schema import Capture
 from murmur.network.ledger import Sink
 from murmur.secrets import Secrets
 from murmur.session.outcome import Outcome
-from murmur.session.spending import Spent, metered, request_bodies
+from murmur.session.spending import Spent, Tally, metered
 from murmur.session.tasks import Task
 from murmur.text import compact_json, shorten
 from murmur.trace import events
@@ -38,6 +38,7 @@ class Record:
         self._totals: Counter[str] = Counter()
         self._totals_before_task: Counter[str] = Counter()
         self._stored: set[str] = set()
+        self._sent = Tally()
         self._expected: dict[str, Task] = {}
         self._ended = False
         self._prices: dict[str, Pricing] = {}
@@ -115,15 +116,17 @@ class Record:
     def inference(self, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float) -> events.Inference:
         """The next turn."""
         assert self._session
+        sent = self._sent = self._sent.then(messages)
         event = replace(
-            self._charge(self._session.model, brief, messages, reply, seconds),
+            self._charge(self._session.model, brief, sent, reply, seconds),
             turn=self.spent.turns,
-            message_ids=tuple(message.id for message in messages),
+            message_ids=sent.ids,
             calls=tuple(map(self._preview, reply.message.calls)) or None,
         )
         if self._capture != "none":
-            system, tools, *rest, response = map(self._hash, [*request_bodies(brief, messages), reply.body])
-            event = replace(event, system_sha=system, tools_sha=tools, response_sha=response, message_shas=tuple(rest))
+            bodies = [brief.system_body, brief.tools_body, *(message.body for message in sent.added), reply.body]
+            system, tools, *_, response = map(self._hash, bodies)
+            event = replace(event, system_sha=system, tools_sha=tools, response_sha=response, message_shas=sent.shas)
         self._turn = self.in_task(event)
         self._totals.update(turns=1)
         return self._turn
@@ -132,7 +135,7 @@ class Record:
         self, hook_name: str, model: str, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float
     ) -> None:
         """It is paid for like a turn, but is not one."""
-        event = self._charge(model, brief, messages, reply, seconds)
+        event = self._charge(model, brief, Tally().then(messages), reply, seconds)
         self.in_task(replace(event, turn=self._place()["turn"], origin=f"hook:{hook_name}", model=model))
 
     def tool_call(self, call: Call, result: Message, seconds: float, denied_by: str | None) -> events.ToolCall:
@@ -191,6 +194,7 @@ class Record:
         task, spent = self._task, self._totals - self._totals_before_task
         self._task = self._turn = None
         self._stored.clear()
+        self._sent = Tally()
         event = events.TaskEnd(
             task_id=task.task_id,
             exit_status=outcome.status,
@@ -220,10 +224,8 @@ class Record:
         )
         self._writer.append(event, self._innermost())
 
-    def _charge(
-        self, model: str, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float
-    ) -> events.Inference:
-        event = metered(brief, messages, reply, seconds, self._prices.get(model))
+    def _charge(self, model: str, brief: Brief, sent: Tally, reply: Reply, seconds: float) -> events.Inference:
+        event = metered(brief, sent, reply, seconds, self._prices.get(model))
         self._totals.update(input_tokens=event.input_tokens, output_tokens=event.output_tokens)
         self._task_usd += event.cost_usd or 0
         return event

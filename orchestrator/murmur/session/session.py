@@ -22,7 +22,6 @@ from murmur.session.environment import command_environment, user_name, withheld_
 from murmur.session.files.ferry import Ferry
 from murmur.session.files.folder import SessionFolder
 from murmur.session.files.quota import Quota
-from murmur.session.files.retention import apply_retention
 from murmur.session.files.scratch import Scratch
 from murmur.session.files.views import surprises
 from murmur.session.files.volumes import Volumes
@@ -138,6 +137,8 @@ class Session:
             finally:
                 await self.sandbox.stop()
         if retain := self.capsule.manifest.trace.retain:
+            from murmur.session.files.retention import apply_retention
+
             await in_thread(
                 lambda: apply_retention(self.layout.folder, self.capsule.manifest.name, retain, self.notify)
             )
@@ -229,6 +230,7 @@ class Session:
     async def _poll(self) -> None:
         while True:
             await self._check_files()
+            await self.sandbox.until_busy()  # with no process in it, nothing can write or read
             await asyncio.sleep(POLL_SECONDS)
 
     def _watch(self, watcher: Callable[[], Awaitable[None]]) -> None:

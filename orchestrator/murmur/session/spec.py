@@ -2,7 +2,6 @@
 
 from pathlib import Path, PurePosixPath
 
-from murmur.artifacts.builtin import BUILT_IN
 from murmur.engines.build_context import plan_build
 from murmur.engines.contract import HOST_IMAGE, Bind, Build, Content, Engine, Limits, Mount, Spec
 from murmur.engines.host_image import host_mounts
@@ -37,6 +36,9 @@ def within_reach(capsule: Capsule, layout: Layout, engine: Engine, notify: Notif
             raise MurError(
                 "E-ENG-003", f"the {engine.name} engine refuses {name}: it has no disk of this machine", hint
             )
+
+    from murmur.artifacts.builtin import BUILT_IN
+
     for index, entry in enumerate(capsule.manifest.artifacts):
         if entry.runtime != "hook" or entry.name in BUILT_IN:
             continue

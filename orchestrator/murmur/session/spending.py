@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from murmur.drivers.messages import Body, Brief, Message, Reply
+from murmur.drivers.messages import Brief, Message, Reply
 from murmur.errors import MurError
 from murmur.hooks.transcript import BYTES_PER_TOKEN
 from murmur.manifest.inference import Budget, Pricing
@@ -19,18 +19,36 @@ class Spent(NamedTuple):
     reopens: int
 
 
-def request_bodies(brief: Brief, messages: Sequence[Message]) -> list[Body]:
-    return [brief.system_body, brief.tools_body, *(message.body for message in messages)]
+class Tally(NamedTuple):
+    """The messages of a request, with their ids, their hashes and their size."""
+
+    messages: Sequence[Message] = ()
+    ids: tuple[str, ...] = ()
+    shas: tuple[str, ...] = ()
+    size: int = 0
+    added: Sequence[Message] = ()  # since the request before
+
+    def then(self, messages: Sequence[Message]) -> "Tally":
+        """That of the next request. It mostly repeats this one, and only the rest is looked at."""
+        messages = list(messages)
+        known = self if messages[: len(self.messages)] == self.messages else Tally()
+        added = messages[len(known.messages) :]
+        return Tally(
+            messages,
+            known.ids + tuple(message.id for message in added),
+            known.shas + tuple(message.body.sha for message in added),
+            known.size + sum(len(message.body.data) for message in added),
+            added,
+        )
 
 
-def metered(
-    brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float, prices: Pricing | None
-) -> Inference:
+def metered(brief: Brief, sent: Tally, reply: Reply, seconds: float, prices: Pricing | None) -> Inference:
     """One call's record, but for its place and its hashes."""
     usage, calls = reply.usage, reply.message.calls
+    size = len(brief.system_body.data) + len(brief.tools_body.data) + sent.size
     event = Inference(
-        input_tokens=_estimate(request_bodies(brief, messages)) if usage.input is None else usage.input,
-        output_tokens=_estimate([reply.body]) if usage.output is None else usage.output,
+        input_tokens=_estimate(size) if usage.input is None else usage.input,
+        output_tokens=_estimate(len(reply.body.data)) if usage.output is None else usage.output,
         decision="tool_call" if calls else "end_turn" if reply.stop_reason == "end_turn" else "text",
         tool_name=calls[0].name if calls else None,
         input_tokens_actual=usage.input,
@@ -43,8 +61,8 @@ def metered(
     return replace(event, cost_usd=_cost_usd(prices, event)) if prices else event
 
 
-def _estimate(bodies: Sequence[Body]) -> int:
-    return -(-sum(len(body.data) for body in bodies) // BYTES_PER_TOKEN)
+def _estimate(size: int) -> int:
+    return -(-size // BYTES_PER_TOKEN)
 
 
 def _cost_usd(prices: Pricing, call: Inference) -> float:

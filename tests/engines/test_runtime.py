@@ -1,0 +1,73 @@
+"""What makes the runtime cheap to start and to keep, seen from the host's end of a real sandbox."""
+
+import asyncio
+import signal
+from pathlib import Path
+
+import pytest
+
+from murmur.engines import bootstrap
+from murmur.manifest.capsule import load_capsule
+from murmur.session import session as sessions
+from murmur.session.outcome import Outcome
+from murmur.trace.events import SessionStart
+from murmur_sandbox.protocol import Run
+
+
+@pytest.fixture
+def in_a_sandbox(project, monkeypatch):
+    project.use_engine("bubblewrap")
+    project.scripted(sandbox={"engine": "bubblewrap"})
+    monkeypatch.setenv("HOME", str(project.home))
+
+    async def perform(work):
+        async with sessions.open_session(sessions.SessionPlan(load_capsule(project.folder, print), print)) as session:
+
+            async def bash(script):
+                command = session.sandbox.run(Run(["bash", "-c", script], session.environment, None, 4096))
+                await command.wait()
+                return command.outputs()[0].head.decode().split()
+
+            assert (await session.run(SessionStart(), lambda: work(session, bash))).status == "ok"
+
+    yield lambda work: asyncio.run(perform(work))
+    bootstrap.runtime_bundle.cache_clear()
+
+
+def test_another_python_compiles_the_source_and_only_commands_volunteer_to_be_killed(in_a_sandbox, monkeypatch):
+    monkeypatch.setattr(bootstrap, "MAGIC_NUMBER", b"another")
+    monkeypatch.setattr(bootstrap, "_bytecode", lambda _: b"unreadable")
+    bootstrap.runtime_bundle.cache_clear()
+
+    async def work(session, bash):
+        await bash("(until [ -e go ]; do sleep 0.01; done; cat /proc/{self,1}/oom_score_adj > new; mv new seen) &")
+        (session.layout.workdir / "go").touch()  # not by a command, which could look while it is being started
+        while not (seen := session.layout.workdir / "seen").exists():
+            await asyncio.sleep(0.01)
+        assert seen.read_text() == "1000\n" + Path("/proc/self/oom_score_adj").read_text()
+        assert await bash("yes | true; echo ${PIPESTATUS[0]}") == [str(128 + signal.SIGPIPE)]
+        return Outcome("ok")
+
+    in_a_sandbox(work)
+
+
+def test_the_workdir_is_polled_only_while_some_process_is_in_the_sandbox(in_a_sandbox, monkeypatch):
+    polls = asyncio.Queue()
+    monkeypatch.setattr(sessions, "POLL_SECONDS", 0.001)
+    monkeypatch.setattr(sessions.Session, "_check_files", lambda _: polls.put(None))
+
+    async def until_polling_stops():
+        with pytest.raises(TimeoutError):  # noqa: PT012
+            while True:
+                await asyncio.wait_for(polls.get(), 0.1)
+
+    async def work(session, bash):
+        await until_polling_stops()
+        await bash("setsid sleep 600 >/dev/null 2>&1 &")  # outside the command's group, and holding none of its pipes
+        for _ in range(polls.qsize() + 20):
+            await asyncio.wait_for(polls.get(), 30)
+        session.sandbox.purge()
+        await until_polling_stops()
+        return Outcome("ok")
+
+    in_a_sandbox(work)
