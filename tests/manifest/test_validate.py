@@ -66,7 +66,7 @@ def with_artifact(entry):
         (HEAD.replace("name: a", "name: ' '"), "E-MAN-001", ":1: name: is blank"),
         (HEAD + "name: b", "E-MAN-002", ":9: name: repeated; it is also on line 1"),
         (HEAD + "\tmax_turns: 1", "E-MAN-002", ":9: a tab"),
-        (HEAD + "trace: [", "E-MAN-002", ":9: expected"),
+        (HEAD + "trace: [", "E-MAN-002", ":9: did not find expected"),
         (HEAD + "---\nname: b", "E-MAN-002", ":10: a second YAML document"),
         (HEAD + "x: &x [*x]", "E-MAN-002", "an alias of itself"),
         (HEAD + "x: " + "[" * 5000, "E-MAN-002", "nested more than"),

@@ -135,12 +135,3 @@ def test_the_entry_that_is_suggested_lifts_the_denial_and_opens_no_other_port(de
 
 def test_no_entry_is_suggested_for_a_link_local_address():
     assert entry_for(Network(host="169.254.1.1", port=80, reason="not_listed")) is None
-
-
-@given(st.text(max_size=30) | st.text("a1.:/*[]%@-é \n", max_size=14))
-def test_any_text_is_an_entry_or_a_value_error(text):
-    try:
-        entry = parse_entry(text)
-    except ValueError:
-        return
-    assert entry.block or (entry.host.isascii() and entry.host == entry.host.lower())

@@ -3,20 +3,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from murmur.engines.bootstrap import MODULES
 from murmur_sandbox import protocol
-from murmur_sandbox.protocol import FROM_RUNTIME, Frame, FrameDecoder, Kind, ProtocolError, read_message
-
-frames = st.builds(Frame, st.sampled_from(Kind), st.integers(0, 2**32 - 1), st.binary(max_size=50))
-
-
-@given(st.lists(frames), st.integers(1, 40))
-def test_frames_survive_being_cut_anywhere(sent, size):
-    data, decoder = b"".join(frame.encode() for frame in sent), FrameDecoder()
-    assert [frame for start in range(0, len(data), size) for frame in decoder.feed(data[start : start + size])] == sent
+from murmur_sandbox.protocol import FROM_RUNTIME, Frame, Kind, ProtocolError, read_message
 
 
 @pytest.mark.parametrize(

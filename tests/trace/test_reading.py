@@ -53,6 +53,7 @@ def test_an_unfinished_trace_is_running_while_locked_and_has_totals_from_its_eve
     [
         lambda data: data.replace(b"\n", b"\r\n"),
         lambda data: codecs.BOM_UTF8 + data,
+        lambda data: data.decode().replace("\n", "\r\n").encode("utf-16"),
         lambda data: data.replace(b"\n", b"\n\n"),
         lambda data: data.rstrip(),
         lambda data: data.replace(b"\n", b'\n{"event_type":"new","turn":[]}\n{"event_type":[]}\n{}\n'),
@@ -62,7 +63,17 @@ def test_an_unfinished_trace_is_running_while_locked_and_has_totals_from_its_eve
             json.dumps(json.loads(line), sort_keys=True).encode() + b"\n" for line in data.splitlines()
         ),
     ],
-    ids=["crlf", "bom", "blank lines", "no last newline", "unknown events", "unknown keys", "floats", "reordered"],
+    ids=[
+        "crlf",
+        "bom",
+        "utf-16",
+        "blank lines",
+        "no last newline",
+        "unknown events",
+        "unknown keys",
+        "floats",
+        "reordered",
+    ],
 )
 def test_another_spelling_of_a_trace_changes_nothing(project, change):
     path = small().save(project)
@@ -94,7 +105,7 @@ def test_a_bad_line_in_the_middle_is_named(project, line, problem):
 
 @pytest.mark.parametrize(
     ("data", "problem"),
-    [(b"", "is empty"), (b'{"event_type":"shell"}\n', "has no session_start"), ("{}\n".encode("utf-16"), "not UTF-8")],
+    [(b"", "is empty"), (b'{"event_type":"shell"}\n', "has no session_start")],
 )
 def test_a_file_that_is_no_trace_is_refused(project, data, problem):
     project.write("bad.jsonl", data)
@@ -104,7 +115,7 @@ def test_a_file_that_is_no_trace_is_refused(project, data, problem):
 def test_an_endless_line_is_refused_rather_than_read(project):
     path = Written().save(project)
     os.truncate(path, 10 << 30)
-    assert "trace.jsonl:2: the line is over the limit of 64 MiB" in refused(project, "show", code="E-TRC-001")
+    assert "trace.jsonl:2: the line is over the limit of 16 MiB" in refused(project, "show", code="E-TRC-001")
 
 
 def test_a_fifo_is_refused_rather_than_waited_for(project):

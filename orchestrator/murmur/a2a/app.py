@@ -19,6 +19,7 @@ from murmur.a2a.server import STALL_SECONDS
 from murmur.text import compact_json
 
 MAX_BODY_BYTES = 4 << 20  # about a million tokens
+MAX_ARRIVING_BYTES = 128 << 20  # of all the bodies that are on their way in
 HEARTBEAT_SECONDS = 3  # httpx, and so the official client, gives up after five of silence
 
 _METHODS = {"/": "POST", CARD_PATH: "GET"}
@@ -33,6 +34,7 @@ class App:
         self._card = card
         self._inbox = inbox
         self._access = access
+        self._arriving = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -44,7 +46,7 @@ class App:
                 return
             caller, takes_files = self._access.identify(request.headers), self._card.takes_files
             exchange = Exchange(self._inbox, caller, request.headers, takes_files=takes_files)
-            body = await _read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if takes_files else 0))
+            body = await self._read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if takes_files else 0))
         except RpcError as error:
             headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}.get(error.http_status)
             await _json(failure(None, error), error.http_status, headers)(scope, receive, send)
@@ -62,6 +64,27 @@ class App:
         with suppress(asyncio.CancelledError):
             await responding
 
+    async def _read(self, request: Request, limit: int) -> bytes:
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind not in ("application/json", "application/a2a+json"):
+            raise RpcError(Code.REQUEST, "send Content-Type: application/json", 415)
+        _check_size(int(request.headers.get("content-length", 0)), limit)
+        body = bytearray()
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._arriving += len(chunk)
+                    _check_size(len(body), limit)
+                    if self._arriving > MAX_ARRIVING_BYTES:
+                        problem = f"over {MAX_ARRIVING_BYTES >> 20} MiB of requests are arriving at once; try again"
+                        raise RpcError(Code.INTERNAL, problem, 503)
+        except TimeoutError:
+            raise RpcError(Code.REQUEST, f"the request did not arrive within {STALL_SECONDS} s", 408) from None
+        finally:
+            self._arriving -= len(body)
+        return bytes(body)
+
     def _card_for(self, headers: Mapping[str, str]) -> Json:
         """Its URL is the one by which this caller came, which holds behind a port mapping or a TLS proxy too."""
         scheme = "https" if headers.get("x-forwarded-proto") == "https" else "http"
@@ -74,20 +97,9 @@ def _check_route(path: str, method: str) -> None:
         raise RpcError(Code.REQUEST, f"there is only POST / and GET {CARD_PATH}", 404)
 
 
-async def _read(request: Request, limit: int) -> bytes:
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind not in ("application/json", "application/a2a+json"):
-        raise RpcError(Code.REQUEST, "send Content-Type: application/json", 415)
-    body = bytearray()
-    try:
-        async with asyncio.timeout(STALL_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
-                    raise RpcError(Code.REQUEST, f"the request is over {limit >> 20} MiB", 413)
-    except TimeoutError:
-        raise RpcError(Code.REQUEST, f"the request did not arrive within {STALL_SECONDS} s", 408) from None
-    return bytes(body)
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise RpcError(Code.REQUEST, f"the request is over {limit >> 20} MiB", 413)
 
 
 def _json(value: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -8,6 +8,9 @@ from pydantic.alias_generators import to_camel
 from murmur.a2a.dialects import read_state
 from murmur.a2a.refusals import Code, RpcError
 from murmur.a2a.tasks import State
+from murmur.problems import plain_problem
+
+MAX_PARTS = 1000
 
 Id = Annotated[str, Field(max_length=256)]
 
@@ -32,7 +35,7 @@ class Message(Params):
     kind: Literal["message"] | None = None
     message_id: Annotated[Id, Field(min_length=1)]
     role: Literal["user", "ROLE_USER"]
-    parts: Annotated[list[Part], Field(min_length=1)]
+    parts: Annotated[list[Part], Field(min_length=1, max_length=MAX_PARTS)]
     context_id: Id | None = None
     task_id: Id | None = None
 
@@ -88,5 +91,5 @@ def read_params(kind: type[P], value: object) -> P:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, ("params", *first["loc"])))
-        problem = "must be an object" if first["type"] == "model_type" else first["msg"]
+        problem = "must be an object" if first["type"] == "model_type" else plain_problem(first["msg"])
         raise RpcError(Code.PARAMS, f"{place}: {problem}") from None

@@ -7,18 +7,32 @@ import zipfile
 import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from itertools import pairwise
+from pathlib import Path
 
 from murmur.artifacts.identity import split_platform
 from murmur.artifacts.manifest import ArtifactManifest, InMemory
 from murmur.artifacts.package import LIMITS, MAX_BYTES, MAX_FILES, File, Package, assemble, is_safe_path
-from murmur.errors import MurError, io_error
+from murmur.errors import MurError
 from murmur.manifest.capsule import MANIFEST_FILE
 from murmur.manifest.validation import validate
+from murmur.text import read_capped
 
 MAX_ARCHIVE_BYTES = MAX_BYTES + (16 << 20)  # with room for the headers, when nothing compresses
+MAX_INDEX_BYTES = 8 << 20  # room for MAX_FILES of the longest paths, and their folders
 
 _UNIX = 3  # the `create_system` under which an entry has a mode
+
+
+class _Source(io.BytesIO):
+    """zipfile reads an archive's index in one call, and makes an object of each entry before any can be counted."""
+
+    is_indexed = False
+
+    def read(self, size: int | None = -1) -> bytes:
+        if not self.is_indexed and size and size > MAX_INDEX_BYTES:
+            raise zipfile.LargeZipFile
+        return super().read(size)
 
 
 @dataclass(frozen=True)
@@ -33,13 +47,17 @@ class Archive:
 
     @cached_property
     def package(self) -> Package:
+        source = _Source(self.data)
         try:
-            with zipfile.ZipFile(io.BytesIO(self.data)) as archive:
+            with zipfile.ZipFile(source) as archive:
+                source.is_indexed = True
                 # Asking for a length bounds the work, should an entry understate its size.
                 files = {
                     entry.filename: File(archive.open(entry).read(entry.file_size + 1), _is_executable(entry))
                     for entry in self._checked(archive.infolist())
                 }
+        except zipfile.LargeZipFile:
+            raise self._refusal(f"it lists too many files: {LIMITS}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError) as error:
             raise self._refusal(f"it is not a sound zip file ({error})") from None
         if MANIFEST_FILE not in files:
@@ -64,11 +82,10 @@ class Archive:
             # The other methods cannot be told to stop at a size.
             if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise self._refusal(f"{name!r} is encrypted, or compressed with something other than deflate")
-        taken = {str(parent) for entry in files for parent in PurePosixPath(entry.filename).parents}
-        for entry in files:
-            if entry.filename in taken:
-                raise self._refusal(f"it holds {entry.filename!r} twice")
-            taken.add(entry.filename)
+        # In this order, whatever is below a path comes straight after it.
+        for first, second in pairwise(sorted(entry.filename.split("/") for entry in files)):
+            if second[: len(first)] == first:
+                raise self._refusal(f"it holds {'/'.join(first)!r} twice")
         return files
 
     def _refusal(self, reason: str) -> MurError:
@@ -81,11 +98,7 @@ def _is_executable(entry: zipfile.ZipInfo) -> bool:
 
 def read_archive(path: Path, hint: str | None = None) -> Archive:
     """`hint` is for a file that is missing."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_ARCHIVE_BYTES + 1)
-    except OSError as error:
-        raise io_error(error, f"read {path}", hint) from None
+    data = read_capped(path, MAX_ARCHIVE_BYTES, hint)
     if len(data) > MAX_ARCHIVE_BYTES:
         raise MurError("E-REG-002", f"{path} is too large: {LIMITS}")
     return Archive(data, split_platform(path.name)[1], str(path))

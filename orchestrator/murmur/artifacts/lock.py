@@ -19,7 +19,7 @@ from murmur.artifacts.manifest import Version
 from murmur.errors import MurError, MurErrors, io_error
 from murmur.manifest.capsule import LOCK_FILE
 from murmur.manifest.document import read_document
-from murmur.manifest.fields import BrokenRuleError, Many, Section, Word, missing
+from murmur.manifest.fields import BrokenRuleError, Many, Section, Word, missing, repeats
 from murmur.manifest.validation import validate
 
 _REWRITE = f"restore {LOCK_FILE} from version control, or delete it and run `mur install`"
@@ -59,10 +59,8 @@ class _LockFile(Section):
 
     @model_validator(mode="after")
     def _pins_each_once(self) -> Self:
-        names = [entry.name for entry in self.artifacts]
-        for index, name in enumerate(names):
-            if name in names[:index]:
-                raise BrokenRuleError(f"{name} is pinned twice", _REWRITE, key=("artifacts", index))
+        for index, name in repeats(entry.name for entry in self.artifacts):
+            raise BrokenRuleError(f"{name} is pinned twice", _REWRITE, key=("artifacts", index))
         return self
 
 

@@ -1,17 +1,16 @@
 """An artifact's own `murmur.yaml`."""
 
-import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from murmur.artifacts.identity import checked_name, checked_version
-from murmur.manifest.document import Document, read_document
+from murmur.manifest.document import Document, parse_document
 from murmur.manifest.fields import BrokenRuleError, Many, Section, Text, Word
-from murmur.text import read_text
+from murmur.text import decode_text, is_too_deep
 
 Name = Annotated[Word, AfterValidator(checked_name)]
 Version = Annotated[Word, AfterValidator(checked_version)]
@@ -61,6 +60,8 @@ class ArtifactManifest(Section):
             schema = json.loads(json.dumps(json.loads(schema) if isinstance(schema, str) else schema, allow_nan=False))
         except (ValueError, RecursionError) as error:
             raise BrokenRuleError(f"is not JSON: {error}", "write the schema as a YAML map") from None
+        if is_too_deep(schema):
+            raise BrokenRuleError("is nested too deeply", "describe a flatter input")
         if isinstance(schema, dict) and schema.setdefault("type", "object") != "object":
             raise BrokenRuleError("must describe an object", "write `type: object`, with the input in `properties`")
         return schema
@@ -88,13 +89,7 @@ class InMemory:
     data: bytes
 
     def text(self) -> str:
-        return read_text(cast(Path, self))
+        return decode_text(self.data, self.place)
 
     def document(self) -> Document:
-        return read_document(cast(Path, self))
-
-    def open(self, mode: Literal["rb"]) -> io.BytesIO:
-        return io.BytesIO(self.data)
-
-    def __str__(self) -> str:
-        return self.place
+        return parse_document(self.text(), Path(self.place))

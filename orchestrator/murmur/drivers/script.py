@@ -45,7 +45,7 @@ def script_path(capsule: Capsule) -> Path:
 
 def read_script(path: Path, notify: Notify) -> Script:
     document = read_document(path, hint="inference.driver.config.script is a path from the manifest's folder")
-    if isinstance(document.data, list):  # the replies alone
+    if _is_replies_alone(document.data):
         lines = {("replies", *key): line for key, line in document.lines.items()}
         document = replace(document, data={"replies": document.data}, lines=lines)
     for warning in unknown_keys(Script, document):
@@ -54,6 +54,12 @@ def read_script(path: Path, notify: Notify) -> Script:
     if not script.replies:
         raise MurError("E-MAN-003", f"{document.place(('replies',))}: is empty", "add a reply")
     return script
+
+
+def _is_replies_alone(data: object) -> bool:
+    if isinstance(data, dict):
+        return "replies" not in data and not data.keys().isdisjoint(ScriptedReply.model_fields)
+    return data is not None
 
 
 class ScriptDriver:

@@ -18,6 +18,7 @@ from murmur.manifest.fields import (
 
 MIB = 1 << 20
 GIB = 1 << 30
+MAX_ALLOW_ENTRIES = 5000  # a name takes two sockets in the sandbox, and all of them must fit in one frame
 
 
 class Peer(Section):
@@ -31,7 +32,7 @@ class Peer(Section):
 
 
 class NetworkGrant(Section):
-    allow: Many[AllowEntry] = Field(default=[])
+    allow: Many[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
     peers: dict[str, Peer] = Field(default_factory=dict)
     unix_sockets: Any = None
 

@@ -8,8 +8,9 @@ from pydantic import BaseModel
 
 from murmur.errors import MurError, Notify
 from murmur.locations import murmur_home
-from murmur.manifest.document import read_document
-from murmur.manifest.validation import unknown_keys, validate
+from murmur.manifest.document import Key, read_document
+from murmur.manifest.fields import as_list
+from murmur.manifest.validation import takes_list, unknown_keys, validate
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -30,9 +31,8 @@ def read_settings(schema: type[M], notify: Notify, project: Path | None = Path()
         document = read_document(path)
         if not isinstance(document.data, dict | None):
             raise MurError("E-MAN-003", f"{document.place(())}: must be a map of keys")
-        data = _overlay(
-            data, {key: value for key, value in (document.data or {}).items() if key in schema.model_fields}
-        )
+        wanted = {key: value for key, value in (document.data or {}).items() if key in schema.model_fields}
+        data = _overlay(schema, (), data, wanted)
         lines = {key: line for key, line in document.lines.items() if key[0] in schema.model_fields}
         document = replace(document, data=data, lines=lines)
         for warning in unknown_keys(schema, document):
@@ -41,14 +41,17 @@ def read_settings(schema: type[M], notify: Notify, project: Path | None = Path()
     return settings
 
 
-def _overlay(base: Any, over: Any) -> Any:
+def _overlay(schema: type[BaseModel], key: Key, base: Any, over: Any) -> Any:
     """Maps merge by key, and lists by name. The upper list's items come first, so their lines stay right."""
+    if base is None or over is None:
+        return base if over is None else over
+    if takes_list(schema, key):
+        names = set(map(_name, as_list(over)))
+        return as_list(over) + [item for item in as_list(base) if _name(item) not in names]
     if isinstance(base, dict) and isinstance(over, dict):
-        return base | {key: _overlay(base.get(key), value) for key, value in over.items()}
-    if isinstance(base, list) and isinstance(over, list):
-        return over + [item for item in base if _name(item) not in map(_name, over)]
-    return base if over is None else over
+        return base | {name: _overlay(schema, (*key, name), base.get(name), value) for name, value in over.items()}
+    return over
 
 
-def _name(item: Any) -> Any:
-    return item.get("name") if isinstance(item, dict) else item
+def _name(item: Any) -> str:
+    return str(item.get("name") if isinstance(item, dict) else item)

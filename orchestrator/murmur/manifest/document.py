@@ -3,16 +3,22 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from murmur.errors import MurError
-from murmur.text import read_text
+from murmur.manifest.slips import slip_in, syntax_error
+from murmur.text import MAX_FILE_BYTES, read_text, shorten
 
 Key = tuple[str | int, ...]
 
 MAX_DEPTH = 64
 MAX_VALUES = 200_000  # after aliases are expanded, which can multiply a small file
+MAX_CHARACTERS = MAX_FILE_BYTES  # likewise
+
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_TOO_MANY = f"more than {MAX_VALUES:,} values"
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": False, "FALSE": False}
@@ -35,7 +41,8 @@ class _Float(float, Spelled):
 
 
 def format_key(key: Key) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
+    parts = (f"[{part}]" if isinstance(part, int) else f".{shorten(part, 256)}" for part in key)
+    return "".join(parts).removeprefix(".")
 
 
 @dataclass(frozen=True)
@@ -47,41 +54,38 @@ class Document:
 
     def place(self, key: Key) -> str:
         """`file:line: key`. A key that is absent gets the line of the nearest one above it."""
-        present = next((key[:end] for end in range(len(key), 0, -1) if key[:end] in self.lines), ())
-        where = f"{self.path}:{self.lines.get(present, 1)}"
+        above: Key = ()
+        line = 1
+        for part in key:
+            if part != 0 or (*above, 0) in self.lines:  # one value may stand for a list of one
+                above = (*above, part)
+                line = self.lines.get(above, line)
+        where = f"{self.path}:{line}"
         return f"{where}: {format_key(key)}" if key else where
 
 
 def read_document(path: Path, hint: str | None = None) -> Document:
     """`hint` is for a file that is missing."""
-    text = read_text(path, hint)
-    try:
-        roots = [root for root in yaml.compose_all(text, yaml.BaseLoader) if root.value != ""]
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(path, text, error) from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise MurError("E-MAN-002", f"{path}:{line}: a control character", "delete it") from None
-    except RecursionError:
-        raise MurError("E-MAN-002", f"{path}: nested more than {MAX_DEPTH} levels deep") from None
+    return parse_document(read_text(path, hint), path)
+
+
+def parse_document(text: str, path: Path) -> Document:
     builder = _Builder(path)
+    try:
+        builder.survey(text)
+        roots = [root for root in yaml.compose_all(text, _loader_for(text)) if root.value != ""]
+    except yaml.YAMLError as error:
+        if isinstance(error, yaml.MarkedYAMLError) and "nesting depth" in str(error):  # libyaml's own limit
+            raise builder.error(error.problem_mark, _TOO_DEEP) from None
+        raise syntax_error(path, text, error) from None
     if len(roots) > 1:
-        raise builder.error(roots[1], "a second YAML document", "remove the --- line above it")
+        raise builder.error(roots[1].start_mark, "a second YAML document", "remove the --- line above it")
     return Document(path, builder.build(roots[0], ()) if roots else None, builder.lines, text)
 
 
-def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> MurError:
-    mark = error.problem_mark or error.context_mark
-    number = mark.line if mark else 0
-    line = "".join(text.split("\n")[number : number + 1])
-    if "\t" in line and "\\t" in str(error.problem):
-        return MurError("E-MAN-002", f"{path}:{number + 1}: a tab, which YAML forbids here", "use spaces")
-    problem = f"{path}:{number + 1}: {error.problem}"
-    if error.context and error.context_mark and error.context_mark.line != number:
-        problem += f" ({error.context} from line {error.context_mark.line + 1})"
-    if re.search(r"(^|[\s\[,])\*", line):
-        return MurError("E-MAN-002", problem, 'quote a value that starts with *, as in "*.example.com"')
-    return MurError("E-MAN-002", problem, "check the indentation, and quote a value that holds : # [ or {")
+def _loader_for(text: str) -> Any:
+    """libyaml is many times faster, but refuses the pairs of escapes in which JSON writes an emoji."""
+    return yaml.CBaseLoader if yaml.__with_libyaml__ and not re.search(r"\\u[dD][89a-fA-F]", text) else yaml.BaseLoader
 
 
 class _Builder:
@@ -89,16 +93,27 @@ class _Builder:
         self.lines: dict[Key, int] = {}
         self._path = path
         self._values = 0
+        self._characters = 0
 
-    def error(self, node: yaml.Node, problem: str, hint: str | None = None) -> MurError:
-        return MurError("E-MAN-002", f"{self._path}:{node.start_mark.line + 1}: {problem}", hint)
+    def error(self, mark: Any, problem: str, hint: str | None = None) -> MurError:
+        return MurError("E-MAN-002", f"{self._path}:{mark.line + 1}: {problem}", hint)
+
+    def survey(self, text: str) -> None:
+        """Holds nothing, so a file that is past a limit is refused before it has cost much."""
+        depth = nodes = 0
+        for event in yaml.parse(text, _loader_for(text)):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            nodes += isinstance(event, yaml.NodeEvent)
+            if depth > MAX_DEPTH:
+                raise self.error(event.start_mark, _TOO_DEEP)
+            if nodes > MAX_VALUES:
+                raise self.error(event.start_mark, _TOO_MANY)
+            if (getattr(event, "tag", None) or "").startswith("!"):  # the word after the ! would be lost
+                hint = "quote a value that starts with !"
+                raise self.error(event.start_mark, "a YAML tag, which means nothing here", hint)
 
     def build(self, node: yaml.Node, key: Key, depth: int = 0) -> object:
-        self._values += 1
-        if depth > MAX_DEPTH:
-            raise self.error(node, f"nested more than {MAX_DEPTH} levels deep, or an alias of itself")
-        if self._values > MAX_VALUES:
-            raise self.error(node, f"more than {MAX_VALUES:,} values once aliases are expanded")
+        self._count(node, depth)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, key, depth + 1)
         if isinstance(node, yaml.SequenceNode):
@@ -106,7 +121,7 @@ class _Builder:
                 self.lines[*key, index] = item.start_mark.line + 1
             return [self.build(item, (*key, index), depth + 1) for index, item in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
-        return node.value if node.style else _plain_scalar(node.value)
+        return _whole_characters(node.value) if node.style else _plain_scalar(node.value)
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, object]:
         merged: dict[str, object] = {}
@@ -114,19 +129,40 @@ class _Builder:
         for name_node, value in node.value:
             name = name_node.value
             if not isinstance(name, str):
-                raise self.error(name_node, "a key that is not text", "quote a value that starts with { or [")
-            if name == "<<":
+                raise self.error(
+                    name_node.start_mark, "a key that is not text", "quote a value that starts with { or ["
+                )
+            self._count(name_node, depth)
+            name = _whole_characters(name)
+            if not name_node.style and not name.isascii() and (slip := slip_in(name)):
+                raise self.error(name_node.start_mark, *slip)
+            if name == "<<" and not name_node.style:
                 for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(inherited := self.build(base, key, depth), dict):
-                        raise self.error(name_node, "<< takes a map, or a list of maps")
-                    merged = inherited | merged
+                        raise self.error(name_node.start_mark, "<< takes a map, or a list of maps")
+                    merged |= {each: inherited[each] for each in inherited if each not in merged}
                 continue
             if name in own:
                 problem = f"{format_key((*key, name))}: repeated; it is also on line {self.lines[*key, name]}"
-                raise self.error(name_node, problem, "merge the two, or remove one")
+                raise self.error(name_node.start_mark, problem, "merge the two, or remove one")
             self.lines[*key, name] = name_node.start_mark.line + 1
             own[name] = self.build(value, (*key, name), depth)
         return merged | own
+
+    def _count(self, node: yaml.Node, depth: int) -> None:
+        self._values += 1
+        if isinstance(node, yaml.ScalarNode):
+            self._characters += len(node.value)
+        elif depth >= MAX_DEPTH:
+            raise self.error(node.start_mark, f"{_TOO_DEEP}, or an alias of itself")
+        if self._values > MAX_VALUES:
+            raise self.error(node.start_mark, f"{_TOO_MANY} once aliases are expanded")
+        if self._characters > MAX_CHARACTERS:
+            raise self.error(node.start_mark, f"more than {MAX_CHARACTERS >> 20} MiB of text once aliases are expanded")
+
+
+def _whole_characters(text: str) -> str:
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _plain_scalar(text: str) -> object:

@@ -1,18 +1,18 @@
 """The kinds of value that a manifest's keys take."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from murmur.ages import AGE_FORM, parse_age
 from murmur.manifest.document import Key, Spelled
 from murmur.network.entries import parse_entry
 from murmur.network.hosts import as_address, fold_host
 
 T = TypeVar("T")
-
-SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 class BrokenRuleError(ValueError):
@@ -27,6 +27,12 @@ class BrokenRuleError(ValueError):
 
 def missing(*key: str | int, example: str) -> BrokenRuleError:
     return BrokenRuleError("is required", f"add `{key[-1]}: {example}`", code="E-MAN-001", key=key)
+
+
+def repeats(names: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Each name that has come before, with its index."""
+    first: dict[str, int] = {}
+    return ((index, name) for index, name in enumerate(names) if first.setdefault(name, index) != index)
 
 
 class Section(BaseModel):
@@ -65,7 +71,7 @@ def _not_blank(text: str) -> str:
     return text.strip()
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
@@ -110,10 +116,9 @@ def _command_name(text: str) -> str:
 
 
 def _age(value: Any) -> int:
-    match = re.fullmatch(r"([1-9][0-9]{0,8})([smhdw])", str(value))
-    if not match:
-        raise BrokenRuleError("is not an age", "write a number and a unit (s, m, h, d or w), such as 14d")
-    return int(match[1]) * SECONDS_IN[match[2]]
+    if not (seconds := parse_age(str(value))):
+        raise BrokenRuleError("is not an age", AGE_FORM)
+    return seconds
 
 
 def _switch(value: Any) -> Any:
@@ -124,7 +129,7 @@ def _switch(value: Any) -> Any:
 
 Text = Annotated[str, BeforeValidator(_as_written)]
 Word = Annotated[Text, AfterValidator(_not_blank)]
-Many = Annotated[list[T], BeforeValidator(_as_list)]  # one value may stand for a list of one
+Many = Annotated[list[T], BeforeValidator(as_list)]  # one value may stand for a list of one
 Count = Annotated[int, Field(gt=0, lt=1 << 62)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Price = Annotated[float, Field(ge=0)]

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capabilities import Capabilities
 from murmur.manifest.document import Key
-from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Count, Many, Section, Text, Word, missing
+from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Count, Many, Section, Text, Word, missing, repeats
 from murmur.manifest.inference import Context, Inference
 from murmur.manifest.sandbox import Sandbox
 
@@ -101,10 +101,8 @@ class Manifest(Section):
         if self.config is not None:
             hint = "move it to the entry of the artifact that reads it"
             raise BrokenRuleError("belongs to an artifact", hint, code="E-CAP-010", key=("config",))
-        names = [artifact.name for artifact in self.artifacts]
-        for index, name in enumerate(names):
-            if name in names[:index]:
-                raise BrokenRuleError(f"{name} is declared twice", "remove one", key=("artifacts", index, "name"))
+        for index, name in repeats(artifact.name for artifact in self.artifacts):
+            raise BrokenRuleError(f"{name} is declared twice", "remove one", key=("artifacts", index, "name"))
         if self.inference:
             self._check_inference(self.inference)
         return self

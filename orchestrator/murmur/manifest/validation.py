@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -11,9 +12,12 @@ from pydantic_core import ErrorDetails
 from murmur.errors import MurError, MurErrors, Notice
 from murmur.manifest.document import Document, Key, format_key
 from murmur.manifest.fields import BrokenRuleError
+from murmur.problems import plain_problem
 from murmur.text import shorten
 
 M = TypeVar("M", bound=BaseModel)
+
+MAX_REPORTED = 25  # errors in one file, and again unknown keys
 
 _EXPECTED = {
     "string_type": "text",
@@ -35,15 +39,25 @@ def validate(schema: type[M], document: Document) -> M:
     try:
         return schema.model_validate({} if document.data is None else document.data)
     except ValidationError as failure:
-        raise MurErrors([_explain(schema, document, error) for error in failure.errors()]) from None
+        errors = failure.errors(include_url=False)
+    explained = [_explain(schema, document, error) for error in errors[:MAX_REPORTED]]
+    if more := errors[MAX_REPORTED:]:
+        explained.append(MurError("E-MAN-003", f"{document.path}: and {len(more):,} more errors"))
+    raise MurErrors(explained)
 
 
 def unknown_keys(schema: type[BaseModel], document: Document) -> Iterator[Notice]:
-    for key in document.lines:
-        section = _section_at(schema, key[:-1])
-        if section and isinstance(key[-1], str) and key[-1] not in section.model_fields:
-            nearest = _nearest(schema, section, key)
-            yield Notice("warning", f"{document.place(key)}: unknown key, ignored", nearest)
+    section_at = cache(partial(_section_at, schema))
+    named = ((key, section_at(key[:-1])) for key in document.lines if isinstance(key[-1], str))
+    unknown = [(key, section) for key, section in named if section and key[-1] not in section.model_fields]
+    for key, section in unknown[:MAX_REPORTED]:
+        yield Notice("warning", f"{document.place(key)}: unknown key, ignored", _nearest(schema, section, key))
+    if more := unknown[MAX_REPORTED:]:
+        yield Notice("warning", f"{document.path}: and {len(more):,} more unknown keys, ignored")
+
+
+def takes_list(schema: type[BaseModel], key: Key) -> bool:
+    return get_origin(_shape_at(schema, key)) is list
 
 
 def _explain(schema: type[BaseModel], document: Document, error: ErrorDetails) -> MurError:
@@ -54,7 +68,11 @@ def _explain(schema: type[BaseModel], document: Document, error: ErrorDetails) -
     example = _example(schema, key)
     if error["type"] == "missing":
         return MurError("E-MAN-001", f"{document.place(key)}: is required", f"add `{key[-1]}: {example or '…'}`")
-    expected = _EXPECTED.get(error["type"], error["msg"]).format(**context)
+    if error["type"] == "too_long":
+        return MurError("E-MAN-003", f"{document.place(key)}: is over the limit of {context['max_length']:,} entries")
+    if error["type"] not in _EXPECTED:
+        return MurError("E-MAN-003", f"{document.place(key)}: {plain_problem(error['msg'])}")
+    expected = _EXPECTED[error["type"]].format(**context)
     if section := _section_at(schema, key):
         hint = f"its keys are {', '.join(section.model_fields)}"
     elif example:
@@ -90,6 +108,11 @@ def _shape(annotation: Any) -> Any:
 
 
 def _section_at(schema: type[BaseModel], key: Key) -> type[BaseModel] | None:
+    shape: type[BaseModel] | None = _shape_at(schema, key)
+    return None if get_origin(shape) else shape
+
+
+def _shape_at(schema: type[BaseModel], key: Key) -> Any:
     shape: Any = schema
     for part in key:
         if get_origin(shape) is list and isinstance(part, str):  # one map, where a list may stand
@@ -100,7 +123,7 @@ def _section_at(schema: type[BaseModel], key: Key) -> type[BaseModel] | None:
             shape = _shape(shape.model_fields[part].annotation)
         else:
             return None
-    return None if get_origin(shape) else shape
+    return shape
 
 
 def _known_keys(section: type[BaseModel], above: Key = ()) -> Iterator[Key]:
@@ -111,7 +134,7 @@ def _known_keys(section: type[BaseModel], above: Key = ()) -> Iterator[Key]:
 
 
 def _nearest(schema: type[BaseModel], section: type[BaseModel], key: Key) -> str:
-    name = str(key[-1])
+    name = str(key[-1])[:100]
     if close := difflib.get_close_matches(name, section.model_fields, n=1, cutoff=0.7):
         return f"did you mean {format_key((*key[:-1], close[0]))}?"
     if elsewhere := [format_key(known) for known in _known_keys(schema) if known[-1] == name]:

@@ -16,6 +16,8 @@ from murmur.network.wire import Lookahead, Wire, splice
 MAX_HEAD_BYTES = 128 << 10  # above what servers take
 UNKNOWN = Destination("?", None)
 
+_HEAD_TOO_LARGE = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
+
 
 class _Peer:
     def __init__(self, wire: Wire, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
@@ -58,8 +60,12 @@ class HttpExchange:
                 if not await self._relay(request):
                     break
                 self._client.http.start_next_cycle()
-        except h11.RemoteProtocolError:
-            await self._refuse(HTTPStatus.BAD_REQUEST, self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED))
+        except h11.RemoteProtocolError as error:
+            refusal = self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
+            if error.error_status_hint == _HEAD_TOO_LARGE:
+                await self._refuse(_HEAD_TOO_LARGE, f"the request's headers are over {MAX_HEAD_BYTES >> 10} KiB")
+            else:
+                await self._refuse(HTTPStatus.BAD_REQUEST, refusal)
         except DeniedError as denial:
             await self._refuse(HTTPStatus.FORBIDDEN, denial)
         except UnreachableError as failure:
@@ -151,7 +157,7 @@ class HttpExchange:
                 event = h11.EndOfMessage()  # HTTP/1.0 has no trailers
             await self._client.send(event)
 
-    async def _refuse(self, status: HTTPStatus, why: Exception) -> None:
+    async def _refuse(self, status: HTTPStatus, why: Exception | str) -> None:
         if self._client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             body = f"murmur: {why}\n".encode()
             head = (

@@ -12,7 +12,10 @@ _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
 _RECORD_TYPES = range(20, 25)
 _TEXT = re.compile(rb"[\t -~\x80-\xff]*")
 # Looser than the standard, because some servers are.
-_REQUEST_LINE = re.compile(rb"[\w!#$%&'*+.^`|~-]+(\s.*)?\sHTTP/\d+\.\d", re.IGNORECASE)
+_METHOD = rb"[\w!#$%&'*+.^`|~-]+"
+_REQUEST_LINE = re.compile(_METHOD + rb"(\s.*)?\sHTTP/\d+\.\d", re.IGNORECASE)
+_REQUEST_SO_FAR = re.compile(_METHOD + rb"\s")
+_LONG_REQUEST = re.compile(rb"[A-Z]+\s|%s\s+(/|\w+://)|$" % _METHOD)
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,20 @@ def looks_like_tls(data: bytes) -> bool:
 
 
 def read_opening(data: bytes) -> Opening | None:
-    """None until enough has arrived."""
+    """None until enough has arrived. What arrives later never changes the answer, so the pace of sending cannot."""
     if data and data[0] in _RECORD_TYPES:
         if len(data) < 2 or (data[0] == _HANDSHAKE and len(data) < 6):
             return None
         if data[1] == 3 or (data[0], data[5:6]) == (_HANDSHAKE, bytes([_CLIENT_HELLO])):
             return _read_tls(data)
         return Opening("tcp")
-    line, newline, _ = data.lstrip().partition(b"\n")
-    if _REQUEST_LINE.match(line) and newline:
+    line, newline, _ = data[: MAX_LINE_BYTES + 1].lstrip().partition(b"\n")
+    if newline and _REQUEST_LINE.match(line):
         return Opening("tcp" if line.startswith(b"PRI * HTTP/2.0") else "http")
-    if newline or not _TEXT.fullmatch(line.removesuffix(b"\r")):
+    if newline or not (_REQUEST_SO_FAR.match(line) or _TEXT.fullmatch(line.removesuffix(b"\r"))):
         return Opening("tcp")
     if len(data) > MAX_LINE_BYTES:
-        return Opening("http" if re.match(rb"[A-Z]+ |$", line) else "tcp")
+        return Opening("http" if _LONG_REQUEST.match(line) else "tcp")
     return None
 
 

@@ -11,9 +11,11 @@ from pydantic import Field
 
 from murmur.drivers.messages import Block, Body, Brief, Call, Reply, Text, Usage, make_reply
 from murmur.errors import MurError, io_error
-from murmur.manifest.document import read_document
+from murmur.manifest.document import parse_document, read_document
 from murmur.manifest.fields import Section
+from murmur.manifest.slips import slip_in
 from murmur.manifest.validation import validate
+from murmur.text import decode_text
 
 FORMAT = 1
 RECORD_AGAIN = "record it again, with `mur rig test --record`"
@@ -88,10 +90,16 @@ def write_recording(path: Path, recording: Recording) -> None:
     for section in data.keys() & {"members", "summaries"}:  # filled in whatever order the members ran
         data[section] = dict(sorted(data[section].items()))
     text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1 << 30)
+    content = f"# Written by `mur rig test --record`.\n{text}".encode()
+    try:
+        parse_document(decode_text(content, str(path)), path)
+    except MurError as error:
+        problem = f"nothing was recorded, since it could not be read back: {error.message}"
+        raise MurError("E-RIG-002", problem, "split the case, or give its members scripts") from None
     draft = path.with_name(f".{os.getpid()}.partial")
     try:
         path.parent.mkdir(exist_ok=True)
-        draft.write_text(f"# Written by `mur rig test --record`.\n{text}", "utf-8")
+        draft.write_bytes(content)
         draft.replace(path)
     except OSError as error:
         raise io_error(error, f"write {path}") from None
@@ -100,7 +108,8 @@ def write_recording(path: Path, recording: Recording) -> None:
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Lines are written as lines, unless one holds a character that YAML would take for a line's end."""
-        style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
+        needs_quotes = re.search("[\x85\u2028\u2029]", text) or slip_in(text)
+        style = '"' if needs_quotes else "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from murmur.drivers.script import ScriptedReply
 from murmur.manifest.document import Key
-from murmur.manifest.fields import BrokenRuleError, Count, Many, Section, Text, Word, missing
+from murmur.manifest.fields import BrokenRuleError, Count, Many, Section, Text, Word, missing, repeats
 
 ARROW = " -> "
 KINDS = ("manifest", "url", "command", "stub")
@@ -33,7 +33,7 @@ def _arrow(text: str) -> str:
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise BrokenRuleError(f"is not a regular expression: {error}", "for plain text, use `contains`") from None
     return text
 
@@ -167,11 +167,10 @@ class RigFile(Section):
         for key, name in self._mentions():
             if name not in self.members:
                 raise BrokenRuleError(f"{name} is not a member", f"the members are {', '.join(self.members)}", key=key)
-        slugs = [case.slug for case in self.cases]
+        for index, slug in repeats(case.slug for case in self.cases):
+            problem = f"is too like that of an earlier case: both would be recorded as {slug}"
+            raise BrokenRuleError(problem, "rename one", key=("cases", index, "name"))
         for index, case in enumerate(self.cases):
-            if case.slug in slugs[:index]:
-                problem = f"is too like that of an earlier case: both would be recorded as {case.slug}"
-                raise BrokenRuleError(problem, "rename one", key=("cases", index, "name"))
             for name, condition in case.given.items():
                 if (condition.script or condition.replies) and not self.members[name].manifest:
                     key = ("cases", index, "given", name)

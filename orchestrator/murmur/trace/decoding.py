@@ -7,6 +7,7 @@ from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
+from murmur.text import is_too_deep
 from murmur.trace import events
 
 _KINDS: dict[str, type[events.Event]] = {
@@ -44,6 +45,8 @@ def decode(line: bytes) -> events.Event | None:
         wanted = types.get(name)
         if wanted is None or value is None:
             continue
+        if wanted is object and is_too_deep(value):
+            raise FieldError(f"{name} is nested too deeply")
         fits = wanted is object or (type(value) is wanted and (isinstance(value, str) or -_LARGEST < value < _LARGEST))
         known[name] = value if fits else _convert(name, value, wanted)
     return _KINDS[event_type](**known)

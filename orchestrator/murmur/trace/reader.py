@@ -2,20 +2,22 @@
 
 import codecs
 import fcntl
+import io
 import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from murmur.errors import MurError, io_error
+from murmur.text import encoding_of
 from murmur.trace.decoding import FieldError, decode
+from murmur.trace.encoding import MAX_LINE_BYTES
 from murmur.trace.events import Event
 
-MAX_LINE_BYTES = 64 << 20  # several times the largest context window
 POLL_SECONDS = 0.1
 
 _TYPE_KEY = b'{"event_type":"'
@@ -129,15 +131,12 @@ class _Lines:
         except FieldError as error:
             raise self._error(str(error)) from None
         except ValueError:
-            if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise self._error("not UTF-8 text", "save the file as UTF-8") from None
             if line.isspace() or not line.endswith(b"\n"):
                 return None
             raise self._error("not valid JSON") from None
 
-    def _error(
-        self, problem: str, hint: str = "a trace has one event on each line; mend or remove this one"
-    ) -> MurError:
+    def _error(self, problem: str) -> MurError:
+        hint = "a trace has one event on each line; mend or remove this one"
         return MurError("E-TRC-001", f"{self._path}:{self._number}: {problem}", hint)
 
 
@@ -148,9 +147,24 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise MurError("E-IO-003", f"cannot read {path}: not a regular file", "name a trace.jsonl on disk")
-            yield file
+            encoding = encoding_of(os.pread(file.fileno(), 4, 0))
+            with nullcontext(file) if encoding == "utf-8" else _recoded(file, encoding) as readable:
+                yield readable
     except OSError as error:
         raise io_error(error, f"read {path}", "`mur trace list` shows the recorded sessions") from None
+
+
+@contextmanager
+def _recoded(file: BinaryIO, encoding: str) -> Iterator[BinaryIO]:
+    """A copy in UTF-8 of a trace that has been through PowerShell, say. It ends at a line that is too long."""
+    import tempfile  # slow to load, and rarely needed
+
+    with tempfile.TemporaryFile() as copy, io.TextIOWrapper(file, encoding, errors="replace") as text:
+        while line := text.readline(MAX_LINE_BYTES + 1):
+            if copy.write(line.encode()) > MAX_LINE_BYTES:
+                break
+        copy.seek(0)
+        yield copy
 
 
 def _is_locked(file: BinaryIO) -> bool:

@@ -1,0 +1,11 @@
+"""What pydantic says of a bad value, as a phrase that can follow the value's name."""
+
+import re
+
+
+def plain_problem(message: str) -> str:
+    message = message.removeprefix("Value error, ")
+    if message == "Field required":
+        return "is required"
+    message = re.sub(r"^\w+ should ", "must ", message).replace("a valid integer", "a whole number")
+    return re.sub(r", unable to parse .*| after validation", "", message)
