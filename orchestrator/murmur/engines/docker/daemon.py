@@ -48,9 +48,7 @@ class Daemon:
             if address.startswith("ssh:"):
                 hint = "run mur on that machine: a sandbox mounts its workdir from the daemon's own disk"
                 raise MurError("E-ENG-001", f"the Docker daemon at {address} is on another machine", hint)
-            with closing(_client(options, DEFAULT_DOCKER_API_VERSION, HELLO_SECONDS)) as probe:
-                version = probe.api.version(api_version=False)["ApiVersion"]
-            client = _client(options, version, CALL_SECONDS)
+            client = _client(options, _api_version(options), CALL_SECONDS)
             return cls(client, address, client.api.info())
         except DOCKER_ERRORS as error:
             raise _no_daemon(address, error) from None
@@ -101,6 +99,13 @@ def _client(options: dict[str, Any], version: str, timeout: int) -> docker.Docke
     client = docker.DockerClient(**options, version=version, timeout=timeout)
     client.api.trust_env = False  # a proxy is for the internet, and a CA bundle would replace the daemon's
     return client
+
+
+def _api_version(options: dict[str, Any]) -> str:
+    """From a ping, as the docker command has it. Asked for its version, the daemon runs two programs for theirs."""
+    with closing(_client(options, DEFAULT_DOCKER_API_VERSION, HELLO_SECONDS)) as probe:
+        pong = probe.api.get(f"{probe.api.base_url}/_ping", timeout=HELLO_SECONDS)
+        return pong.headers.get("Api-Version") or str(probe.api.version(api_version=False)["ApiVersion"])
 
 
 def _context_options() -> dict[str, Any]:
