@@ -15,6 +15,7 @@ from murmur_sandbox.protocol import (
     Kind,
     Message,
     credit_frame,
+    keep_buffers_mapped,
     message_frame,
     read_credit,
     read_message,
@@ -30,6 +31,7 @@ class Channel:
         self._on_message = on_message
         self._decoder = FrameDecoder()
         self._unsent = bytearray()
+        keep_buffers_mapped()
         loop.watch(0, READABLE, self._receive)
 
     def send(self, frame: Frame) -> None:

@@ -68,6 +68,11 @@ class FrameDecoder:
         return frames
 
 
+def keep_buffers_mapped() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones. Until then, each chunk faults in new pages."""
+    bytes(4 * WINDOW)
+
+
 def credit_frame(stream: int, size: int) -> Frame:
     return Frame(Kind.CREDIT, stream, _CREDIT.pack(size))
 

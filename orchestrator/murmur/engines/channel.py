@@ -46,13 +46,14 @@ class Stream:
         return data
 
     async def write(self, data: bytes) -> None:
-        while data:
+        sent = 0
+        while sent < len(data):
             await self._channel.attachment.drain()
             await self._until(lambda: self._credit and not self._closed)
-            size = min(self._credit, CHUNK, len(data))
+            size = min(self._credit, CHUNK, len(data) - sent)
             self._credit -= size
-            self._send(Frame(Kind.DATA, self.number, data[:size]))
-            data = data[size:]
+            self._send(Frame(Kind.DATA, self.number, data[sent : sent + size]))
+            sent += size
 
     def write_eof(self) -> None:
         self._send(Frame(Kind.EOF, self.number))
@@ -118,6 +119,7 @@ class Channel:
         self._on_message = on_message
         self._numbers = itertools.count(1, 2)
         self._newest_accepted = 0
+        protocol.keep_buffers_mapped()
         self._reading = asyncio.create_task(self._read())
 
     @property
