@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.project import bash
-from tests.support.providers import HOSTED, KEY, Answer, Anthropic, DeepSeek, Failure, OpenAi, Raw
+from tests.support.providers import HOSTED, KEY, Answer, Anthropic, DeepSeek, Failure, OpenAi, Raw, Responses
 
 MANIFEST = """\
 name: ping-capsule
@@ -41,6 +41,8 @@ def files_holding(project, text):
 
 def provider_counts(usage):
     """Whole input, output, and input read from the cache."""
+    if "input_tokens_details" in usage:
+        return usage["input_tokens"], usage["output_tokens"], usage["input_tokens_details"]["cached_tokens"]
     if "input_tokens" in usage:
         read = usage["cache_read_input_tokens"]
         return usage["input_tokens"] + usage["cache_creation_input_tokens"] + read, usage["output_tokens"], read
@@ -53,6 +55,7 @@ def provider_counts(usage):
     [
         (Anthropic, "claude-sonnet-5", "ANTHROPIC_API_KEY"),
         (OpenAi, "o3-mini-high", "OPENAI_API_KEY"),
+        (Responses, "gpt-6-astra", "OPENAI_API_KEY"),
         (DeepSeek, "deepseek-r1", "DEEPSEEK_API_KEY"),
     ],
 )
@@ -72,13 +75,14 @@ def test_a_task_with_tool_calls_completes_and_the_trace_has_the_providers_counts
     assert done.stdout.splitlines()[1:] == [f"session: {session.id}", "status:  ok"]
     assert session.result.strip() == "It says 42."
     assert session.exit_codes == [0, 0, 2]
-    assert "Stdout:\\ncafé 42" in str(provider.requests[1].body["messages"][-1])
+    assert "Stdout:\\ncafé 42" in str(provider.requests[1].body)
 
     turns = session.events("inference")
     counted = [(turn["input_tokens_actual"], turn["output_tokens_actual"], turn["cached_tokens"]) for turn in turns]
     assert counted == list(map(provider_counts, provider.usages))
     assert [turn["cached_tokens"] > 1000 for turn in turns] == [False, True, True]
-    written = [usage.get("cache_creation_input_tokens") for usage in provider.usages]
+    details = [usage.get("input_tokens_details", usage) for usage in provider.usages]
+    written = [each.get("cache_creation_input_tokens", each.get("cache_write_tokens")) for each in details]
     assert [turn.get("cache_write_tokens") for turn in turns] == written
     assert session.event("session_end")["total_input_tokens"] == sum(whole for whole, _, _ in counted)
     assert files_holding(project, KEY) == []

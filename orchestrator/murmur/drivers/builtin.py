@@ -31,10 +31,7 @@ def open_driver(capsule: Capsule, notify: Notify) -> Driver:
         model = capsule.expand(("inference", "model"), (inference and inference.model) or "scripted")
         return ScriptDriver(read_script(script_path(capsule), notify), model)
 
-    from murmur.drivers.anthropic import AnthropicApi
-    from murmur.drivers.api import Api
+    from murmur.drivers.choice import choose_api
     from murmur.drivers.http import HttpDriver
-    from murmur.drivers.openai import DeepSeekApi, OpenAiApi
 
-    apis: dict[str, Api] = {"anthropic": AnthropicApi(), "openai": OpenAiApi(), "deepseek": DeepSeekApi()}
-    return HttpDriver(apis[name.removeprefix("murmur-driver-")], settings, notify)
+    return HttpDriver(choose_api(name, settings), settings, notify)

@@ -12,6 +12,8 @@ from murmur.network.hosts import fold_host, is_loopback
 
 # With one of these replaced, the trace would describe a request that was never sent.
 _DRIVERS_OWN_FIELDS = {
+    "input": "remove it",
+    "instructions": "use inference.system_prompt",
     "messages": "remove it",
     "model": "use inference.model",
     "stream": "remove it",

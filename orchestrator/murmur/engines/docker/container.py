@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import struct
 import time
 from typing import Any
@@ -10,6 +11,7 @@ import h11
 from docker.errors import APIError, NotFound
 
 from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
+from murmur.engines.docker import podman
 from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
 from murmur.engines.socket_attachment import SocketAttachment
 from murmur.errors import Notice, Notify
@@ -49,7 +51,20 @@ class Container(SocketAttachment):
         except (asyncio.IncompleteReadError, h11.ProtocolError):
             status = None
         if status not in (101, 200):
-            raise ConnectionError(f"the daemon answered {status} to attach")
+            raise ConnectionError(await self._refusal(http) or f"the daemon answered {status} to attach")
+
+    async def _refusal(self, http: h11.Connection) -> str:
+        """Podman sets a container up when it is attached to, so this is where it says what it cannot do."""
+        body = b""
+        with contextlib.suppress(h11.ProtocolError, ValueError, LookupError, TypeError, OSError):
+            async with asyncio.timeout(1):
+                while isinstance(event := http.next_event(), h11.Data) or event is h11.NEED_DATA:
+                    if isinstance(event, h11.Data):
+                        body += event.data
+                    else:
+                        http.receive_data(await self.reader.read(MAX_DIAGNOSTIC_BYTES))
+            return str(json.loads(body)["message"])
+        return ""
 
     async def read(self) -> bytes:
         with contextlib.suppress(asyncio.IncompleteReadError, OSError):
@@ -78,6 +93,8 @@ class Container(SocketAttachment):
         """The container has removed itself, but the daemon remembers its latest events."""
         with contextlib.suppress(NotFound):
             self._daemon.api.wait(self._name, timeout=10, condition="removed")
+        if self._daemon.is_podman:
+            return podman.past_events(self._daemon.api, self._name, self._since)
         filters = {"container": self._name}
         now: Any = f"{time.time():.6f}"  # in whole seconds, the daemon would miss the last or wait for the next
         return list(self._daemon.api.events(self._since, now, filters, decode=True))

@@ -6,7 +6,7 @@ import shutil
 import ssl
 import sys
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +16,7 @@ from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
 from docker.utils import kwargs_from_env
 
+from murmur.engines.docker import podman
 from murmur.errors import MurError
 
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
@@ -49,7 +50,8 @@ class Daemon:
                 hint = "run mur on that machine: a sandbox mounts its workdir from the daemon's own disk"
                 raise MurError("E-ENG-001", f"the Docker daemon at {address} is on another machine", hint)
             client = _client(options, _api_version(options), CALL_SECONDS)
-            return cls(client, address, client.api.info())
+            daemon = cls(client, address, client.api.info())
+            return replace(daemon, info=daemon.info | podman.abilities(client.api)) if daemon.is_podman else daemon
         except DOCKER_ERRORS as error:
             raise _no_daemon(address, error) from None
 
@@ -65,6 +67,10 @@ class Daemon:
     @property
     def shares_kernel(self) -> bool:
         return self.info.get("KernelVersion") == os.uname().release and self.socket_path is not None
+
+    @property
+    def is_podman(self) -> bool:
+        return "BuildahVersion" in self.info
 
     def has(self, security_option: str) -> bool:
         return any(f"name={security_option}" in option for option in self.info.get("SecurityOptions") or [])

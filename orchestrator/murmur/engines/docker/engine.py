@@ -34,6 +34,9 @@ class DockerEngine:
         return await in_thread(lambda: Images(self._daemon, self._notify).prepare(image))
 
     async def start(self, spec: Spec, command: list[str]) -> Container:
+        if self._daemon.is_podman and spec.runtime not in (None, self._daemon.info.get("DefaultRuntime")):
+            hint = f'make it Podman\'s default, with `runtime = "{spec.runtime}"` under [engine] in containers.conf'
+            raise MurError("E-ENG-003", f"Podman's API would ignore sandbox.runtime {spec.runtime}", hint)
         container = Container(self._daemon, f"murmur-{spec.session_id}", self._notify)
         starting = asyncio.gather(
             container.start(self._options(spec, command)), in_thread(lambda: owners.sweep(self._daemon))
@@ -81,6 +84,7 @@ class DockerEngine:
             "hostname": spec.hostname,
             "user": "{}:{}".format(*self.user),
             "labels": owners.labels(spec.session_id),
+            "stop_signal": "SIGKILL",  # to remove a container, Podman sends this and waits 10 s
             "stdin_open": True,
             "detach": False,  # with stdin_open, this is StdinOnce: when we go, stdin closes
             "network_disabled": True,  # skips setting up a network that it would not have
@@ -90,13 +94,15 @@ class DockerEngine:
         }
 
     def _explain(self, spec: Spec, reason: str) -> MurError:
-        if '"python3"' in reason and "not found" in reason:
+        if "python3" in reason and "not found" in reason:
             return no_python(spec.image)
         hint = None
         if spec.runtime and spec.runtime not in (runtimes := self._daemon.info.get("Runtimes") or {}):
             hint = f"install {spec.runtime}, or set sandbox.runtime to one of {', '.join(runtimes)}"
         elif "mounts denied" in reason.lower():
             hint = "share the folder in Docker Desktop's settings, under Resources"
+        elif "virtiofs" in reason and "outside of rootfs" in reason:
+            hint = "choose gRPC FUSE for file sharing, in Docker Desktop's general settings"
         elif "source path does not exist" in reason:
             hint = "the daemon must see the workdir and ~/.murmur at the same paths as mur does"
         elif "memory" in reason.lower():

@@ -10,6 +10,7 @@ from typing import Any
 from docker.types import Mount
 
 from murmur.engines.contract import Bind, Blank, Content, Spec
+from murmur.engines.docker import podman
 from murmur.engines.docker.daemon import Daemon
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
@@ -22,7 +23,7 @@ def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
     for mount in spec.mounts:
         match mount:
             case Blank(target):
-                tmpfs[str(target)] = "ro,mode=755,size=64k"
+                tmpfs[str(target)] = "ro,mode=755,size=64k" + (podman.NO_COPY if daemon.is_podman else "")
             case Content(target, data):
                 binds[str(target)] = Bind(target, _stored(data))
             case Bind():
