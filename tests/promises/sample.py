@@ -1,0 +1,100 @@
+"""A user's project and home, holding every format that `mur` stores.
+
+`python -m tests.promises.sample NAME` has this version write one. Do so whenever a format changes, and never replace
+an older sample: it stands for the files that users have.
+"""
+
+import sys
+import tarfile
+import tempfile
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tests.a2a.capsules import delegate
+from tests.rig.rigs import case, rig_test, scripted, write_rig
+from tests.serve.served import Served, attached
+from tests.support.project import Project, bash
+from tests.support.providers import KEY, Anthropic
+
+SAMPLES = Path(__file__).with_name("samples")
+PLACE = "/srv"  # snapshots and volumes belong to a workdir's path, so a sample is always opened at the same one
+
+
+def project_in(root, name="project"):
+    project = Project(root / name, root / "home")
+    project.use_engine("bubblewrap")
+    return project
+
+
+@contextmanager
+def in_place(project):
+    launcher, env = project.launcher, project.env
+    mapping = ["--dev-bind", "/", "/", "--bind", project.folder.parent, PLACE]
+    project.launcher = ["bwrap", *mapping, "--chdir", f"{PLACE}/{project.folder.name}", *launcher]
+    project.env = env | {"HOME": f"{PLACE}/home"}
+    try:
+        yield
+    finally:
+        project.launcher, project.env = launcher, env
+
+
+def succeeds(project, *arguments):
+    done = project.mur(*arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def write_project(project):
+    """A config, an archive, both stores, a lock, a trace with blobs, a conversation, volumes and snapshots."""
+    project.write("count/murmur.yaml", {"name": "count", "version": "1.0.0"})
+    project.write("count/bin/count", "#!/bin/sh\necho three\n").chmod(0o755)
+    project.write("notes.txt", "mine\n").chmod(0o640)
+    count = {"tool_calls": [{"name": "count", "input": {}}]}
+    work = bash("echo theirs >notes.txt; ln -s notes.txt link; cat cache/runs; curl -s https://unlisted.test")
+    driver = {"name": "murmur-driver-script", "version": "1.0.0", "runtime": "driver"}
+    project.scripted(
+        [count, work, "It is done."],
+        artifacts=[driver, {"name": "count", "version": "1.0.0"}],
+        sandbox={"setup": {"run": ["printf x >>cache/runs"]}, "volumes": ["cache"]},
+    )
+    with in_place(project):
+        succeeds(project, "beta", "enable", "topology")
+        succeeds(project, "build", "count", "--output", "count.mur.zip")
+        succeeds(project, "publish", "count.mur.zip")
+        succeeds(project, "install", "./count.mur.zip")
+        succeeds(project, "run", "--workdir", ".", "--task", "Do it.")
+
+
+def write_recorded_rig(project):
+    with Anthropic([bash("echo 42"), "It is 42."]) as provider:
+        project.write("worker.yaml", provider.manifest(inference={"api_key": "${MODEL_KEY}"}))
+        members = {"lead": scripted(delegate("worker"), "done", calls=["worker"]), "worker": "worker.yaml"}
+        write_rig(project, members, case(calls="lead -> worker", tools={"worker": ["bash"]}))
+        rig_test(project, "--record", env={"MODEL_KEY": KEY})
+
+
+def write_served_task(project):
+    project.scripted([bash("cp in/given.txt out/made.txt"), "Copied."], name="served")
+    served = Served(project, ["."])
+    task = served.caller(capsule="served").send(blocking=True, parts=[{"text": "Copy."}, attached("given.txt", b"ab")])
+    project.write("task-id", task["id"])
+    served.stop()
+
+
+def _kept(entry):
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    is_passing = entry.name.endswith(("/workdir", "/serve.log", "/serve.out", ".murmur/cache"))
+    return None if is_passing and "/snapshots/" not in entry.name else entry
+
+
+def write_sample(name):
+    with tempfile.TemporaryDirectory() as folder:
+        for part, write in {"project": write_project, "rig": write_recorded_rig, "served": write_served_task}.items():
+            with closing(project_in(Path(folder), part)) as project:
+                write(project)
+        with tarfile.open(SAMPLES / f"{name}.tar.xz", "x:xz") as archive:
+            archive.add(folder, ".", filter=_kept)
+
+
+if __name__ == "__main__":
+    write_sample(*sys.argv[1:])

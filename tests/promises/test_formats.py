@@ -1,0 +1,80 @@
+"""What users stored with any release opens whole in this one."""
+
+import json
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+
+import pytest
+
+from murmur.text import compact_json
+from murmur.trace.reader import read_events
+from tests.promises.sample import SAMPLES, in_place, project_in, succeeds
+from tests.rig.rigs import rig_test
+from tests.serve.served import Served, files_of
+from tests.support.project import bash
+from tests.support.providers import KEY, Anthropic
+
+
+@pytest.fixture(params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda path: path.name)
+def root(request, tmp_path):
+    subprocess.run(["tar", "--extract", "--same-permissions", "--file", request.param], cwd=tmp_path, check=True)
+    return tmp_path
+
+
+def test_a_trace_and_its_blobs(root):
+    project = project_in(root)
+    (session,) = project.sessions()
+    read = [json.loads(compact_json(event.to_json())) for event in read_events(session.folder / "trace.jsonl")]
+    for stored, event in zip(session.events(), read, strict=True):
+        assert stored.items() <= event.items()
+    assert "unlisted.test" in succeeds(project, "trace", "show")
+    assert "It is done." in succeeds(project, "trace", "show", "--body", "response", "--turn", 2)
+
+
+def test_a_config_the_stores_a_lock_and_volumes(root):
+    project = project_in(root)
+    lock = (project.folder / "murmur.lock").read_bytes()
+    assert succeeds(project, "beta", "list").split()[:2] == ["topology", "enabled"]
+    assert succeeds(project, "list", "--all").count("count") == 2
+    succeeds(project, "install", "./count.mur.zip")
+    project.write("script.yaml", [{"tool_calls": [{"name": "count", "input": {}}]}, bash("cat cache/runs"), "done"])
+    with in_place(project):
+        succeeds(project, "run", "--workdir", ".", "--task", "Again.")
+    session = project.sessions()[-1]
+    assert (session.outputs[0].strip(), session.stdouts[1]) == ("three", "xx")
+    assert (project.folder / "murmur.lock").read_bytes() == lock
+
+
+def test_a_conversation(root):
+    project = project_in(root)
+    with Anthropic(["Yes."]) as provider:
+        project.write("murmur.yaml", provider.manifest(name="tester", inference={"api_key": "${MODEL_KEY}"}))
+        project.run("--resume", env={"MODEL_KEY": KEY})
+    sent = str(provider.requests[0])
+    assert all(text in sent for text in ("Do it.", "three", "echo theirs", "It is done."))
+
+
+def test_snapshots(root):
+    project = project_in(root)
+    notes = project.folder / "notes.txt"
+    with in_place(project):
+        assert "+theirs" in succeeds(project, "changes", "--patch")
+        succeeds(project, "undo")
+    assert (notes.read_text(), notes.stat().st_mode & 0o777) == ("mine\n", 0o640)
+    assert not (project.folder / "link").is_symlink()
+
+
+def test_a_rig_and_its_recording(root):
+    assert "replayed)" in rig_test(project_in(root, "rig")).stdout
+
+
+def test_a_servers_tasks(root):
+    with closing(sqlite3.connect(root / "home/.murmur/serve/served.db")) as journal, journal:
+        journal.execute("UPDATE tasks SET changed = ?", [time.time()])  # a server forgets a task after a week
+    with closing(project_in(root, "served")) as project:
+        served = Served(project, ["."])
+        task = served.caller(capsule="served").get({"id": (project.folder / "task-id").read_text()})
+        served.stop()
+    assert (task["artifacts"][0]["parts"][0]["text"], files_of(task)) == ("Copied.", {"made.txt": b"ab"})
