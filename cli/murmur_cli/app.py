@@ -27,14 +27,28 @@ def _group() -> None:
     """With no callback, Typer would take a lone command for the whole program."""
 
 
-def _add_commands() -> None:
-    from murmur_cli import artifacts, capsules, confine, demo, init, observe, policy, rig, serve, trace, validate
+def add_commands() -> None:
+    from murmur_cli import (
+        artifacts,
+        capsules,
+        changes,
+        confine,
+        demo,
+        init,
+        observe,
+        policy,
+        rig,
+        serve,
+        trace,
+        validate,
+    )
 
     app.command()(demo.demo)
     app.command()(init.init)
     app.command()(validate.validate)
     app.command()(run)
     confine.register(app)
+    changes.register(app)
     rig.register(app)
     serve.register(app)
     artifacts.register(app)
@@ -50,7 +64,7 @@ def main() -> NoReturn:
     if sys.argv[1:2] == ["run"]:  # it is started by the thousand, and loading the others takes 20 ms
         app.command()(run)
     else:
-        _add_commands()
+        add_commands()
     status = 0
     try:
         app(prog_name="mur")

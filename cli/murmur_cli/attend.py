@@ -11,6 +11,7 @@ from murmur.session.launch import Launched, LaunchOptions, launch
 from murmur.text import compact_json
 from murmur.trace.writer import Observer
 from murmur_cli.denials import show_denials
+from murmur_cli.parting import show_parting
 from murmur_cli.progress import Progress
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, printable, remark, say, show_error, show_notice
@@ -45,6 +46,7 @@ async def attend(
         show_denials(review)
     if outcome.error:
         show_error(outcome.error)
+    show_parting(agent.session)
     if not display.as_json:
         say(f"status:  {outcome.status}")
     if outcome.status == "ok" or (agent.sleeps and (stopper.received or outcome.status == "canceled")):

@@ -14,9 +14,11 @@ from murmur.manifest.capsule import MANIFEST_FILE, Capsule, bare_capsule, load_c
 from murmur.manifest.support import check_support
 from murmur.network.advice import PolicyReview
 from murmur.network.entries import parse_entry
+from murmur.session.plan import SessionPlan
 from murmur.session.program import STDIN, STDOUT, Program, Terminal
-from murmur.session.session import SessionPlan, open_session
+from murmur.session.session import open_session
 from murmur_cli.denials import show_denials
+from murmur_cli.parting import show_parting
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import show_error, show_notice
 
@@ -69,6 +71,7 @@ async def _attend(plan: SessionPlan, argv: list[str], on_terminal: bool, stopper
             loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*_size()))
         with _raw_terminal() if terminal else nullcontext():
             outcome = await program.run()
+    show_parting(session)
     if outcome.error:
         show_error(outcome.error)
         return 1

@@ -1,6 +1,7 @@
 """`mur run --replay`."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from murmur.manifest.capsule import Capsule
 from murmur.session.launch import LaunchOptions
@@ -31,13 +32,23 @@ def replay_session(
     trace = resolve_address(address, options.workdir) if options.workdir else resolve_beside(address, capsule.folder)
     replay = Replay(read_recording(trace), show)
     options = replace(options, driver=replay, tasks=replay.tasks, in_a_copy=True)
+    session = trace.parent.resolve()
+    if session.parent.name == PROJECT_FOLDER:
+        options = _from_snapshot(session, options)
     display = replace(display, advise=live)
     status = stopper.run(attend(replay.adapt(capsule, live=live), options, display, stopper, [replay]))
     remark(f"replay: {replay.differences} of {replay.compared} tool results differ from the recording")
     if replay.differences and not live and capsule.manifest.capabilities.network.allow:
         remark("  hint: the network was closed; --live opens it as the manifest says")
-    records = trace.absolute().parent.parent
-    if replay.differences and not options.workdir and records.name == PROJECT_FOLDER:
-        lent = one_line(str(records.parent))
+    if replay.differences and not options.workdir and session.parent.name == PROJECT_FOLDER:
+        lent = one_line(str(session.parent.parent))
         remark(f"  hint: the replay began in an empty folder; pass --workdir {lent} to work on a copy of that one")
     return 1 if strict and replay.differences else status
+
+
+def _from_snapshot(session: Path, options: LaunchOptions) -> LaunchOptions:
+    from murmur.snapshots.history import workdir_of
+
+    if lent := workdir_of(session):
+        return replace(options, workdir=options.workdir or lent, as_found_by=session)
+    return options

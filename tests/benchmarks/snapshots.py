@@ -23,8 +23,8 @@ RULES = ["__pycache__/", "/build/", *(f"*.made{number}" for number in range(150)
 
 def repository(root):
     chance = random.Random(0)
-    files = [root / f"p{n // 1000}" / f"m{n // IN_A_FOLDER}" / f"f{n}.py" for n in range(FILES)]
-    for file in files:
+    files = [f"p{n // 1000}/m{n // IN_A_FOLDER}/f{n}.py" for n in range(FILES)]
+    for file in map(root.joinpath, files):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("".join(f"name_{chance.randrange(10**6)} = call(argument)\n" for _ in range(70)))
     (root / "build").mkdir()
@@ -34,7 +34,7 @@ def repository(root):
         shell=True,
         cwd=root,
         check=True,
-        input="\n".join(str(file.relative_to(root)) for file in files),
+        input="\n".join(files),
         text=True,
     )
     return files
@@ -52,7 +52,7 @@ def session(workdir, files):
     (workdir.path / ".murmur" / session_id).mkdir(parents=True)
     time.sleep(SETTLED_NS / 1e9)
     before = timed(take_first, workdir, session_id, [".git", ".murmur"])
-    for file in random.sample(files, EDITS):
+    for file in map(workdir.path.joinpath, random.sample(files, EDITS)):
         file.write_text(session_id)
         file.with_name(f"{session_id}.py").write_text("new")
     after = timed(take_last, workdir, session_id)
@@ -74,7 +74,7 @@ if __name__ == "__main__":
         os.environ["HOME"] = folder
         workdir = Workdir(Path(folder).resolve() / "project")
         files = repository(workdir.path)
-        print(f"{FILES:,} files, {sum(file.stat().st_size for file in files) / 1e6:.0f} MB")
+        print(f"{FILES:,} files, {sum((workdir.path / file).stat().st_size for file in files) / 1e6:.0f} MB")
         oldest, times = session(workdir, files)
         report("both snapshots, the first time", workdir, times)
         ids, later = zip(*(session(workdir, files) for _ in range(RUNS)), strict=True)

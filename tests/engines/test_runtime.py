@@ -9,7 +9,9 @@ import pytest
 from murmur.engines import bootstrap
 from murmur.manifest.capsule import load_capsule
 from murmur.session import session as sessions
+from murmur.session.files.filesystem import Filesystem
 from murmur.session.outcome import Outcome
+from murmur.session.plan import SessionPlan
 from murmur.trace.events import SessionStart
 from murmur_sandbox.protocol import Run
 
@@ -21,7 +23,7 @@ def in_a_sandbox(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.home))
 
     async def perform(work):
-        async with sessions.open_session(sessions.SessionPlan(load_capsule(project.folder, print), print)) as session:
+        async with sessions.open_session(SessionPlan(load_capsule(project.folder, print), print)) as session:
 
             async def bash(script):
                 command = session.sandbox.run(Run(["bash", "-c", script], session.environment, None, 4096))
@@ -54,7 +56,7 @@ def test_another_python_compiles_the_source_and_only_commands_volunteer_to_be_ki
 def test_the_workdir_is_polled_only_while_some_process_is_in_the_sandbox(in_a_sandbox, monkeypatch):
     polls = asyncio.Queue()
     monkeypatch.setattr(sessions, "POLL_SECONDS", 0.001)
-    monkeypatch.setattr(sessions.Session, "_check_files", lambda _: polls.put(None))
+    monkeypatch.setattr(Filesystem, "check", lambda _: polls.put(None))
 
     async def until_polling_stops():
         with pytest.raises(TimeoutError):  # noqa: PT012

@@ -90,7 +90,8 @@ def test_a_part_of_a_repository_gets_no_history_and_its_hooks_are_still_protecte
 def test_git_stays_read_only_if_the_manifest_says_so_or_it_cannot_be_lent(project, sh, tmp_path):
     sh(f"{START} mkdir ../pointer; echo gitdir: $PWD/.git > ../pointer/.git")
     worked = work(project, "git log", commit("c"), capabilities={"filesystem": {"read_only": [".git"]}})
-    assert (worked.session.exit_codes, "note" in worked.stderr) == ([0, 128], False)
+    assert worked.session.exit_codes == [0, 128]
+    assert worked.stderr.count("note") == worked.stderr.count("note: the session made") == 1
 
     worked = work(project, "git log", workdir="pointer")
     assert (worked.session.exit_codes, "does not point back" in worked.stderr) == ([128], True)

@@ -1,11 +1,12 @@
 """docs/commands.md, from the commands' own help."""
 
 import inspect
+from functools import cache
 from pathlib import Path
 
 import typer
 
-from murmur_cli.app import app
+from murmur_cli.app import add_commands, app
 
 REFERENCE = Path(__file__).parents[2] / "docs/commands.md"
 HEAD = """\
@@ -16,9 +17,15 @@ session is named [as `mur trace` names it](traces.md#naming-a-session).
 """
 
 
+@cache
+def mur():
+    add_commands()
+    return typer.main.get_command(app)
+
+
 def commands(command=None, path="mur"):
     """Each command and group, with the words that call it."""
-    command = command or typer.main.get_command(app)
+    command = command or mur()
     yield path, command
     for name in command.list_commands(None) if hasattr(command, "commands") else ():
         yield from commands(command.get_command(None, name), f"{path} {name}")

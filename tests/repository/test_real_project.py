@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.support import packages
+from tests.support.folders import contents, git
 from tests.support.project import bash
 
 TOKEN = "token-of-the-private-index"
@@ -53,11 +54,21 @@ def test_an_agent_fixes_a_failing_test(project, serve, tmp_path, kind):
 
     project.write(".env", "".join(f"{name}={value}\n" for name, value in secrets.items()))
     search = f"(env; grep -ras '' . ~ /tmp /proc/[0-9]*/environ) | grep -c '{TOKEN[:-1]}[{TOKEN[-1]}]'"
-    use_a_script(project, test, "sed -i 's/?/!/' app.*", test, search)
+    use_a_script(project, test, "sed -i 's/?/!/' app.*", test, search, "git add -A && git commit -m Fix")
+    project.write(".gitignore", ".env\n")
+    git(project.folder, "init", "add .", "commit -m Start")
+    project.write("draft.txt", "not yet committed").chmod(0o600)
+    before = contents(project.folder)
     session = project.run("--workdir", ".")
     assert "murmur-tool-editor" in session.event("session_start")["tools_declared"]
     assert [code == 0 for code in session.exit_codes[:3]] == [False, True, True], session.outputs
     assert session.stdouts[3] == "0"
+
+    (app,) = project.folder.glob("app.*")
+    assert git(project.folder, f"diff --name-only HEAD..mur/{session.id}").split() == [app.name, "draft.txt"]
+    assert f"changed  {app.name}" in project.mur("changes").stdout
+    assert project.mur("undo").returncode == 0
+    assert contents(project.folder) == before
 
     asked = len(server.requests)
     project.run("--workdir", ".")

@@ -1,7 +1,9 @@
 import os
+import shutil
 
 import pytest
 
+from tests.support.folders import contents, git
 from tests.support.project import bash, eventually
 from tests.support.traces import Written, sha
 
@@ -30,6 +32,7 @@ def test_a_replay_runs_the_recorded_calls_with_no_model_and_no_key(project):
 def test_a_replay_works_on_a_copy_and_shows_what_differs(project, tmp_path):
     project.write("input.txt", "old\n")
     project.write(".env", "A=1\n")
+    project.write(".gitignore", "input.txt")  # so it is copied as it is now
     cache = tmp_path / "cache"
     cache.mkdir()
     commands = ("cat input.txt .env", "echo $HOME; rm input.txt; touch made; touch /cache/x 2>/dev/null; true")
@@ -50,10 +53,25 @@ def test_a_replay_works_on_a_copy_and_shows_what_differs(project, tmp_path):
     assert project.sessions()[-1].folder.parent == project.folder / ".murmur"
 
 
+def test_a_replay_starts_from_the_sessions_snapshot_with_git_as_it_was(project):
+    project.write("input.txt", "committed")
+    git(project.folder, "init", "add .", "commit -m first")
+    project.write("input.txt", "mine")
+    look = "cat input.txt; ls; git log --oneline; git status --short input.txt; rm input.txt; touch made"
+    recorded = project.commands(look, arguments=HERE)
+    assert "first\n M input.txt" in recorded.stdouts[0]
+    git(project.folder, "commit -am second")
+    now = contents(project.folder)
+    done = project.mur("run", "--replay", "@1", "--strict")
+    assert (done.returncode, done.stderr) == (0, "replay: 0 of 1 tool results differ from the recording\n")
+    assert contents(project.folder) == now
+
+
 def test_a_replay_takes_the_address_that_trace_list_gives(project):
     project.commands("echo older")
     project.write("input.txt", "mine")
     project.commands("cat input.txt", arguments=HERE)
+    shutil.rmtree(project.home / ".murmur" / "snapshots")
     done = project.mur("run", "--replay", "@1")
     assert project.sessions()[-1].event("shell")["command"] == "cat input.txt"
     assert f"pass --workdir {project.folder} to work on a copy" in done.stderr
@@ -61,6 +79,7 @@ def test_a_replay_takes_the_address_that_trace_list_gives(project):
 
 def test_a_copy_does_not_hold_itself_when_temporary_files_go_in_the_workdir(project):
     (temporary := project.folder / "tmp").mkdir()
+    project.write(".gitignore", "tmp")
     project.commands("ls tmp | grep -c copy", arguments=HERE)
     done = project.mur("run", "--replay", "@1", "--strict", *HERE, env={"TMPDIR": str(temporary)})
     assert done.returncode == 0, done.stderr
@@ -68,6 +87,7 @@ def test_a_copy_does_not_hold_itself_when_temporary_files_go_in_the_workdir(proj
 
 def test_a_difference_between_a_tab_and_a_space_can_be_seen(project):
     project.write("input.txt", "a b\n")
+    project.write(".gitignore", "input.txt")
     project.commands("cat input.txt", arguments=HERE)
     project.write("input.txt", "a\tb\n")
     assert "\n-a b\n+a\tb\n" in project.mur("run", "--replay", "@1", *HERE).stderr

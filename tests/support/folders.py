@@ -7,13 +7,14 @@ import subprocess
 
 
 def git(folder, *commands, **options):
-    """Runs each with none of this machine's settings."""
+    """Runs each with none of this machine's settings. Returns what the last one printed."""
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     settings = ["-c", "user.name=A", "-c", "user.email=a@example.test", "-c", "safe.directory=*"]
     for command in commands:
         arguments = ["git", *settings, *shlex.split(command)]
         done = subprocess.run(arguments, cwd=folder, env=env, capture_output=True, **options)
         assert done.returncode == 0, done.stderr
+    return done.stdout.decode(errors="replace")
 
 
 def contents(folder, prefix=""):

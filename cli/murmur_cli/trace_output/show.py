@@ -82,6 +82,7 @@ def _session(run: Summary) -> Lines:
     if run.error:
         yield labelled("error", run.error)
     yield labelled("duration", duration(run.duration_ms))
+    yield from (labelled("commits", describe(event)) for event in _each(run, events.Commits))
 
 
 def _setup(run: Summary) -> Lines:

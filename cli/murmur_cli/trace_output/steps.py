@@ -71,6 +71,8 @@ def describe(event: events.Event) -> str:
             return event.hook_name
         case events.TaskReopened():
             return f"by {event.hook_name}  “{shorten(event.reason, 80)}”"
+        case events.Commits():
+            return f"✗ {event.error}" if event.error else "  ".join(event.branches)
         case events.A2aSend():
             return event.peer_url
     return ""

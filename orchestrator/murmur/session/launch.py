@@ -26,7 +26,8 @@ from murmur.session.agent import Agent, AgentPlan
 from murmur.session.conversation.assembly import DialoguePlan
 from murmur.session.conversation.history import History, Resumed, capsule_archive
 from murmur.session.conversation.prompt import summary_prompt, system_prompt
-from murmur.session.session import SessionPlan, open_session
+from murmur.session.plan import SessionPlan
+from murmur.session.session import open_session
 from murmur.session.tasks import Task, given_task, waiting_task
 from murmur.session.tools.kit import Kit, load_kit
 from murmur.trace.writer import Observer
@@ -45,6 +46,7 @@ class LaunchOptions:
     driver: Driver | None = None  # in place of the manifest's
     tasks: Sequence[Task] = ()  # in place of `task`; all are run, whatever the lifecycle
     in_a_copy: bool = False
+    as_found_by: Path | None = None  # see SessionPlan
     port: int | socket | None = None  # in place of the manifest's; a listening socket is closed with the launch
     tokens: Mapping[str, str] | None = field(default=None, repr=False)  # by caller, in place of MURMUR_A2A_TOKEN
     peers: Mapping[str, Peer] | None = None  # in place of the manifest's
@@ -97,9 +99,10 @@ async def launch(
         listener = Listener(listening, access)
 
         inputs = [task.file for task in tasks if task.file]
-        session = await held.enter_async_context(
-            open_session(SessionPlan(capsule, notify, options.workdir, inputs, observers, options.in_a_copy))
+        wanted = SessionPlan(
+            capsule, notify, options.workdir, inputs, observers, options.in_a_copy, options.as_found_by
         )
+        session = await held.enter_async_context(open_session(wanted))
         layout = session.layout
         entry = Entry(
             listener.address, os.getpid(), layout.session_id, manifest.name, manifest.version, str(layout.folder)

@@ -2,17 +2,14 @@
 
 import asyncio
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, closing
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from murmur.engines.choice import open_engine
 from murmur.engines.contract import Engine
 from murmur.engines.sandbox import Sandbox
-from murmur.errors import MurError, Notice, Notify
-from murmur.manifest.capsule import Capsule
+from murmur.errors import MurError, Notice
 from murmur.network import trust
 from murmur.network.gate import Gate
 from murmur.network.ledger import Ledger
@@ -20,36 +17,22 @@ from murmur.secrets import Secrets
 from murmur.session.credentials import capsule_secrets, secret_variables, secret_warnings
 from murmur.session.environment import command_environment, user_name, withheld_variables
 from murmur.session.files.ferry import Ferry
+from murmur.session.files.filesystem import Filesystem
 from murmur.session.files.folder import SessionFolder
-from murmur.session.files.quota import Quota
-from murmur.session.files.scratch import Scratch
 from murmur.session.files.views import surprises
-from murmur.session.files.volumes import Volumes
 from murmur.session.layout import Layout
 from murmur.session.logs import ProgramLog
 from murmur.session.outcome import Outcome
+from murmur.session.plan import SessionPlan
 from murmur.session.record import Record
 from murmur.session.setup import Setup
 from murmur.session.spans import exporting
-from murmur.session.spec import Filesystem, runtime_setup, sandbox_spec, wanted_image, within_reach
+from murmur.session.spec import runtime_setup, sandbox_spec, wanted_image, within_reach
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
-from murmur.trace.writer import Observer, TraceWriter
-
-if TYPE_CHECKING:
-    from murmur.session.git.checkout import Checkout
+from murmur.trace.writer import TraceWriter
 
 POLL_SECONDS = 1
-
-
-@dataclass(frozen=True)
-class SessionPlan:
-    capsule: Capsule
-    notify: Notify
-    workdir: Path | None = None
-    inputs: Sequence[Path] = ()  # files that this launch trusts, beyond those that the manifest names
-    observers: Sequence[Observer] = ()
-    in_a_copy: bool = False  # of the workdir, which is then left as it is
 
 
 @asynccontextmanager
@@ -67,15 +50,6 @@ async def open_session(plan: SessionPlan) -> AsyncIterator["Session"]:
             yield Session(replace(plan, observers=[*plan.observers, *exporters]), layout, secrets, engine, image, held)
 
 
-def _checkout(plan: SessionPlan, layout: Layout, secrets: Secrets) -> "Checkout | None":
-    if not layout.is_borrowed:
-        return None
-
-    from murmur.session.git.checkout import Checkout
-
-    return Checkout(plan.capsule, layout, secrets, plan.notify, in_a_copy=plan.in_a_copy)
-
-
 class Session:
     def __init__(
         self, plan: SessionPlan, layout: Layout, secrets: Secrets, engine: Engine, image: str, held: ExitStack
@@ -83,22 +57,11 @@ class Session:
         capsule = self.capsule = plan.capsule
         self.layout, self.secrets, self.notify = layout, secrets, plan.notify
         self._engine = engine
-        self._volumes = Volumes(capsule, layout, image)
-        self._filesystem = Filesystem(capsule, layout, image)
-        held.callback(self._filesystem.protection.release)
-        git = self._git = _checkout(plan, layout, secrets)
+        self.filesystem = Filesystem(plan, layout, secrets, image, held)
         self.folder = held.enter_context(closing(SessionFolder(layout)))
         try:
             writer = held.enter_context(closing(TraceWriter(layout.folder, layout.session_id, plan.observers)))
-            protected = self._volumes.protected + (git.protected if git else [])
-            mounts = self._filesystem.mounts(secrets, list(plan.inputs), protected)
-            written = layout.workdir
-            if plan.in_a_copy:
-                scratch = held.enter_context(closing(Scratch(layout)))
-                mounts, written = scratch.redirect(mounts), scratch.workdir
-            mounts = self._volumes.add_to(mounts, held, in_a_copy=plan.in_a_copy)
-            self.hook_view = mounts  # in the private git folder, the agent could make a hook's git run its code
-            mounts = git.lend(mounts, held) if git else mounts
+            mounts = self.filesystem.mount()
         except MurError:
             shutil.rmtree(layout.folder, ignore_errors=True)  # no sandbox has seen it
             raise
@@ -114,8 +77,6 @@ class Session:
         self._trust = dict.fromkeys(trust.VARIABLES if bundle else (), bundle_path)
         self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback, bundle)
         self.environment: dict[str, str] = {}
-        most = capsule.manifest.capabilities.resources.workdir_max_bytes
-        self._quota = Quota(written, layout.folder, self._volumes.folders + (git.written if git else []), most)
         self._watchers: list[asyncio.Task[None]] = []
         self._working: asyncio.Task[Outcome] | None = None
         self._interruption: Outcome | None = None
@@ -161,7 +122,7 @@ class Session:
     async def check(self) -> None:
         """Call it around each command. Raises MurError if the workdir is over its limit, or no longer protected."""
         await asyncio.sleep(0)  # a stop that was asked for takes effect here
-        await self._check_files()
+        await self.filesystem.check()
         if self._ferry:
             await self._ferry.deliver()
 
@@ -169,10 +130,6 @@ class Session:
         """Makes the host's `out/` hold what the sandbox's does."""
         if self._ferry:
             await self._ferry.collect()
-
-    async def _check_files(self) -> None:
-        self._filesystem.protection.check()
-        await self._quota.check()
 
     def _describe(self, start: SessionStart) -> SessionStart:
         manifest = self.capsule.manifest
@@ -195,17 +152,18 @@ class Session:
     async def _start_then(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
         if self._interruption:
             return self._interruption
+        await self.filesystem.begin()
         self._watch(self._poll)
         self.folder.log("bootstrap.log", f"starting {self.spec.image} on {self._engine.name}")
         await self.sandbox.start(self.spec, runtime_setup(self.capsule, self.layout, self.gate.loopback), self.gate)
         self.folder.log("bootstrap.log", "the sandbox is ready")
         self._watch(self.sandbox.watch)
         self._watch(self.gate.watch)
-        if self._filesystem.is_writable and not self.sandbox.can_write:
+        if self.filesystem.is_writable and not self.sandbox.can_write:
             hint = "run mur as its owner: in a sandbox, not even root overrides a file's mode"
             self.notify(Notice("warning", f"commands cannot write to {self.layout.cwd}", hint))
-        account = {"HOME": str(self._volumes.home), "USER": user_name(self._engine.user[0])}
-        ours = account | self.gate.loopback.variables | self._trust | (self._git.variables if self._git else {})
+        ours = {"USER": user_name(self._engine.user[0])} | self.filesystem.variables
+        ours |= self.gate.loopback.variables | self._trust
         self.environment = command_environment(self.capsule, self.sandbox.environment, ours, self.secrets)
         self.environment |= secret_variables(self.capsule, for_agent=True)
         if self._ferry:
@@ -229,7 +187,7 @@ class Session:
 
     async def _poll(self) -> None:
         while True:
-            await self._check_files()
+            await self.filesystem.check()
             await self.sandbox.until_busy()  # with no process in it, nothing can write or read
             await asyncio.sleep(POLL_SECONDS)
 
@@ -257,8 +215,8 @@ class Session:
         if outcome.problem:
             self.folder.log("bootstrap.log", self.secrets.mask(outcome.problem))
         try:
-            if self._git:
+            if self.layout.is_borrowed:  # otherwise the trace need not wait for the engine
                 await self.sandbox.stop()
-                await self._git.bring_back(self.record)
+                await self.filesystem.end(self.record)
         finally:
             self.record.end_session(outcome)

@@ -1,19 +1,16 @@
 """From a manifest to what an engine and the runtime are asked for."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from murmur.engines.build_context import plan_build
-from murmur.engines.contract import HOST_IMAGE, Bind, Build, Content, Engine, Limits, Mount, Spec
-from murmur.engines.host_image import host_mounts
+from murmur.engines.contract import Build, Content, Engine, Limits, Mount, Spec
 from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
 from murmur.network.trust import BUNDLE_PATH
 from murmur.secrets import Secrets
 from murmur.session.environment import account_files
-from murmur.session.files.inputs import Guard, Protected, own_code, private_paths, protected_paths
-from murmur.session.files.protection import Protection
-from murmur.session.files.views import declared_views, own_mounts, workspace_view
+from murmur.session.files.inputs import private_paths
 from murmur.session.layout import Layout
 from murmur_sandbox.protocol import Setup
 
@@ -50,34 +47,6 @@ def within_reach(capsule: Capsule, layout: Layout, engine: Engine, notify: Notif
     if capsule.manifest.sandbox.volumes:
         notify(capsule.warning(("sandbox", "volumes"), f"are not kept by the {engine.name} engine"))
     return capsule.amended("sandbox", volumes=[])
-
-
-class Filesystem:
-    """All that a sandbox sees of the host. Making one checks it, and changes nothing."""
-
-    def __init__(self, capsule: Capsule, layout: Layout, image: str) -> None:
-        self._capsule = capsule
-        self._layout = layout
-        self._workspace = workspace_view(capsule, layout)
-        system = host_mounts() if image == HOST_IMAGE else []
-        self._fixed = [mount for mount in system if not isinstance(mount, Bind)]
-        views = [
-            self._workspace,
-            *declared_views(capsule),
-            *(each for each in system if isinstance(each, Bind)),
-        ]
-        self.protection = Protection(layout.workdir, views)
-        self.protection.refuse_link(layout.folder.parent)
-
-    @property
-    def is_writable(self) -> bool:
-        return self._workspace.writable
-
-    def mounts(self, secrets: Secrets, inputs: list[Path], also: list[Protected]) -> list[Mount]:
-        """The session's folder must exist. This may leave placeholders, until the protection is released."""
-        protected = protected_paths(self._capsule, self._layout, secrets, inputs) + also
-        protected += [Protected(path, Guard.READ_ONLY) for path in own_code() if self.protection.is_exposed(path)]
-        return [*self._fixed, *self.protection.mounts(protected), *own_mounts(self._layout, self._workspace)]
 
 
 def sandbox_spec(

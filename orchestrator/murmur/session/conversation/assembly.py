@@ -101,7 +101,7 @@ class Assembly:
         brief = Brief(session.secrets.mask(plan.prompt.with_preamble(session.capsule)), toolbox.schemas)
         session.folder.write(INVENTORY_FILE, inventory(session.capsule, session.layout, brief))
         window, budget = Window(session, brief, hooks, plan.summary_prompt), inference.budget if inference else None
-        loop = TurnLoop(plan.driver, brief, toolbox, window, hooks, record, plan.max_turns, budget)
+        loop = TurnLoop(plan.driver, brief, toolbox, window, hooks, record, session.secrets, plan.max_turns, budget)
         return Dialogue(loop, window, hooks, plan.history, record, manifest.max_task_reopens)
 
     async def _part(self, hooks: Hooks, outcome: Outcome) -> None:

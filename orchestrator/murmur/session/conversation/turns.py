@@ -3,11 +3,13 @@
 import time
 from dataclasses import dataclass
 
+from murmur.drivers.cleaning import clean_reply
 from murmur.drivers.messages import Brief, Driver, DriverError, Message
 from murmur.errors import MurError
 from murmur.hooks.dispatch import Hooks
 from murmur.hooks.occasions import after_reply
 from murmur.manifest.inference import Budget
+from murmur.secrets import Secrets
 from murmur.session.conversation.window import Window
 from murmur.session.outcome import Outcome
 from murmur.session.record import Record
@@ -23,6 +25,7 @@ class TurnLoop:
     window: Window
     hooks: Hooks
     record: Record
+    secrets: Secrets
     max_turns: int
     budget: Budget | None
 
@@ -39,13 +42,16 @@ class TurnLoop:
                 reply = await self.driver.reply(self.brief, messages)
             except DriverError as error:
                 return Outcome("failed", error=error)
+            calls = reply.message.calls  # they run as they were written, whatever is kept of them
+            if self.secrets.are_in(reply.body.data.decode()):
+                reply = clean_reply(reply, self.secrets)
             turn = self.record.inference(self.brief, messages, reply, time.monotonic() - started)
             messages.append(reply.message)
             self.window.used = turn.input_tokens + turn.output_tokens
             await self.hooks.tell(after_reply(turn, messages))
 
-            if reply.message.calls:
-                messages += await self.toolbox.perform_all(reply.message.calls)
+            if calls:
+                messages += await self.toolbox.perform_all(calls)
             elif reply.stop_reason == "max_tokens":
                 cut = MurError("E-RUN-007", "the answer was cut off at the token limit", "raise inference.max_tokens")
                 return Outcome("failed", reply.message.text, cut)

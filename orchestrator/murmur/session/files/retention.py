@@ -16,7 +16,7 @@ from murmur.trace.reader import is_running, read_events
 
 def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify: Notify) -> None:
     """Looks beside the session folder `own`, which is always kept. Capsules may share the place."""
-    rank = 0
+    rank, has_removed = 0, False
     for trace in reversed(traces_in(own.parent)):
         if (created := created_at(trace)) is None or _capsule_of(trace) != capsule_name:
             continue
@@ -25,6 +25,9 @@ def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify
         expired = rank > (retain.max_sessions or rank) or age > (retain.max_age or age)
         if expired and trace.parent != own and not is_running(trace):
             _remove(trace.parent, notify)
+            has_removed = True
+    if has_removed and own.parent.name == PROJECT_FOLDER:
+        _remove_snapshots(own.parent.parent, notify)
 
 
 def _capsule_of(trace: Path) -> str | None:
@@ -38,7 +41,8 @@ def _capsule_of(trace: Path) -> str | None:
 
 def _remove(folder: Path, notify: Notify) -> None:
     try:
-        if _is_lent(folder):
+        lent = _lent_within(folder)
+        if any(is_running(trace) for workdir in lent for trace in traces_in(workdir / PROJECT_FOLDER)):
             return
         folder.chmod(stat.S_IRWXU)
         for parent, names, _ in os.walk(folder):  # Go's module cache, for one, is made of read-only folders
@@ -46,13 +50,23 @@ def _remove(folder: Path, notify: Notify) -> None:
                 if not path.is_symlink():
                     path.chmod(stat.S_IRWXU)
         shutil.rmtree(folder)
+        for workdir in lent:
+            _remove_snapshots(workdir, notify)
     except FileNotFoundError:
         pass  # another launch is removing it too
     except (OSError, RecursionError, MurError) as error:
         notify(Notice("warning", f"trace.retain cannot remove {folder}: {error}"))
 
 
-def _is_lent(folder: Path) -> bool:
-    """Whether a running session has this folder, or one inside it, as its `--workdir`."""
-    places = (Path(parent) for parent, _, _ in os.walk(folder) if os.path.basename(parent) == PROJECT_FOLDER)
-    return any(is_running(trace) for place in places for trace in traces_in(place))
+def _lent_within(folder: Path) -> list[Path]:
+    """This folder and those inside it, as far as they have been a session's `--workdir`."""
+    return [Path(parent).parent for parent, _, _ in os.walk(folder) if os.path.basename(parent) == PROJECT_FOLDER]
+
+
+def _remove_snapshots(workdir: Path, notify: Notify) -> None:
+    from murmur.snapshots.history import remove_orphans
+
+    try:
+        remove_orphans(workdir)
+    except MurError as error:
+        notify(Notice("warning", f"trace.retain {error.message}", error.hint))

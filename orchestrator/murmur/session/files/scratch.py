@@ -1,5 +1,6 @@
 """A temporary copy of the workdir, mounted in its place, so that a session cannot change the user's files."""
 
+import os
 import shutil
 import stat
 import tempfile
@@ -8,12 +9,14 @@ from pathlib import Path
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import MurError
-from murmur.session.layout import PROJECT_FOLDER, SESSIONS_FOLDER, Layout
+from murmur.session.layout import PROJECT_FOLDER, SESSIONS_FOLDER, WORKSPACE, Layout
 
 
 class Scratch:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, as_found_by: Path | None) -> None:
+        """`as_found_by` is the folder of a session. The copy is then made from its first snapshot."""
         self._layout = layout
+        self._as_found_by = as_found_by
         self._temporary = tempfile.TemporaryDirectory(prefix="murmur-copy-", ignore_cleanup_errors=True)
         self.workdir = Path(self._temporary.name).resolve() / "workdir" if layout.is_borrowed else layout.workdir
 
@@ -21,7 +24,10 @@ class Scratch:
         """The same mounts, so the same protection, over the copy. What is outside the workdir turns read-only."""
         if self._layout.is_borrowed:
             try:
-                shutil.copytree(self._layout.workdir, self.workdir, symlinks=True, ignore=self._left_out)
+                if self._as_found_by:
+                    self._unpack(self._as_found_by, mounts)
+                else:
+                    self._copy(".")
             except OSError as error:
                 reason = error.args[0][0][2] if isinstance(error, shutil.Error) else error
                 raise MurError("E-IO-003", f"cannot copy {self._layout.workdir}: {reason}") from None
@@ -30,12 +36,36 @@ class Scratch:
     def close(self) -> None:
         self._temporary.cleanup()
 
+    def _unpack(self, session: Path, mounts: list[Mount]) -> None:
+        """What the snapshot only names, such as an ignored folder of packages, is copied as it is now."""
+        from murmur.snapshots.history import rewind_git, unpack_first
+
+        self.workdir.mkdir()
+        self._copy(".git")
+        rewind_git(session, self.workdir / ".git")
+        for name in unpack_first(session, self.workdir):
+            self._copy(name)
+        for mount in mounts:
+            path = self.workdir / mount.target.relative_to(WORKSPACE) if WORKSPACE in mount.target.parents else None
+            if path and os.path.realpath(path) != str(path):  # a mount would follow it, out of the copy
+                message = f"{mount.target} must be protected, but in the snapshot it is behind a symbolic link"
+                raise MurError("E-CAP-002", message, "replay with the manifest that the session had")
+
+    def _copy(self, name: str) -> None:
+        source, copy = self._layout.workdir / name, self.workdir / name
+        if os.path.realpath(source.parent) != str(source.parent) or not os.path.lexists(source):
+            return
+        if stat.S_ISDIR(source.lstat().st_mode):
+            shutil.copytree(source, copy, symlinks=True, ignore=self._left_out)
+        elif not self._left_out(str(source.parent), [source.name]):
+            shutil.copy2(source, copy, follow_symlinks=False)
+
     def _redirect(self, bind: Bind) -> Bind:
         if bind.source.is_relative_to(self._layout.folder):
             return bind
         if bind.source.is_relative_to(self._layout.workdir):
             copy = self.workdir / bind.source.relative_to(self._layout.workdir)
-            if copy.exists():
+            if copy.exists() and copy.resolve() == copy:
                 return replace(bind, source=copy)
         return replace(bind, writable=False)
 

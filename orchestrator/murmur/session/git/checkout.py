@@ -55,10 +55,16 @@ class Checkout:
         """`npm install` would fail when husky tried to write its hooks, which are read-only."""
         return {"HUSKY": "0"} if any(each.path.name == ".husky" for each in self.protected) else {}
 
-    def lend(self, mounts: list[Mount], held: ExitStack) -> list[Mount]:
-        """The same mounts, with private folders in the place of the user's. They are ours until `held` is closed."""
+    def lend(self, mounts: list[Mount], shown: Path, held: ExitStack) -> list[Mount]:
+        """The same mounts, with private folders in the place of the user's. They are ours until `held` is closed.
+
+        `shown` is the workdir, or a replay's copy of it, whose refs and index may be those of an earlier day.
+        """
         if not (repository := self._survey.repository):
             return mounts
+        if shown != self._layout.workdir and repository.common == self._layout.workdir / DOT_GIT:
+            copy = shown / DOT_GIT
+            repository = replace(repository, git=repository.git.apart(copy), folder=copy)
         try:
             stand_ins = [*self._volumes, *(mount.target for mount in mounts if _is_stand_in(mount))]
             terms = self._terms(repository)
@@ -77,16 +83,15 @@ class Checkout:
         self._lent = loan, terms
         return mounts
 
-    async def bring_back(self, record: Record) -> None:
-        """Only once the sandbox is gone."""
+    async def bring_back(self, record: Record) -> list[Notice]:
+        """Only once the sandbox is gone. Returns what to tell the user."""
         if self._in_a_copy:
-            return
+            return []
         event, notices = await in_thread(lambda: _settle(*self._lent) if self._lent else (None, []))
         warnings = await in_thread(lambda: list(mark_new(self._layout.workdir, self._survey.entries)))
-        for notice in (*warnings, *notices):
-            self._notify(notice)
         if event:
             record.in_session(replace(event, error=self._secrets.mask_within(event.error)))
+        return [*warnings, *notices]
 
     def _terms(self, repository: Repository) -> Terms:
         head = repository.head()

@@ -66,7 +66,7 @@ def _without_records(session: Session) -> Mounts:
     """The records hold the conversation, which takes a grant of its own."""
     layout = session.layout
     own = layout.inside(layout.folder)
-    mounts: Mounts = {mount.target: mount for mount in session.hook_view}
+    mounts: Mounts = {mount.target: mount for mount in session.filesystem.for_hooks}
     if layout.is_borrowed:
         return {target: mount for target, mount in mounts.items() if not target.is_relative_to(own)}
     for name in RECORDS:

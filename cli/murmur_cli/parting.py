@@ -1,0 +1,33 @@
+"""A session's last words: what it has left in the user's folder, and how to take it or go back."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from murmur.errors import Notice
+from murmur_cli.terminal import show_notice
+
+if TYPE_CHECKING:
+    from murmur.session.session import Session
+
+
+def show_parting(session: "Session") -> None:
+    for notice in session.filesystem.parting:
+        show_notice(notice)
+    if changes := session.filesystem.changes:
+        which = address(session.layout.workdir, session.layout.session_id)
+        see = f"review with `mur changes {which}`, or go back with `mur undo {which}`"
+        show_notice(Notice("note", f"the session made {count_of_changes(changes)}: {see}"))
+
+
+def address(workdir: Path, session_id: str) -> str:
+    """The arguments that name this session, from the current folder."""
+    try:
+        is_here = workdir.samefile(".")
+    except OSError:
+        is_here = False
+    return shlex.join([session_id[-8:], *([] if is_here else ["--workdir", str(workdir)])])
+
+
+def count_of_changes(count: int) -> str:
+    return "1 change" if count == 1 else f"{count:,} changes"
