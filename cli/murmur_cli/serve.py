@@ -26,6 +26,7 @@ def serve(
         str | None, typer.Option(metavar="URL", help="How callers reach this server, for the agent cards.")
     ] = None,
     max_sessions: Annotated[int, typer.Option(metavar="N", min=1, help="The most sandboxes at once.")] = 32,
+    warm: Annotated[int, typer.Option(metavar="N", min=0, help="Sandboxes to start ahead, for each capsule.")] = 1,
     idle_seconds: Annotated[
         int, typer.Option(metavar="N", min=1, help="End a session that has had no task for this long.")
     ] = 300,
@@ -46,7 +47,7 @@ def serve(
     from murmur_cli.terminal import say
 
     origin = _origin(public_url) if public_url else None
-    settings = Settings(bind, port, engine, sessions, tokens, origin, max_sessions, idle_seconds, drain_seconds)
+    settings = Settings(bind, port, engine, sessions, tokens, origin, max_sessions, warm, idle_seconds, drain_seconds)
     stopper = Stopper()
 
     def audit(event: Event) -> None:

@@ -21,6 +21,7 @@ keys: {}
 
 serve:
   maxSessions: 32
+  warm: 0  # Pods to start ahead for each capsule. Each holds its sandbox.requests while it waits
   idleSeconds: 300
   drainSeconds: 25
   auditStdout: false

@@ -177,8 +177,8 @@ def test_secrets_are_named_and_never_made():
 
 
 def test_the_drain_ends_before_the_kubelet_kills():
-    chart = Rendered(serve={"drainSeconds": 2_000_000, "auditStdout": True})
-    assert {"--drain-seconds=2000000", "--audit-stdout"} <= set(chart.container["args"])
+    chart = Rendered(serve={"drainSeconds": 2_000_000, "auditStdout": True, "warm": 3})
+    assert {"--drain-seconds=2000000", "--warm=3", "--audit-stdout"} <= set(chart.container["args"])
     assert chart.pod["spec"]["terminationGracePeriodSeconds"] > 2_000_000
 
 
@@ -296,6 +296,7 @@ def test_the_notes_give_each_capsules_address_and_say_what_an_open_network_means
         ({"sandbox": {"networkLock": "false"}}, "networkLock"),
         ({"sandbox": {"namespace": "agents"}}, "must not be the release's own"),
         ({"serve": {"maxSessions": 0}}, "maxSessions"),
+        ({"serve": {"warm": -1}}, "warm"),
         ({"keys": {"KEY": "in the clear"}}, "KEY"),
         ({"ingress": {"enabled": True}}, "set ingress.host"),
         ({"collector": {"endpoint": "tempo:4318"}}, "endpoint"),

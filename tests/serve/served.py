@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import httpx
 
@@ -42,6 +43,9 @@ class Served:
 
     def logged(self, message=None):
         return [line for line in _lines(self._log) if message in (None, line["message"])]
+
+    def gauge(self, name):
+        return float(re.search(rf'^murmur_{name}{{capsule="tester"}} (.*)', self.http.get("/metrics").text, re.M)[1])
 
     def audited(self):
         return _lines(self._stdout)

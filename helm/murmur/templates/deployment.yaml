@@ -39,6 +39,7 @@ spec:
             - --sessions=/var/lib/murmur/workdir
             - --tokens=/etc/murmur/tokens
             - --max-sessions={{ int .Values.serve.maxSessions }}
+            - --warm={{ int .Values.serve.warm }}
             - --idle-seconds={{ int .Values.serve.idleSeconds }}
             - --drain-seconds={{ int .Values.serve.drainSeconds }}
             {{- with include "murmur.publicUrl" . }}

@@ -17,7 +17,9 @@ from murmur.serve.metrics import Metrics
 from murmur.serve.relay import Relay
 from murmur.session.agent import Agent
 from murmur.session.files.ferry import Stranded
+from murmur.session.files.retention import remove_session
 from murmur.session.launch import LaunchOptions, launch
+from murmur.threads import in_thread
 from murmur.trace.writer import Observer
 
 
@@ -31,20 +33,26 @@ class ContextPlan:
 
 
 class Context:
-    """It takes messages at once, and they wait for the sandbox. Once it is not open, it never takes one again."""
+    """It takes messages at once, and they wait for the sandbox. Once it is not open, it never takes one again.
 
-    def __init__(self, plan: ContextPlan, caller: str, context_id: str, slots: asyncio.Semaphore) -> None:
+    Its session starts before it has a caller. Until `assign`, that is a warm sandbox, and counts as no session.
+    """
+
+    def __init__(self, plan: ContextPlan, slots: asyncio.Semaphore) -> None:
         self.inbox = Inbox(plan.capsule.manifest.lifecycle, plan.store, self._admit)
         self.is_open = True
+        self.has_slot = False
         self.idle_since: float | None = None
         self._plan = plan
-        self._labels = {"capsule": plan.capsule.manifest.name, "caller": caller, "context_id": context_id}
+        self._labels = {"capsule": plan.capsule.manifest.name}
         self._sleeps = plan.capsule.manifest.lifecycle.after_task == "sleep"
         self._attached: dict[str, tuple[File, ...]] = {}
         self._early: list[Task] = []  # those that came before there was a trace
         self._agent: Agent | None = None
         self._relayer: Relay | None = None
         self._ready = asyncio.Event()
+        self._assigned = asyncio.Event()
+        self._awaited_since = 0.0  # from when a caller and a slot were both there
         self._cause = "the session was stopped"
         self.running = asyncio.create_task(self._run(slots))
         self.running.add_done_callback(lambda _: self._abandon())
@@ -52,6 +60,23 @@ class Context:
     @property
     def attached_bytes(self) -> int:
         return sum(len(file.data) for files in self._attached.values() for file in files)
+
+    @property
+    def is_ready(self) -> bool:
+        return self._ready.is_set()
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether a caller could be given it. A sandbox is known to be lost well before its session has ended."""
+        return self.is_open and (not self._agent or self._agent.session.is_sound)
+
+    def assign(self, caller: str, context_id: str) -> None:
+        """Raises MurError if the session cannot be put on record."""
+        if self._agent:
+            self._agent.session.writer.publish()
+        self._labels |= {"caller": caller, "context_id": context_id}
+        self._awaited_since = time.monotonic()
+        self._assigned.set()
 
     def submit(self, message: Incoming) -> Status:
         status = self.inbox.submit(message)
@@ -81,19 +106,25 @@ class Context:
         )
         try:
             async with slots:
-                began = time.monotonic()
-                with plan.metrics.sessions.labels(self._labels["capsule"]).track_inprogress():
-                    async with launch(plan.capsule, options, self._notify, plan.observers) as launched:
-                        await self._attend(launched.agent, began)
+                self.has_slot, self._awaited_since = True, time.monotonic()
+                async with launch(plan.capsule, options, self._notify, plan.observers) as launched:
+                    await self._attend(launched.agent)
         except Exception as error:
             self._cause = self._explain(error)
+        self.has_slot = False
+        self._abandon()
+        if self._agent and not self._assigned.is_set():
+            folder = self._agent.session.layout.folder
+            await in_thread(lambda: remove_session(folder, notifier(**self._labels)))
 
-    async def _attend(self, agent: Agent, began: float) -> None:
+    async def _attend(self, agent: Agent) -> None:
         self._agent, self.inbox.id = agent, agent.inbox.id  # its id is how a cycle of calls is seen
         self._labels["session_id"] = agent.session.layout.session_id
+        if not self._assigned.is_set():
+            agent.session.writer.withhold()
         while self._early:
             self._admit(self._early.pop(0))
-        relaying = asyncio.create_task(self._relay(agent, began))
+        relaying = asyncio.create_task(self._relay(agent))
         try:
             outcome = await agent.run(self._ready.set)
         finally:
@@ -101,11 +132,14 @@ class Context:
         if outcome.error and self.is_open:  # after our own stop, the outcome is only that of the last task
             self._cause = self._explain(outcome.error)
         self._abandon()
-        log("session ended", logging.INFO, None, **self._labels)
+        log("session ended" if self._assigned.is_set() else "warm sandbox ended", logging.INFO, None, **self._labels)
 
-    async def _relay(self, agent: Agent, began: float) -> None:
+    async def _relay(self, agent: Agent) -> None:
         await self._ready.wait()
-        self._plan.metrics.start_seconds.labels(self._labels["capsule"]).observe(time.monotonic() - began)
+        if not self._assigned.is_set():
+            log("warm sandbox ready", logging.INFO, None, **self._labels)
+            await self._assigned.wait()
+        self._plan.metrics.start_seconds.labels(self._labels["capsule"]).observe(time.monotonic() - self._awaited_since)
         log("session started", logging.INFO, None, **self._labels)
         relay = self._relayer = Relay(self.inbox, agent, self._attached)
         try:

@@ -21,13 +21,18 @@ class Metrics:
         self.sessions = Gauge(
             "murmur_sessions", "Sessions that are starting, working or idle.", each, registry=registry
         )
+        self.warm = Gauge("murmur_warm_sandboxes", "Sandboxes that are ready and unused.", each, registry=registry)
         self.open_tasks = Gauge("murmur_tasks_open", "Tasks that are queued or running.", each, registry=registry)
         self.tasks = Counter("murmur_tasks", "Tasks, by how they ended.", [*each, "state"], registry=registry)
         self.task_seconds = Histogram(
             "murmur_task_seconds", "From a task's arrival to its end.", each, registry=registry, buckets=_SECONDS
         )
         self.start_seconds = Histogram(
-            "murmur_session_start_seconds", "Until a sandbox is ready.", each, registry=registry, buckets=_SECONDS
+            "murmur_session_start_seconds",
+            "From a message until a sandbox is ready.",
+            each,
+            registry=registry,
+            buckets=_SECONDS,
         )
         self.refusals = Counter("murmur_http_refusals", "Requests turned away.", ["status"], registry=registry)
         self._tokens = Counter("murmur_tokens", "Tokens of model calls.", [*each, "direction"], registry=registry)
@@ -35,7 +40,6 @@ class Metrics:
 
     def add_capsule(self, capsule: str) -> None:
         """A counter that first appears at 1 has no rate, so an alert would miss the first failure."""
-        self.sessions.labels(capsule)
         for state in get_args(State):
             if Status("", "", state).is_final:
                 self.tasks.labels(capsule, state)

@@ -1,9 +1,11 @@
-"""All of a server's contexts, within its limits."""
+"""All of a server's contexts and warm sandboxes, within its limits."""
 
 import asyncio
 
 from murmur.a2a.tasks import Incoming
+from murmur.errors import MurError
 from murmur.serve.context import Context, ContextPlan
+from murmur.serve.reserve import Reserve
 
 MAX_ATTACHED_BYTES = 128 << 20  # the files of tasks that wait are in memory
 
@@ -16,10 +18,26 @@ class Pool:
         self._max_sessions = max_sessions
         self._slots = asyncio.Semaphore(max_sessions)  # a new sandbox waits for the one that it replaces to go
         self._contexts: dict[Context, Key] = {}  # with those that are closing
+        self._warm: set[Context] = set()  # likewise
+        self._reserves: dict[str, Reserve] = {}  # by capsule
+
+    def keep_warm(self, plan: ContextPlan, count: int) -> None:
+        def start() -> Context | None:
+            """Only in a slot that is free now, so that no message ever queues behind it."""
+            return self._start(plan) if len(self._contexts) + len(self._warm) < self._max_sessions else None
+
+        reserve = self._reserves[plan.capsule.manifest.name] = Reserve(count, start)
+        reserve.refill()
 
     def under(self, key: Key) -> list[Context]:
         """At most one is open."""
         return [context for context, its_key in self._contexts.items() if its_key == key]
+
+    def sessions(self, capsule: str) -> int:
+        return sum(context.has_slot for context, key in self._contexts.items() if key[0] == capsule)
+
+    def warm(self, capsule: str) -> int:
+        return sum(context.is_ready and context.is_sound for context in self._reserves[capsule].waiting)
 
     def open_tasks(self, capsule: str) -> int:
         return sum(len(context.inbox.open_ids) for context, key in self._contexts.items() if key[0] == capsule)
@@ -38,17 +56,23 @@ class Pool:
         return None
 
     def open(self, key: Key, plan: ContextPlan) -> Context:
-        """At the limit, the session that has been idle longest makes room."""
-        if len(others := self._open()) >= self._max_sessions:
-            min(others, key=lambda each: each.idle_since or float("inf")).stop()
-        context = Context(plan, key[1], key[2], self._slots)
+        if not (context := self._reserves[key[0]].take()):
+            self._make_room()
+            context = self._start(plan)
+        try:
+            context.assign(key[1], key[2])
+        except MurError:
+            context.stop()
+            raise
+        self._warm.remove(context)
         self._contexts[context] = key
-        context.running.add_done_callback(lambda _: self._contexts.pop(context))
         return context
 
     async def drain(self, seconds: float) -> None:
         """Lets the tasks that were accepted end, for this long. When it returns, every sandbox is gone."""
         self.is_draining = True
+        for reserve in self._reserves.values():
+            reserve.close()
         for context in self._open():
             context.drain()
         await self._wait(seconds)
@@ -56,9 +80,33 @@ class Pool:
             context.stop("the server shut down before it ended")
         await self._wait(None)
 
+    def _start(self, plan: ContextPlan) -> Context:
+        context = Context(plan, self._slots)
+        self._warm.add(context)
+        context.running.add_done_callback(lambda _: self._forget(context))
+        return context
+
+    def _forget(self, context: Context) -> None:
+        self._contexts.pop(context, None)
+        self._warm.discard(context)
+        for reserve in self._reserves.values():
+            reserve.note_end(context)
+
+    def _make_room(self) -> None:
+        """At the limit, another capsule's warm sandbox goes, or else the session that has been idle longest."""
+        others = self._open()
+        warm = [(reserve, each) for reserve in self._reserves.values() for each in reserve.waiting if each.is_open]
+        if len(others) + len(warm) < self._max_sessions:
+            return
+        if warm:
+            reserve, context = warm[-1]
+            reserve.give_up(context)
+        else:
+            min(others, key=lambda each: each.idle_since or float("inf")).stop()
+
     def _open(self) -> list[Context]:
         return [context for context in self._contexts if context.is_open]
 
     async def _wait(self, seconds: float | None) -> None:
-        if self._contexts:
-            await asyncio.wait([context.running for context in self._contexts], timeout=seconds)
+        if running := [context.running for context in (*self._contexts, *self._warm)]:
+            await asyncio.wait(running, timeout=seconds)

@@ -25,11 +25,13 @@ class Reception:
         self.store = Journal(name, self._report)
         self._pool = pool
         self._metrics = metrics
-        self._plan = ContextPlan(capsule, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
+        self.plan = ContextPlan(capsule, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
         self._ended = Inbox(
             capsule.manifest.lifecycle, self.store, lambda _: False
         )  # answers for tasks with no session
         metrics.add_capsule(name)
+        metrics.sessions.labels(name).set_function(lambda: pool.sessions(name))
+        metrics.warm.labels(name).set_function(lambda: pool.warm(name))
         metrics.open_tasks.labels(name).set_function(lambda: pool.open_tasks(name))
 
     def submit(self, message: Incoming) -> Status:
@@ -49,7 +51,7 @@ class Reception:
         elif message.task_id and not context:
             raise RpcError(Code.UNSUPPORTED, "the task's session is ending")
         else:
-            status = (context or self._pool.open(key, self._plan)).submit(message)
+            status = (context or self._pool.open(key, self.plan)).submit(message)
         if status.state == "rejected":
             self._report(caller, status)
         return status

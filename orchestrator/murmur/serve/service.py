@@ -23,9 +23,11 @@ from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
 from murmur.serve.pool import Pool
 from murmur.serve.reception import Reception
+from murmur.serve.reserve import sweep_unused
 from murmur.serve.routes import CAPSULES_PATH, Routes
 from murmur.serve.settings import Settings
 from murmur.serve.tokens import read_tokens
+from murmur.threads import in_thread
 from murmur.trace.writer import Observer
 
 TIDY_SECONDS = 3600
@@ -39,22 +41,25 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
     pool, metrics = Pool(settings.max_sessions), Metrics(settings.max_sessions)
     async with AsyncExitStack() as held:
         listening = held.enter_context(_listen(settings, access))
-        apps, journals = {}, []
+        apps, receptions = {}, []
         for capsule in capsules:
             await prepare(capsule)
             reception = Reception(capsule, pool, metrics, observers, settings.idle_seconds)
             held.callback(reception.store.close)
             reception.store.recover()
-            journals.append(reception.store)
+            receptions.append(reception)
             name = capsule.manifest.name
             apps[name] = App(_card(capsule), reception, access, f"{CAPSULES_PATH}{name}/", settings.public_url)
         _check_writable(settings.sessions)
         await sweep_pods(capsules)  # only now: the journals' locks show that no other server is using them
-        held.callback(asyncio.create_task(_tidy(journals)).cancel)
+        await in_thread(lambda: sweep_unused(settings.sessions))
+        held.callback(asyncio.create_task(_tidy([each.store for each in receptions])).cancel)
         url = f"http://{address_of(listening)}"
         held.push_async_callback(Server(listening, Routes(apps, pool, metrics)).stop)
         log("listening", url=url, capsules=list(apps))
         try:
+            for reception in receptions:
+                pool.keep_warm(reception.plan, settings.warm)
             yield
         finally:
             log("draining", seconds=settings.drain_seconds)

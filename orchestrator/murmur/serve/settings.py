@@ -13,5 +13,6 @@ class Settings:
     tokens: Path | None
     public_url: str | None
     max_sessions: int
+    warm: int  # for each capsule
     idle_seconds: int
     drain_seconds: int

@@ -34,8 +34,9 @@ def check_echoes(outputs, count=JOB_COMMANDS):
 
 
 class Bench(ExitStack):
-    def __init__(self, folder, rounds):
+    def __init__(self, folder, rounds=None):
         super().__init__()
+        self.folder = folder
         self.project = Project(folder / "project", folder / "home")
         self.project.env["MURMUR_ENGINE"] = "docker"
         self.callback(self.project.close)
@@ -87,6 +88,6 @@ class Bench(ExitStack):
         assert not {"docker": containers_of, "bubblewrap": processes_of}[engine](session.id)
 
     def serve(self, *arguments):
-        served = Served(self.project, [".", "--drain-seconds", 0, *arguments])
+        served = Served(self.project, [".", "--drain-seconds", 0, "--warm", 0, *arguments])
         self.callback(served.stop)
         return served
