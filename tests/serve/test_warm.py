@@ -23,12 +23,14 @@ def await_warm(served, count):
 
 def test_a_warm_sandbox_is_used_once_and_is_no_session_until_then(project, server):
     project.use_engine("bubblewrap")
-    project.scripted([bash("cat in/note >> tally; cp tally out/"), "done"], lifecycle={"after_task": "exit"})
+    replies = [bash("cat in/note >> tally; cp tally out/"), "done"]
+    project.scripted(replies, lifecycle={"after_task": "exit"}, sandbox={"setup": {"run": ["printf 0 > tally"]}})
     with Tempo() as tempo:
         project.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = tempo.otlp_url
         served = server("--warm", 1, "--audit-stdout")
         first = await_warm(served, 1)
         assert (served.gauge("sessions"), served.gauge("warm_sandboxes")) == (0, 1)
+        assert first.event("setup")["exit_code"] == 0
         assert (traces_in(first.folder.parent), served.audited()) == ([], [])
 
         def send(note):
@@ -43,7 +45,7 @@ def test_a_warm_sandbox_is_used_once_and_is_no_session_until_then(project, serve
         exported = str(tempo.spans())
 
     assert [served.session_of(task) for task in tasks] == [first, second] == project.sessions()
-    assert [files_of(task) for task in tasks] == [{"tally": b"1"}, {"tally": b"2"}]
+    assert [files_of(task) for task in tasks] == [{"tally": b"01"}, {"tally": b"02"}]
     assert [len(event["message_ids"]) for event in second.events("inference")] == [5, 7]  # the stored conversation
     assert [each.id in exported for each in (first, second, unused)] == [True, True, False]
     assert sorted(served.audited(), key=lambda event: event["session_id"]) == first.events() + second.events()

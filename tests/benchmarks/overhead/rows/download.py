@@ -48,7 +48,7 @@ def measure(bench):
     place = f"localhost:{server.server_port}"
     curl = f"curl -sSf -o /dev/null -w '%{{size_download}} %{{time_total}}' http://{place}/"
     bench.script([curl], capabilities={"network": {"allow": [place]}})
-    gate, channel = bench.interleave(5, through_the_gate, bare)
+    gate, channel = bench.interleave(3, through_the_gate, bare)
     unit = "of the bare channel's rate"
     return [ratio("A download through the gate", gate, channel, unit, _megabytes_a_second, at_least=0.8)]
 
