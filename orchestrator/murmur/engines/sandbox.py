@@ -41,6 +41,10 @@ class Sandbox:
         assert self._channel, "not started"
         return self._channel
 
+    @property
+    def is_lost(self) -> bool:
+        return self._channel is not None and not self._channel.is_open
+
     async def start(self, spec: Spec, setup: Setup, doorman: Doorman) -> None:
         """Call `stop` whether or not this succeeds."""
         self._image, self._setup, self._doorman = spec.image, setup, doorman

@@ -66,6 +66,7 @@ class Session:
             shutil.rmtree(layout.folder, ignore_errors=True)  # no sandbox has seen it
             raise
         self.record = Record(writer, capsule.manifest.trace.mode, secrets)
+        self.writer = writer
         self.ledger = Ledger(self.record.current_sink)
         self.sandbox = Sandbox(engine)
         self.gate = Gate(capsule.setup_policy, self.ledger, self.sandbox.dial)
@@ -77,6 +78,7 @@ class Session:
         self._trust = dict.fromkeys(trust.VARIABLES if bundle else (), bundle_path)
         self.spec = sandbox_spec(capsule, layout, engine, image, mounts, self.gate.loopback, bundle)
         self.environment: dict[str, str] = {}
+        self.sandboxes = [self.sandbox]  # its hooks add theirs
         self._watchers: list[asyncio.Task[None]] = []
         self._working: asyncio.Task[Outcome] | None = None
         self._interruption: Outcome | None = None
@@ -104,6 +106,12 @@ class Session:
                 lambda: apply_retention(self.layout.folder, self.capsule.manifest.name, retain, self.notify)
             )
         return outcome
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it is yet to end, and has lost no sandbox."""
+        has_ended = self._interruption or (self._working and self._working.done())
+        return not has_ended and not any(sandbox.is_lost for sandbox in self.sandboxes)
 
     def stop(self) -> None:
         self._interrupt(Outcome("canceled"))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from murmur.errors import MurError, io_error
-from murmur.trace.writer import TRACE_FILE
+from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE, WITHHELD_FILE
 
 DEFAULT_WORKDIR = Path("workdir")
 PROJECT_FOLDER = ".murmur"
@@ -24,7 +24,7 @@ def find_traces(workdir: Path | None = None) -> list[Path]:
     return traces_in(workdir / PROJECT_FOLDER) or traces_in(workdir)
 
 
-def traces_in(folder: Path) -> list[Path]:
+def traces_in(folder: Path, *, withheld: bool = False) -> list[Path]:
     """Those of the session folders directly in `folder`, oldest first. No link is followed."""
     try:
         with os.scandir(folder) as entries:
@@ -33,6 +33,7 @@ def traces_in(folder: Path) -> list[Path]:
         return []
     except OSError as error:
         raise io_error(error, f"list {folder}") from None
+    names = [name for name in names if os.path.lexists(f"{folder}/{name}/{BLOBS_FOLDER}/{WITHHELD_FILE}") == withheld]
     return [trace for name in sorted(names) if _is_plain_file(trace := folder / name / TRACE_FILE)]
 
 

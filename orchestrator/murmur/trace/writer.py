@@ -15,6 +15,7 @@ from murmur.trace.events import Event
 
 TRACE_FILE = "trace.jsonl"
 BLOBS_FOLDER = "blobs"
+WITHHELD_FILE = ".withheld"  # among the blobs, where no sandbox can make or remove it
 
 E = TypeVar("E", bound=Event)
 Observer = Callable[[Event], None]
@@ -48,6 +49,7 @@ class TraceWriter:
         self._path = folder / TRACE_FILE
         self._session_id = session_id
         self._observers = observers
+        self._withheld: list[Event] | None = None
         try:
             (folder / BLOBS_FOLDER).mkdir(mode=0o700)
             self._blobs = os.open(folder / BLOBS_FOLDER, os.O_RDONLY | os.O_DIRECTORY)
@@ -74,9 +76,27 @@ class TraceWriter:
             os.ftruncate(self._trace, self._size)  # half a line would spoil the next one too
             raise io_error(error, f"write {self._path}") from None
         self._size += len(line)
-        for observe in self._observers:
-            observe(event)
+        self._announce(event)
         return event
+
+    def withhold(self) -> None:
+        """Until `publish`, events reach the file but no observer, and the session is in no listing."""
+        self._withheld = []
+        try:
+            os.close(os.open(WITHHELD_FILE, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._blobs))
+        except OSError as error:
+            raise io_error(error, f"write to {self._path.with_name(BLOBS_FOLDER)}") from None
+
+    def publish(self) -> None:
+        if self._withheld is None:
+            return
+        try:
+            os.unlink(WITHHELD_FILE, dir_fd=self._blobs)
+        except OSError as error:
+            raise io_error(error, f"write to {self._path.with_name(BLOBS_FOLDER)}") from None
+        withheld, self._withheld = self._withheld, None
+        for event in withheld:
+            self._announce(event)
 
     def _encode(self, event: Event) -> bytes:
         fields = event.to_json()
@@ -105,6 +125,13 @@ class TraceWriter:
     def close(self) -> None:
         os.close(self._blobs)
         os.close(self._trace)
+
+    def _announce(self, event: Event) -> None:
+        if self._withheld is not None:
+            self._withheld.append(event)
+            return
+        for observe in self._observers:
+            observe(event)
 
 
 def _write_all(fd: int, data: bytes) -> None:

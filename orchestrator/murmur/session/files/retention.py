@@ -4,13 +4,14 @@ import os
 import shutil
 import stat
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.schema import TraceRetention
 from murmur.session.layout import PROJECT_FOLDER
 from murmur.trace.addresses import created_at, traces_in
-from murmur.trace.events import SessionStart
+from murmur.trace.events import SessionStart, TaskStart
 from murmur.trace.reader import is_running, read_events
 
 
@@ -22,9 +23,11 @@ def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify
             continue
         rank += 1
         age = time.time() - created / 1000
+        if retain.max_age and age > retain.max_age:
+            age -= _seconds_before_a_task(trace)
         expired = rank > (retain.max_sessions or rank) or age > (retain.max_age or age)
         if expired and trace.parent != own and not is_running(trace):
-            _remove(trace.parent, notify)
+            remove_session(trace.parent, notify)
             has_removed = True
     if has_removed and own.parent.name == PROJECT_FOLDER:
         _remove_snapshots(own.parent.parent, notify)
@@ -39,7 +42,17 @@ def _capsule_of(trace: Path) -> str | None:
     return first.capsule_name if isinstance(first, SessionStart) else None
 
 
-def _remove(folder: Path, notify: Notify) -> None:
+def _seconds_before_a_task(trace: Path) -> float:
+    """A warm sandbox may have waited for days, and its session is no older for that."""
+    with suppress(MurError):
+        events = read_events(trace)
+        start, task = next(events, None), next((each for each in events if isinstance(each, TaskStart)), None)
+        if start and start.timestamp and task and task.timestamp:
+            return (task.timestamp - start.timestamp) / 1000
+    return 0
+
+
+def remove_session(folder: Path, notify: Notify) -> None:
     try:
         lent = _lent_within(folder)
         if any(is_running(trace) for workdir in lent for trace in traces_in(workdir / PROJECT_FOLDER)):
@@ -55,7 +68,7 @@ def _remove(folder: Path, notify: Notify) -> None:
     except FileNotFoundError:
         pass  # another launch is removing it too
     except (OSError, RecursionError, MurError) as error:
-        notify(Notice("warning", f"trace.retain cannot remove {folder}: {error}"))
+        notify(Notice("warning", f"cannot remove the session {folder}: {error}"))
 
 
 def _lent_within(folder: Path) -> list[Path]:

@@ -39,6 +39,7 @@ class SandboxedHook:
         self._engine = engine
         self._log = log
         self._sandbox = Sandbox(engine)
+        session.sandboxes.append(self._sandbox)
         self._ledger = Ledger(lambda: self._log_connection)
         policy = Policy.parse(artifact.entry.network_allow, session.capsule.manifest.sandbox.hosts)
         self._gate = Gate(policy, self._ledger, self._sandbox.dial)
