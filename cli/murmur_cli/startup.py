@@ -4,7 +4,6 @@ import dataclasses
 import gc
 import sys
 from collections.abc import Callable
-from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -33,10 +32,12 @@ def _put_off_dataclass_methods() -> None:
         compile_method = vars(dataclasses)["_create_fn"]
 
         def at_first_call(name: str, *source: Any, **scope: Any) -> Method:
-            compiled: Callable[[], Method] = cache(partial(compile_method, name, *source, **scope))
+            compiled: Method | None = None
 
             def method(*values: Any, **named: Any) -> Any:
-                return compiled()(*values, **named)
+                nonlocal compiled
+                compiled = compiled or compile_method(name, *source, **scope)
+                return compiled(*values, **named)
 
             method.__name__ = name
             return method

@@ -1,5 +1,6 @@
 """The image `host`: an empty root, with this machine's programs mounted read-only."""
 
+import glob
 import os
 import sys
 from pathlib import Path, PurePosixPath
@@ -50,8 +51,9 @@ def check_host() -> None:
 
 
 def host_mounts() -> list[Mount]:
-    folders = [Path("/", name) for name in ("usr", *_ROOTS) if name not in root_links()]
-    named = [path for pattern in _ETC for path in sorted(Path("/etc").glob(pattern))]
+    links = root_links()
+    folders = [Path("/", name) for name in ("usr", *_ROOTS) if name not in links]
+    named = [Path(path) for pattern in _ETC for path in sorted(glob.glob(f"/etc/{pattern}"))]
     binds = [Bind(PurePosixPath(path), path.resolve()) for path in folders + named if path.exists()]
     return [
         *binds,
