@@ -17,6 +17,9 @@ MAX_DEPTH = 64
 MAX_VALUES = 200_000  # after aliases are expanded, which can multiply a small file
 MAX_CHARACTERS = MAX_FILE_BYTES  # likewise
 
+_FAST_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # PyYAML's wheels have libyaml
+# All are valid: `{a:}`, an emoji as JSON escapes it, and a block of text that starts with a tab.
+_REFUSED_BY_LIBYAML = re.compile("unexpected ':'|Unicode character escape|tab character where an indentation")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _TOO_MANY = f"more than {MAX_VALUES:,} values"
 
@@ -72,20 +75,12 @@ def read_document(path: Path, hint: str | None = None) -> Document:
 def parse_document(text: str, path: Path) -> Document:
     builder = _Builder(path)
     try:
-        builder.survey(text)
-        roots = [root for root in yaml.compose_all(text, _loader_for(text)) if root.value != ""]
+        roots = builder.compose(text, _FAST_LOADER)
     except yaml.YAMLError as error:
-        if isinstance(error, yaml.MarkedYAMLError) and "nesting depth" in str(error):  # libyaml's own limit
-            raise builder.error(error.problem_mark, _TOO_DEEP) from None
         raise syntax_error(path, text, error) from None
     if len(roots) > 1:
         raise builder.error(roots[1].start_mark, "a second YAML document", "remove the --- line above it")
     return Document(path, builder.build(roots[0], ()) if roots else None, builder.lines, text)
-
-
-def _loader_for(text: str) -> Any:
-    """libyaml is many times faster, but refuses the pairs of escapes in which JSON writes an emoji."""
-    return yaml.CBaseLoader if yaml.__with_libyaml__ and not re.search(r"\\u[dD][89a-fA-F]", text) else yaml.BaseLoader
 
 
 class _Builder:
@@ -98,10 +93,22 @@ class _Builder:
     def error(self, mark: Any, problem: str, hint: str | None = None) -> MurError:
         return MurError("E-MAN-002", f"{self._path}:{mark.line + 1}: {problem}", hint)
 
-    def survey(self, text: str) -> None:
+    def compose(self, text: str, loader: Any) -> list[yaml.Node]:
+        """The documents that are not empty."""
+        try:
+            self._survey(text, loader)
+            return [root for root in yaml.compose_all(text, loader) if root.value != ""]
+        except yaml.MarkedYAMLError as error:
+            if "nesting depth" in str(error.problem):  # libyaml's own limit
+                raise self.error(error.problem_mark, _TOO_DEEP) from None
+            if loader is yaml.BaseLoader or not _REFUSED_BY_LIBYAML.search(str(error.problem)):
+                raise
+        return self.compose(text, yaml.BaseLoader)
+
+    def _survey(self, text: str, loader: Any) -> None:
         """Holds nothing, so a file that is past a limit is refused before it has cost much."""
         depth = nodes = 0
-        for event in yaml.parse(text, _loader_for(text)):
+        for event in yaml.parse(text, loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             nodes += isinstance(event, yaml.NodeEvent)
             if depth > MAX_DEPTH:
