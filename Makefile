@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-cluster test-install test-model bench lint pins
+.PHONY: demo test test-cluster test-install test-model bench lint pins schemas
 
 demo: .venv/.run  ## A scripted agent in a real sandbox
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v bwrap >/dev/null \
@@ -42,6 +42,10 @@ lint: .venv/.dev
 pins:  ## Rewrite constraints.txt after a change of dependencies. Needs uv.
 	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		pyproject.toml -o constraints.txt
+
+schemas: .venv/.run  ## Rewrite docs/schemas after a change to the keys of the manifest or the rig.
+	$(BIN)/mur schema manifest >docs/schemas/manifest.json
+	$(BIN)/mur schema rig >docs/schemas/rig.json
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "mur needs Python 3.11 or later: install it, or set PYTHON." >&2; exit 1; }

@@ -103,6 +103,8 @@ def test_an_installed_mur_finds_all_its_files(project, installed):
         return done
 
     assert mur("demo").stdout.count("✓") == 4
+    assert mur("--version").stdout == f"mur {PACKAGE['project']['version']}\n"
+    assert mur("schema", "manifest").stdout == (ROOT / "docs" / "schemas" / "manifest.json").read_text()
     mur("init", "my-agent")
 
     project.scripted([bash("id -u", "rg --version"), "done"])
@@ -124,6 +126,7 @@ def test_an_installed_mur_finds_all_its_files(project, installed):
     with Stack() as stack:
         project.env |= stack.env
         mur("observe", "up")
+        assert "`mur observe` is running" in mur("doctor").stdout
         assert mur("observe", "status").stdout.count("ready") == 2
         assert stack.grafana_url in mur("observe", "open").stdout
 

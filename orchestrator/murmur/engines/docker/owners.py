@@ -1,12 +1,15 @@
 """Who made a container. One that runs removes itself; one that never started waits for a later launch."""
 
 import contextlib
+import hashlib
 import os
 
 from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon
+from murmur.locations import murmur_home
 
 SESSION_LABEL = "murmur.session"
 OWNER_LABEL = "murmur.owner"
+HOME_LABEL = "murmur.home"
 
 
 def _machine() -> str:
@@ -18,8 +21,17 @@ def _machine() -> str:
     return f"{os.uname().nodename}/{namespace}"
 
 
+def _home() -> str:
+    return f"{os.getuid()}/{hashlib.sha256(bytes(murmur_home())).hexdigest()[:16]}"
+
+
 def labels(session_id: str) -> dict[str, str]:
-    return {SESSION_LABEL: session_id, OWNER_LABEL: f"{_machine()}/{os.getpid()}"}
+    return {SESSION_LABEL: session_id, OWNER_LABEL: f"{_machine()}/{os.getpid()}", HOME_LABEL: _home()}
+
+
+def is_abandoned_here(labels: dict[str, str]) -> bool:
+    """Whether a launch by this user, from this home folder, made it and has died."""
+    return labels.get(HOME_LABEL) == _home() and is_dead(labels.get(OWNER_LABEL, ""))
 
 
 def is_dead(owner: str) -> bool:

@@ -1,0 +1,18 @@
+"""`mur --version`."""
+
+from typing import Annotated
+
+import typer
+
+from murmur_cli.terminal import say
+
+
+def _show(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version  # slow to load
+
+        say(f"mur {version('murmur-orchestrator')}")
+        raise typer.Exit
+
+
+VersionOption = Annotated[bool, typer.Option("--version", callback=_show, is_eager=True, help="Show the version.")]

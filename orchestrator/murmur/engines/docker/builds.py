@@ -1,0 +1,64 @@
+"""The images that were built for this home folder, and when each was last used. One daemon may serve many homes."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from murmur.locations import murmur_home
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Built:
+    tag: str
+    image_id: str
+    dockerfile: Path  # the last one that asked for it
+
+    def save(self) -> None:
+        """If the home folder cannot be written, the image is only never pruned."""
+        record = {"version": FORMAT_VERSION, "id": self.image_id, "dockerfile": str(self.dockerfile)}
+        with suppress(OSError):
+            _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+            (_folder() / self.tag).write_text(json.dumps(record))
+
+    def forget(self) -> None:
+        (_folder() / self.tag).unlink(missing_ok=True)
+
+
+def note_use(tag: str, dockerfile: Path) -> None:
+    if built := _read(tag):
+        Built(tag, built.image_id, dockerfile).save()
+
+
+def superseded() -> list[Built]:
+    """Those whose Dockerfile is gone, or has since given another image. The last used comes first."""
+    latest: dict[Path, Built] = {}
+    found = []
+    for file in sorted(_folder().glob("*:*"), key=lambda file: file.lstat().st_mtime_ns, reverse=True):
+        if built := _read(file.name):
+            is_latest = latest.setdefault(built.dockerfile, built) is built
+            if not is_latest or _is_gone(built.dockerfile):
+                found.append(built)
+    return found
+
+
+def _folder() -> Path:
+    return murmur_home() / "images"
+
+
+def _read(tag: str) -> Built | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record = json.loads((_folder() / tag).read_bytes())
+        if record["version"] == FORMAT_VERSION:
+            return Built(tag, str(record["id"]), Path(record["dockerfile"]))
+    return None
+
+
+def _is_gone(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False

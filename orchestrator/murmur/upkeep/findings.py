@@ -1,0 +1,72 @@
+"""What `mur doctor` has found."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from murmur.errors import MurError, MurErrors, Notice, io_error
+from murmur.secrets import Secrets
+
+Subject = Literal["manifest", "keys", "home", "engine", "image", "sandbox", "ports"]
+Verdict = Literal["ok", "note", "warning", "failed"]
+
+# For an error that brings no hint of its own.
+_FIXES: dict[Subject, str] = {
+    "manifest": "correct that key or file; docs/manifest.md describes each key",
+    "keys": "set it again, in the environment or in .env",
+    "home": "make it a folder of your own, on a disk with room, or set HOME to another",
+    "engine": "repair it, or choose another with MURMUR_ENGINE",
+    "image": "check sandbox.image, sandbox.dockerfile and MURMUR_IMAGE",
+    "sandbox": "check the `sandbox` section and capabilities.resources, or choose another engine with MURMUR_ENGINE",
+    "ports": "free the port, or choose another",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: Subject
+    verdict: Verdict
+    message: str
+    fix: str | None = None
+
+    def masked(self, secrets: Secrets) -> "Finding":
+        return replace(self, message=secrets.mask(self.message), fix=self.fix and secrets.mask(self.fix))
+
+
+@dataclass
+class Check:
+    subject: Subject
+    findings: list[Finding] = field(default_factory=list)
+
+    def has_said(self, message: str) -> bool:
+        return any(finding.message == message for finding in self.findings)
+
+    def ok(self, message: str) -> None:
+        """Says nothing once something has failed."""
+        if all(finding.verdict != "failed" for finding in self.findings):
+            self._add("ok", message)
+
+    def notify(self, notice: Notice) -> None:
+        if notice.level != "progress":
+            self._add(notice.level, notice.message, notice.hint)
+
+    def warn(self, error: MurError) -> None:
+        self._add("warning", error.message, error.hint)
+
+    def fail(self, error: MurError) -> None:
+        for each in error.errors if isinstance(error, MurErrors) else [error]:
+            self._add("failed", each.message, each.hint or _FIXES[self.subject])
+
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        try:
+            yield
+        except MurError as error:
+            self.fail(error)
+        except OSError as error:
+            self.fail(io_error(error, f"check {error.filename or 'the ' + self.subject}"))
+
+    def _add(self, verdict: Verdict, message: str, fix: str | None = None) -> None:
+        if not self.has_said(message):
+            self.findings.append(Finding(self.subject, verdict, message, fix))

@@ -1,0 +1,102 @@
+"""Tries the engine as far as that can be done with no build, no pull and nothing left behind."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from murmur.engines.channel import Stream
+from murmur.engines.choice import open_engine
+from murmur.engines.contract import HOST_IMAGE, Build, Content, Engine
+from murmur.engines.docker.daemon import DOCKER_ERRORS, explain
+from murmur.engines.docker.engine import DockerEngine
+from murmur.engines.docker.images import Images, empty_image, image_name
+from murmur.engines.host_image import check_host, host_mounts
+from murmur.engines.sandbox import Sandbox
+from murmur.errors import MurError, Notice
+from murmur.manifest.capsule import Capsule
+from murmur.network.loopback import Loopback
+from murmur.secrets import Secrets
+from murmur.session.layout import Layout
+from murmur.session.spec import runtime_setup, sandbox_spec, wanted_image, within_reach
+from murmur.upkeep.findings import Check
+
+_NO_NETWORK = Loopback((), {})
+
+
+async def try_engine(capsule: Capsule, secrets: Secrets) -> list[Check]:
+    """Each check is made only if those before it have passed."""
+    of_engine, of_image, of_sandbox = checks = [Check("engine"), Check("image"), Check("sandbox")]
+    layout = Layout.plan(capsule, None)
+    with of_engine.trying(), closing(await open_engine(capsule.manifest.sandbox, of_engine.notify)) as engine:
+        within_reach(capsule, layout, engine, of_engine.notify)
+        of_engine.ok(await _greet(engine))
+        with of_image.trying():
+            image = await _image_at_hand(of_image, engine, wanted_image(capsule, secrets))
+            with of_sandbox.trying():
+                if image:
+                    await _start(engine, capsule, layout, image)
+                    of_sandbox.ok("one started, and its runtime answered")
+    return checks
+
+
+async def _greet(engine: Engine) -> str:
+    if isinstance(engine, DockerEngine):
+        return f"docker {engine.daemon.info.get('ServerVersion')} at {engine.daemon.address.removeprefix('http+')}"
+    if engine.name == "kubernetes":
+        from murmur.engines.kubernetes.api import Pods, load_access
+        from murmur.engines.kubernetes.manifest import SESSION_LABEL
+        from murmur.engines.kubernetes.settings import read_settings
+
+        pods = Pods(*await load_access(read_settings().namespace))
+        try:
+            await pods.labelled(SESSION_LABEL)
+        finally:
+            await pods.close()
+        return f"kubernetes, in the namespace {pods.namespace}"
+    return engine.name
+
+
+async def _image_at_hand(check: Check, engine: Engine, wanted: str | Build | None) -> str | None:
+    """None if a start would first have to fetch it."""
+    if not isinstance(engine, DockerEngine):
+        name = await engine.prepare(wanted)  # only Docker's has an effect
+        if engine.shares_disk:
+            check.ok(name)
+            return name
+        check.notify(Notice("note", f"{name} was not tried, since a node would pull it"))
+        return None
+    name = image_name(wanted)
+    if name == HOST_IMAGE:
+        check_host()
+    try:
+        is_there = Images(engine.daemon, check.notify).exists(empty_image() if name == HOST_IMAGE else name)
+    except DOCKER_ERRORS as error:
+        raise MurError("E-ENG-002", f"cannot look for the image {name}: {explain(error)}") from None
+    if is_there:
+        check.ok(name)
+        return name
+    check.notify(Notice("note", f"{name} is not here yet, so no sandbox was tried", "the first run gets it"))
+    return None
+
+
+async def _start(engine: Engine, capsule: Capsule, layout: Layout, image: str) -> None:
+    """With the capsule's limits, but none of its files. Docker would store a `Content` in the home folder."""
+    if isinstance(engine, DockerEngine):
+        engine.sweeps = False
+    spec = sandbox_spec(capsule, layout, engine, image, host_mounts() if image == HOST_IMAGE else [], _NO_NETWORK, None)
+    mounts = tuple(mount for mount in spec.mounts if not isinstance(mount, Content))
+    setup = runtime_setup(capsule, layout, _NO_NETWORK)._replace(cwd="/tmp")
+    sandbox = Sandbox(engine)
+    try:
+        await sandbox.start(replace(spec, mounts=mounts, disk=capsule.folder), setup, _Nobody())
+    finally:
+        await sandbox.stop()
+
+
+class _Nobody:
+    """The doorman of a sandbox that runs no command."""
+
+    def accept(self, client: Stream, listener: int) -> None:
+        client.close()
+
+    def note_lookup(self, name: str) -> None:
+        pass
