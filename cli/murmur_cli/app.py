@@ -11,11 +11,11 @@ from murmur.errors import MurError
 from murmur_cli.run import run
 from murmur_cli.startup import hasten
 from murmur_cli.terminal import prepare_streams, show_error
+from murmur_cli.version import VersionOption
 
 app = typer.Typer(
     help="Run AI agents in locked containers, under a network policy, with a full trace.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they print local variables, and one of those is the key
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -23,7 +23,7 @@ app = typer.Typer(
 
 
 @app.callback()
-def _group() -> None:
+def _group(version: VersionOption = False) -> None:
     """With no callback, Typer would take a lone command for the whole program."""
 
 
@@ -40,6 +40,7 @@ def add_commands() -> None:
         rig,
         serve,
         trace,
+        upkeep,
         validate,
     )
 
@@ -56,6 +57,7 @@ def add_commands() -> None:
     app.add_typer(trace.app, name="trace")
     app.add_typer(policy.app, name="policy")
     observe.register(app, trace.app)
+    upkeep.register(app)
 
 
 def main() -> NoReturn:

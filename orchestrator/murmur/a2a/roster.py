@@ -10,6 +10,7 @@ import errno
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from murmur.locations import murmur_home
 _ENTRY_FILE = "session.json"
 _PIPE = "stop"
 _TASKS_FILE = "tasks.db"
+_DRAFT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,15 @@ def running() -> list[Entry]:
             else:
                 shutil.rmtree(folder)
     return entries
+
+
+def abandoned_entries() -> Iterator[Path]:
+    """The folders of sessions that were killed, with those that were killed as they enlisted."""
+    for folder in sorted(_roster().glob("*ses_*")):
+        with contextlib.suppress(OSError):  # it is ending, or is another user's
+            is_enlisting = folder.name.startswith(".") and time.time() - folder.stat().st_mtime < _DRAFT_SECONDS
+            if not is_enlisting and not _poke(folder, b""):
+                yield folder
 
 
 def find(address: str) -> Entry:

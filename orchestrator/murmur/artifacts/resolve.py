@@ -48,6 +48,14 @@ def resolve_artifacts(capsule: Capsule, notify: Notify) -> tuple[Resolved, ...]:
     return resolved
 
 
+def check_artifacts(capsule: Capsule, notify: Notify) -> None:
+    """Raises as `resolve_artifacts` would, but writes no lock."""
+    from murmur.artifacts.lock import read_lock
+
+    has_installed = any(map(needs_install, capsule.manifest.artifacts))
+    _resolve_all(capsule, read_lock(capsule.folder) if has_installed else None, notify)
+
+
 def needs_install(entry: Artifact) -> bool:
     return entry.name not in BUILT_IN and not entry.source and not entry.mcp
 

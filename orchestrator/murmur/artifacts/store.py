@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -90,6 +92,12 @@ class Store:
                 self._swap_in(self._stage(archive), folder)
         except OSError as error:
             raise io_error(error, f"write to {self.root}") from None
+
+    def unfinished(self) -> Iterator[Path]:
+        """What a killed install has left. No install begins until the next is asked for."""
+        if (self.root / _STAGING).is_dir():
+            with suppress(BlockingIOError), exclusively(self.root, wait=False):
+                yield from self.root.glob(_STAGING)
 
     def already_holds(self, archive: Archive) -> MurError:
         manifest = archive.package.manifest

@@ -23,6 +23,19 @@ _AT_LAUNCH_ONLY = ("E-IO-001", "E-RUN-")
 def rehearse(capsule: Capsule, notify: Notify) -> None:
     """Raises for a fault of the manifest's. What a launch would lack here and now is a warning."""
     check_support(capsule, notify, launching=False)
+    for check in launch_checks(capsule, notify):
+        try:
+            check()
+        except MurError as error:
+            if not isinstance(error, MissingVariableError) and not error.code.startswith(_AT_LAUNCH_ONLY):
+                raise
+            notify(_refusal(error))
+    for fault in local_faults(capsule, notify):  # of other files, which may be yet to be written or built
+        notify(_refusal(fault))
+
+
+def launch_checks(capsule: Capsule, notify: Notify) -> list[Callable[[], object]]:
+    """Each raises the MurError that a launch would."""
     inference, dockerfile = capsule.manifest.inference, capsule.manifest.sandbox.dockerfile
     checks: list[Callable[[], object]] = [
         lambda: model_settings(capsule),
@@ -38,15 +51,7 @@ def rehearse(capsule: Capsule, notify: Notify) -> None:
         checks.append(lambda: read_script(script_path(capsule), notify))
     if dockerfile:
         checks.append(lambda: copied_paths(capsule.path(dockerfile)))
-    for check in checks:
-        try:
-            check()
-        except MurError as error:
-            if not isinstance(error, MissingVariableError) and not error.code.startswith(_AT_LAUNCH_ONLY):
-                raise
-            notify(_refusal(error))
-    for fault in local_faults(capsule, notify):  # of other files, which may be yet to be written or built
-        notify(_refusal(fault))
+    return checks
 
 
 def _refusal(error: MurError) -> Notice:

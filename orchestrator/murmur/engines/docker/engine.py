@@ -23,7 +23,8 @@ class DockerEngine:
 
     def __init__(self, daemon: Daemon, notify: Notify) -> None:
         self.user = (0, 0) if daemon.has("rootless") else (os.getuid(), os.getgid())
-        self._daemon = daemon
+        self.daemon = daemon
+        self.sweeps = True  # whether a start also removes the containers of dead launches
         self._notify = notify
 
     @classmethod
@@ -31,16 +32,14 @@ class DockerEngine:
         return cls(await in_thread(Daemon.connect), notify)
 
     async def prepare(self, image: str | Build | None) -> str:
-        return await in_thread(lambda: Images(self._daemon, self._notify).prepare(image))
+        return await in_thread(lambda: Images(self.daemon, self._notify).prepare(image))
 
     async def start(self, spec: Spec, command: list[str]) -> Container:
-        if self._daemon.is_podman and spec.runtime not in (None, self._daemon.info.get("DefaultRuntime")):
+        if self.daemon.is_podman and spec.runtime not in (None, self.daemon.info.get("DefaultRuntime")):
             hint = f'make it Podman\'s default, with `runtime = "{spec.runtime}"` under [engine] in containers.conf'
             raise MurError("E-ENG-003", f"Podman's API would ignore sandbox.runtime {spec.runtime}", hint)
-        container = Container(self._daemon, f"murmur-{spec.session_id}", self._notify)
-        starting = asyncio.gather(
-            container.start(self._options(spec, command)), in_thread(lambda: owners.sweep(self._daemon))
-        )
+        container = Container(self.daemon, f"murmur-{spec.session_id}", self._notify)
+        starting = asyncio.gather(container.start(self._options(spec, command)), in_thread(self._sweep))
         starting.add_done_callback(lambda done: done.cancelled() or done.exception())  # or asyncio would log it
         try:
             await asyncio.shield(starting)
@@ -58,10 +57,14 @@ class DockerEngine:
         """Its network namespace is empty by construction."""
 
     def close(self) -> None:
-        self._daemon.api.close()
+        self.daemon.api.close()
+
+    def _sweep(self) -> None:
+        if self.sweeps:
+            owners.sweep(self.daemon)
 
     def _options(self, spec: Spec, command: list[str]) -> dict[str, Any]:
-        locks = self._daemon.api.create_host_config(
+        locks = self.daemon.api.create_host_config(
             network_mode="none",
             ipc_mode="private",
             cap_drop=["ALL"],
@@ -71,10 +74,10 @@ class DockerEngine:
             auto_remove=True,
             log_config=LogConfig(type="none"),  # any other would store the channel
             sysctls={"net.ipv4.ip_unprivileged_port_start": "0"},  # in its own, empty network namespace
-            userns_mode="host" if self._daemon.has("userns") else None,  # so that files stay the user's
+            userns_mode="host" if self.daemon.has("userns") else None,  # so that files stay the user's
             runtime=spec.runtime,
-            **limit_options(self._daemon, spec, self._notify),
-            **mount_options(self._daemon, spec),
+            **limit_options(self.daemon, spec, self._notify),
+            **mount_options(self.daemon, spec),
         )
         return {
             "image": empty_image() if spec.image == HOST_IMAGE else spec.image,
@@ -97,7 +100,7 @@ class DockerEngine:
         if "python3" in reason and "not found" in reason:
             return no_python(spec.image)
         hint = None
-        if spec.runtime and spec.runtime not in (runtimes := self._daemon.info.get("Runtimes") or {}):
+        if spec.runtime and spec.runtime not in (runtimes := self.daemon.info.get("Runtimes") or {}):
             hint = f"install {spec.runtime}, or set sandbox.runtime to one of {', '.join(runtimes)}"
         elif "mounts denied" in reason.lower():
             hint = "share the folder in Docker Desktop's settings, under Resources"

@@ -14,6 +14,7 @@ from docker.utils.build import create_archive
 from murmur.engines import host_image
 from murmur.engines.build_context import content_hash
 from murmur.engines.contract import HOST_IMAGE, Build
+from murmur.engines.docker import builds
 from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
 from murmur.errors import MurError, Notice, Notify
 from murmur.locations import shipped
@@ -27,18 +28,17 @@ class Images:
         self._notify = notify
 
     def prepare(self, image: str | Build | None) -> str:
-        image = image or os.environ.get("MURMUR_IMAGE") or None
+        image = _chosen(image)
         try:
             if image is None:
                 hint = "on Linux, `sandbox.image: host` uses this machine's own tools, and needs no download"
-                return self._build(default_build(), "murmur-sandbox", hint)
+                return self._build(default_build(), default_name(), hint)
             if isinstance(image, Build):
-                return self._build(
-                    image, "murmur-capsule", "fix the Dockerfile; BuildKit's own syntax is not supported"
-                )
+                hint = "fix the Dockerfile; BuildKit's own syntax is not supported"
+                return self._build(image, image_name(image), hint)
             if image == HOST_IMAGE:
                 self._import_empty()
-            elif not self._exists(image):
+            elif not self.exists(image):
                 self._pull(image)
         except DOCKER_ERRORS as error:
             hint = "check sandbox.image or MURMUR_IMAGE; a private image needs `docker login`"
@@ -46,7 +46,7 @@ class Images:
             raise MurError("E-ENG-002", f"cannot get the image {name}: {explain(error)}", hint) from None
         return image
 
-    def _exists(self, name: str) -> bool:
+    def exists(self, name: str) -> bool:
         try:
             self._client.images.get(name)
         except ImageNotFound:
@@ -62,9 +62,9 @@ class Images:
             if not step.get("progressDetail"):
                 self._notify(Notice("progress", f"{step.get('id', name)}: {step.get('status')}"))
 
-    def _build(self, build: Build, repository: str, hint: str) -> str:
-        tag = f"{repository}:{content_hash(build)}"
-        if self._exists(tag):
+    def _build(self, build: Build, tag: str, hint: str) -> str:
+        if self.exists(tag):
+            builds.note_use(tag, build.dockerfile)
             return tag
         self._notify(Notice("note", f"building {tag} from {build.dockerfile}; later runs reuse it"))
         dockerfile = [(build.dockerfile.name, read_text(build.dockerfile))]
@@ -90,11 +90,12 @@ class Images:
         except DOCKER_ERRORS as error:
             lines = "".join(f"\n  | {line}" for line in last_lines)
             raise MurError("E-ENG-002", f"cannot build {build.dockerfile}: {explain(error)}{lines}", hint) from None
+        builds.Built(tag, str(self._client.images.get(tag).id), build.dockerfile).save()
         return tag
 
     def _import_empty(self) -> None:
         host_image.check_host()
-        if self._exists(empty_image()):
+        if self.exists(empty_image()):
             return
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as root:
@@ -108,6 +109,22 @@ class Images:
                 root.addfile(entry)
         repository, tag = parse_repository_tag(empty_image())
         self._api.import_image_from_data(archive.getvalue(), repository, tag, [f"ENV PATH={host_image.PATH}"])
+
+
+def image_name(image: str | Build | None) -> str:
+    """What `prepare` would return."""
+    chosen = _chosen(image)
+    if isinstance(chosen, Build):
+        return f"murmur-capsule:{content_hash(chosen)}"
+    return chosen or default_name()
+
+
+def _chosen(image: str | Build | None) -> str | Build | None:
+    return image or os.environ.get("MURMUR_IMAGE") or None
+
+
+def default_name() -> str:
+    return f"murmur-sandbox:{content_hash(default_build())}"
 
 
 def default_build() -> Build:

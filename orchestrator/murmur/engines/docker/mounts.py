@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +61,15 @@ def _submounts(bind: Bind, points: list[Path]) -> Iterator[Bind]:
                 yield Bind(bind.target / point.relative_to(bind.source), point)
 
 
+def file_cache() -> Path:
+    """Docker mounts only what is on disk. These files are named by their content, and dated by their last use."""
+    return murmur_home() / "cache" / "files"
+
+
 def _stored(data: bytes) -> Path:
-    """Docker mounts only what is on disk. Named by content, these files are shared and need no cleaning up."""
-    path = murmur_home() / "cache" / "files" / hashlib.sha256(data).hexdigest()[:32]
+    path = file_cache() / hashlib.sha256(data).hexdigest()[:32]
+    with suppress(OSError):
+        os.utime(path)
     try:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)

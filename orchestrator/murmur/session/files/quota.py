@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from murmur.errors import MurError
+from murmur.session.files.trees import disk_usage
 from murmur.session.layout import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.threads import in_thread
 
@@ -33,7 +34,7 @@ class Quota:
             free = self._free()
             stale = free != self._free_then and time.monotonic() - self._measured_at > REMEASURE_SECONDS
             if self._size is None or stale or self._size + self._free_then - free > self._limit:
-                self._size = await in_thread(self._measure)
+                self._size = await in_thread(lambda: disk_usage(self._roots, self._records))
                 self._free_then, self._measured_at = free, time.monotonic()
         if self._size > self._limit:
             message = f"the workdir holds {self._size:,} bytes, over its limit of {self._limit:,}"
@@ -43,19 +44,3 @@ class Quota:
         with contextlib.suppress(OSError):
             return sum(disk.f_bfree * disk.f_frsize for disk in map(os.statvfs, self._disks))
         return self._free_then
-
-    def _measure(self) -> int:
-        pending, linked, total = list(map(str, self._roots)), set(), 0
-        while pending:
-            with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
-                for entry in entries:
-                    with contextlib.suppress(OSError):
-                        status = entry.stat(follow_symlinks=False)
-                        if entry.is_dir(follow_symlinks=False):
-                            pending += [entry.path] if entry.path not in self._records else []
-                        elif status.st_ino in linked:
-                            continue
-                        elif status.st_nlink > 1:
-                            linked.add(status.st_ino)
-                        total += status.st_blocks * 512
-        return total

@@ -1,14 +1,13 @@
 """`trace.retain`: removes a capsule's old sessions, and never one that is running."""
 
 import os
-import shutil
-import stat
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.schema import TraceRetention
+from murmur.session.files.trees import remove_tree
 from murmur.session.layout import PROJECT_FOLDER
 from murmur.trace.addresses import created_at, traces_in
 from murmur.trace.events import SessionStart, TaskStart
@@ -57,12 +56,7 @@ def remove_session(folder: Path, notify: Notify) -> None:
         lent = _lent_within(folder)
         if any(is_running(trace) for workdir in lent for trace in traces_in(workdir / PROJECT_FOLDER)):
             return
-        folder.chmod(stat.S_IRWXU)
-        for parent, names, _ in os.walk(folder):  # Go's module cache, for one, is made of read-only folders
-            for path in (Path(parent, name) for name in names):
-                if not path.is_symlink():
-                    path.chmod(stat.S_IRWXU)
-        shutil.rmtree(folder)
+        remove_tree(folder)
         for workdir in lent:
             _remove_snapshots(workdir, notify)
     except FileNotFoundError:

@@ -38,10 +38,10 @@ class Containers:
             if found["Config"]["Labels"].get(PLAN_LABEL, digest) == digest:
                 return
         else:
-            _check_ports(container)  # before a download that may take minutes
+            check_ports(container)  # before a download that may take minutes
         self._pull(container)
         self.remove(container)
-        _check_ports(container)
+        check_ports(container)
         self._notify(Notice("note", f"starting {container.name} from {container.image}"))
         created = self._create(container)
         try:
@@ -115,7 +115,7 @@ class Containers:
         return str(created["Id"])
 
 
-def _check_ports(container: Container) -> None:
+def check_ports(container: Container) -> None:
     for inner, (address, port) in container.ports.items():
         if is_listening(address, port):
             raise _busy(container, inner)

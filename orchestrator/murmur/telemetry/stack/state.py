@@ -11,9 +11,19 @@ from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.locations import murmur_home
 
 
+def links_to_lost_traces() -> list[Path]:
+    """Those of every stack's waiting sessions that have since been deleted."""
+    stacks = (StackState(folder.name) for folder in sorted(_stacks().glob("*")))
+    return [link for stack in stacks for link in stack.waiting() if not link.exists()]
+
+
+def _stacks() -> Path:
+    return murmur_home() / "observe"
+
+
 class StackState:
     def __init__(self, name: str) -> None:
-        self._folder = murmur_home() / "observe" / name
+        self._folder = _stacks() / name
         self._lock = self._folder / "lock"
         self._waiting = self._folder / "waiting"
         self._failure = self._folder / "failure.json"
