@@ -29,7 +29,7 @@ from tests.fuzz.gate import ANSWER, Client, through_the_gate
 from tests.support.project import Project
 from tests.support.traces import Written
 
-RUNS = 5
+RUNS = 3
 HEAD = "name: a\nversion: 1\n"
 RECORDING = "format: 1\nsummaries:\n  a:\n"
 
@@ -63,9 +63,7 @@ def file(name, content, read):
 
 
 def manifest(content):
-    return file(
-        "murmur.yaml", lambda size: HEAD + content(size), lambda path: load_capsule(path, ignore, env_file=False)
-    )
+    return file("murmur.yaml", lambda size: HEAD + content(size), lambda path: load_capsule(path, ignore))
 
 
 def script(content):
@@ -153,7 +151,7 @@ CASES = {
     "Cases in a rig": (100, file("rig.yaml", rig, lambda path: load_rig(path, ignore))),
     "Replies in a recording": (30, file("a.yaml", lambda n: RECORDING + lines("  - text: a#", n), read_recording)),
     "Pins in a lock": (100, file("murmur.lock", lock, lambda path: read_lock(path.parent))),
-    "Lines in `.env`": (100, file(".env", lambda n: lines("K#=v", n), read_variables)),
+    "Lines in `.env`": (100, file(".env", lambda n: lines("K#=v", n), lambda path: read_variables(path, ignore))),
     "Bytes in a task": (100_000, file("task.md", lambda n: "é a\r\n" * (n // 6), lambda path: given_task(str(path)))),
     "Events in a trace": (200, file("a.jsonl", lambda n: long_trace(n // 2), summarize)),
     "Bytes in a trace line": (100_000, file("a.jsonl", lambda n: Written().turn(0).call("a" * n).data, summarize)),
@@ -168,13 +166,18 @@ CASES = {
 
 
 if __name__ == "__main__":
-    print("| Input | n | ms at n | at 10 n | at 100 n | Last ratio |\n|---|--:|--:|--:|--:|--:|")
+    print("| Input | n | ms at n | at 10 n | at 100 n | Last ratio | Without the collector |")
+    print("|---|" + "--:|" * 6)
     for name, (size, measure) in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
             project = Project(Path(folder, "project"), Path(folder, "home"))
             try:
                 seconds = [measure(project, size * factor) for factor in (1, 10, 100)]
+                gc.disable()
+                uncollected = [measure(project, size * factor) for factor in (10, 100)]
             finally:
+                gc.enable()
                 project.close()
         figures = " | ".join(f"{each * 1000:,.{2 if each < 0.001 else 1 if each < 0.01 else 0}f}" for each in seconds)
-        print(f"| {name} | {size:,} | {figures} | {seconds[2] / seconds[1]:.1f} |", flush=True)
+        ratios = " | ".join(f"{each[-1] / each[-2]:.1f}" for each in (seconds, uncollected))
+        print(f"| {name} | {size:,} | {figures} | {ratios} |", flush=True)

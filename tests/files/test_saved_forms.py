@@ -7,12 +7,15 @@ import re
 import pytest
 import yaml
 
+from murmur.a2a.params import Listing, read_params
+from murmur.a2a.refusals import RpcError
 from murmur.ages import parse_age
 from murmur.artifacts.lock import read_lock
 from murmur.drivers.script import read_script
 from murmur.errors import MurError
 from murmur.manifest.capsule import load_capsule
 from murmur.manifest.config import read_settings
+from murmur.manifest.document import read_document
 from murmur.manifest.fields import Many, Section, Word
 from murmur.manifest.variables import read_variables
 from murmur.rig.plan import load_rig
@@ -82,7 +85,7 @@ YAML_FILES = {
     ),
 }
 OTHER_FILES = {
-    ".env": ("FIRST=é\nSECOND='two\nlines'\n", read_variables),
+    ".env": ("FIRST=é\nSECOND='two\nlines'\n", lambda path: read_variables(path, unexpected)),
     "task.md": ("Fix the café.\n\n---\nThen stop.\n", lambda path: given_task(str(path)).text),
     "trace.jsonl": (Written().turn(0).call("é 😀").end().data.decode(), lambda path: list(read_events(path))),
 }
@@ -144,6 +147,11 @@ def test_one_value_for_a_list_keeps_its_line_and_merges_with_the_users_own_setti
     assert [[reply.text for reply in script.replies] for script in scripts] == [["Hi."]] * 3
 
 
+def test_valid_yaml_that_libyaml_refuses_is_read(project):
+    for text, data in [("{a:, b:[c]}", {"a": None, "b": ["c"]}), ("a: |\n  \tmake\n", {"a": "\tmake\n"})]:
+        assert read_document(project.write("a.yaml", text)).data == data
+
+
 def test_an_age_has_one_form():
     assert [parse_age(text) for text in ("90s", " 30M", "2 h", "07d", "1w")] == [90, 1800, 7200, 604800, 604800]
     assert {parse_age(text) for text in ("", "0h", "7", "1.5h", "-1d", "1y")} == {None}
@@ -167,3 +175,17 @@ def test_a_project_saved_by_powershell_runs_and_its_key_stays_out_of_the_sandbox
     bodies = "".join(path.read_text() for path in (session.folder / "blobs").iterdir())
     assert "Look\\nround é." in bodies
     assert "Be\\nbrief é." in bodies.replace("\n", "\\n")
+
+
+def test_a_variable_that_is_set_twice_takes_its_last_value_with_a_warning(project):
+    project.write("murmur.yaml", "name: a\nversion: 1\n")
+    path = project.write(".env", "KEY_A=old\nB=1\nB=1\n\nKEY_A=new\n")
+    assert read_variables(path, print)["KEY_A"] == "new"
+    assert re.findall(r"\.env.*", project.mur("validate").stderr) == [".env:5: KEY_A: repeated; line 1 is ignored"]
+
+
+def test_a_bad_value_is_worded_alike_on_the_command_line_and_in_a_request(project):
+    assert "'--provider': 'bad' is not one of 'anthropic'" in project.mur("init", "--provider", "bad").stderr
+    assert project.mur("trace", "report", "--last", "x").stderr.endswith("'--last': must be a whole number\n")
+    with pytest.raises(RpcError, match=r"^params\.status: is not a task's state$"):
+        read_params(Listing, {"status": "bad"})

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from murmur.errors import MurError
 from murmur.trace import events
-from murmur.trace.encoding import encode
+from murmur.trace.encoding import Encoder
 from murmur.trace.reader import Trace, read_events
 from murmur.trace.steps import steps
 from murmur.trace.summary import summarize
@@ -36,7 +36,7 @@ def path(tmp_path_factory):
 
 @given(st.lists(any_event, max_size=3), st.sampled_from(["utf-8", "utf-16-le", "utf-16-be"]), st.booleans())
 def test_events_are_read_as_they_were_written_in_any_encoding_and_found_again_by_offset(path, written, encoding, crlf):
-    text = b"".join(map(encode, written)).decode()
+    text = b"".join(map(Encoder().encode, written)).decode()
     path.write_bytes(("\ufeff" + text.replace("\n", "\r\n" if crlf else "\n")).encode(encoding))
     trace = Trace.at(path)
     assert list(read_events(path)) == written
@@ -46,7 +46,7 @@ def test_events_are_read_as_they_were_written_in_any_encoding_and_found_again_by
 
 @given(st.lists(any_event, min_size=1, max_size=3), st.data())
 def test_a_trace_cut_anywhere_gives_the_events_that_were_whole(path, written, data):
-    whole = b"".join(map(encode, written))
+    whole = b"".join(map(Encoder().encode, written))
     size = data.draw(st.integers(0, len(whole)))
     path.write_bytes(whole[:size])
     assert list(read_events(path)) == written[: whole[: size + 1].count(b"\n")]

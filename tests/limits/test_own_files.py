@@ -10,7 +10,7 @@ from murmur.manifest.document import MAX_DEPTH
 from murmur.rig.recording import Recording, read_recording, write_recording
 from murmur.text import MAX_JSON_DEPTH
 from murmur.trace import events
-from murmur.trace.encoding import MAX_LINE_BYTES, encode
+from murmur.trace.encoding import MAX_LINE_BYTES, Encoder
 from murmur.trace.reader import read_events
 
 
@@ -26,7 +26,7 @@ def test_an_event_that_is_too_large_or_too_deep_is_cut_and_keeps_its_figures(tmp
         events.ToolCall(input=nested(MAX_JSON_DEPTH + 1)),
         events.ToolCall(input=nested(MAX_JSON_DEPTH)),
     ]
-    (tmp_path / "trace.jsonl").write_bytes(b"".join(map(encode, written)))
+    (tmp_path / "trace.jsonl").write_bytes(b"".join(map(Encoder().encode, written)))
     call, turn, too_deep, deep = read_events(tmp_path / "trace.jsonl")
     assert (call.input[:12], call.output[-2:], call.input_bytes) == ('{"command":"', "\0…", 7)
     assert (turn.calls[0][-2:], too_deep.input[:2], deep) == ("a…", "[[", written[-1])

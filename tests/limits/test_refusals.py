@@ -89,6 +89,12 @@ def test_a_file_past_a_limit_is_refused(project, case):
     assert len(done.stderr) < 10_000
 
 
+def test_a_command_line_that_is_over_a_frame_is_refused(project):
+    done = project.mur("exec", "--", "true", *["a" * 100_000] * 11, preexec_fn=capped)
+    assert done.returncode != 0
+    assert "E-RUN-011]: the command line is too long" in done.stderr
+
+
 def test_a_session_with_the_largest_policy_refuses_what_is_too_large_and_goes_on(project):
     long_head = "printf 'GET http://a.test/ HTTP/1.1\\r\\nA: %0300000d' 0 >&3"
     ask_the_gate = f'at=${{http_proxy#http://}}; exec 3<>"/dev/tcp/${{at/://}}"; ({long_head}); cat <&3'
@@ -119,4 +125,7 @@ def test_a_session_with_the_largest_policy_refuses_what_is_too_large_and_goes_on
     assert f"at most {MAX_PARTS} items" in capsule.call("message/send", message=dense)["error"]["message"]
     assert answer_of(capsule.send(blocking=True)) == "done"
     assert capsule.session.stdouts[0].endswith("murmur: the request's headers are over 128 KiB")
+    with open("/dev/zero") as zeros:
+        sent = project.mur("send", capsule.address, "-", stdin=zeros, preexec_fn=capped)
+    assert "stdin is over the limit of 16 MiB" in sent.stderr
     assert capsule.stop() == 0

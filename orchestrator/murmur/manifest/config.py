@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from murmur.errors import MurError, Notify
-from murmur.locations import murmur_home
+from murmur.locations import PROJECT_FOLDER, murmur_home
 from murmur.manifest.document import Key, read_document
 from murmur.manifest.fields import as_list
 from murmur.manifest.validation import takes_list, unknown_keys, validate
@@ -24,7 +24,7 @@ def read_settings(schema: type[M], notify: Notify, project: Path | None = Path()
 
     With `project` None, only the global file counts: use that for what a cloned repository must not decide.
     """
-    paths = [global_config(), *([project / ".murmur" / "config.yaml"] if project else [])]
+    paths = [global_config(), *([project / PROJECT_FOLDER / "config.yaml"] if project else [])]
     data: Any = {}
     settings = schema.model_validate(data)
     for path in {path.resolve(): path for path in paths if path.is_file()}.values():

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from murmur.errors import MurError
+from murmur.errors import MurError, Notice, Notify
 from murmur.text import read_text
 
 ENV_FILE = ".env"
@@ -32,21 +32,24 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     return _REFERENCE.sub(value, text)
 
 
-def read_variables(env_file: Path | None) -> dict[str, str]:
+def read_variables(env_file: Path | None, notify: Notify) -> dict[str, str]:
     """The real environment wins, and is not changed. A folder named `.env` is not ours to read."""
-    from_file = _parse(env_file) if env_file and env_file.exists() and not env_file.is_dir() else {}
+    from_file = _parse(env_file, notify) if env_file and env_file.exists() and not env_file.is_dir() else {}
     return from_file | {name: value for name, value in os.environ.items() if value}
 
 
-def _parse(path: Path) -> dict[str, str]:
+def _parse(path: Path, notify: Notify) -> dict[str, str]:
+    """Of two values for one name the last counts, as it does for the other programs that read this file."""
     from dotenv.parser import parse_stream  # the one entry point that reports a bad line
 
-    variables = {}
-    for binding in parse_stream(io.StringIO(read_text(path))):
-        if binding.error or (binding.key and binding.value is None):
-            text = binding.original.string
-            line = binding.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+    variables: dict[str, str] = {}
+    lines: dict[str, int] = {}
+    for name, value, original, is_bad in parse_stream(io.StringIO(read_text(path))):
+        line = original.line + original.string.removesuffix(original.string.lstrip()).count("\n")
+        if is_bad or (name and value is None):
             raise MurError("E-IO-003", f"{path}:{line}: not a NAME=value line", "fix it, or pass --no-env-file")
-        if binding.key and binding.value is not None:
-            variables[binding.key] = binding.value
+        if name and value is not None:
+            if variables.get(name, value) != value:
+                notify(Notice("warning", f"{path}:{line}: {name}: repeated; line {lines[name]} is ignored", "keep one"))
+            variables[name], lines[name] = value, line
     return variables

@@ -10,12 +10,12 @@ from murmur.a2a.access import TOKEN_FORM
 from murmur.a2a.peers import PEERS_KEY, Peer, full_url
 from murmur.drivers.script import Script, read_script
 from murmur.errors import MurError, MurErrors, Notify
+from murmur.locations import SESSIONS_FOLDER
 from murmur.manifest.capsule import Capsule, load_capsule
 from murmur.manifest.document import Document, Key, read_document
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables
 from murmur.rig.schema import Case, RigFile, Swap
-from murmur.session.layout import SESSIONS_FOLDER
 
 RIG_FILE = "rig.yaml"
 QUEUE_DEPTH = 100  # a manifest's default of 1 would turn away the third of a member's callers
@@ -79,7 +79,7 @@ def load_rig(path: Path, notify: Notify) -> RigPlan:
     # In a manifest these are warnings. Here a misspelt check would be a test that cannot fail.
     if unknown := list(unknown_keys(RigFile, document)):
         raise MurErrors([MurError("E-MAN-003", each.message.removesuffix(", ignored"), each.hint) for each in unknown])
-    file, variables = validate(RigFile, document), read_variables(path.with_name(ENV_FILE))
+    file, variables = validate(RigFile, document), read_variables(path.with_name(ENV_FILE), notify)
 
     capsules, scripts = {}, {}
     for name, member in file.members.items():

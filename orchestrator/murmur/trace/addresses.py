@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from murmur.errors import MurError, io_error
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE, WITHHELD_FILE
 
-DEFAULT_WORKDIR = Path("workdir")
-PROJECT_FOLDER = ".murmur"
 MAX_NAMED = 20  # in the error for an ambiguous address
 
 _SEE_LIST = "`mur trace list` shows the recorded sessions"
@@ -44,11 +43,11 @@ def resolve_address(address: str | None, workdir: Path | None = None) -> Path:
 
 def resolve_beside(address: str, project: Path) -> Path:
     """What `resolve_address` would give, with no workdir, in the folder `project`."""
-    return _resolve(address, lambda: _required(_traces_beside(project), project / DEFAULT_WORKDIR))
+    return _resolve(address, lambda: _required(_traces_beside(project), project / SESSIONS_FOLDER))
 
 
 def require_traces(workdir: Path | None = None) -> list[Path]:
-    return _required(find_traces(workdir), workdir or f"./{DEFAULT_WORKDIR}")
+    return _required(find_traces(workdir), workdir or f"./{SESSIONS_FOLDER}")
 
 
 def created_at(trace: Path) -> int | None:
@@ -58,7 +57,7 @@ def created_at(trace: Path) -> int | None:
 
 
 def _traces_beside(project: Path) -> list[Path]:
-    traces = traces_in(project / DEFAULT_WORKDIR) + traces_in(project / PROJECT_FOLDER)
+    traces = traces_in(project / SESSIONS_FOLDER) + traces_in(project / PROJECT_FOLDER)
     return sorted(traces, key=lambda trace: trace.parent.name)
 
 

@@ -1,5 +1,7 @@
 """An event as one line of a trace, and never as one that a reader would refuse."""
 
+from collections.abc import Sequence
+
 from murmur.text import compact_json, is_too_deep, shorten
 from murmur.trace.events import Event
 
@@ -10,12 +12,42 @@ _KEPT_CHARACTERS = 64 << 10  # of each field, in an event that is too large. JSO
 _KEPT_ITEMS = 256
 
 
-def encode(event: Event) -> bytes:
-    values = event.to_json()
-    line = compact_json(values)
-    if len(line) >= MAX_LINE_BYTES or any(map(is_too_deep, values.values())):
-        line = compact_json({name: _cut(value) for name, value in values.items()})
-    return line + b"\n"
+class _GrowingList:
+    """Every turn lists all the messages before it. Only those that the last turn did not list are encoded."""
+
+    def __init__(self) -> None:
+        self._items: Sequence[str] = ()
+        self._json = b""
+
+    def encode(self, items: Sequence[str]) -> bytes:
+        """Without its brackets."""
+        known = len(self._items)
+        if not 0 < known < len(items) or items[:known] != self._items:
+            self._json = compact_json(items)[1:-1]
+        else:
+            self._json += b"," + compact_json(items[known:])[1:-1]
+        self._items = items
+        return self._json
+
+
+class Encoder:
+    """For the events of one trace, in their order."""
+
+    def __init__(self) -> None:
+        self._lists = {name: _GrowingList() for name in ("message_ids", "message_shas")}
+
+    def encode(self, event: Event) -> bytes:
+        fields = event.to_json()
+        lists = [
+            piece
+            for name, growing in self._lists.items()
+            if name in fields
+            for piece in (b',"%s":[' % name.encode(), growing.encode(fields.pop(name)), b"]")
+        ]
+        line = b"".join([compact_json(fields)[:-1], *lists, b"}\n"])
+        if len(line) > MAX_LINE_BYTES or is_too_deep(fields.get("input")):
+            return compact_json({name: _cut(value) for name, value in event.to_json().items()}) + b"\n"
+        return line
 
 
 def _cut(value: object) -> object:
