@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-cluster test-install test-model bench lint pins schemas
+.PHONY: demo test test-cluster test-install test-model bench fuzz lint pins schemas
 
 demo: .venv/.run  ## A scripted agent in a real sandbox
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v bwrap >/dev/null \
@@ -32,6 +32,9 @@ test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs m
 bench: .venv/.dev  ## The figures of docs/performance.md. ARGS may name rows, or be --write. Needs Linux and Docker.
 	@$(BIN)/python -m tests.prepare
 	@$(BIN)/python -m tests.benchmarks.overhead $(ARGS)
+
+fuzz: .venv/.dev  ## The property tests, with new random inputs: EXAMPLES of them for each property.
+	FUZZ_EXAMPLES=$(or $(EXAMPLES),1000) $(BIN)/pytest -m hypothesis --timeout 0 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,16 +1,21 @@
+import os
 import ssl
 
 import pytest
 import trustme
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from tests.support.project import Project
 from tests.support.servers import Server, Web
 
 pytest_plugins = ["tests.support.browser"]
 
-settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
-settings.load_profile("repeatable")
+PATIENT = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+if examples := os.environ.get("FUZZ_EXAMPLES"):  # `make fuzz`
+    settings.register_profile("ours", max_examples=int(examples), derandomize=False, print_blob=True, **PATIENT)
+else:
+    settings.register_profile("ours", derandomize=True, database=None, **PATIENT)
+settings.load_profile("ours")
 
 
 @pytest.fixture

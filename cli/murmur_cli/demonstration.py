@@ -11,9 +11,9 @@ from pathlib import Path
 from string import Template
 
 from murmur.errors import MurError
+from murmur.locations import SESSIONS_FOLDER
 from murmur.manifest.capsule import MANIFEST_FILE, load_capsule
 from murmur.session.launch import LaunchOptions
-from murmur.session.layout import SESSIONS_FOLDER
 from murmur.trace import events
 from murmur.trace.writer import TRACE_FILE
 from murmur_cli.attend import Display, attend

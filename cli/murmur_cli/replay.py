@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from murmur.locations import PROJECT_FOLDER
 from murmur.manifest.capsule import Capsule
 from murmur.session.launch import LaunchOptions
-from murmur.session.layout import PROJECT_FOLDER
 from murmur.session.replay.player import Difference, Replay
 from murmur.session.replay.recording import read_recording
 from murmur.trace.addresses import resolve_address, resolve_beside

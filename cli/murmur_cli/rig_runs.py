@@ -8,6 +8,7 @@ from pathlib import Path
 
 from murmur.a2a.access import TOKEN_VARIABLE, own_token
 from murmur.errors import MurError, Notice
+from murmur.locations import SESSIONS_FOLDER
 from murmur.rig.cases import Verdict, run_case
 from murmur.rig.member import Staging
 from murmur.rig.models import Mode
@@ -15,7 +16,6 @@ from murmur.rig.plan import RigPlan
 from murmur.rig.reports import write_reports
 from murmur.rig.running import running
 from murmur.rig.wiring import new_token
-from murmur.session.layout import SESSIONS_FOLDER
 from murmur_cli.rig_progress import MergedProgress
 from murmur_cli.terminal import one_line, printable, say, show_notice, styled
 

@@ -12,6 +12,7 @@ from murmur.a2a.roster import find
 from murmur.a2a.tasks import Status
 from murmur.errors import MurError, Notice
 from murmur.ids import new_id
+from murmur.text import MAX_FILE_BYTES, decode_text
 from murmur_cli.terminal import one_line, printable, say, show_notice
 
 NEEDS_INPUT = 3  # as an exit code
@@ -31,8 +32,10 @@ def peer_at(address: str) -> Peer:
 
 
 def message_text(argument: str) -> str:
-    data = sys.stdin.buffer.read() if argument == "-" else os.fsencode(argument)
-    text = data.decode("utf-8-sig", errors="replace")
+    if argument == "-":
+        text = decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "stdin")
+    else:
+        text = os.fsencode(argument).decode(errors="replace")
     if not text.strip():
         raise MurError("E-IO-003", "the message is empty", "give the task's text")
     return text

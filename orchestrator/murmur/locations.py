@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+SESSIONS_FOLDER = "workdir"  # beside the manifest
+PROJECT_FOLDER = ".murmur"  # in a --workdir, and for a project's own settings and store
+
 _PACKAGE = Path(__file__).parent
 
 

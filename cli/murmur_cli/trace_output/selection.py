@@ -1,15 +1,13 @@
 """The sessions that a command's arguments pick."""
 
-import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from murmur.ages import AGE_FORM, parse_age
 from murmur.errors import MurError, MurErrors
 from murmur.trace.addresses import created_at, require_traces, resolve_address
 from murmur.trace.summary import Summary, summarize
-
-_SECONDS = {"m": 60, "h": 3600, "d": 86400}
 
 
 def before_and_after(addresses: Sequence[str], workdir: Path | None) -> list[Summary]:
@@ -51,6 +49,6 @@ def many(addresses: Sequence[str], last: int | None, since: str | None, workdir:
 
 
 def _milliseconds_ago(age: str) -> float:
-    if not (match := re.fullmatch(r"([0-9]{1,9})([mhd])", age)):
-        raise MurError("E-TRC-002", f"--since '{age}' is not an age", "write it as 30m, 2h or 1d")
-    return (time.time() - int(match[1]) * _SECONDS[match[2]]) * 1000
+    if not (seconds := parse_age(age)):
+        raise MurError("E-TRC-002", f"--since '{age}' is not an age", AGE_FORM)
+    return (time.time() - seconds) * 1000

@@ -72,5 +72,5 @@ def wasm_refusal(manifest: ArtifactManifest) -> MurError:
 def is_safe_path(path: str) -> bool:
     """Whether it stays below its folder, on any system, and has one spelling."""
     parts = path.split("/")
-    is_plain = len(path) <= MAX_PATH and path.isprintable() and "\\" not in path and path[1:2] != ":"
+    is_plain = path.isprintable() and len(path.encode()) <= MAX_PATH and "\\" not in path and path[1:2] != ":"
     return is_plain and all(part not in ("", ".", "..") for part in parts)

@@ -3,18 +3,14 @@
 import json
 from typing import Any
 
-MAX_DEPTH = 100  # far enough below Python's limit that whatever walks the value later can
+from murmur.text import is_too_deep
 
 
 def parse_json(data: bytes) -> Any:
     """Only what can be written again as valid JSON. Raises ValueError."""
     try:
         value = json.loads(data.decode("utf-8-sig", errors="replace"))
-        level = [value]
-        for _ in range(MAX_DEPTH):
-            nested = (each.values() if isinstance(each, dict) else each for each in level if type(each) in (dict, list))
-            level = [inner for each in nested for inner in each]
-        if level:
+        if is_too_deep(value):
             raise RecursionError
         # This refuses NaN, and mends half a surrogate pair.
         return json.loads(json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="replace"))

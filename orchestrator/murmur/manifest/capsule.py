@@ -87,4 +87,4 @@ def load_capsule(path: Path, notify: Notify, *, env_file: bool = True) -> Capsul
     for warning in unknown_keys(Manifest, document):  # first, since a typo explains a key that is missing
         notify(warning)
     manifest = validate(Manifest, document)
-    return Capsule(manifest, document, read_variables(path.with_name(ENV_FILE) if env_file else None))
+    return Capsule(manifest, document, read_variables(path.with_name(ENV_FILE) if env_file else None, notify))

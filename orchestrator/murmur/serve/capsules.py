@@ -11,13 +11,14 @@ from murmur.a2a.peers import declared_peers
 from murmur.drivers.builtin import open_driver
 from murmur.engines.build_context import copied_paths
 from murmur.engines.choice import open_engine
+from murmur.locations import SESSIONS_FOLDER
 from murmur.manifest.capsule import Capsule, load_capsule
 from murmur.manifest.support import check_support
 from murmur.serve.logs import notifier
 from murmur.serve.settings import Settings
 from murmur.session.conversation.prompt import system_prompt
 from murmur.session.credentials import capsule_secrets, secret_variables
-from murmur.session.layout import SESSIONS_FOLDER, Layout
+from murmur.session.layout import Layout
 from murmur.session.spec import wanted_image, within_reach
 from murmur.session.tools.kit import load_kit
 

@@ -5,11 +5,10 @@ from pathlib import Path, PurePosixPath
 
 from murmur.errors import MurError
 from murmur.ids import new_id
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.manifest.capsule import Capsule
 
 WORKSPACE = PurePosixPath("/workspace")
-SESSIONS_FOLDER = "workdir"  # beside the manifest
-PROJECT_FOLDER = ".murmur"  # in a --workdir
 HOME_FOLDER = ".capsule-home"
 OUT_FOLDER = "out"
 LOGS_FOLDER = "logs"

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from murmur.errors import MurError
+from murmur.locations import PROJECT_FOLDER
 from murmur.snapshots.comparison import compare
 from murmur.snapshots.restore import unpack
 from murmur.snapshots.scan import Rescan, Scan, WholeScan, Workdir
 from murmur.snapshots.snapshot import GIT, Change, Snapshot
 from murmur.snapshots.store import Record, Store, open_store, store_folder, stored_workdirs
-from murmur.trace.addresses import PROJECT_FOLDER
 from murmur.trace.reader import is_running
 from murmur.trace.writer import TRACE_FILE
 

@@ -13,13 +13,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from murmur.locations import PROJECT_FOLDER
 from murmur.snapshots.disk import file_at, folder_at, read_if_there
 from murmur.snapshots.ignores import IGNORE_FILE, inherited_rules, matches, repository_rules, rule_file
 from murmur.snapshots.repository import Repository
 from murmur.snapshots.snapshot import GIT, ITSELF, Entry, Folder, Listing, Rules, Snapshot, kept
 from murmur.snapshots.store import Store
 from murmur.snapshots.triggers import ALWAYS_KEPT
-from murmur.trace.addresses import PROJECT_FOLDER
 
 MAX_FILE_BYTES = 1 << 30
 MAX_DEPTH = 128  # each level holds a descriptor

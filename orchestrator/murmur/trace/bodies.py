@@ -10,11 +10,11 @@ from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.trace import events
+from murmur.trace.encoding import MAX_BODY_BYTES
 from murmur.trace.reader import Trace
 from murmur.trace.summary import is_hashed
 from murmur.trace.writer import BLOBS_FOLDER
 
-MAX_BODY_BYTES = 64 << 20  # several times the largest context window
 MAX_NAMED = 50  # turns or hashes in one error
 
 _SELECTORS = "--body takes system, tools, response, message:<i>, or 8 or more characters of a hash"

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from murmur.errors import io_error
 from murmur.ids import new_id
-from murmur.text import compact_json
+from murmur.trace.encoding import MAX_BODY_BYTES, Encoder
 from murmur.trace.events import Event
 
 TRACE_FILE = "trace.jsonl"
@@ -19,24 +19,6 @@ WITHHELD_FILE = ".withheld"  # among the blobs, where no sandbox can make or rem
 
 E = TypeVar("E", bound=Event)
 Observer = Callable[[Event], None]
-
-
-class _GrowingList:
-    """Every turn lists all the messages before it. Only those that the last turn did not list are encoded."""
-
-    def __init__(self) -> None:
-        self._items: Sequence[str] = ()
-        self._json = b""
-
-    def encode(self, items: Sequence[str]) -> bytes:
-        """Without its brackets."""
-        known = len(self._items)
-        if not 0 < known < len(items) or items[:known] != self._items:
-            self._json = compact_json(items)[1:-1]
-        else:
-            self._json += b"," + compact_json(items[known:])[1:-1]
-        self._items = items
-        return self._json
 
 
 class TraceWriter:
@@ -58,7 +40,7 @@ class TraceWriter:
         except OSError as error:
             raise io_error(error, f"create {self._path}") from None
         self._size = 0
-        self._lists = {name: _GrowingList() for name in ("message_ids", "message_shas")}
+        self._encoder = Encoder()
 
     def append(self, event: E, parent_id: str | None) -> E:
         """Returns the event with its ids and time. It is in the file when this returns."""
@@ -69,7 +51,7 @@ class TraceWriter:
             session_id=self._session_id,
             timestamp=time.time_ns() // 1_000_000,
         )
-        line = self._encode(event)
+        line = self._encoder.encode(event)
         try:
             _write_all(self._trace, line)
         except OSError as error:
@@ -98,19 +80,9 @@ class TraceWriter:
         for event in withheld:
             self._announce(event)
 
-    def _encode(self, event: Event) -> bytes:
-        fields = event.to_json()
-        lists = [
-            piece
-            for name, growing in self._lists.items()
-            if name in fields
-            for piece in (b',"%s":[' % name.encode(), growing.encode(fields.pop(name)), b"]")
-        ]
-        return b"".join([compact_json(fields)[:-1], *lists, b"}\n"])
-
     def store(self, sha: str, body: bytes) -> None:
         """Keeps a body under its hash, whole or not at all."""
-        if os.access(sha, os.F_OK, dir_fd=self._blobs):
+        if len(body) > MAX_BODY_BYTES or os.access(sha, os.F_OK, dir_fd=self._blobs):
             return
         try:
             partial = os.open(".partial", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._blobs)

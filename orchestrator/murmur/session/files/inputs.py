@@ -7,12 +7,12 @@ from enum import IntEnum
 from pathlib import Path
 
 from murmur.engines.build_context import IGNORE_FILE, copied_paths
-from murmur.locations import murmur_home
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER, murmur_home
 from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule
 from murmur.manifest.model import driver_config
 from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
-from murmur.session.layout import LOGS_FOLDER, PROJECT_FOLDER, SESSIONS_FOLDER, Layout
+from murmur.session.layout import LOGS_FOLDER, Layout
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
 from murmur_sandbox import protocol
 

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from murmur.errors import MurError
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.session.files.trees import disk_usage
-from murmur.session.layout import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.threads import in_thread
 
 REMEASURE_SECONDS = 60  # since a deletion elsewhere on the disk can hide growth here

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
+from murmur.locations import PROJECT_FOLDER
 from murmur.manifest.schema import TraceRetention
 from murmur.session.files.trees import remove_tree
-from murmur.session.layout import PROJECT_FOLDER
 from murmur.trace.addresses import created_at, traces_in
 from murmur.trace.events import SessionStart, TaskStart
 from murmur.trace.reader import is_running, read_events

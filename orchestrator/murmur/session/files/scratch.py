@@ -9,7 +9,8 @@ from pathlib import Path
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import MurError
-from murmur.session.layout import PROJECT_FOLDER, SESSIONS_FOLDER, WORKSPACE, Layout
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
+from murmur.session.layout import WORKSPACE, Layout
 
 
 class Scratch:

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Mount
 from murmur.errors import MurError, Notice
-from murmur.locations import murmur_home
+from murmur.locations import SESSIONS_FOLDER, murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
-from murmur.session.layout import HOME_FOLDER, OUT_FOLDER, SESSIONS_FOLDER, WORKSPACE, Layout
+from murmur.session.layout import HOME_FOLDER, OUT_FOLDER, WORKSPACE, Layout
 
 
 def workspace_view(capsule: Capsule, layout: Layout) -> Bind:

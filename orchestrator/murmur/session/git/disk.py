@@ -5,7 +5,7 @@ import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from murmur.session.layout import PROJECT_FOLDER, SESSIONS_FOLDER
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.text import MAX_FILE_BYTES
 
 DOT_GIT = ".git"

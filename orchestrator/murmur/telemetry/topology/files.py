@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
+from murmur.locations import SESSIONS_FOLDER
 from murmur.telemetry.recorded import recorded_spans
 from murmur.telemetry.span import Span
 from murmur.telemetry.topology.window import Window
-from murmur.trace.addresses import DEFAULT_WORKDIR, find_traces
+from murmur.trace.addresses import find_traces
 
 _HINT = "--workdir takes a folder that holds ses_… folders, or a project that has one"
 
@@ -32,7 +33,7 @@ def _traces(workdirs: Iterable[Path], notify: Notify) -> Iterator[Path]:
         if not workdir.is_dir():
             problem = "is not a folder" if workdir.exists() else "not found"
             raise MurError("E-IO-001", f"the workdir {workdir} {problem}", _HINT)
-        traces = find_traces(workdir) + find_traces(workdir / DEFAULT_WORKDIR)
+        traces = find_traces(workdir) + find_traces(workdir / SESSIONS_FOLDER)
         if not traces:
             notify(Notice("warning", f"there are no sessions in {workdir}", _HINT))
         yield from traces
