@@ -49,7 +49,7 @@ class Capture:
         elif not self._finished:
             room = max(self._cap - self.total, 0)
             if room:
-                self._channel.send(Frame(Kind.DATA, self._number, data[:room]))
+                self._channel.send_soon(Frame(Kind.DATA, self._number, data[:room]))
             self._tail = (self._tail + data[room:])[-(self._cap // 2) :]
             self.total += len(data)
         return bool(data)

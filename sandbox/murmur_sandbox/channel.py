@@ -22,6 +22,7 @@ from murmur_sandbox.protocol import (
 )
 
 PIPE_CAPACITY = 1 << 20  # the most that a program which has ended can have left in a pipe
+LINGER_SECONDS = 0.01
 
 
 class Channel:
@@ -35,18 +36,27 @@ class Channel:
         loop.watch(0, READABLE, self._receive)
 
     def send(self, frame: Frame) -> None:
-        """Small frames wait for `flush`, since each write wakes every process between here and the host."""
-        self._unsent += frame.encode()
-        if len(self._unsent) >= CHUNK:
-            self.flush()
+        """Frames leave together, since each write wakes every process between here and the host."""
+        self._add(frame, 0)
 
-    def flush(self) -> None:
-        # This may block, which is safe: the host always reads.
-        while self._unsent:
-            del self._unsent[: os.write(1, self._unsent)]
+    def send_soon(self, frame: Frame) -> None:
+        """For what nobody is waiting for. All that a quick command has to say then leaves in one write."""
+        self._add(frame, LINGER_SECONDS)
 
     def tell(self, stream: int, message: Message) -> None:
         self.send(message_frame(stream, message))
+
+    def _add(self, frame: Frame, patience: float) -> None:
+        if not patience or not self._unsent:
+            self.loop.set_timer(self, patience, self._flush)
+        self._unsent += frame.encode()
+        if len(self._unsent) >= CHUNK:
+            self._flush()
+
+    def _flush(self) -> None:
+        # This may block, which is safe: the host always reads.
+        while self._unsent:
+            del self._unsent[: os.write(1, self._unsent)]
 
     def _receive(self) -> None:
         data = os.read(0, WINDOW)

@@ -13,7 +13,19 @@ from murmur_sandbox.capture import Capture
 from murmur_sandbox.cgroup import Cgroup
 from murmur_sandbox.channel import Channel, Stream
 from murmur_sandbox.loop import READABLE
-from murmur_sandbox.protocol import STDERR_OFFSET, STDOUT_OFFSET, Exited, Frame, Idle, Kind, Resize, Run, Setup, Started
+from murmur_sandbox.protocol import (
+    STDERR_OFFSET,
+    STDOUT_OFFSET,
+    Exited,
+    Frame,
+    Idle,
+    Kind,
+    Resize,
+    Run,
+    Setup,
+    Started,
+    message_frame,
+)
 from murmur_sandbox.spawn import OomScore, Spawner, find_binary
 
 GRACE_SECONDS = 2  # between TERM and KILL
@@ -92,7 +104,7 @@ class Commands:
 
     def run(self, number: int, run: Run) -> None:
         binary = find_binary(run.argv[0], run.env)
-        self._channel.tell(number, Started(binary))
+        self._channel.send_soon(message_frame(number, Started(binary)))
         command = Command(self._channel, number, run)
         command.purged = self._is_overrun()
         if command.purged:

@@ -33,9 +33,8 @@ class Loop:
     def clear_timer(self, owner: object) -> None:
         self._timers.pop(owner, None)
 
-    def run(self, before_waiting: Callback) -> None:
+    def run(self) -> None:
         while True:
-            before_waiting()
             for fd, _ in self._epoll.poll(self._patience()):
                 if fd in self._watched:
                     self._watched[fd]()

@@ -19,12 +19,9 @@ from murmur_sandbox.spawn import OomScore
 
 
 class Runtime:
-    def __init__(self, oom_score: OomScore) -> None:
+    def __init__(self, loop: Loop, oom_score: OomScore) -> None:
         self._oom_score = oom_score
-        self._channel = Channel(Loop(), self._on_message)
-
-    def run(self) -> None:
-        self._channel.loop.run(before_waiting=self._channel.flush)
+        self._channel = Channel(loop, self._on_message)
 
     def _on_message(self, stream: int, message: Message) -> None:
         if isinstance(message, Setup):
@@ -62,4 +59,6 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    Runtime(oom_score).run()
+    loop = Loop()
+    Runtime(loop, oom_score)
+    loop.run()
