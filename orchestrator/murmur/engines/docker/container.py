@@ -7,6 +7,7 @@ import struct
 import time
 from typing import Any
 
+import h11
 from docker.errors import APIError, NotFound
 
 from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
@@ -19,8 +20,6 @@ from murmur_sandbox.protocol import WINDOW
 
 _OUTPUT_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
-# By hand: this one request never varies, and loading an HTTP library for it would slow every run.
-_UPGRADE = "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n"
 
 
 class Container(SocketAttachment):
@@ -42,14 +41,30 @@ class Container(SocketAttachment):
     async def _attach(self) -> None:
         """Not docker-py's attach, whose blocking socket would cost each session two threads."""
         self.reader, self.writer = await self._daemon.open_connection(limit=WINDOW)
+        http = h11.Connection(h11.CLIENT)
         path = f"/v{self._daemon.api.api_version}/containers/{self._name}/attach?stream=1&stdin=1&stdout=1&stderr=1"
-        self.writer.write(f"POST {path} HTTP/1.1\r\n{_UPGRADE}\r\n".encode())
+        headers = [("Host", "docker"), ("Connection", "Upgrade"), ("Upgrade", "tcp"), ("Content-Length", "0")]
+        self.writer.write(http.send(h11.Request(method="POST", target=path, headers=headers)))
         try:
-            answer = (await self.reader.readuntil(b"\r\n\r\n")).splitlines()[0].decode(errors="replace")
-        except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
-            answer = "nothing"
-        if answer.split()[1:2] not in (["101"], ["200"]):
-            raise ConnectionError(f"the daemon answered {answer} to attach")
+            http.receive_data(await self.reader.readuntil(b"\r\n\r\n"))
+            status = getattr(http.next_event(), "status_code", None)
+        except (asyncio.IncompleteReadError, h11.ProtocolError):
+            status = None
+        if status not in (101, 200):
+            raise ConnectionError(await self._refusal(http) or f"the daemon answered {status} to attach")
+
+    async def _refusal(self, http: h11.Connection) -> str:
+        """Podman sets a container up when it is attached to, so this is where it says what it cannot do."""
+        body = b""
+        with contextlib.suppress(h11.ProtocolError, ValueError, LookupError, TypeError, OSError):
+            async with asyncio.timeout(1):
+                while isinstance(event := http.next_event(), h11.Data) or event is h11.NEED_DATA:
+                    if isinstance(event, h11.Data):
+                        body += event.data
+                    else:
+                        http.receive_data(await self.reader.read(MAX_DIAGNOSTIC_BYTES))
+            return str(json.loads(body)["message"])
+        return ""
 
     async def read(self) -> bytes:
         with contextlib.suppress(asyncio.IncompleteReadError, OSError):
