@@ -8,14 +8,14 @@ from murmur.drivers.messages import Body, Brief, Message, Text, Usage, make_repl
 from murmur.secrets import Secrets
 from murmur.session.record import Record
 from murmur.session.tasks import given_task
-from murmur.trace import writer
+from murmur.trace import encoding, writer
 from murmur.trace.events import SessionStart
 
 
 def test_a_late_turn_costs_what_an_early_one_does_and_each_lists_its_whole_request(tmp_path, monkeypatch):
-    hashes, encoded, sha, encode = [], [], Body.sha.func, writer.compact_json
+    hashes, encoded, sha, encode = [], [], Body.sha.func, encoding.compact_json
     monkeypatch.setattr(Body, "sha", property(lambda body: hashes.append(body) or sha(body)))
-    monkeypatch.setattr(writer, "compact_json", lambda value: encoded.append(encode(value)) or encoded[-1])
+    monkeypatch.setattr(encoding, "compact_json", lambda value: encoded.append(encode(value)) or encoded[-1])
     said = [Message("user", (Text(f"{number:03}"),), id=f'"é{number:03}') for number in range(100)]
     growing = [said[:count] for count in range(1, 101)]
     requests = [*growing, said, [said[0], *said[2:], said[1]], said[:3], [], said[5:7]]  # as compaction may leave
