@@ -1,0 +1,14 @@
+"""The tool and the hook that the manual shows, as they are printed there."""
+
+from tests.manual.pages import PAGES
+from tests.support.project import bash
+from tests.tools.kits import call, scripted
+
+
+def test_the_manuals_tool_and_hook_work(project):
+    page = PAGES["extending.md"]
+    for block in (block for block in page.blocks if block.file):
+        project.write(block.file, block.text)
+    entries = [page.yaml_with(f"source: {name}")["artifacts"][0] for name in ("word-count", "no-push")]
+    scripted(project, [call("word-count", text="one two three"), bash("git push"), "done"], *entries)
+    assert project.run().outputs == ["3", "The hook no-push denied this call: a person does the pushing"]
