@@ -3,8 +3,10 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+_DRAFT_BYTES = 4  # random ones, in its name
 
 
 @contextmanager
@@ -27,9 +29,16 @@ def write_new(path: Path, data: bytes) -> None:
 
 def replace_file(path: Path, data: bytes) -> None:
     """A link at `path` is replaced, and not followed."""
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    draft = path.with_name(f".{path.name}.{os.urandom(_DRAFT_BYTES).hex()}")
     try:
         write_new(draft, data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path, names: str) -> None:
+    """Those that a killed `replace_file` has left of the files that match `names`. Hold their writers' lock."""
+    for draft in folder.glob(f".{names}.{'[0-9a-f]' * 2 * _DRAFT_BYTES}"):
+        with suppress(OSError):
+            draft.unlink()

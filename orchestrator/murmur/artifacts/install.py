@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from murmur.artifacts.archive import Archive, read_archive
 from murmur.artifacts.builtin import BUILT_IN
+from murmur.artifacts.disk import remove_drafts
 from murmur.artifacts.identity import ANY_PLATFORM, checked_name, checked_version, sandbox_platform, version_in
 from murmur.artifacts.lock import Lock, editing_lock, read_lock
 from murmur.artifacts.package import wasm_refusal
@@ -151,6 +152,7 @@ class Installer:
             self._store(archives)
             return outcomes
         with editing_lock(self._project) as before:
+            remove_drafts(self._project, before.path.name)
             lock = before
             for archive in archives:
                 lock = lock.with_pin(archive)

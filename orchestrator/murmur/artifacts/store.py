@@ -57,7 +57,7 @@ class Store:
     scope: Scope
 
     def find(self, name: str, version: str) -> Stored | None:
-        folders = (self.root / name / version, self.root / name / (_OUTGOING + version))
+        folders = (self.root / name / version, _outgoing(self.root / name / version))
         try:
             return next((Stored(name, version, self.scope, folder) for folder in folders if folder.is_dir()), None)
         except OSError as error:
@@ -84,12 +84,16 @@ class Store:
             self._refuse_links(folder)
             self.root.mkdir(parents=True, exist_ok=True)
             with exclusively(self.root):
+                self._sweep(folder)  # after an install that was killed
                 present = self.sound_copy(manifest.name, manifest.version)
                 if present and present.sha256 == archive.sha256:
                     return
                 if present and not overwrite:
                     raise self.already_holds(archive)
-                self._swap_in(self._stage(archive), folder)
+                try:
+                    self._swap_in(self._stage(archive), folder)
+                finally:
+                    self._sweep(folder)
         except OSError as error:
             raise io_error(error, f"write to {self.root}") from None
 
@@ -113,7 +117,6 @@ class Store:
 
     def _stage(self, archive: Archive) -> Path:
         manifest, staging = archive.package.manifest, self.root / _STAGING
-        shutil.rmtree(staging, ignore_errors=True)  # from an install that was killed
         staging.mkdir()
         meta = manifest.model_dump(include={"name", "version", "runtime", "description"})
         for suffix, data in (
@@ -125,13 +128,19 @@ class Store:
         return staging
 
     def _swap_in(self, staging: Path, folder: Path) -> None:
-        outgoing = folder.with_name(_OUTGOING + folder.name)
         folder.parent.mkdir(exist_ok=True)
         if folder.exists():
-            shutil.rmtree(outgoing, ignore_errors=True)
-            folder.rename(outgoing)
+            folder.rename(_outgoing(folder))
         staging.rename(folder)
-        shutil.rmtree(outgoing, ignore_errors=True)
+
+    def _sweep(self, folder: Path) -> None:
+        shutil.rmtree(self.root / _STAGING, ignore_errors=True)
+        if folder.exists():
+            shutil.rmtree(_outgoing(folder), ignore_errors=True)
+
+
+def _outgoing(folder: Path) -> Path:
+    return folder.with_name(_OUTGOING + folder.name)
 
 
 def global_store() -> Store:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from murmur.artifacts.disk import exclusively, replace_file
+from murmur.artifacts.disk import exclusively, remove_drafts, replace_file
 from murmur.drivers.messages import Message
 from murmur.errors import io_error
 from murmur.hooks.transcript import is_paired, message_json, parse_message
@@ -82,6 +82,7 @@ class Archive:
         count = sum(len(task.messages) for task in tasks)
         while len(tasks) > 1 and count > (self._retain.max_messages or count):
             count -= len(tasks.pop(0).messages)
+        remove_drafts(self.folder, "*.jsonl")  # or they would keep what has expired
         replace_file(self._path(key), b"".join(map(_line, tasks)))
         for path in self.folder.glob("*.jsonl") if self._retain.max_age else ():
             if self._has_expired(path.stat().st_mtime):

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import shutil
 import stat
 from collections.abc import Callable
+from pathlib import Path
 
 from murmur.errors import io_error
 from murmur.session.layout import HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER, Layout
@@ -19,14 +21,14 @@ class SessionFolder:
             self.path.mkdir(parents=True)
             for name in (HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER):
                 (self.path / name).mkdir()
+            if layout.is_borrowed:
+                self._keep_from_git(self.path, "*\n")
+            elif any((parent / ".git").exists() for parent in self.path.parents):
+                self._keep_from_git(self.path.parent, "/.gitignore\n/ses_*/\n")
             self._fd = os.open(self.path, _FOLDER)
         except OSError as error:
+            shutil.rmtree(self.path, ignore_errors=True)  # its name is new, and no sandbox has seen it
             raise io_error(error, f"create {self.path}") from None
-        if layout.is_borrowed:
-            self.write(".gitignore", "*\n")
-        elif any((parent / ".git").exists() for parent in self.path.parents):  # or `git add -A` would take the traces
-            with contextlib.suppress(OSError), open(self.path.with_name(".gitignore"), "x") as ignore:
-                ignore.write("/.gitignore\n/ses_*/\n")
 
     def write(self, name: str, content: str | bytes) -> None:
         """Writes `name` or `folder/name`. A link or anything else that is in the way is replaced."""
@@ -52,6 +54,13 @@ class SessionFolder:
 
     def close(self) -> None:
         os.close(self._fd)
+
+    def _keep_from_git(self, folder: Path, patterns: str) -> None:
+        """Or `git add -A` would take the traces. A file that is there may be the user's, so ours is never half made."""
+        if not os.path.lexists(file := folder / ".gitignore"):
+            draft = self.path / ".git"  # the one name that git would not list after a crash
+            draft.write_text(patterns)
+            draft.rename(file)
 
 
 def _make_usable(folder: int) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 
+from murmur.artifacts.disk import replace_file
 from murmur.engines.contract import Bind, Blank, Mount
 from murmur.errors import io_error
 from murmur.locations import murmur_home
@@ -78,7 +79,8 @@ class Volumes:
             folder.mkdir(exist_ok=True)
             if _lock(folder, held):
                 break
-        (folder / _OWNER_FILE).write_bytes(owner)
+        if not (folder / _OWNER_FILE).exists():
+            replace_file(folder / _OWNER_FILE, owner)
         return folder
 
 
