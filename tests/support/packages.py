@@ -22,6 +22,12 @@ def serving(folder, authorization=None):
                 return super().send_head()
             return self.send_error(401)
 
+        def end_headers(self):
+            if authorization:  # a client that caches this reply stores the header that it varies by
+                self.send_header("Vary", "Authorization")
+                self.send_header("ETag", '"1"')
+            super().end_headers()
+
         def log_request(self, *_):
             self.server.requests.append((self.headers["Host"], self.path))
 

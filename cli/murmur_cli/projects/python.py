@@ -28,13 +28,15 @@ def recognise_python(folder: Path, needs: Needs) -> None:
         return
     needs.kinds.append("Python")
     needs.volumes.append(".venv")
-    needs.run.append("test -x .venv/bin/pip || python3 -m venv .venv")
+    needs.run.append("test -x .venv/bin/pip || python3 -m venv --clear .venv")
     needs.for_agent.append("The project's Python and its tools are in .venv/bin.")
-    if wanted := [*(word for name in names for word in ("-r", name)), *_own_requirements(folder, needs)]:
-        options = ["--disable-pip-version-check", *_indexes(folder, needs)]
-        needs.run.append(shlex.join([".venv/bin/pip", "install", *options, *wanted]))
     for name in names:
         _read_list(folder / name, needs)
+    if wanted := [*(word for name in names for word in ("-r", name)), *_own_requirements(folder, needs)]:
+        options = ["--disable-pip-version-check", *_indexes(folder, needs)]
+        if needs.secrets:  # pip stores a token with each reply that varies by it, where the agent could read it
+            options.append("--no-cache-dir")
+        needs.run.append(shlex.join([".venv/bin/pip", "install", *options, *wanted]))
 
 
 def _own_requirements(folder: Path, needs: Needs) -> Iterator[str]:

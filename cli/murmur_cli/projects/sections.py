@@ -37,7 +37,7 @@ def _sandbox(needs: Needs) -> Iterator[str]:
     yield "  # Open to set-up, and closed before the agent starts."
     yield from ("  allow:", *(f"    - {_scalar(entry)}" for entry in needs.allow))
     yield "# Kept between sessions. Your own folders of these names are hidden, and stay as they are."
-    yield f"volumes: [{', '.join(needs.volumes)}]"
+    yield from ("volumes:", *(f"  - {_scalar(name)}" for name in needs.volumes))
     if needs.secrets:
         yield "# Variables for set-up alone. Their values are masked in every record."
         yield from ("secrets:", *(f'  {name}: {{value: "${{{name}}}"}}' for name in needs.secrets))
