@@ -45,9 +45,10 @@ class Secrets:
 
 
 def _forms(value: str) -> Iterator[str]:
-    """As it is, as JSON, a URL and a host name have it, line by line, and the password if it is a URL."""
+    """As it is, as JSON, a URL and a host name have it, line by line, and the password of each URL in it."""
     yield from (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
     yield from (form for form in (value.lower(), *map(str.strip, value.splitlines())) if len(form) >= SHORTEST)
-    with suppress(ValueError):
-        if credential := (url := urlsplit(value)).password or url.username:
-            yield from (credential, unquote(credential))
+    for word in value.split():  # pip takes a list of indexes in one variable
+        with suppress(ValueError):
+            if credential := (url := urlsplit(word)).password or url.username:
+                yield from (credential, unquote(credential))

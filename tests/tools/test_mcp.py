@@ -141,6 +141,29 @@ def test_every_page_of_tools_is_read_a_hook_can_deny_them_and_a_server_that_stay
     assert "saved on the way out" in log_of(session, "mcp-paged")
 
 
+TALKATIVE = """
+import json, os, sys, time
+for message in map(json.loads, sys.stdin):
+    if message["method"] == "tools/call":
+        for piece in ("key " + os.environ["SHORT"], os.environ["LONG"][8:] + " as pa55word"):
+            print(piece, end="", file=sys.stderr, flush=True)
+            time.sleep(0.1)
+        sys.exit(1)
+    if "id" in message:
+        print(json.dumps({"id": message["id"], "result": {"tools": [{"name": "a"}]}}), flush=True)
+"""
+
+
+def test_a_secret_that_a_server_prints_in_pieces_is_masked(project):
+    project.env |= {"SHORT": "Tok3n-01", "LONG": "Tok3n-0123456789", "URLS": "http://a.test http://b:pa55word@b.test"}
+    secrets = {name: {"value": f"${{{name}}}", "agent": True} for name in ("SHORT", "LONG", "URLS")}
+    entry = {"name": "notes", "mcp": {"command": ["python3", "-c", TALKATIVE]}}
+    scripted(project, [call("notes__a"), "done"], entry, sandbox={"secrets": secrets})
+    session = project.run()
+    assert session.outputs == ["The server notes ended: key [redacted] as [redacted]"]
+    assert log_of(session, "mcp-notes").endswith("key [redacted] as [redacted]\n")
+
+
 UNCONFIGURED = """
 import json, sys
 for message in map(json.loads, sys.stdin):

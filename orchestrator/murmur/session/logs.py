@@ -22,25 +22,27 @@ class ProgramLog:
         self._room = MAX_CHARACTERS
         self.name = f"{LOGS_FOLDER}/{self._file}"
 
-    def write(self, text: str) -> None:
+    def write(self, text: str) -> str:
+        """Returns the text with its secrets masked."""
+        text = self._secrets.mask(text)
         if self._room > 0 and text.strip():
             self._room -= len(text)
             ending = "" if self._room > 0 else "\n[murmur] The log is full."
-            self._folder.log(self._file, self._secrets.mask(text.rstrip()) + ending)
+            self._folder.log(self._file, text.rstrip() + ending)
+        return text
 
     async def follow(self, stream: Stream) -> AsyncIterator[str]:
         """Logs a stream to its end, and yields what it logs: whole lines, so that no read splits a secret."""
         decoder, held = codecs.getincrementaldecoder("utf-8")("replace"), ""
         with suppress(ConnectionError):
             while data := await stream.read():
-                held = self._secrets.mask(held + decoder.decode(data))
+                held += decoder.decode(data)
                 end = held.rfind("\n") + 1
                 if len(held) - end > LINE_CHARACTERS + self._secrets.longest:
-                    end = len(held) - self._secrets.longest
+                    held = self._secrets.mask(held)
+                    end = max(0, len(held) - self._secrets.longest)
                 if end:
                     text, held = held[:end], held[end:]
-                    self.write(text)
-                    yield text
+                    yield self.write(text)
         if held:
-            self.write(held)
-            yield held
+            yield self.write(held)
