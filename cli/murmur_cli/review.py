@@ -8,14 +8,17 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
+from murmur.gitfiles import DOT_GIT
 from murmur.session.files.placeholders import is_placeholder
-from murmur.snapshots.history import History, open_history, workdir_of
+from murmur.snapshots.history import History, earlier_change, open_history, workdir_of
 from murmur.snapshots.patch import is_in_git, patch, shown
 from murmur.snapshots.scan import Workdir
-from murmur.snapshots.snapshot import GIT, Change, Entry, kept
+from murmur.snapshots.snapshot import Change, Entry, kept
 from murmur.snapshots.triggers import trigger
-from murmur.snapshots.undo import is_undone, undo
+from murmur.snapshots.undo import undo
 from murmur.trace.addresses import resolve_address
+from murmur.trace.events import Commits
+from murmur.trace.reader import read_events
 from murmur_cli.parting import address, count_of_changes
 from murmur_cli.terminal import one_line, printable, show_notice
 from murmur_cli.trace_output.printing import write
@@ -27,10 +30,11 @@ _LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .g
 
 
 def show_summary(session: str | None, workdir: Path | None) -> None:
-    with _history(session, workdir) as history:
+    trace = resolve_address(session, workdir)
+    with _history(trace, "changes") as history:
         changes = history.changes()
         stored = [change for change in changes if change.is_kept]
-        state = ", since undone" if is_undone(history) else ""
+        state = ", since undone" if history.is_undone else ""
         lines = [f"{history.session_id} made {count_of_changes(len(stored))} in {history.workdir.path}{state}"]
         lines += _rows(stored)
         lines += _section("Ignored or unreadable, so not undone:", _rows([c for c in changes if not c.is_kept]))
@@ -39,11 +43,13 @@ def show_summary(session: str | None, workdir: Path | None) -> None:
     write(f"{one_line(line)}\n" for line in (*lines, "", _LEFT_OUT))
     for doubt in doubts:
         show_notice(doubt)
+    if not stored and (pointer := _pointer(trace, "changes")):
+        show_notice(Notice("note", pointer))
 
 
 def show_patch(session: str | None, workdir: Path | None) -> None:
     with tempfile.TemporaryFile() as held:
-        with _history(session, workdir) as history:
+        with _history(resolve_address(session, workdir), "changes --patch") as history:
             changes = history.changes()
             held.writelines(patch(history.store, changes))
             notices = [*_doubts(history)]
@@ -57,7 +63,8 @@ def show_patch(session: str | None, workdir: Path | None) -> None:
 
 
 def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: bool) -> None:
-    with _history(session, workdir) as history:
+    trace = resolve_address(session, workdir)
+    with _history(trace, "undo") as history:
         plan = undo(history, redo=redo, force=force)
         lost = [] if redo or not history.record.after else [c for c in history.changes() if not c.is_kept]
     which, verb = address(history.workdir.path, history.session_id), "redo" if redo else "undo"
@@ -68,14 +75,32 @@ def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: boo
     lines += _section("Left in place:", [f"  {shown(path)}: {why}" for path, why in sorted(plan.spared.items())])
     lines += _section("Ignored or unreadable, so still as the session left them:", _rows(lost))
     write(f"{one_line(line)}\n" for line in lines)
+    if redo:
+        return
+    if not plan.steps and (pointer := _pointer(trace, "undo")):
+        show_notice(Notice("note", pointer))
+    if plan.steps and (branches := _branches(trace)):
+        hint = "if you have taken them, your branch still has them, and `git status` now shows their reverse"
+        show_notice(Notice("note", f"only files were put back: the agent's commits stay on {branches}", hint))
 
 
-def _history(session: str | None, workdir: Path | None) -> AbstractContextManager[History]:
-    folder = resolve_address(session, workdir).parent.resolve()
+def _history(trace: Path, command: str) -> AbstractContextManager[History]:
+    folder = trace.parent.resolve()
     if not (lent := workdir_of(folder)):
         hint = "one is taken of each --workdir, except in a replay, and is found by that folder's path"
-        raise MurError("E-SNP-001", f"there is no snapshot of {folder.name}", hint)
+        raise MurError("E-SNP-001", f"there is no snapshot of {folder.name}", _pointer(trace, command) or hint)
     return open_history(Workdir(lent, is_placeholder), folder.name)
+
+
+def _pointer(trace: Path, command: str) -> str | None:
+    """The latest session is often not the one meant: it is a replay, a look around, or undone already."""
+    folder = trace.parent.resolve()
+    earlier = earlier_change(folder)
+    return earlier and f"an earlier session changed files: `mur {command} {address(folder.parents[1], earlier)}`"
+
+
+def _branches(trace: Path) -> str:
+    return ", ".join(name for event in read_events(trace) if isinstance(event, Commits) for name in event.branches)
 
 
 def _doubts(history: History) -> Iterator[Notice]:
@@ -107,7 +132,7 @@ def _rows(changes: Sequence[Change]) -> list[str]:
 
 def _without_git_contents(changes: Sequence[Change]) -> Iterator[Change]:
     """A repository that came or went is one line."""
-    repositories = tuple(f"{change.path}/" for change in changes if change.path.rpartition("/")[2] == GIT)
+    repositories = tuple(f"{change.path}/" for change in changes if change.path.rpartition("/")[2] == DOT_GIT)
     return (change for change in changes if not change.path.startswith(repositories))
 
 

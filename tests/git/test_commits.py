@@ -62,6 +62,14 @@ def test_an_agent_sees_the_users_git_and_its_commits_come_back_as_a_branch(proje
     assert sh("cd repo; git fsck --no-dangling; git status -s; git log -3 --format=%s main") == "c\nfix\n.env"
 
 
+def test_commits_come_back_though_the_user_has_a_branch_named_mur(project, sh):
+    sh(f"{START} git branch mur")
+    worked = work(project, commit("c"))
+    assert worked.session.event("commits")["branches"] == [f"mur-{worked.session.id}"]
+    sh(worked.advice("reset"))
+    assert sh("cd repo; git status -s; git log -1 --format=%s") == "c"
+
+
 def test_git_does_not_hash_the_files_again_though_their_owner_looks_different(project, sh):
     sh("cd repo; git init -q; touch -d 2020-01-01 a b")
     if os.getuid() == 0:

@@ -11,13 +11,14 @@ from tests.support.folders import contents, git
 from tests.support.project import bash
 
 TOKEN = "token-of-the-private-index"
+BASIC = base64.b64encode(f"ci:{TOKEN}".encode()).decode()
 
 
 def python_project(project, serve, site):
-    server = serve(packages.serving(site, "Basic " + base64.b64encode(f"ci:{TOKEN}".encode()).decode()))
+    server = serve(packages.serving(site, f"Basic {BASIC}"))
     packages.write_python_index(site)
     index = f"http://ci:{TOKEN}@localhost:{server.port}/simple"
-    project.write(project.home / ".config/pip/pip.conf", f"[global]\nindex-url = {index}\n")
+    project.write(project.home / ".config/pip/pip.conf", f"[global]\nindex-url = {index}\ntrusted-host = localhost\n")
     project.write("requirements.txt", "greeting\n")
     project.write("app.py", "from greeting import TEXT\nRESULT = TEXT + '?'\n")
     return server, {"PIP_INDEX_URL": index}, ".venv/bin/python -Bc 'import app; assert app.RESULT == \"hello!\"'"
@@ -53,7 +54,8 @@ def test_an_agent_fixes_a_failing_test(project, serve, tmp_path, kind):
     assert TOKEN not in done.stdout + (project.folder / "murmur.yaml").read_text()
 
     project.write(".env", "".join(f"{name}={value}\n" for name, value in secrets.items()))
-    search = f"(env; grep -ras '' . ~ /tmp /proc/[0-9]*/environ) | grep -c '{TOKEN[:-1]}[{TOKEN[-1]}]'"
+    either = "|".join(f"[{form[0]}]{form[1:]}" for form in (TOKEN, BASIC))  # so that it does not find itself
+    search = f"(env; grep -ras '' . ~ /tmp /proc/[0-9]*/environ) | grep -acE '{either}'"
     use_a_script(project, test, "sed -i 's/?/!/' app.*", test, search, "git add -A && git commit -m Fix")
     project.write(".gitignore", ".env\n")
     git(project.folder, "init", "add .", "commit -m Start")
@@ -67,7 +69,7 @@ def test_an_agent_fixes_a_failing_test(project, serve, tmp_path, kind):
     (app,) = project.folder.glob("app.*")
     assert git(project.folder, f"diff --name-only HEAD..mur/{session.id}").split() == [app.name, "draft.txt"]
     assert f"changed  {app.name}" in project.mur("changes").stdout
-    assert project.mur("undo").returncode == 0
+    assert f"the agent's commits stay on mur/{session.id}" in project.mur("undo").stderr
     assert contents(project.folder) == before
 
     asked = len(server.requests)

@@ -103,6 +103,18 @@ def test_a_killed_session_is_undone_only_when_forced_and_a_running_one_never(pro
     assert not (project.folder / "started").exists()
 
 
+def test_a_session_with_nothing_to_undo_points_to_the_one_before(project):
+    project.use_engine("bubblewrap")
+    for script in ("touch first", "touch second", "true"):
+        execute(project, script)
+    first, second, _ = (session.id[-8:] for session in project.sessions())
+    assert f"`mur changes {second}`" in project.mur("changes").stderr
+    assert project.mur("undo", second).stderr == ""
+    assert f"`mur undo {first}`" in project.mur("undo", second).stderr
+    assert f"`mur undo {first}`" in project.mur("undo").stderr
+    assert list(contents(project.folder)) == ["first"]
+
+
 def test_snapshots_go_with_their_sessions_and_leave_out_volumes(project):
     project.scripted(trace={"retain": {"max_sessions": 1}}, sandbox={"volumes": ["packages"]})
     project.write("packages/hosts", os.urandom(1 << 20))

@@ -5,7 +5,7 @@ import stat
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -36,7 +36,7 @@ def parent_of(root: Path, path: str, access: int = READ) -> Iterator[tuple[int, 
         yield opened.enter_context(folder_at(fd, steps[-1], access)), name
 
 
-def file_at(parent: int | None, name: str | Path) -> BinaryIO:
+def file_at(parent: int, name: str) -> BinaryIO:
     """Raises OSError for anything but a regular file."""
     if stat.S_ISREG(os.lstat(name, dir_fd=parent).st_mode):
         fd, mode = _open(parent, name, os.O_NONBLOCK, os.R_OK)
@@ -46,12 +46,6 @@ def file_at(parent: int | None, name: str | Path) -> BinaryIO:
             return open(fd, "rb")
         os.close(fd)
     raise OSError("not a regular file")
-
-
-def read_if_there(parent: int | None, name: str | Path, limit: int = 1 << 20) -> bytes:
-    with suppress(OSError, ValueError), file_at(parent, name) as file:
-        return file.read(min(limit, os.fstat(file.fileno()).st_size))
-    return b""
 
 
 def set_mode(parent: int | None, name: str | Path, mode: int) -> None:

@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from murmur.errors import MurError
+from murmur.gitfiles import DOT_GIT
 from murmur.locations import PROJECT_FOLDER
 from murmur.snapshots.comparison import compare
 from murmur.snapshots.restore import unpack
 from murmur.snapshots.scan import Rescan, Scan, WholeScan, Workdir
-from murmur.snapshots.snapshot import GIT, Change, Snapshot
+from murmur.snapshots.snapshot import Change, Snapshot
 from murmur.snapshots.store import Record, Store, open_store, store_folder, stored_workdirs
 from murmur.trace.reader import is_running
 from murmur.trace.writer import TRACE_FILE
@@ -30,10 +31,14 @@ class History:
     def now(self) -> Snapshot:
         return Rescan(self.store, self.workdir, self.before).take()
 
-    def changes(self) -> list[Change]:
+    def changes(self, now: Snapshot | None = None) -> list[Change]:
         """Up to the session's end, or with no snapshot of that, up to now."""
-        after = self.store.snapshot(self.record.after) if self.record.after else self.now()
+        after = self.store.snapshot(self.record.after) if self.record.after else now or self.now()
         return compare(self.store, self.before, after)
+
+    @property
+    def is_undone(self) -> bool:
+        return len(self.record.reversals) % 2 == 1
 
     def running(self) -> list[str]:
         """The sessions at work in the workdir."""
@@ -62,7 +67,7 @@ def take_first(workdir: Workdir, session_id: str, excluded: Collection[str]) -> 
         last = next(reversed(store.records().values()), None)
         scan = Scan(store, workdir, excluded, store.snapshot(last.after or last.before) if last else None)
         before = scan.take()
-        git = _git_state(store, workdir.path / GIT, last.git if last else None)
+        git = _git_state(store, workdir.path / DOT_GIT, last.git if last else None)
         store.save(session_id, Record(store.put_value(before), before.taken_at, git))
     return scan.skipped
 
@@ -76,12 +81,23 @@ def take_last(workdir: Workdir, session_id: str) -> list[Change]:
 
 def workdir_of(session: Path) -> Path | None:
     """The workdir of the session in this folder, if there is a snapshot of it."""
-    session = session.resolve()
-    workdir = session.parent.parent
-    if session.parent.name != PROJECT_FOLDER or not store_folder(workdir).is_dir():
+    if not (workdir := _stored_workdir(session)):
         return None
     with open_store(workdir) as store:
         return workdir if session.name in store.records() else None
+
+
+def earlier_change(session: Path) -> str | None:
+    """The last session before the one in this folder that changed the workdir, and has not been undone."""
+    if not (workdir := _stored_workdir(session)):
+        return None
+    with open_store(workdir) as store:
+        for session_id, record in reversed(store.records().items()):
+            if session_id < session.name and record.after and not _is_gone(_session_folder(workdir, session_id)):
+                history = History(store, Workdir(workdir), session_id)
+                if not history.is_undone and any(change.is_kept for change in history.changes()):
+                    return session_id
+    return None
 
 
 @contextmanager
@@ -129,6 +145,11 @@ def remove_orphans(workdir: Path | None = None) -> list[Path]:
                 store.remove(folder.name for folder in orphans)
             removed += orphans
     return removed
+
+
+def _stored_workdir(session: Path) -> Path | None:
+    records = session.resolve().parent
+    return records.parent if records.name == PROJECT_FOLDER and store_folder(records.parent).is_dir() else None
 
 
 def _with_stores(workdir: Path | None) -> list[Path]:

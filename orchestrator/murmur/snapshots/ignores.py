@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from murmur.snapshots.disk import read_if_there
+from murmur.gitfiles import plain_bytes, real, user_file, users_configs
 from murmur.snapshots.repository import Repository
 from murmur.snapshots.snapshot import RuleFile, Rules
 
@@ -32,7 +32,7 @@ def inherited_rules(workdir: Path, repository: Repository | None) -> Rules:
     rules = repository_rules(repository)
     for folder in reversed(workdir.parents):
         if folder.is_relative_to(repository.top):
-            rules += rule_file(folder, read_if_there(None, folder / IGNORE_FILE))
+            rules += rule_file(folder, plain_bytes(folder / IGNORE_FILE))
     return () if matches(rules, f"{workdir}/") else rules
 
 
@@ -59,9 +59,7 @@ def _compiled(text: str) -> "GitIgnoreSpec":
 
 def _users_rules() -> bytes:
     """`core.excludesFile`, from the user's own config. Git is not asked, since PATH may lead into the workdir."""
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git")
-    files = (folder / "config", Path.home() / ".gitconfig")
-    config = b"\n".join(read_if_there(None, os.path.realpath(file)) for file in files)
+    config = b"\n".join(plain_bytes(real(file)) for file in users_configs())
     named = re.findall(rb'(?im)^\s*excludesfile\s*=\s*"?([^"#;\r\n\0]+)', config)
-    path = os.path.expanduser(os.fsdecode(named[-1].strip())) if named else folder / "ignore"
-    return read_if_there(None, os.path.realpath(path))
+    path = Path(os.path.expanduser(os.fsdecode(named[-1].strip()))) if named else user_file("ignore")
+    return plain_bytes(real(path))

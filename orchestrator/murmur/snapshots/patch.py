@@ -11,7 +11,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from murmur.snapshots.snapshot import GIT, Change, Entry, kept
+from murmur.gitfiles import DOT_GIT
+from murmur.snapshots.snapshot import Change, Entry, kept
 from murmur.snapshots.store import Store
 
 MAX_TEXT_BYTES = 4 << 20  # finding the differing lines of more takes too long
@@ -37,7 +38,7 @@ def patch(store: Store, changes: Iterable[Change]) -> Iterator[bytes]:
 
 
 def is_in_git(path: str) -> bool:
-    return GIT in path.lower().split("/")
+    return DOT_GIT in path.lower().split("/")
 
 
 def shown(path: str) -> str:

@@ -8,10 +8,9 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from murmur.snapshots.disk import read_if_there
-from murmur.snapshots.snapshot import GIT
+from murmur.gitfiles import DOT_GIT, common_folder, git_folder, plain_bytes
 
-MAX_INDEX_BYTES = 1 << 30
+MAX_INDEX_BYTES = 1 << 30  # for all the parts of a split one
 MAX_SEARCHES = 32
 
 _COMPRESSED = b"DIRC\0\0\0\4"  # its paths are not written out
@@ -21,17 +20,16 @@ class Repository:
     def __init__(self, top: Path) -> None:
         self.top = top
         self._searched: dict[bytes, bool] = {}
-        pointer = os.fsdecode(read_if_there(None, top / GIT))  # in a submodule or a linked worktree
-        self._own = top / (pointer.removeprefix("gitdir:").strip() or GIT)
-        self._common = self._own / os.fsdecode(read_if_there(None, self._own / "commondir")).strip()
+        self._own = git_folder(top / DOT_GIT)
+        self._common = common_folder(self._own)
 
     @classmethod
     def around(cls, folder: Path) -> "Repository | None":
-        return next((cls(top) for top in folder.parents if os.path.lexists(top / GIT)), None)
+        return next((cls(top) for top in folder.parents if os.path.lexists(top / DOT_GIT)), None)
 
     @property
     def excludes(self) -> bytes:
-        return read_if_there(None, self._common / "info" / "exclude")
+        return plain_bytes(self._common / "info" / "exclude")
 
     def tracks(self, path: str) -> bool:
         """`path` is absolute. If it ends in a slash, whether anything in that folder is tracked, or it is a module."""
@@ -52,12 +50,12 @@ class Repository:
         files = [self._own / "index"]
         with suppress(OSError, ValueError):
             files += self._own.glob("sharedindex.*")
-        return [read_if_there(None, file, MAX_INDEX_BYTES) for file in files]
+        return [plain_bytes(file, limit=MAX_INDEX_BYTES // len(files)) for file in files]
 
     @cached_property
     def _tracked(self) -> set[bytes]:
         """The folders too."""
-        is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", read_if_there(None, self._common / "config"))
+        is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", plain_bytes(self._common / "config"))
         paths: set[bytes] = set()
         for index in self._indexes:
             with suppress(ValueError, IndexError, struct.error):

@@ -13,20 +13,22 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from murmur.gitfiles import DOT_GIT
 from murmur.locations import PROJECT_FOLDER
-from murmur.snapshots.disk import file_at, folder_at, read_if_there
+from murmur.snapshots.disk import file_at, folder_at
 from murmur.snapshots.ignores import IGNORE_FILE, inherited_rules, matches, repository_rules, rule_file
 from murmur.snapshots.repository import Repository
-from murmur.snapshots.snapshot import GIT, ITSELF, Entry, Folder, Listing, Rules, Snapshot, kept
+from murmur.snapshots.snapshot import ITSELF, Entry, Folder, Listing, Rules, Snapshot, kept
 from murmur.snapshots.store import Store
 from murmur.snapshots.triggers import ALWAYS_KEPT
 
 MAX_FILE_BYTES = 1 << 30
+MAX_RULE_BYTES = 1 << 20
 MAX_DEPTH = 128  # each level holds a descriptor
 PIECE_BYTES = 4 << 20
 SETTLED_NS = 2 * 10**9  # the coarsest clock of a file system: a newer file can change again and keep its times
 
-_RECORDS = frozenset({GIT, f"{GIT}/", f"{PROJECT_FOLDER}/"})
+_RECORDS = frozenset({DOT_GIT, f"{DOT_GIT}/", f"{PROJECT_FOLDER}/"})
 _STAMP = attrgetter("st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 _UNSEEN = Folder("", "", "", [], [])
 
@@ -72,11 +74,12 @@ class Scan:
     def _entered(self, fd: int, place: _Place, statuses: Statuses) -> _Place:
         """With the rules that this folder brings."""
         path = self._absolute(place)
-        if GIT in statuses or f"{GIT}/" in statuses or (not place.prefix and _has_git(self._workdir.path)):
+        if DOT_GIT in statuses or f"{DOT_GIT}/" in statuses or (not place.prefix and _has_git(self._workdir.path)):
             repository = Repository(Path(path))
             place = _Place(place.prefix, repository_rules(repository), repository)
         if IGNORE_FILE in statuses:
-            place = place._replace(rules=place.rules + rule_file(path, read_if_there(fd, IGNORE_FILE)))
+            with suppress(OSError), file_at(fd, IGNORE_FILE) as file:
+                place = place._replace(rules=place.rules + rule_file(path, file.read(MAX_RULE_BYTES)))
         return place
 
     def _ignored(self, place: _Place, statuses: Statuses, matched: list[str]) -> set[str]:
@@ -232,7 +235,7 @@ def _rules_key(rules: Rules) -> str:
 
 
 def _has_git(folder: Path) -> bool:
-    return os.path.isfile(folder / GIT) or os.path.isfile(folder / GIT / "HEAD")
+    return os.path.isfile(folder / DOT_GIT) or os.path.isfile(folder / DOT_GIT / "HEAD")
 
 
 def _is_empty(parent: int, name: str) -> bool:

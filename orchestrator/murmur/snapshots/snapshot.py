@@ -7,7 +7,6 @@ import stat
 from typing import Any, NamedTuple
 
 ITSELF = "."  # the workdir's own entry, in its own listing
-GIT = ".git"
 
 
 class Entry(NamedTuple):

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from murmur.errors import MurError
-from murmur.snapshots.comparison import compare, in_order
+from murmur.snapshots.comparison import in_order
 from murmur.snapshots.history import History
 from murmur.snapshots.patch import shown
 from murmur.snapshots.restore import apply
 from murmur.snapshots.reversal import Reversal, plan_reversal
-from murmur.snapshots.snapshot import Change, Snapshot
 
 MAX_NAMED = 50
 
@@ -23,9 +22,9 @@ def undo(history: History, *, redo: bool = False, force: bool = False) -> Revers
     done = [*record.reversals]
     if redo and not done:
         raise MurError("E-SNP-002", f"{history.session_id} has not been undone, so there is nothing to redo")
-    begun = store.changes(done.pop()) if done and is_undone(history) != redo else []
+    begun = store.changes(done.pop()) if done and history.is_undone != redo else []
     now = history.now()
-    changes = store.changes(done[-1]) if done else _sessions_own(history, now)
+    changes = store.changes(done[-1]) if done else history.changes(now)
     plan = plan_reversal(store, history.workdir.path, changes, history.before, now)
     if plan.blocked:
         message = f"nothing was changed, since these are in the way, or are no longer folders:{_list(plan.blocked)}"
@@ -37,14 +36,6 @@ def undo(history: History, *, redo: bool = False, force: bool = False) -> Revers
         store.save(history.session_id, record._replace(reversals=(*done, store.put_value(steps))))
         apply(store, history.workdir.path, plan.steps)
     return plan
-
-
-def is_undone(history: History) -> bool:
-    return len(history.record.reversals) % 2 == 1
-
-
-def _sessions_own(history: History, now: Snapshot) -> list[Change]:
-    return history.changes() if history.record.after else compare(history.store, history.before, now)
 
 
 def _refuse_doubt(history: History, plan: Reversal, *, is_first: bool) -> None:

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
+from murmur.gitfiles import DOT_GIT
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.session.files.inputs import Guard, protected_paths
@@ -12,7 +13,6 @@ from murmur.session.layout import Layout
 from murmur.snapshots.history import take_first, take_last
 from murmur.snapshots.patch import shown
 from murmur.snapshots.scan import Workdir
-from murmur.snapshots.snapshot import GIT
 from murmur.text import shorten
 from murmur.threads import in_thread
 
@@ -55,6 +55,6 @@ def _out_of_reach(capsule: Capsule, layout: Layout, secrets: Secrets) -> set[str
     paths: list[Path] = [
         *(each.path.resolve() for each in protected if each.guard is Guard.HIDDEN and each.path.exists()),
         *(layout.workdir / name for name in capsule.manifest.sandbox.volumes),
-        *(folder / GIT for folder in (layout.workdir, layout.cwd)),
+        *(folder / DOT_GIT for folder in (layout.workdir, layout.cwd)),
     ]
     return {str(path.relative_to(layout.workdir)) for path in paths if path.is_relative_to(layout.workdir)}

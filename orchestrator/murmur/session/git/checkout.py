@@ -9,11 +9,11 @@ from urllib.parse import quote, unquote_to_bytes
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import Notice, Notify, io_error
+from murmur.gitfiles import DOT_GIT
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.session.files.placeholders import is_placeholder
 from murmur.session.git.advice import advise
-from murmur.session.git.disk import DOT_GIT
 from murmur.session.git.intake import Intake
 from murmur.session.git.loans import Loan, Terms
 from murmur.session.git.planted import disarm, mark_new
@@ -25,8 +25,6 @@ from murmur.session.layout import WORKSPACE, Layout
 from murmur.session.record import Record
 from murmur.threads import in_thread
 from murmur.trace.events import Commits
-
-BRANCH_PREFIX = "mur/"
 
 
 class Checkout:
@@ -122,9 +120,10 @@ def _settle(loan: Loan, terms: Terms) -> tuple[Commits | None, list[Notice]]:
         if not (git := Git.find(_path(terms.workdir))):
             raise GitError("git is not installed on this machine")
         repository = Repository.open(git, _path(terms.root))
+        name = _branch_name(repository, loan.session_id)
         loan.open_up()
         with tempfile.TemporaryDirectory(dir=loan.folder) as scratch:
-            intake = Intake(repository, loan.private(), terms.known, BRANCH_PREFIX + loan.session_id, Path(scratch))
+            intake = Intake(repository, loan.private(), terms.known, name, Path(scratch))
             if intake.branches:
                 notices += disarm(intake.submodules(), list(map(_path, terms.entries)))
                 intake.deliver()
@@ -138,6 +137,12 @@ def _settle(loan: Loan, terms: Terms) -> tuple[Commits | None, list[Notice]]:
         return None, notices
     names = tuple(branch.name for branch in intake.branches)
     return Commits(branches=names, heads=tuple(branch.commit for branch in intake.branches)), notices
+
+
+def _branch_name(repository: Repository, session_id: str) -> str:
+    """Git cannot have both a branch `mur` and branches below it."""
+    is_taken = any(ref.name.lower() == "refs/heads/mur" for ref in repository.refs())
+    return f"mur-{session_id}" if is_taken else f"mur/{session_id}"
 
 
 def _is_stand_in(mount: Mount) -> bool:

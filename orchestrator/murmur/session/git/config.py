@@ -51,11 +51,6 @@ def render_settings(settings: Iterable[Setting]) -> str:
     return "".join(lines)
 
 
-def user_file(name: str) -> Path:
-    """One of git's files in the user's config folder."""
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", name).absolute()
-
-
 def as_path(value: str, base: Path) -> Path:
     return base / os.path.expanduser(value)
 

@@ -1,51 +1,17 @@
-"""Looks at git's files without git, and so without trusting them."""
+"""Finds the repositories in a workdir without git, and so without trusting them."""
 
 import os
 import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from murmur.gitfiles import DOT_GIT
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
-from murmur.text import MAX_FILE_BYTES
-
-DOT_GIT = ".git"
-
-
-def read_plain(path: Path | str, folder: int | None = None) -> str:
-    """Nothing, unless it is a regular file: a link is not followed, and a pipe is not opened."""
-    try:
-        if not stat.S_ISREG(os.lstat(path, dir_fd=folder).st_mode):
-            return ""
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-    except (OSError, ValueError):
-        return ""
-    with open(fd, "rb") as file:
-        return os.fsdecode(file.read(MAX_FILE_BYTES))
 
 
 def write_plain(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(os.fsencode(text))
-
-
-def real(path: Path) -> Path:
-    """Unlike `Path.resolve`, it does not mind a loop of links."""
-    return Path(os.path.realpath(path))
-
-
-def named_in(file: Path, prefix: str = "") -> Path | None:
-    """The folder that a `.git`, `commondir` or `gitdir` file points to."""
-    text = read_plain(file).partition("\0")[0].rstrip("\r\n")
-    return file.parent / text.removeprefix(prefix) if text and text.startswith(prefix) else None
-
-
-def git_folder(entry: Path) -> Path:
-    return named_in(entry, "gitdir: ") or entry
-
-
-def common_folder(folder: Path) -> Path:
-    """Where a linked worktree's objects, config and hooks are."""
-    return named_in(folder / "commondir") or folder
 
 
 def is_entry(path: Path) -> bool:

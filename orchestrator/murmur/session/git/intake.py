@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from murmur.session.git.disk import read_plain, write_plain
+from murmur.gitfiles import read_plain
+from murmur.session.git.disk import write_plain
 from murmur.session.git.private import make_git_folder
 from murmur.session.git.program import Git, GitError
 from murmur.session.git.remains import take_remains

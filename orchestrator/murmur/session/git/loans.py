@@ -11,8 +11,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from murmur.gitfiles import read_plain
 from murmur.locations import murmur_home
-from murmur.session.git.disk import read_plain
 
 _TERMS_FILE = "terms.json"
 

@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from murmur.errors import Notice
+from murmur.gitfiles import DOT_GIT, real
 from murmur.locations import murmur_home
-from murmur.session.git.disk import DOT_GIT, find_entries, is_entry, real, write_plain
+from murmur.session.git.disk import find_entries, is_entry, write_plain
 
 DISARMED = ".git-disarmed"
 MAX_NAMED = 10

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Content, Mount
+from murmur.gitfiles import DOT_GIT, read_plain, real, user_file
 from murmur.session.files.protection import MAX_LINKS
-from murmur.session.git.config import Setting, as_path, format_settings, render_settings, shown_settings, user_file
-from murmur.session.git.disk import DOT_GIT, read_plain, real, write_plain
+from murmur.session.git.config import Setting, as_path, format_settings, render_settings, shown_settings
+from murmur.session.git.disk import write_plain
 from murmur.session.git.repository import Repository
 
 INSIDE = PurePosixPath("/run/murmur/git")

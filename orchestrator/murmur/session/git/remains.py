@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from murmur.session.git.disk import read_plain
+from murmur.gitfiles import read_plain
 from murmur.session.git.private import STASH_LOG
 from murmur.session.git.program import GitError
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from murmur.gitfiles import DOT_GIT, common_folder, git_folder, named_in, read_plain, real
 from murmur.session.git.config import Setting, parse_settings
-from murmur.session.git.disk import DOT_GIT, common_folder, git_folder, named_in, read_plain, real
 from murmur.session.git.program import Git, GitError
 
 GITLINK = "160000"  # the mode of a submodule

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
+from murmur.gitfiles import DOT_GIT, common_folder, git_folder, read_plain, real, users_configs
 from murmur.manifest.capsule import Capsule
 from murmur.session.files.inputs import Guard, Protected
 from murmur.session.files.protection import MAX_LINKS
 from murmur.session.git import disk
-from murmur.session.git.config import Setting, as_path, settings_in, user_file
-from murmur.session.git.disk import DOT_GIT, real
+from murmur.session.git.config import Setting, as_path, settings_in
 from murmur.session.git.planted import find_mark
 from murmur.session.git.program import Git, GitError
 from murmur.session.git.repository import Repository
@@ -47,7 +47,7 @@ def survey_workdir(layout: Layout) -> Survey:
     dependents, others = [], []
     if git and repository:
         inner = (each for each in entries if each.parent != repository.root and each.parent.is_relative_to(layout.cwd))
-        owned = [each for each in inner if real(disk.git_folder(each)).is_relative_to(repository.common)]
+        owned = [each for each in inner if real(git_folder(each)).is_relative_to(repository.common)]
         dependents = _open_all(git, owned)
     if git:
         above = [workdir / DOT_GIT] if layout.cwd != workdir and not _is_a_sessions(workdir) else []
@@ -124,15 +124,15 @@ class _Trusted:
         for entry in entries:
             if entry.is_relative_to(self._workdir):
                 self._freeze(entry)
-        folders = {entry: disk.git_folder(entry) for entry in entries}
+        folders = {entry: git_folder(entry) for entry in entries}
         for folder in folders.values():
-            for each in (folder, disk.common_folder(folder)):
+            for each in (folder, common_folder(folder)):
                 if not self._workdir.is_relative_to(real(each)):  # a worktree may lie in its bare repository
                     self._freeze(each)
-        users = [setting for file in _users_files() for setting in self._read_config(file, set())]
+        users = [setting for file in users_configs() for setting in self._read_config(file, set())]
         self._add_programs(self._workdir, [(key, value) for key, value in users if value.startswith(("/", "~"))])
         for entry, folder in folders.items():
-            common = disk.common_folder(folder)
+            common = common_folder(folder)
             files = (common / "config", folder / "config.worktree")
             own = [setting for file in files for setting in self._read_config(file, set())]
             self._add_hooks(common / "hooks")
@@ -171,7 +171,7 @@ class _Trusted:
             return
         seen.add(real(file))
         self._named.append(self._past_links(file))
-        text = disk.read_plain(real(file))
+        text = read_plain(real(file))
         try:
             settings = settings_in(text, self._git) if text and self._git else []
         except GitError:
@@ -208,9 +208,3 @@ class _Trusted:
 
     def _is_open(self, path: Path) -> bool:
         return path.is_relative_to(self._workdir) and not self._is_frozen(path)
-
-
-def _users_files() -> list[Path]:
-    chosen = (os.environ.get(name) for name in ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"))
-    usual = (Path("/etc/gitconfig"), user_file("config"), Path.home() / ".gitconfig")
-    return [*usual, *(Path(name).absolute() for name in chosen if name)]
