@@ -1,3 +1,17 @@
-from murmur_cli.app import main
+"""Where `mur` starts."""
 
-main()
+from typing import NoReturn
+
+from murmur_cli.startup import hasten
+
+
+def main() -> NoReturn:
+    hasten()  # before anything else is imported
+
+    from murmur_cli import app
+
+    app.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,6 @@ import typer
 
 from murmur.errors import MurError
 from murmur_cli.run import run
-from murmur_cli.startup import hasten
 from murmur_cli.terminal import prepare_streams, show_error
 from murmur_cli.usage import PlainlyWorded
 from murmur_cli.version import VersionOption
@@ -64,7 +63,6 @@ def add_commands() -> None:
 
 def main() -> NoReturn:
     prepare_streams()
-    hasten()
     if sys.argv[1:2] == ["run"]:  # it is started by the thousand, and loading the others takes 20 ms
         app.command()(run)
     else:
