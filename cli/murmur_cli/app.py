@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from murmur.errors import MurError
-from murmur_cli.run import run
+from murmur_cli.run import run, with_resume_apart
 from murmur_cli.terminal import prepare_streams, show_error
 from murmur_cli.usage import PlainlyWorded
 from murmur_cli.version import VersionOption
@@ -65,6 +65,7 @@ def main() -> NoReturn:
     prepare_streams()
     if sys.argv[1:2] == ["run"]:  # it is started by the thousand, and loading the others takes 20 ms
         app.command()(run)
+        sys.argv[2:] = with_resume_apart(sys.argv[2:])
     else:
         add_commands()
     status = 0

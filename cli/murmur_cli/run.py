@@ -97,3 +97,8 @@ def run(
             display = Display(as_json, verbose, live=False, on_ready=fork_to_background())
         stopper = Stopper()
         raise typer.Exit(stopper.run(attend(capsule, options, display, stopper)))
+
+
+def with_resume_apart(words: list[str]) -> list[str]:
+    """Typer has no option whose value may be left out. So `--resume` is a flag, and its session an argument."""
+    return [part for word in words for part in (word.split("=", 1) if word.startswith("--resume=") else [word])]

@@ -16,13 +16,13 @@ from murmur_sandbox.loop import READABLE
 from murmur_sandbox.protocol import (
     STDERR_OFFSET,
     STDOUT_OFFSET,
+    Configure,
     Exited,
     Frame,
     Idle,
     Kind,
     Resize,
     Run,
-    Setup,
     Started,
     message_frame,
 )
@@ -87,9 +87,9 @@ class Command:
 
 
 class Commands:
-    def __init__(self, channel: Channel, setup: Setup, oom_score: OomScore) -> None:
+    def __init__(self, channel: Channel, settings: Configure, oom_score: OomScore) -> None:
         self._channel = channel
-        self._spawner = Spawner(setup, oom_score)
+        self._spawner = Spawner(settings, oom_score)
         self._cgroup = Cgroup()
         self._running: dict[int, Command] = {}
         self._refused_forks = 0

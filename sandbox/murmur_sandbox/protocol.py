@@ -86,13 +86,14 @@ def read_credit(frame: Frame) -> int:
 # From the host.
 
 
-class Setup(NamedTuple):
+class Configure(NamedTuple):
     """The first message. The runtime answers with Ready."""
 
     cwd: str
     listeners: list[tuple[str, int]]
     nameserver: str  # the address at which to refuse DNS queries
     rlimits: dict[str, int]  # by their names in `resource`; for commands only
+    mount_points: list[str]  # to be checked
 
 
 class Run(NamedTuple):
@@ -134,6 +135,7 @@ class Purge(NamedTuple):
 class Ready(NamedTuple):
     environment: str  # the image's own, as NAME=value entries joined by NUL
     writable: bool  # whether commands can write to their working folder
+    unmounted: int  # how many of Configure.mount_points are none
 
 
 class Started(NamedTuple):
@@ -158,7 +160,7 @@ class Idle(NamedTuple):
 
 
 class Accepted(NamedTuple):
-    listener: int  # an index into Setup.listeners
+    listener: int  # an index into Configure.listeners
 
 
 class Dialed(NamedTuple):
@@ -171,9 +173,9 @@ class Lookup(NamedTuple):
     name: str
 
 
-Message = Union[Setup, Run, Signal, Resize, Dial, Purge, Ready, Started, Exited, Idle, Accepted, Dialed, Lookup]
+Message = Union[Configure, Run, Signal, Resize, Dial, Purge, Ready, Started, Exited, Idle, Accepted, Dialed, Lookup]
 
-FROM_HOST = (Setup, Run, Signal, Resize, Dial, Purge)
+FROM_HOST = (Configure, Run, Signal, Resize, Dial, Purge)
 FROM_RUNTIME = (Ready, Started, Exited, Idle, Accepted, Dialed, Lookup)
 _SCALARS = {"str": str, "int": int, "bool": bool}
 

@@ -13,7 +13,7 @@ from murmur_sandbox.commands import Commands
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
 from murmur_sandbox.privileges import become_undumpable, drop_capabilities
-from murmur_sandbox.protocol import Dial, Message, Purge, Ready, Resize, Run, Setup, Signal
+from murmur_sandbox.protocol import Configure, Dial, Message, Purge, Ready, Resize, Run, Signal
 from murmur_sandbox.relay import Relay
 from murmur_sandbox.spawn import OomScore
 
@@ -24,8 +24,8 @@ class Runtime:
         self._channel = Channel(loop, self._on_message)
 
     def _on_message(self, stream: int, message: Message) -> None:
-        if isinstance(message, Setup):
-            self._set_up(message)
+        if isinstance(message, Configure):
+            self._configure(message)
         elif isinstance(message, Run):
             self._commands.run(stream, message)
         elif isinstance(message, Dial):
@@ -41,13 +41,21 @@ class Runtime:
                 with contextlib.suppress(OSError):
                     os.killpg(command.pid, signal.Signals[message.name])
 
-    def _set_up(self, setup: Setup) -> None:
-        self._relay = Relay(self._channel, setup.listeners)
-        Nameserver(self._channel, setup.nameserver)
+    def _configure(self, settings: Configure) -> None:
+        self._relay = Relay(self._channel, settings.listeners)
+        Nameserver(self._channel, settings.nameserver)
         drop_capabilities()
-        self._commands = Commands(self._channel, setup, self._oom_score)
+        self._commands = Commands(self._channel, settings, self._oom_score)
         environment = "\0".join(f"{name}={value}" for name, value in os.environ.items())
-        self._channel.tell(0, Ready(environment, os.access(setup.cwd, os.W_OK | os.X_OK)))
+        writable = os.access(settings.cwd, os.W_OK | os.X_OK)
+        self._channel.tell(0, Ready(environment, writable, _count_unmounted(settings.mount_points)))
+
+
+def _count_unmounted(paths: list[str]) -> int:
+    with open("/proc/self/mountinfo", "rb") as table:
+        points = {line.split(b" ")[4] for line in table}
+    escaped = (b"".join(b"\\%03o" % c if c in b" \t\n\\" else b"%c" % c for c in os.fsencode(path)) for path in paths)
+    return sum(path not in points for path in escaped)
 
 
 def main() -> None:

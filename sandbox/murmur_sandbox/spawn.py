@@ -11,7 +11,7 @@ import termios
 from collections.abc import Iterator
 from typing import NoReturn
 
-from murmur_sandbox.protocol import Run, Setup
+from murmur_sandbox.protocol import Configure, Run
 
 
 class OomScore:
@@ -49,9 +49,9 @@ def find_binary(name: str, env: dict[str, str]) -> str:
 class Spawner:
     """All that can be is worked out before the fork: after it, each page that Python touches has to be copied."""
 
-    def __init__(self, setup: Setup, oom_score: OomScore) -> None:
-        self._cwd = setup.cwd
-        self._limits = list(_within_hard_limits(setup.rlimits))
+    def __init__(self, settings: Configure, oom_score: OomScore) -> None:
+        self._cwd = settings.cwd
+        self._limits = list(_within_hard_limits(settings.rlimits))
         self._oom_score = oom_score
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored, lambda *_: None)  # unlike being ignored, a handler ends at exec

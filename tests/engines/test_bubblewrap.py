@@ -1,6 +1,9 @@
+import os
 import shutil
 
 import pytest
+
+from tests.support.project import bash
 
 
 @pytest.fixture
@@ -59,3 +62,18 @@ def test_where_user_namespaces_are_forbidden_the_error_says_how_to_allow_them(pr
     assert done.returncode == 1
     assert "hint: allow user namespaces" in done.stderr
     assert project.sessions()[0].events("shell") == []
+
+
+def test_nothing_runs_if_the_engine_leaves_out_a_mount_that_protects_the_workdir(project, tmp_path):
+    careless = project.write(
+        tmp_path / "bin/bwrap",
+        f'#!/bin/bash\nexec {shutil.which("bwrap")} "${{@/#\\/workspace\\/script.yaml/\\/elsewhere}}"\n',
+    )
+    careless.chmod(0o755)
+    project.write("odd name\\/file", "")
+    project.scripted([bash("touch ran"), "done"], capabilities={"filesystem": {"read_only": ["odd name\\"]}})
+    done = project.mur(
+        "run", "--task", "Go.", "--workdir", ".", env={"PATH": f"{careless.parent}:{os.environ['PATH']}"}
+    )
+    assert "the engine left out 1 of the mounts that protect the workdir" in done.stderr
+    assert (done.returncode, (project.folder / "ran").exists()) == (1, False)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from murmur.engines.kubernetes.manifest import SESSION_LABEL
+from murmur.engines.contract import SESSION_LABEL
 from murmur.engines.kubernetes.settings import Settings
 from tests.cluster.release import CHART, ROOT, scripted
 from tests.prepare import find_helm

@@ -47,7 +47,7 @@ def test_resume_goes_on_from_the_session_that_is_named(project):
         file.write('{"task_id": "torn')
     project.run("--resume", "--task", "two")
     assert told(project.run("--resume", "--task", "three")) == ["one", "ok", "two", "ok", "three"]
-    assert told(project.run("--resume", first.id[-8:], "--task", "other")) == ["one", "ok", "other"]
+    assert told(project.run(f"--resume={first.id[-8:]}", "--task", "other")) == ["one", "ok", "other"]
 
 
 def test_a_resumed_conversation_is_compacted_if_it_must_be_and_stays_so(project):

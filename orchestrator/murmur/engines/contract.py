@@ -1,17 +1,15 @@
 """What an engine must do: start this spec, give me its channel, and tell me how it ended."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from murmur.errors import MurError
-from murmur.network.wire import Wire
+from murmur.network.wire import Dial
 
 HOST_IMAGE = "host"
+SESSION_LABEL = "murmur.session"
 MAX_DIAGNOSTIC_BYTES = 4096  # of the runtime's own stderr: enough for a traceback
-
-Dial = Callable[[str, int], Awaitable[Wire]]  # connects from inside a sandbox
 
 
 def no_python(image: str) -> MurError:

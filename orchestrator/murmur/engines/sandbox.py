@@ -10,7 +10,7 @@ from murmur.engines.command import Command
 from murmur.engines.contract import Engine, Spec
 from murmur.errors import MurError
 from murmur_sandbox import protocol
-from murmur_sandbox.protocol import Message, ProtocolError, Run, Setup
+from murmur_sandbox.protocol import Configure, Message, ProtocolError, Run
 
 READY_SECONDS = 60
 DIAL_SECONDS = 10
@@ -33,7 +33,7 @@ class Sandbox:
         self._channel: Channel | None = None
         self._ready = asyncio.Event()
         self._busy = asyncio.Event()
-        self._newest = 0
+        self._newest = self._unmounted = 0
         self._loss: asyncio.Task[MurError] | None = None
 
     @property
@@ -45,13 +45,13 @@ class Sandbox:
     def is_lost(self) -> bool:
         return self._channel is not None and not self._channel.is_open
 
-    async def start(self, spec: Spec, setup: Setup, doorman: Doorman) -> None:
+    async def start(self, spec: Spec, settings: Configure, doorman: Doorman) -> None:
         """Call `stop` whether or not this succeeds."""
-        self._image, self._setup, self._doorman = spec.image, setup, doorman
+        self._image, self._settings, self._doorman = spec.image, settings, doorman
         attachment = await self._engine.start(spec, program_command("boot"))
         attachment.write(runtime_bundle())
         self._channel = Channel(attachment, self._on_message)
-        self._channel.send(protocol.message_frame(0, setup))
+        self._channel.send(protocol.message_frame(0, settings))
         self._loss = asyncio.create_task(self._explain_loss())
         ready = asyncio.create_task(self._ready.wait())
         try:
@@ -62,6 +62,9 @@ class Sandbox:
             raise self._loss.result()
         if not self._ready.is_set():
             raise MurError("E-ENG-003", f"the sandbox did not start within {READY_SECONDS} s")
+        if self._unmounted:  # as some versions of Docker Desktop do, with a mount that lies inside another
+            message = f"the engine left out {self._unmounted} of the mounts that protect the workdir"
+            raise MurError("E-ENG-003", message, "update the engine")
         await self._engine.verify(self.dial)
 
     def run(self, run: Run) -> Command:
@@ -118,12 +121,12 @@ class Sandbox:
 
     def _on_message(self, message: Message, stream: Stream | None) -> None:
         match message:
-            case protocol.Ready(environment, writable) if not self._ready.is_set():
+            case protocol.Ready(environment, writable, unmounted) if not self._ready.is_set():
                 pairs = (entry.partition("=") for entry in environment.split("\0"))
                 self.environment = {name: value for name, _, value in pairs if name}
-                self.can_write = writable
+                self.can_write, self._unmounted = writable, unmounted
                 self._ready.set()
-            case protocol.Accepted(listener) if stream and listener < len(self._setup.listeners):
+            case protocol.Accepted(listener) if stream and listener < len(self._settings.listeners):
                 self._doorman.accept(stream, listener)
             case protocol.Idle(newest):
                 if newest == self._newest:

@@ -83,7 +83,7 @@ def load_capsule(path: Path, notify: Notify, *, env_file: bool = True) -> Capsul
     """`path` is a manifest, or its folder."""
     if path.is_dir() and path.name != MANIFEST_FILE:
         path /= MANIFEST_FILE
-    document = read_document(path, hint="`mur init` writes one, and --manifest names one that is elsewhere")
+    document = read_document(path, hint="`mur init` writes one; or give the path of one that is elsewhere")
     for warning in unknown_keys(Manifest, document):  # first, since a typo explains a key that is missing
         notify(warning)
     manifest = validate(Manifest, document)

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from murmur.manifest.capabilities import MAX_ALLOW_ENTRIES
 from murmur.manifest.fields import (
     AllowEntry,
     BrokenRuleError,
@@ -41,7 +42,7 @@ class Mount(Section):
 
 class Setup(Section):
     run: Many[Word] = Field(default=[])
-    allow: Many[AllowEntry] = Field(default=[])
+    allow: Many[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
 
     @model_validator(mode="before")
     @classmethod

@@ -4,7 +4,7 @@ import asyncio
 import os
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from ipaddress import ip_address
 
@@ -14,13 +14,11 @@ from murmur.network.ledger import Ledger
 from murmur.network.loopback import HOSTNAME
 from murmur.network.policy import Policy, Reason, Verdict
 from murmur.network.proxies import Proxy, proxy_for
-from murmur.network.wire import Lookahead, SocketWire, Wire
+from murmur.network.wire import Dial, Lookahead, SocketWire, Wire
 from murmur.trace.events import Network
 
 CONNECT_SECONDS = 30
 NEXT_ADDRESS_SECONDS = 4  # for each address but the last, so that a dead IPv6 route costs little
-
-DialInside = Callable[[str, int], Awaitable[Wire]]
 
 
 class DeniedError(Exception):
@@ -70,7 +68,7 @@ class Link:
 
 
 class Dialer:
-    def __init__(self, policy: Policy, ledger: Ledger, dial_inside: DialInside) -> None:
+    def __init__(self, policy: Policy, ledger: Ledger, dial_inside: Dial) -> None:
         self.policy = policy
         self._ledger = ledger
         self._dial_inside = dial_inside

@@ -3,20 +3,20 @@
 import asyncio
 from contextlib import suppress
 
-from murmur.network.dialer import Dialer, DialInside
+from murmur.network.dialer import Dialer
 from murmur.network.entries import Destination
 from murmur.network.hosts import fold_host
 from murmur.network.ledger import Ledger
 from murmur.network.loopback import Loopback
 from murmur.network.policy import Policy, Reason
-from murmur.network.wire import Lookahead, Wire
+from murmur.network.wire import Dial, Lookahead, Wire
 from murmur_sandbox.protocol import MAX_CONNECTIONS
 
 SETTLE_SECONDS = 0.1
 
 
 class Gate:
-    def __init__(self, policy: Policy, ledger: Ledger, dial_inside: DialInside) -> None:
+    def __init__(self, policy: Policy, ledger: Ledger, dial_inside: Dial) -> None:
         self.loopback = Loopback.of(policy)
         self._dial = dial_inside
         self._dialer = Dialer(policy, ledger, self._dial_inside)

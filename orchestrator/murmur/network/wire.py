@@ -1,6 +1,7 @@
 """A two-way stream of bytes, whether it is a socket or a stream of the channel."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from murmur_sandbox.protocol import CHUNK
@@ -70,6 +71,9 @@ class SocketWire:
 
     def close(self) -> None:
         self._writer.close()
+
+
+Dial = Callable[[str, int], Awaitable[Wire]]  # connects from inside a sandbox
 
 
 class Lookahead:

@@ -27,7 +27,7 @@ from murmur.session.plan import SessionPlan
 from murmur.session.record import Record
 from murmur.session.setup import Setup
 from murmur.session.spans import exporting
-from murmur.session.spec import runtime_setup, sandbox_spec, wanted_image, within_reach
+from murmur.session.spec import runtime_settings, sandbox_spec, wanted_image, within_reach
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
 from murmur.trace.writer import TraceWriter
@@ -163,7 +163,8 @@ class Session:
         await self.filesystem.begin()
         self._watch(self._poll)
         self.folder.log("bootstrap.log", f"starting {self.spec.image} on {self._engine.name}")
-        await self.sandbox.start(self.spec, runtime_setup(self.capsule, self.layout, self.gate.loopback), self.gate)
+        settings = runtime_settings(self.capsule, self.layout, self.gate.loopback, self.spec)
+        await self.sandbox.start(self.spec, settings, self.gate)
         self.folder.log("bootstrap.log", "the sandbox is ready")
         self._watch(self.sandbox.watch)
         self._watch(self.gate.watch)

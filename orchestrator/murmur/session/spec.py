@@ -11,8 +11,8 @@ from murmur.network.trust import BUNDLE_PATH
 from murmur.secrets import Secrets
 from murmur.session.environment import account_files
 from murmur.session.files.inputs import private_paths
-from murmur.session.layout import Layout
-from murmur_sandbox.protocol import Setup
+from murmur.session.layout import WORKSPACE, Layout
+from murmur_sandbox.protocol import Configure
 
 
 def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
@@ -75,9 +75,9 @@ def sandbox_spec(
     return Spec(layout.session_id, image, HOSTNAME, ordered, limits, layout.workdir, capsule.manifest.sandbox.runtime)
 
 
-def runtime_setup(capsule: Capsule, layout: Layout, loopback: Loopback) -> Setup:
+def runtime_settings(capsule: Capsule, layout: Layout, loopback: Loopback, spec: Spec) -> Configure:
     resources = capsule.manifest.capabilities.resources
-    return Setup(
+    return Configure(
         cwd=str(layout.inside(layout.cwd)),
         listeners=[(listener.address, listener.port) for listener in loopback.listeners],
         nameserver=str(RELAY_ADDRESS),
@@ -88,4 +88,7 @@ def runtime_setup(capsule: Capsule, layout: Layout, loopback: Loopback) -> Setup
             "RLIMIT_CORE": 0,
             "RLIMIT_DATA": resources.memory_bytes,
         },
+        mount_points=[
+            str(each.target) for each in spec.mounts if layout.is_borrowed and WORKSPACE in each.target.parents
+        ],
     )

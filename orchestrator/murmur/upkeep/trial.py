@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from murmur.engines.channel import Stream
 from murmur.engines.choice import open_engine
-from murmur.engines.contract import HOST_IMAGE, Build, Content, Engine
+from murmur.engines.contract import HOST_IMAGE, SESSION_LABEL, Build, Content, Engine
 from murmur.engines.docker.daemon import DOCKER_ERRORS, explain
 from murmur.engines.docker.engine import DockerEngine
 from murmur.engines.docker.images import Images, empty_image, image_name
@@ -16,7 +16,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.network.loopback import Loopback
 from murmur.secrets import Secrets
 from murmur.session.layout import Layout
-from murmur.session.spec import runtime_setup, sandbox_spec, wanted_image, within_reach
+from murmur.session.spec import runtime_settings, sandbox_spec, wanted_image, within_reach
 from murmur.upkeep.findings import Check
 
 _NO_NETWORK = Loopback((), {})
@@ -43,7 +43,6 @@ async def _greet(engine: Engine) -> str:
         return f"docker {engine.daemon.info.get('ServerVersion')} at {engine.daemon.address.removeprefix('http+')}"
     if engine.name == "kubernetes":
         from murmur.engines.kubernetes.api import Pods, load_access
-        from murmur.engines.kubernetes.manifest import SESSION_LABEL
         from murmur.engines.kubernetes.settings import read_settings
 
         pods = Pods(*await load_access(read_settings().namespace))
@@ -84,10 +83,10 @@ async def _start(engine: Engine, capsule: Capsule, layout: Layout, image: str) -
         engine.sweeps = False
     spec = sandbox_spec(capsule, layout, engine, image, host_mounts() if image == HOST_IMAGE else [], _NO_NETWORK, None)
     mounts = tuple(mount for mount in spec.mounts if not isinstance(mount, Content))
-    setup = runtime_setup(capsule, layout, _NO_NETWORK)._replace(cwd="/tmp")
+    settings = runtime_settings(capsule, layout, _NO_NETWORK, spec)._replace(cwd="/tmp")
     sandbox = Sandbox(engine)
     try:
-        await sandbox.start(replace(spec, mounts=mounts, disk=capsule.folder), setup, _Nobody())
+        await sandbox.start(replace(spec, mounts=mounts, disk=capsule.folder), settings, _Nobody())
     finally:
         await sandbox.stop()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from docker.types import LogConfig
 
-from murmur.engines.contract import HOST_IMAGE, Build, Dial, Spec, no_python
+from murmur.engines.contract import HOST_IMAGE, Build, Spec, no_python
 from murmur.engines.docker import owners
 from murmur.engines.docker.container import Container
 from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
@@ -14,6 +14,7 @@ from murmur.engines.docker.images import Images, empty_image
 from murmur.engines.docker.limits import limit_options
 from murmur.engines.docker.mounts import mount_options
 from murmur.errors import MurError, Notify
+from murmur.network.wire import Dial
 from murmur.threads import in_thread
 
 

@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import os
 
+from murmur.engines.contract import SESSION_LABEL
 from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon
 from murmur.locations import murmur_home
 
-SESSION_LABEL = "murmur.session"
 OWNER_LABEL = "murmur.owner"
 HOME_LABEL = "murmur.home"
 

@@ -6,8 +6,8 @@ Many clusters accept a NetworkPolicy and do not enforce it, and nothing in their
 import os
 import socket
 
-from murmur.engines.contract import Dial
 from murmur.errors import MurError
+from murmur.network.wire import Dial
 
 VARIABLE = "MURMUR_POD_IP"
 ATTEMPTS = 3  # so that one lost packet does not pass for a closed network

@@ -6,13 +6,14 @@ import os
 
 from kubernetes_asyncio.client import Configuration
 
-from murmur.engines.contract import HOST_IMAGE, Build, Dial, Spec
+from murmur.engines.contract import HOST_IMAGE, SESSION_LABEL, Build, Spec
 from murmur.engines.kubernetes import canary, status
 from murmur.engines.kubernetes.api import Pods, load_access
-from murmur.engines.kubernetes.manifest import INSTANCE_LABEL, SESSION_LABEL, USER, pod_manifest, pod_name
+from murmur.engines.kubernetes.manifest import INSTANCE_LABEL, USER, pod_manifest, pod_name
 from murmur.engines.kubernetes.pod import Pod
 from murmur.engines.kubernetes.settings import Settings, read_settings
 from murmur.errors import MurError, Notice, Notify
+from murmur.network.wire import Dial
 
 # A Pod has no field for these: the first two are a setting of its node's kubelet.
 UNAPPLIED = ("cgroup_pids_max", "max_processes", "cgroup_io_bytes_per_sec")

@@ -1,12 +1,11 @@
 """A spec as a Pod. No I/O."""
 
 from murmur.engines.bootstrap import program_command
-from murmur.engines.contract import Bind, Blank, Content, Spec
+from murmur.engines.contract import SESSION_LABEL, Bind, Blank, Content, Spec
 from murmur.engines.kubernetes.api import CONTAINER, Json
 from murmur.engines.kubernetes.settings import Settings
 
 USER = (1000, 1000)
-SESSION_LABEL = "murmur.session"
 INSTANCE_LABEL = "murmur.instance"
 LOCK_CONTAINER = "network-lock"
 

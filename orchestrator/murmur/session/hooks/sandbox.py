@@ -17,7 +17,7 @@ from murmur.session.environment import command_environment, user_name
 from murmur.session.hooks.mounts import hook_mounts
 from murmur.session.logs import ProgramLog
 from murmur.session.session import Session
-from murmur.session.spec import runtime_setup, sandbox_spec
+from murmur.session.spec import runtime_settings, sandbox_spec
 from murmur.session.tools.executables import (
     MAX_OUTPUT_BYTES,
     Executable,
@@ -53,7 +53,8 @@ class SandboxedHook:
         bundle = trust.host_bundle(lambda _: None) if has_bundle else None
         spec = sandbox_spec(capsule, layout, self._engine, session.spec.image, mounts, loopback, bundle)
         spec = replace(spec, session_id=f"{layout.session_id}-hook{artifact.key[-1]}")
-        await self._sandbox.start(spec, runtime_setup(capsule, layout, loopback)._replace(cwd=str(cwd)), self._gate)
+        settings = runtime_settings(capsule, layout, loopback, spec)._replace(cwd=str(cwd))
+        await self._sandbox.start(spec, settings, self._gate)
         ours = loopback.variables | {"HOME": "/tmp", "USER": user_name(self._engine.user[0])}
         ours |= dict.fromkeys(trust.VARIABLES if bundle else (), trust.BUNDLE_PATH)
         variables = command_environment(capsule, self._sandbox.environment, ours, session.secrets)
