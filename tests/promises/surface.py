@@ -20,7 +20,7 @@ from murmur.manifest.schema import Manifest
 from murmur.rig.result import Result
 from murmur.rig.schema import RigFile
 from murmur.trace import events
-from tests.manual.reference import commands, write_reference
+from tests.manual.reference import choices, commands, write_reference
 from tests.serve.served import Served
 from tests.support.project import Project
 
@@ -52,11 +52,9 @@ def _commands():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         for each in command.params:
             names = [f"<{arguments.index(each) + 1}>"] if each in arguments else [*each.opts, *each.secondary_opts]
-            hint = each.type_descriptor.annotation
-            choices = typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
             for name in names:
                 yield f"{path} {name}"
-                yield from (f"{path} {name} {choice}" for choice in choices)
+                yield from (f"{path} {name} {choice}" for choice in choices(each))
 
 
 def _served(project):
