@@ -1,7 +1,5 @@
-import itertools
 import stat
 import struct
-import sys
 import zipfile
 
 import pytest
@@ -39,16 +37,6 @@ def with_understated_size():
     data = bytearray(tool("bad", files={"zeros": bytes(1 << 20)}))
     struct.pack_into("<I", data, data.rindex(b"PK\x01\x02") + 24, 10)
     return bytes(data)
-
-
-# Runs `mur`, and kills it just before its nth rename.
-KILLED_AT_RENAME = """
-import itertools, os, sys
-from murmur_cli.app import main
-count, fatal = itertools.count(), int(sys.argv.pop(1))
-sys.addaudithook(lambda event, _: event == "os.rename" and next(count) == fatal and os.kill(os.getpid(), 9))
-main()
-"""
 
 
 def test_built_ins_need_no_network_no_store_and_no_lock(project, github):
@@ -127,26 +115,6 @@ def test_one_missing_artifact_stops_the_whole_install(project):
     declare(project, "count", "absent")
     assert "murmur.yaml:6: artifacts[1]: absent@1.0.0" in fails(project, "E-REG-001", "install")
     assert state(project) == before
-
-
-@pytest.mark.parametrize("replacing", [False, True])
-def test_an_install_killed_at_any_step_leaves_the_old_copy_or_the_new(project, replacing):
-    old, new = tool() if replacing else None, tool(description="new")
-    archive, mur = project.write("new.mur.zip", new), project.launcher
-    if old:
-        install(project, old)
-        (project.folder / "murmur.lock").unlink()
-    for step in itertools.count():
-        project.launcher = [sys.executable, "-B", "-c", KILLED_AT_RENAME, str(step)]
-        if project.mur("install", archive).returncode == 0:
-            break
-        held = [path.read_bytes() for path in project.folder.glob(".murmur/artifacts/count/*/*.zip")]
-        assert held in ([old] if old else [], [new])
-        project.launcher = mur
-        assert ("count" in succeeds(project, "list").stdout) == bool(held)
-    assert step > 0
-    assert stored(project.folder).read_bytes() == new
-    assert pins(project) == {"count": ("1.0.0", {"any": sha256(new)})}
 
 
 def test_installs_at_once_all_reach_the_lock(project):

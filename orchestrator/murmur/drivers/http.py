@@ -25,6 +25,7 @@ MAX_RETRY_AFTER = 120  # a longer wait is for the user to decide
 MAX_STREAM_BYTES = 256 << 20  # a reply of 128,000 tokens, one to an event, is about 40 MB
 MAX_ERROR_BYTES = 1 << 20
 TIMEOUT = httpx.Timeout(600, connect=15)  # between bytes: a model may think for minutes in silence
+STALL_SECONDS = 3600  # between events, since keep-alives could go on for ever
 
 _backoff = wait_exponential(multiplier=0.5, max=8)
 
@@ -97,11 +98,12 @@ class HttpDriver:
     async def _attempt(self, body: bytes) -> Reply:
         headers = {"content-type": "application/json", "accept": "text/event-stream"}
         try:
-            async with self._client.stream(
-                "POST", self._url(self._api.route), content=body, headers=headers
-            ) as response:
+            async with (
+                asyncio.timeout(STALL_SECONDS) as stall,
+                self._client.stream("POST", self._url(self._api.route), content=body, headers=headers) as response,
+            ):
                 if response.is_success:
-                    return await self._assemble(response)
+                    return await self._assemble(response, stall)
                 text = await _read_some(response)
             raise await self._explain(read_refusal(response.status_code, response.headers, text))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
@@ -109,18 +111,23 @@ class HttpDriver:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise DriverError(message, "to trust a private CA, name its bundle in SSL_CERT_FILE") from None
             raise _TransientError(message, "check inference.endpoint, and that the server is up") from None
+        except TimeoutError:
+            message = f"the reply from {self._server} has stalled: only keep-alives for {STALL_SECONDS} s"
+            raise DriverError(message, "try again later") from None
         except httpx.RequestError as error:
             raise _TransientError(f"the reply from {self._server} was cut off: {_describe(error)}") from None
         except StreamError as error:
             failure = _TransientError if error.transient else DriverError
             raise failure(f"the reply from {self._server} failed: {quote(str(error), self._secrets)}") from None
 
-    async def _assemble(self, response: httpx.Response) -> Reply:
+    async def _assemble(self, response: httpx.Response, stall: asyncio.Timeout) -> Reply:
         assembler = self._api.assembler()
         response.stream = _CappedStream(response.stream)
         try:
             async with aclosing(EventSource(response).aiter_sse()) as events:
                 async for event in events:
+                    if event.data and event.event != "ping":
+                        stall.reschedule(asyncio.get_running_loop().time() + STALL_SECONDS)
                     if event.data and (reply := assembler.feed(event.data)):
                         await _skip_to_end(events)
                         return reply

@@ -1,5 +1,6 @@
 """Writes stored entries into a folder."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -57,7 +58,7 @@ def _make_folder(parent: int, name: str, entry: Entry) -> None:
 
 
 def _replace(store: Store, parent: int, name: str, entry: Entry) -> None:
-    partial = f".mur-{os.urandom(8).hex()}"
+    partial = _clear_draft(parent, name)
     try:
         if stat.S_ISLNK(entry.mode):
             os.symlink(b"".join(store.content(entry)), partial, dir_fd=parent)
@@ -75,6 +76,17 @@ def _replace(store: Store, parent: int, name: str, entry: Entry) -> None:
     finally:
         with suppress(FileNotFoundError):
             os.unlink(partial, dir_fd=parent)
+
+
+def _clear_draft(parent: int, name: str) -> str:
+    """A free name for this file's draft. It is the same each time, so that what a killed undo has left goes."""
+    draft = f".mur-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+    try:
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=parent)
+    except OSError:  # a capsule has put a folder there
+        return f".mur-{os.urandom(8).hex()}"
+    return draft
 
 
 def _give_back(parent: int, name: str, entry: Entry) -> None:

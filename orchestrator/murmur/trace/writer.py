@@ -4,6 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -92,6 +93,8 @@ class TraceWriter:
                 os.close(partial)
             os.rename(".partial", sha, src_dir_fd=self._blobs, dst_dir_fd=self._blobs)
         except OSError as error:
+            with suppress(OSError):  # on a full disk, the trace's last events need the room
+                os.unlink(".partial", dir_fd=self._blobs)
             raise io_error(error, f"write to {self._path.with_name(BLOBS_FOLDER)}") from None
 
     def close(self) -> None:

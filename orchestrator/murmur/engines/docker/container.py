@@ -12,7 +12,7 @@ from docker.errors import APIError, NotFound
 
 from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
 from murmur.engines.docker import podman
-from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
+from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, connection_lost, explain
 from murmur.engines.socket_attachment import SocketAttachment
 from murmur.errors import Notice, Notify
 from murmur.threads import in_thread
@@ -31,6 +31,7 @@ class Container(SocketAttachment):
         self._notify = notify
         self._since = int(time.time()) - 60  # the daemon's clock may be behind
         self._diagnostics = b""
+        self._has_spoken = False
 
     async def start(self, options: dict[str, Any]) -> None:
         api = self._daemon.api
@@ -48,7 +49,9 @@ class Container(SocketAttachment):
         try:
             http.receive_data(await self.reader.readuntil(b"\r\n\r\n"))
             status = getattr(http.next_event(), "status_code", None)
-        except (asyncio.IncompleteReadError, h11.ProtocolError):
+        except asyncio.IncompleteReadError:
+            raise ConnectionResetError("it was closed with no answer") from None
+        except h11.ProtocolError:
             status = None
         if status not in (101, 200):
             raise ConnectionError(await self._refusal(http) or f"the daemon answered {status} to attach")
@@ -72,6 +75,7 @@ class Container(SocketAttachment):
                 stream, size = _OUTPUT_HEADER.unpack(await self.reader.readexactly(_OUTPUT_HEADER.size))
                 data = await self.reader.readexactly(size)
                 if stream == _STDOUT and data:
+                    self._has_spoken = True
                     return data
                 self._diagnostics = (self._diagnostics + data)[-MAX_DIAGNOSTIC_BYTES:]
         return b""
@@ -81,9 +85,11 @@ class Container(SocketAttachment):
         try:
             events = await in_thread(self._last_events)
         except DOCKER_ERRORS as error:
-            return Ending(diagnostics=f"the connection to Docker was lost: {explain(error)}")
+            raise connection_lost(explain(error)) from None
         deaths = [event for event in events if event.get("Action") == "die"]
         code = int(deaths[-1]["Actor"]["Attributes"]["exitCode"]) if deaths else None
+        if code == 0 and self._has_spoken:  # the runtime leaves in peace only when its stdin closes
+            raise connection_lost("the sandbox's channel was closed")
         # `oom` is sent for any process in the container, so it must come just before the end, with no `kill`.
         causes = [event for event in events if event.get("Action") in ("oom", "kill")]
         oom = code == 137 and bool(causes) and causes[-1]["Action"] == "oom"

@@ -11,6 +11,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import docker
+import requests
+import urllib3
 from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.context import ContextAPI
 from docker.errors import APIError, DockerException
@@ -23,8 +25,16 @@ DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 HELLO_SECONDS = 10
 CALL_SECONDS = 120  # a busy daemon starts containers one after another
 
-# The errors of requests, which docker-py lets through, are OSErrors.
-DOCKER_ERRORS = (DockerException, OSError)
+# docker-py lets through the errors of requests, which are OSErrors, and in a streamed reply those of urllib3.
+DOCKER_ERRORS = (DockerException, OSError, urllib3.exceptions.HTTPError)
+CONNECTION_ERRORS = (
+    ConnectionRefusedError,
+    ConnectionResetError,
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+)
 
 
 class NoDaemonError(MurError):
@@ -99,6 +109,10 @@ def explain(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
     return (getattr(error, "strerror", None) or str(error)).lower()
+
+
+def connection_lost(reason: str) -> MurError:
+    return MurError("E-ENG-001", f"the connection to Docker was lost: {reason}", "try again once Docker answers")
 
 
 def _client(options: dict[str, Any], version: str, timeout: int) -> docker.DockerClient:

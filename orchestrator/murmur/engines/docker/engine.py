@@ -9,7 +9,7 @@ from docker.types import LogConfig
 from murmur.engines.contract import HOST_IMAGE, Build, Spec, no_python
 from murmur.engines.docker import owners
 from murmur.engines.docker.container import Container
-from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
+from murmur.engines.docker.daemon import CONNECTION_ERRORS, DOCKER_ERRORS, Daemon, connection_lost, explain
 from murmur.engines.docker.images import Images, empty_image
 from murmur.engines.docker.limits import limit_options
 from murmur.engines.docker.mounts import mount_options
@@ -49,6 +49,8 @@ class DockerEngine:
             await asyncio.wait([starting], timeout=1.5)
             starting.cancel()
             await container.stop()
+            if isinstance(error, CONNECTION_ERRORS):
+                raise connection_lost(explain(error)) from None
             if isinstance(error, DOCKER_ERRORS):
                 raise self._explain(spec, explain(error)) from None
             raise

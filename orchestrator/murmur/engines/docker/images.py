@@ -15,7 +15,7 @@ from murmur.engines import host_image
 from murmur.engines.build_context import content_hash
 from murmur.engines.contract import HOST_IMAGE, Build
 from murmur.engines.docker import builds
-from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
+from murmur.engines.docker.daemon import CONNECTION_ERRORS, DOCKER_ERRORS, Daemon, connection_lost, explain
 from murmur.errors import MurError, Notice, Notify
 from murmur.locations import shipped
 from murmur.text import read_text
@@ -40,6 +40,8 @@ class Images:
                 self._import_empty()
             elif not self.exists(image):
                 self._pull(image)
+        except CONNECTION_ERRORS as error:
+            raise connection_lost(explain(error)) from None
         except DOCKER_ERRORS as error:
             hint = "check sandbox.image or MURMUR_IMAGE; a private image needs `docker login`"
             name = image if isinstance(image, str) else "of the sandbox"
@@ -87,6 +89,8 @@ class Images:
                     for line in filter(str.strip, step.get("stream", "").splitlines()):
                         last_lines.append(line)
                         self._notify(Notice("progress", line))
+        except CONNECTION_ERRORS:
+            raise  # the Dockerfile is not to blame
         except DOCKER_ERRORS as error:
             lines = "".join(f"\n  | {line}" for line in last_lines)
             raise MurError("E-ENG-002", f"cannot build {build.dockerfile}: {explain(error)}{lines}", hint) from None

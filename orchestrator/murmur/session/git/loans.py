@@ -11,6 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from murmur.artifacts.disk import exclusively, replace_file
 from murmur.gitfiles import read_plain
 from murmur.locations import murmur_home
 
@@ -44,9 +45,15 @@ class Loan:
     @classmethod
     def begin(cls, session_id: str, terms: Terms) -> "Loan":
         _loans().mkdir(parents=True, exist_ok=True, mode=0o700)
-        (_loans() / session_id).mkdir()
-        loan = cls(_loans() / session_id)
-        (loan.folder / _TERMS_FILE).write_text(terms.model_dump_json())
+        with exclusively(_loans()):
+            _sweep()
+            (_loans() / session_id).mkdir()
+            loan = cls(_loans() / session_id)
+        try:
+            replace_file(loan.folder / _TERMS_FILE, terms.model_dump_json().encode())
+        except OSError:
+            loan.close()
+            raise
         return loan
 
     @classmethod
@@ -89,6 +96,17 @@ class Loan:
 
     def close(self) -> None:
         os.close(self._lock)
+
+
+def _sweep() -> None:
+    """Removes each that has no terms and no owner: a kill or a full disk came as it began or ended."""
+    for folder in _loans().glob("ses_*"):
+        terms = folder / _TERMS_FILE
+        with contextlib.suppress(OSError):
+            if not terms.exists():
+                with contextlib.closing(Loan(folder)) as loan:
+                    if not terms.exists():  # its owner may have written them, and died, in between
+                        loan.end()
 
 
 def _loans() -> Path:
