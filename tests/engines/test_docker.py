@@ -1,7 +1,6 @@
 import hashlib
 import json
 import os
-import select
 import shutil
 import socket
 import socketserver
@@ -15,7 +14,7 @@ import pytest
 import trustme
 
 from murmur.engines.docker import owners
-from murmur.engines.docker.daemon import Daemon
+from tests.faults.forwarder import daemon_socket, forward
 from tests.prepare import TEST_IMAGE
 from tests.support.engines import containers_of
 from tests.support.project import bash, eventually
@@ -73,17 +72,6 @@ def test_docker_is_given_every_lock_and_limit(project, client):
     }
     assert {name: details["HostConfig"][name] for name in expected} == expected
     assert details["Config"]["StdinOnce"]
-
-
-def test_a_container_that_is_killed_fails_the_session_and_keeps_the_output(project, client):
-    project.scripted([bash("echo partial; sleep 0.2; touch started; sleep 100")])
-    process, session, _ = project.start_session("--task", "Go.")
-    eventually((session.folder / "started").exists)
-    client.api.kill(containers_of(session.id)[0]["Id"])
-    assert process.wait(30) == 1
-    assert "error[E-RUN-001]: the sandbox ended with status 137" in process.stderr.read()
-    assert session.stdouts[0].startswith("partial")
-    assert session.events()[-1]["exit_status"] == "failed"
 
 
 def test_a_launch_sweeps_only_containers_whose_owner_is_dead(project, client):
@@ -189,7 +177,7 @@ def test_an_unknown_runtime_is_refused_with_those_that_exist(project, client):
 
 
 def test_a_mount_that_holds_the_docker_socket_is_refused(project, client):
-    folder = os.path.dirname(os.path.realpath(Daemon.connect().socket_path))
+    folder = os.path.dirname(os.path.realpath(daemon_socket()))
     project.scripted(sandbox={"mounts": [{"source": folder, "target": "/mnt"}]})
     assert "error[E-CAP-002]" in refusal(project)
 
@@ -216,16 +204,10 @@ def test_the_active_context_is_followed(project, client, tmp_path):
 
 class ToTheDaemon(socketserver.BaseRequestHandler):
     def handle(self):
-
         self.request.do_handshake()
         with socket.socket(socket.AF_UNIX) as daemon:
             daemon.connect(self.server.daemon_path)
-            other = {daemon: self.request, self.request: daemon}
-            while True:
-                for end in [self.request] if self.request.pending() else select.select(list(other), [], [])[0]:
-                    if not (data := end.recv(65536)):
-                        return
-                    other[end].sendall(data)
+            forward(self.request, daemon)
 
 
 def test_docker_host_may_be_tcp_with_client_certificates(project, client, serve, tmp_path):
@@ -241,7 +223,7 @@ def test_docker_host_may_be_tcp_with_client_certificates(project, client, serve,
     ):
         pem.write_to_path(tmp_path / f"{name}.pem")
     front = serve(ToTheDaemon, context)
-    front.daemon_path = Daemon.connect().socket_path
+    front.daemon_path = daemon_socket()
     project.env |= {
         "DOCKER_HOST": f"tcp://127.0.0.1:{front.port}",
         "DOCKER_TLS_VERIFY": "1",
