@@ -103,16 +103,18 @@ def test_a_killed_session_is_undone_only_when_forced_and_a_running_one_never(pro
     assert not (project.folder / "started").exists()
 
 
-def test_a_session_with_nothing_to_undo_points_to_the_one_before(project):
+def test_a_session_with_nothing_to_undo_says_what_is_lost_and_points_to_the_one_before(project):
     project.use_engine("bubblewrap")
-    for script in ("touch first", "touch second", "true"):
-        execute(project, script)
+    project.write(".gitignore", "data/\n")
+    project.write("data/file", "")
+    *_, last = (execute(project, script) for script in ("touch first", "touch second", "rm -r data"))
+    assert last.stderr.endswith("`mur undo` cannot restore: data\n")
     first, second, _ = (session.id[-8:] for session in project.sessions())
     assert f"`mur changes {second}`" in project.mur("changes").stderr
     assert project.mur("undo", second).stderr == ""
     assert f"`mur undo {first}`" in project.mur("undo", second).stderr
     assert f"`mur undo {first}`" in project.mur("undo").stderr
-    assert list(contents(project.folder)) == ["first"]
+    assert set(contents(project.folder)) == {".gitignore", "first"}
 
 
 def test_snapshots_go_with_their_sessions_and_leave_out_volumes(project):

@@ -16,6 +16,8 @@ from murmur.snapshots.scan import Workdir
 from murmur.text import shorten
 from murmur.threads import in_thread
 
+MAX_NAMES_CHARACTERS = 500
+
 
 class Snapshots:
     """Make it while the placeholders are held."""
@@ -33,7 +35,7 @@ class Snapshots:
         skipped = await in_thread(partial(take_first, self._workdir, self._session_id, self._excluded))
         self._has_first = True
         if skipped:
-            named = shorten(", ".join(f"{shown(path)} ({why})" for path, why in skipped.items()), 500)
+            named = shorten(", ".join(f"{shown(path)} ({why})" for path, why in skipped.items()), MAX_NAMES_CHARACTERS)
             self._notify(Notice("warning", f"not in the snapshot, so `mur undo` cannot restore: {named}"))
 
     async def after(self) -> int:
@@ -46,6 +48,9 @@ class Snapshots:
             hint = "`mur changes` and `mur undo` will compare its start with the folder as it is then"
             self._notify(Notice("warning", f"there is no snapshot of the session's end: {error.message}", hint))
             return 0
+        if lost := [change.path for change in changes if not change.is_kept and not change.new]:
+            message = "the session removed what is not in the snapshot, so `mur undo` cannot restore"
+            self._notify(Notice("warning", f"{message}: {shorten(', '.join(map(shown, lost)), MAX_NAMES_CHARACTERS)}"))
         return sum(change.is_kept for change in changes)
 
 
