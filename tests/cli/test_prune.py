@@ -10,7 +10,7 @@ import uuid
 import pytest
 from docker.errors import NotFound
 
-from murmur.artifacts.disk import exclusively
+from murmur.disk import exclusively
 from murmur.engines.build_context import plan_build
 from murmur.engines.docker import owners
 from murmur.engines.docker.daemon import Daemon

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from murmur.artifacts.archive import pack, read_archive
 from murmur.artifacts.builtin import BUILT_IN
-from murmur.artifacts.disk import replace_file
 from murmur.artifacts.folder import read_folder, wrap_skill
 from murmur.artifacts.identity import archive_name
 from murmur.artifacts.install import check_usable
 from murmur.artifacts.manifest import ArtifactManifest
 from murmur.artifacts.package import wasm_refusal
 from murmur.artifacts.store import global_store
+from murmur.disk import replace_file
 from murmur.errors import MurError, Notify, io_error
 from murmur.manifest.capsule import MANIFEST_FILE
 from murmur.manifest.document import read_document

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Literal
 
 from murmur.artifacts.archive import Archive, read_archive
 from murmur.artifacts.builtin import BUILT_IN
-from murmur.artifacts.disk import remove_drafts
 from murmur.artifacts.identity import ANY_PLATFORM, checked_name, checked_version, sandbox_platform, version_in
 from murmur.artifacts.lock import Lock, editing_lock, read_lock
 from murmur.artifacts.package import wasm_refusal
 from murmur.artifacts.resolve import blaming, check_entry, read_local
 from murmur.artifacts.store import global_store, stores
+from murmur.disk import remove_drafts
 from murmur.errors import MurError, MurErrors, Notice, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.fields import BrokenRuleError

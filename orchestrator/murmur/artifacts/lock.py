@@ -13,9 +13,9 @@ import yaml
 from pydantic import AfterValidator, Field, model_validator
 
 from murmur.artifacts.archive import Archive
-from murmur.artifacts.disk import exclusively, replace_file
 from murmur.artifacts.identity import ANY_PLATFORM, sandbox_platform
 from murmur.artifacts.manifest import Version
+from murmur.disk import exclusively, replace_file
 from murmur.errors import MurError, MurErrors, io_error
 from murmur.manifest.capsule import LOCK_FILE
 from murmur.manifest.document import read_document

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from murmur.artifacts.archive import Archive, read_archive
-from murmur.artifacts.disk import exclusively, write_new
 from murmur.artifacts.identity import ANY_PLATFORM, PLATFORMS, SUFFIX, version_order
+from murmur.disk import exclusively, write_new
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
 

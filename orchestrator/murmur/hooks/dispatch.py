@@ -41,16 +41,16 @@ class Decision(NamedTuple):
     action: Action
 
 
-class Journal(Protocol):
+class Output(Protocol):
     def fault(self, hook_name: str, event_name: str, error: HookError) -> None: ...
 
     def artifact(self, hook_name: str, text: str) -> None: ...
 
 
 class Hooks:
-    def __init__(self, bound: Sequence[Bound], journal: Journal, identity: Callable[[], Mapping[str, object]]) -> None:
+    def __init__(self, bound: Sequence[Bound], output: Output, identity: Callable[[], Mapping[str, object]]) -> None:
         """`identity` gives the facts that every event carries."""
-        self.journal = journal
+        self.output = output
         self._identity = identity
         self._bound = bound
         self._queues: dict[str, asyncio.Queue[HookEvent]] = {}
@@ -63,7 +63,7 @@ class Hooks:
                 try:
                     action = await self._call(bound, self._shown(bound, event))
                 except HookError as error:
-                    self.journal.fault(bound.entry.name, event.name, error)
+                    self.output.fault(bound.entry.name, event.name, error)
                     may_deny = bound.manifest.commit_policy == "deny"
                     action = Action("deny", "the hook failed, so it could not approve the call") if may_deny else None
                 if action:
@@ -84,7 +84,7 @@ class Hooks:
                 await asyncio.wait_for(queue.join(), seconds)
             except TimeoutError:
                 late = HookError(f"it was still behind {seconds:g} s after the session's end", "timeout")
-                self.journal.fault(name, "on-session-end", late)
+                self.output.fault(name, "on-session-end", late)
 
         await asyncio.gather(*(wait(name, queue) for name, queue in self._queues.items()))
 
@@ -106,7 +106,7 @@ class Hooks:
         if not action:
             return None
         if action.kind == "artifact" and event.name == "on-inference":
-            self.journal.artifact(bound.entry.name, action.text)
+            self.output.artifact(bound.entry.name, action.text)
             return None
         if action.kind != bound.manifest.commit_policy or not bound.decides(event):
             policy = bound.manifest.commit_policy
@@ -117,7 +117,7 @@ class Hooks:
         try:
             await self._call(bound, event)
         except HookError as error:
-            self.journal.fault(bound.entry.name, event.name, error)
+            self.output.fault(bound.entry.name, event.name, error)
 
     async def _enqueue(self, bound: Bound, event: HookEvent) -> None:
         name = bound.entry.name
@@ -125,7 +125,7 @@ class Hooks:
             self._queues[name] = asyncio.Queue(QUEUE_EVENTS)
             self._workers.append(asyncio.create_task(self._work(bound, self._queues[name])))
         if self._queues[name].full() and bound.entry.on_overflow == "drop":
-            self.journal.fault(name, event.name, HookError(f"it is {QUEUE_EVENTS} events behind", "queue-overflow"))
+            self.output.fault(name, event.name, HookError(f"it is {QUEUE_EVENTS} events behind", "queue-overflow"))
         else:
             await self._queues[name].put(event)
 

@@ -1,6 +1,5 @@
 """The file in which a case's model replies are kept. People commit it, and read its diffs."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Self
 import yaml
 from pydantic import Field
 
+from murmur.disk import replace_file
 from murmur.drivers.messages import Block, Body, Brief, Call, Reply, Text, Usage, make_reply
 from murmur.errors import MurError, io_error
 from murmur.manifest.document import parse_document, read_document
@@ -96,11 +96,9 @@ def write_recording(path: Path, recording: Recording) -> None:
     except MurError as error:
         problem = f"nothing was recorded, since it could not be read back: {error.message}"
         raise MurError("E-RIG-002", problem, "split the case, or give its members scripts") from None
-    draft = path.with_name(f".{os.getpid()}.partial")
     try:
         path.parent.mkdir(exist_ok=True)
-        draft.write_bytes(content)
-        draft.replace(path)
+        replace_file(path, content)
     except OSError as error:
         raise io_error(error, f"write {path}") from None
 

@@ -24,7 +24,7 @@ from murmur.manifest.schema import Acceptance, AfterTask, Lifecycle
 from murmur.manifest.support import check_support
 from murmur.session.agent import Agent, AgentPlan
 from murmur.session.conversation.assembly import DialoguePlan
-from murmur.session.conversation.history import History, Resumed, capsule_archive
+from murmur.session.conversation.history import History, Resumed, conversation_store
 from murmur.session.conversation.prompt import summary_prompt, system_prompt
 from murmur.session.plan import SessionPlan
 from murmur.session.session import open_session
@@ -82,14 +82,14 @@ async def launch(
         kit = await load_kit(capsule, notify)
         resumed = _resumed(capsule, options)
         tasks = _in_context(tasks, options, resumed, kit, lifecycle)
-        archive = None if options.in_a_copy else capsule_archive(capsule)
+        conversations = None if options.in_a_copy else conversation_store(capsule)
         dialogue = DialoguePlan(
             driver,
             system_prompt(capsule, options.system_prompt, kit.artifacts),
             summary_prompt(capsule),
             (manifest.inference or Inference.model_construct()).max_turns,
             kit,
-            History(archive, resumed, notify, threaded=lifecycle.conversation == "threaded"),
+            History(conversations, resumed, notify, threaded=lifecycle.conversation == "threaded"),
             options.in_a_copy,
         )
         plan = AgentPlan(dialogue, lifecycle, _first_task_seconds(), declared_peers(capsule))

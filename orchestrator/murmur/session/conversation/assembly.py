@@ -14,7 +14,7 @@ from murmur.session.conversation.history import History
 from murmur.session.conversation.prompt import INVENTORY_FILE, SystemPrompt, inventory
 from murmur.session.conversation.turns import TurnLoop
 from murmur.session.conversation.window import Window
-from murmur.session.hooks.journal import HookJournal
+from murmur.session.hooks.output import HookOutput
 from murmur.session.outcome import Outcome
 from murmur.session.session import Session
 from murmur.session.tools.contract import Tool
@@ -69,20 +69,20 @@ class Assembly:
         await self._sandboxes.aclose()
 
     async def _start_hooks(self) -> Hooks:
-        session, plan, journal = self._session, self._plan, HookJournal(self._session)
+        session, plan, output = self._session, self._plan, HookOutput(self._session)
         bound: list[Bound] = []
         if plan.kit.hooks:
-            from murmur.session.hooks.roster import HookRoster
+            from murmur.session.hooks.starter import HookStarter
 
-            roster = HookRoster(session, journal, plan.driver, self._sandboxes)
-            bound = await roster.start(plan.kit.hooks, plan.summary_prompt, in_a_copy=plan.in_a_copy)
+            starter = HookStarter(session, output, plan.driver, self._sandboxes)
+            bound = await starter.start(plan.kit.hooks, plan.summary_prompt, in_a_copy=plan.in_a_copy)
         manifest = session.capsule.manifest
         identity = {
             "session_id": session.layout.session_id,
             "capsule_name": manifest.name,
             "capsule_version": manifest.version,
         }
-        return Hooks(bound, journal, lambda: {**identity, "task_id": session.record.task_id})
+        return Hooks(bound, output, lambda: {**identity, "task_id": session.record.task_id})
 
     async def _start_tools(self, held: AsyncExitStack) -> list[Tool]:
         if not self._plan.kit.tools:

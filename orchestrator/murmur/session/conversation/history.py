@@ -9,8 +9,8 @@ from murmur.drivers.messages import Message
 from murmur.errors import MurError, Notice, Notify
 from murmur.hooks.transcript import with_calls_closed
 from murmur.manifest.capsule import Capsule
-from murmur.session.conversation.archive import Archive, ContextKey, StoredTask, thread_to
-from murmur.session.conversation.threads import Conversations
+from murmur.session.conversation.store import ContextKey, ConversationStore, StoredTask, thread_to
+from murmur.session.conversation.threads import Threads
 from murmur.threads import in_thread
 
 
@@ -21,18 +21,20 @@ class Resumed(NamedTuple):
     messages: Sequence[Message]
 
 
-def capsule_archive(capsule: Capsule) -> Archive | None:
+def conversation_store(capsule: Capsule) -> ConversationStore | None:
     context = capsule.manifest.context
-    return Archive(context.record_store or capsule.manifest.name, context.retain) if context.record else None
+    return ConversationStore(context.record_store or capsule.manifest.name, context.retain) if context.record else None
 
 
 class History:
-    def __init__(self, archive: Archive | None, resumed: Resumed | None, notify: Notify, *, threaded: bool) -> None:
+    def __init__(
+        self, store: ConversationStore | None, resumed: Resumed | None, notify: Notify, *, threaded: bool
+    ) -> None:
         self.is_threaded = threaded
-        self._archive = archive
+        self._store = store
         self._resumed = resumed
         self._notify = notify
-        self._threads = Conversations(notify)
+        self._threads = Threads(notify)
 
     async def recall(self, task: Task) -> list[Message]:
         if self._resumed and not task.envelope:
@@ -53,20 +55,20 @@ class History:
         """`known` is what the task started from: what was recalled, and then that many seeds."""
         if self.is_threaded and status == "ok":  # any other may be what makes the next one fail
             self._threads.keep(task, messages)
-        if not self._archive:
+        if not self._store:
             return
         if messages[: len(known)] != list(known):  # it was compacted
             known, seeds = [], 0
         recalled, seeded = known[: len(known) - seeds], known[len(known) - seeds :]
         after, added = recalled[-1].id if recalled else None, with_calls_closed(messages[len(known) :])
         try:
-            self._archive.add(self._key(task), StoredTask(task.id, status, time.time(), after, added, seeded))
+            self._store.add(self._key(task), StoredTask(task.id, status, time.time(), after, added, seeded))
         except MurError as error:
             self._notify(Notice("warning", f"the conversation was not stored: {error.message}", error.hint))
 
     def _stored(self, task: Task) -> list[StoredTask]:
         try:
-            return self._archive.read(self._key(task)) if self._archive else []
+            return self._store.read(self._key(task)) if self._store else []
         except MurError as error:
             self._notify(Notice("warning", f"the task starts with no history: {error.message}", error.hint))
             return []

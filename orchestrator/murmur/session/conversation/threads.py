@@ -8,7 +8,7 @@ MAX_BYTES = 32 << 20  # of messages as JSON: some forty full context windows
 MESSAGE_OVERHEAD = 512  # so that many small messages count too
 
 
-class Conversations:
+class Threads:
     """A context is its caller's own. When they grow too large, those that have rested longest are forgotten."""
 
     def __init__(self, notify: Notify) -> None:

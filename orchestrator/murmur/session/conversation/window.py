@@ -64,7 +64,7 @@ class Window:
         if reason := _rejection(proposed, budget):
             outcome, seeds = "rejected", []
             problem = HookError(f"its seed was rejected: {_REJECTIONS[reason]}", "seed-rejected")
-            self._hooks.journal.fault(decision.hook_name, "on-task-start", problem)
+            self._hooks.output.fault(decision.hook_name, "on-task-start", problem)
         elif (excess := estimate(proposed) - budget) > 0:
             outcome, seeds = "trimmed", _newest(proposed, budget)
             if excess > budget * self._context.seed_overflow_margin and (summary := await self._summary(proposed)):

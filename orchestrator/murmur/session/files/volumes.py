@@ -1,6 +1,5 @@
 """`sandbox.volumes`: folders that outlast a session, kept with the host and apart from the user's own copies."""
 
-import fcntl
 import hashlib
 import itertools
 import json
@@ -11,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 
-from murmur.artifacts.disk import replace_file
+from murmur.disk import exclusively, replace_file
 from murmur.engines.contract import Bind, Blank, Mount
 from murmur.errors import io_error
 from murmur.locations import murmur_home
@@ -102,11 +101,8 @@ def _digest(text: str) -> str:
 
 
 def _lock(folder: Path, held: ExitStack) -> bool:
-    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        held.enter_context(exclusively(folder, wait=False))
     except BlockingIOError:
-        os.close(fd)
         return False
-    held.callback(os.close, fd)
     return True

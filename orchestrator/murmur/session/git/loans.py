@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from murmur.artifacts.disk import exclusively, replace_file
+from murmur.disk import exclusively, replace_file
 from murmur.gitfiles import read_plain
 from murmur.locations import murmur_home
 

@@ -10,7 +10,7 @@ from murmur.engines.host_image import host_mounts
 from murmur.errors import io_error
 from murmur.locations import murmur_home
 from murmur.manifest.artifacts import ArtifactGrants
-from murmur.session.conversation.archive import store_name
+from murmur.session.conversation.store import store_name
 from murmur.session.files.inputs import RECORDS
 from murmur.session.layout import WORKSPACE
 from murmur.session.session import Session

@@ -2,11 +2,11 @@
 
 import fcntl
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from murmur.disk import replace_file
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.locations import murmur_home
 
@@ -62,9 +62,7 @@ class StackState:
 
     def set_failure(self, error: MurError | None) -> None:
         if error:
-            partial = self._failure.with_suffix(".partial")
-            partial.write_text(json.dumps([error.code, error.message, error.hint]))
-            os.replace(partial, self._failure)
+            replace_file(self._failure, json.dumps([error.code, error.message, error.hint]).encode())
         else:
             self._failure.unlink(missing_ok=True)
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from murmur.artifacts.disk import exclusively, remove_drafts, replace_file
+from murmur.disk import exclusively, remove_drafts, replace_file
 from murmur.drivers.messages import Message
 from murmur.errors import io_error
 from murmur.hooks.transcript import is_paired, message_json, parse_message
@@ -44,7 +44,7 @@ def store_name(text: str) -> str:
     return f"{re.sub(r'[^a-z0-9]+', '-', text.lower())[:40].strip('-')}+{digest}"
 
 
-class Archive:
+class ConversationStore:
     def __init__(self, store: str, retain: ConversationRetention | None) -> None:
         self.folder = murmur_home() / "conversations" / store_name(store)
         self._retain = retain or ConversationRetention.model_construct()

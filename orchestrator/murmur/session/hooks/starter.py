@@ -17,16 +17,16 @@ from murmur.hooks.dispatch import Bound
 from murmur.hooks.grafana import Grafana
 from murmur.hooks.memory import Memory
 from murmur.network.policy import Policy
-from murmur.session.hooks.journal import HookJournal
+from murmur.session.hooks.output import HookOutput
 from murmur.session.hooks.sandbox import SandboxedHook
 from murmur.session.session import Session
 from murmur.trace.events import HookReport
 
 
-class HookRoster:
-    def __init__(self, session: Session, journal: HookJournal, driver: Driver, held: AsyncExitStack) -> None:
+class HookStarter:
+    def __init__(self, session: Session, output: HookOutput, driver: Driver, held: AsyncExitStack) -> None:
         self._session = session
-        self._journal = journal
+        self._output = output
         self._driver = driver
         self._held = held
         self._engine: Engine | None = None
@@ -57,7 +57,7 @@ class HookRoster:
             self._engine = await open_engine(capsule.manifest.sandbox, lambda _: None)
             self._held.callback(self._engine.close)
             self._held.push_async_callback(self._stop)
-        self._sandboxed.append(SandboxedHook(self._session, artifact, self._engine, self._journal.log(name)))
+        self._sandboxed.append(SandboxedHook(self._session, artifact, self._engine, self._output.log(name)))
         return self._sandboxed[-1]
 
     async def _stop(self) -> None:

@@ -8,7 +8,7 @@ from murmur.session.session import Session
 from murmur.trace.events import HookDispatchError
 
 
-class HookJournal:
+class HookOutput:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._logs: dict[str, ProgramLog] = {}
