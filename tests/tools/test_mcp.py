@@ -150,7 +150,8 @@ for message in map(json.loads, sys.stdin):
             time.sleep(0.1)
         sys.exit(1)
     if "id" in message:
-        print(json.dumps({"id": message["id"], "result": {"tools": [{"name": "a"}]}}), flush=True)
+        tool = {"name": "a", "description": "Reads " + os.environ["LONG"]}
+        print(json.dumps({"id": message["id"], "result": {"tools": [tool]}}), flush=True)
 """
 
 
@@ -162,6 +163,7 @@ def test_a_secret_that_a_server_prints_in_pieces_is_masked(project):
     session = project.run()
     assert session.outputs == ["The server notes ended: key [redacted] as [redacted]"]
     assert log_of(session, "mcp-notes").endswith("key [redacted] as [redacted]\n")
+    assert not [path for path in session.folder.rglob("*") if path.is_file() and b"Tok3n" in path.read_bytes()]
 
 
 UNCONFIGURED = """

@@ -126,3 +126,9 @@ def test_two_tools_with_one_name_are_refused(project):
     scripted(project, ["done"], local(project, "bash", "pass"))
     assert "another tool is named bash" in project.mur("run", "--task", "Go.").stderr
     assert project.sessions() == []
+
+
+def test_the_end_of_a_secret_is_masked_where_a_tools_complaint_is_cut(project):
+    tool = local(project, "noisy", "sys.stderr.write(os.environ['TOKEN'].ljust(16384 + 5, '.')); sys.exit(1)")
+    scripted(project, [call("noisy"), "done"], tool, sandbox={"secrets": {"TOKEN": {"value": "${T}", "agent": True}}})
+    assert "exit code 1.\n[redacted]..." in project.run(env={"T": "a-token-cut-in-two"}).outputs[0]

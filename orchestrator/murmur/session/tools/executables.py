@@ -29,6 +29,7 @@ class Finished:
     stderr: str  # its end
     timed_out: bool
     overflowed: bool
+    stderr_is_cut: bool
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Executable:
                 command.signal("SIGKILL")
             command.close()
         timed_out, overflowed = bool(command.exited and command.exited.timed_out), len(stdout) > MAX_OUTPUT_BYTES
-        return Finished(command.exit_code, bytes(stdout), stderr.decode(errors="replace"), timed_out, overflowed)
+        said, is_cut = stderr.decode(errors="replace"), len(stderr) == MAX_STDERR_BYTES
+        return Finished(command.exit_code, bytes(stdout), said, timed_out, overflowed, is_cut)
 
 
 def own_program(name: str, *arguments: str) -> list[str]:

@@ -36,7 +36,7 @@ class McpServer:
             async with asyncio.timeout(START_SECONDS):
                 listed = await self._list()
         except (McpError, TimeoutError) as error:
-            problem = self._session.secrets.mask(str(error)) or f"did not list its tools within {START_SECONDS} s"
+            problem = str(error) or f"did not list its tools within {START_SECONDS} s"
             hint = f"it runs in the sandbox, so the image or a mount must hold it; see {self._log.name}"
             raise self._session.capsule.error("E-RUN-006", self._key, f"the server {problem}", hint) from None
         return [McpTool(self, each["name"], self._schema(each, taken)) for each in listed]
@@ -66,7 +66,7 @@ class McpServer:
         """A server that has ended is started again."""
         if not self._client or not self._client.is_alive:
             await self.close()
-            self._client = McpClient(self._session.sandbox.run(self._run), self._log)
+            self._client = McpClient(self._session.sandbox.run(self._run), self._log, self._session.secrets)
             try:
                 await self._client.open()
             except BaseException:

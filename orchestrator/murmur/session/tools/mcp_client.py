@@ -7,6 +7,7 @@ from typing import Any
 
 from murmur.engines.command import Command
 from murmur.hooks.untrusted import parse_json
+from murmur.secrets import Secrets
 from murmur.session.logs import ProgramLog
 from murmur.session.tools.executables import MAX_OUTPUT_BYTES, MAX_STDERR_BYTES, last_words
 from murmur.text import compact_json, shorten
@@ -30,9 +31,10 @@ class McpError(Exception):
 
 
 class McpClient:
-    def __init__(self, command: Command, log: ProgramLog) -> None:
+    def __init__(self, command: Command, log: ProgramLog, secrets: Secrets) -> None:
         self._command = command
         self._log = log
+        self._secrets = secrets
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Json]] = {}
         self._envelope: Json = {}
@@ -73,7 +75,7 @@ class McpClient:
             raise
         finally:
             del self._pending[number]
-        match response.result() if response.done() else None:
+        match self._secrets.mask_within(response.result()) if response.done() else None:
             case None:
                 raise McpError(self._reading.result())
             case {"result": dict(result)}:

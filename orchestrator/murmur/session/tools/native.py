@@ -54,7 +54,8 @@ class NativeTool:
             return ToolResult(f"The tool was stopped: it wrote over {MAX_OUTPUT_BYTES >> 20} MiB.", is_error=True)
         text, failed = _reported(finished)
         if finished.code:
-            text += f"\n[murmur] The tool ended with exit code {finished.code}.\n{finished.stderr}"
+            said = self._secrets.mask_around_cut("", finished.stderr)[1] if finished.stderr_is_cut else finished.stderr
+            text += f"\n[murmur] The tool ended with exit code {finished.code}.\n{said}"
         text = self._secrets.mask(text)  # first, or the cut could leave half of a secret
         return ToolResult(cut_middle(text, RESULT_CHARACTERS) if text.strip() else "(no output)", failed)
 
