@@ -22,6 +22,14 @@ class Secrets:
     def are_in(self, text: str) -> bool:
         return any(value in text for value in self._values if len(value) >= SHORTEST)
 
+    def are_within(self, value: object) -> bool:
+        """In any string of a JSON value. Its text may spell one with escapes, which `are_in` would miss."""
+        if isinstance(value, dict):
+            return any(map(self.are_within, (*value, *value.values())))
+        if isinstance(value, list):
+            return any(map(self.are_within, value))
+        return isinstance(value, str) and self.are_in(value)
+
     def mask(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)

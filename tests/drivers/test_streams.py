@@ -27,6 +27,7 @@ from tests.support.providers import (
 
 EVERY = (*HOSTED, Responses, Ollama, Vllm, LlamaCpp)
 AWKWARD = 'é 漢字 🙂 \u2028 \x85 "quoted" \\ \r\n\ndata: [DONE]\n\n end'
+DEEP = '{"a":' * 600 + "1" + "}" * 600
 
 
 def stream_of(*deltas, finish="stop"):
@@ -114,11 +115,22 @@ def test_each_anthropic_turn_reads_the_whole_last_request_from_the_cache_even_af
 
 
 @pytest.mark.parametrize("kind", EVERY)
-@pytest.mark.parametrize("arguments", ['{"command": "ls', "[1]", '{"n": NaN}'])
+@pytest.mark.parametrize("arguments", ['{"command": "ls', "[1]", '{"n": NaN}', pytest.param(DEEP, id="deep")])
 def test_arguments_that_are_not_a_json_object_stay_text_and_the_conversation_goes_on(kind, arguments):
     with kind([Answer(tool_calls=[{"name": "no such.tool", "input": arguments}]), "Sorry."]) as provider:
         first, last = converse(provider)
     assert (first.message.calls[0].input, last.message.text) == (arguments, "Sorry.")
+
+
+def test_responses_are_asked_for_again_after_an_overload_and_after_reasoning_that_is_nested_too_deeply():
+    overload = {"type": "response.failed", "response": {"error": {"code": "server_is_overloaded", "message": "Busy."}}}
+
+    def deepened(events):
+        return [event.replace(b'"summary": []', f'"summary": [{DEEP}]'.encode()) for event in events]
+
+    with Responses([Raw([sse(overload)]), Answer("No.", reasoning="", edit=deepened), "Yes."]) as provider:
+        reply = ask(provider)
+    assert (reply.message.text, reply.attempts) == ("Yes.", 3)
 
 
 def test_arguments_go_back_in_the_characters_that_the_model_wrote():

@@ -157,6 +157,14 @@ def test_an_age_has_one_form():
     assert {parse_age(text) for text in ("", "0h", "7", "1.5h", "-1d", "1y")} == {None}
 
 
+def test_a_key_that_is_written_with_escapes_stays_out_of_the_sandbox(project):
+    project.use_engine("bubblewrap")
+    project.scripted([bash("grep -e api_key -e 6789 murmur.yaml"), "done"], inference={"api_key": "KEY"})
+    manifest = project.folder / "murmur.yaml"
+    manifest.write_text(manifest.read_text().replace("KEY", '"sk\\x2dtest-01234\\\n    56789"'))
+    assert project.run("--workdir", ".").stdouts == ['"api_key": "[redacted]"']
+
+
 def test_a_project_saved_by_powershell_runs_and_its_key_stays_out_of_the_sandbox(project):
     key = "sk-test-0123456789abcdef"
     look = bash("cat murmur.yaml .env | tr -d '\\0' | grep -a -e api_key -e sk-tes[t] -e TOKEN")

@@ -1,6 +1,7 @@
 """What an agent finds in git, and how its commits come back."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -106,7 +107,12 @@ def test_ctrl_c_brings_commits_back_and_after_a_kill_the_next_run_does(project, 
         process.send_signal(stop)
         process.wait(30)
         if stop is signal.SIGKILL:
-            assert f"from {session.id}: the branch" in project.mur("exec", *IN_REPO, "--", "true").stderr
+            sh("cd repo; git clean -qf")
+            said = project.mur("exec", *IN_REPO, "--", "true").stderr
+            assert f"from {session.id}: the branch" in said
+            assert "hold it already" not in said
+            sh(re.search("if not, take it with `(.+?)`", said)[1])
+            assert (project.folder / "repo/SIGKILL").exists()
         assert sh(f"git -C repo log -1 --format=%s mur/{session.id}") == stop.name
     assert len(sh("git -C repo branch").splitlines()) == 3  # the run that made no commit made no branch
 

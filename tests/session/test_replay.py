@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 
 import pytest
 
@@ -162,6 +163,21 @@ def test_retention_keeps_the_newest_the_running_and_other_capsules_sessions(proj
     eventually((running.folder / "started").exists)
     runs = [project.commands("mkdir -p a/b; chmod 500 a", trace={"retain": {"max_sessions": 2}}) for _ in range(3)]
     assert project.sessions() == [other, running, *runs[1:]]
+
+
+def test_retention_removes_the_folder_of_a_run_that_was_killed_before_its_first_event(project):
+    def left(digit, seconds_ago, *files):
+        folder = project.folder / "workdir" / f"ses_{digit * 32}"
+        (folder / "out").mkdir(parents=True)
+        for name, text in files:
+            (folder / name).write_text(text)
+        os.utime(folder, (time.time() - seconds_ago,) * 2)
+        return folder
+
+    killed = [left("1", 100), left("2", 100, ("trace.jsonl", ""), (".gitignore", "*\n"))]
+    starting, with_work = left("3", 0), left("4", 100, ("out/result.txt", "mine"))
+    project.commands(trace={"retain": {"max_sessions": 9}})
+    assert [folder.exists() for folder in (*killed, starting, with_work)] == [False, False, True, True]
 
 
 def test_retention_by_age_goes_by_the_sessions_id(project):

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
+import re
 
 import pytest
 
 from tests.support.project import bash
 from tests.support.providers import Anthropic
-from tests.tools.kits import built_in, call, hosted, local, scripted, section
+from tests.tools.kits import built_in, call, hook, hosted, local, scripted, section
 
 
 def statuses(session):
@@ -63,6 +64,23 @@ def test_whatever_a_tool_does_the_model_is_told_and_the_task_goes_on(project):
     for output, (_, _, words) in zip(session.outputs, cases, strict=True):
         assert words in output
         assert len(output) < 70_000
+
+
+def test_a_program_that_cannot_start_is_explained(project):
+    project.use_engine("bubblewrap")
+    entries = (
+        local(project, "bare", ""),
+        local(project, "dos", "#!/bin/sh\r\n"),
+        hook(project, "watch", "", "on-task-end"),
+    )
+    for name in ("bare", "watch"):
+        project.write(f"{name}/bin/{name}", "echo hello\n")
+    scripted(project, [call("bare"), call("dos"), "done"], *entries)
+    said = project.mur("run", "--task", "Go.").stderr
+    bare, dos = project.sessions()[0].outputs
+    assert "must begin with a line such as #!/bin/sh" in bare
+    assert "must not end in CRLF" in dos
+    assert re.search("the hook watch failed.* must begin with a line such as #!/bin/sh", said)
 
 
 def edit(operation, **arguments):

@@ -170,7 +170,7 @@ class HttpDriver:
                 if not page.get("has_more"):
                     break
                 url = url.copy_set_param("after_id", models[-1])
-        except (httpx.HTTPError, ValueError, LookupError, TypeError):
+        except (httpx.HTTPError, ValueError, LookupError, TypeError, RecursionError):
             return []
         return sorted(set(models))
 

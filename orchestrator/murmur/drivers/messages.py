@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol
 
 from murmur.errors import MurError
 from murmur.ids import new_id
-from murmur.text import compact_json
+from murmur.text import compact_json, is_too_deep
 
 StopReason = Literal["tool_call", "end_turn", "max_tokens"]
 
@@ -156,7 +156,9 @@ class Driver(Protocol):
 
 
 def make_reply(content: Sequence[Block], usage: Usage, *, cut_short: bool = False) -> Reply:
-    """The calls decide, since some servers say "stop" after a reply that has some."""
+    """The calls decide, since some servers say "stop" after a reply that has some. Raises ValueError."""
+    if any(isinstance(block, Opaque) and is_too_deep(block.data) for block in content):
+        raise ValueError("a block is nested too deeply")
     message = Message("assistant", tuple(content))
     return Reply(message, "max_tokens" if cut_short else "tool_call" if message.calls else "end_turn", usage)
 
@@ -168,7 +170,20 @@ def parse_call(call_id: object, name: object, arguments: str) -> Call:
         json.dumps(value, allow_nan=False)  # NaN and 1e999 would make the trace invalid JSON
     except (ValueError, RecursionError):
         value = None
-    return Call(str(call_id or new_id("call")), str(name or ""), value if isinstance(value, dict) else arguments)
+    is_object = isinstance(value, dict) and not is_too_deep(value)
+    return Call(str(call_id or new_id("call")), str(name or ""), value if is_object else arguments)
+
+
+def parse_block(value: object) -> Block | None:
+    """The block whose `to_json` this is, if there is one."""
+    match value:
+        case {"type": "text", "text": str(text)}:
+            return Text(text)
+        case {"type": "tool_call", "id": str(call_id), "name": str(name), "input": dict() | str() as given}:
+            return None if is_too_deep(given) else Call(call_id, name, given)
+        case {"type": "opaque", "provider": str(provider), "data": dict(data)}:
+            return None if is_too_deep(data) else Opaque(provider, data)
+    return None
 
 
 def tool_name(text: str) -> str:

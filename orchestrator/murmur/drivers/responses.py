@@ -22,7 +22,7 @@ from murmur.manifest.model import ModelSettings
 
 PROVIDER = "openai-responses"
 
-_TRANSIENT = ("server_error", "rate_limit_exceeded")
+_TRANSIENT = ("server_error", "server_is_overloaded", "rate_limit_exceeded", "slow_down")
 
 
 class ResponsesApi:

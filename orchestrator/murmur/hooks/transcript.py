@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from murmur.drivers.messages import Block, Call, Message, Opaque, Text
+from murmur.drivers.messages import Block, Call, Message, Opaque, Text, parse_block
 
 BYTES_PER_TOKEN = 4  # where no provider has counted
 
@@ -47,12 +47,9 @@ def parse_message(value: object) -> Message:
 
 
 def _block(value: object, role: str) -> Block:
-    match value:
-        case {"type": "text", "text": str(text)}:
-            return Text(text)
-        case {"type": "tool_call", "id": str(id_), "name": str(name), "input": dict() | str() as given}:
-            if role == "assistant":
-                return Call(id_, name, given)
+    block = parse_block(value)
+    if isinstance(block, Text) or (isinstance(block, Call) and role == "assistant"):
+        return block
     raise ValueError("a block must be text, or an assistant's tool_call with an id, a name and an input")
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from murmur.disk import exclusively, remove_drafts, replace_file
 from murmur.drivers.messages import Message
-from murmur.errors import io_error
+from murmur.errors import MurError, io_error
 from murmur.hooks.transcript import is_paired, message_json, parse_message
 from murmur.locations import murmur_home
 from murmur.manifest.inference import ConversationRetention
@@ -63,14 +63,16 @@ class ConversationStore:
         return [task for task in tasks if not self._has_expired(task.time)]
 
     def add(self, key: ContextKey, task: StoredTask) -> None:
-        path = self._path(key)
+        path, line = self._path(key), _line(task)
+        if len(line) > MAX_READ_BYTES:  # it could not be read back, and would hide all that came before it
+            raise MurError("E-IO-003", f"the task is over the limit of {MAX_READ_BYTES >> 20} MiB")
         try:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             with exclusively(self.folder):
                 with path.open("ab+") as file:
                     file.seek(max(file.tell() - 1, 0))
                     is_torn = file.read(1) not in (b"", b"\n")
-                    file.write(b"\n" * is_torn + _line(task))
+                    file.write(b"\n" * is_torn + line)
                 if self._retain.max_messages or self._retain.max_age:
                     self._prune(key)
         except OSError as error:
@@ -110,7 +112,7 @@ def _line(task: StoredTask) -> bytes:
 
 
 def _parse(line: bytes) -> StoredTask | None:
-    with suppress(ValueError, LookupError, TypeError):
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
         value = json.loads(line)
         messages, seeds = _messages(value["messages"]), _messages(value.get("seeds", ()))
         if messages and is_paired([*seeds, *messages]):

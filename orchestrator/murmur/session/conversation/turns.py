@@ -43,7 +43,7 @@ class TurnLoop:
             except DriverError as error:
                 return Outcome("failed", error=error)
             calls = reply.message.calls  # they run as they were written, whatever is kept of them
-            if self.secrets.are_in(reply.body.data.decode()):
+            if self.secrets.are_within([block.to_json() for block in reply.message.content]):
                 reply = clean_reply(reply, self.secrets)
             turn = self.record.inference(self.brief, messages, reply, time.monotonic() - started)
             messages.append(reply.message)

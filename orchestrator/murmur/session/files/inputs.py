@@ -1,14 +1,18 @@
 """What a capsule must not read or change: its records, and all that the next launch or git will trust."""
 
+import json
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
 from murmur.engines.build_context import IGNORE_FILE, copied_paths
+from murmur.errors import MurError
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER, murmur_home
 from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule
+from murmur.manifest.document import Document, parse_document
 from murmur.manifest.model import driver_config
 from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
@@ -37,7 +41,7 @@ class Protected:
 
 def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:
     """What must not be copied into an image."""
-    holds_key = secrets.are_in(capsule.document.text)
+    holds_key = _holds_secrets(capsule.document, secrets)
     names = (ENV_FILE, SESSIONS_FOLDER, PROJECT_FOLDER, *([capsule.document.path.name] if holds_key else []))
     return [murmur_home(), *(capsule.folder.resolve() / name for name in names)]
 
@@ -69,14 +73,26 @@ def own_code() -> list[Path]:
 
 def _beside_the_manifest(capsule: Capsule, secrets: Secrets) -> Iterator[Protected]:
     manifest, folder = capsule.document.path.absolute(), capsule.folder
-    text = capsule.document.text
-    if secrets.are_in(text):
-        yield Protected(manifest, Guard.HIDDEN, stand_in=secrets.mask(text).encode())
+    if _holds_secrets(capsule.document, secrets):
+        yield Protected(manifest, Guard.HIDDEN, stand_in=_masked(capsule.document, secrets).encode())
     yield Protected(manifest, Guard.READ_ONLY, reserved=True)  # `mur exec` runs without one
     yield Protected(folder / LOCK_FILE, Guard.READ_ONLY, reserved=True)
     yield _env_file(folder / ENV_FILE)
     for name in (SESSIONS_FOLDER, PROJECT_FOLDER):
         yield Protected(folder / name, Guard.HIDDEN, reserved=True)
+
+
+def _holds_secrets(document: Document, secrets: Secrets) -> bool:
+    return secrets.are_in(document.text) or secrets.are_within(document.data)
+
+
+def _masked(document: Document, secrets: Secrets) -> str:
+    """As it is written, unless escapes would let a secret through. Then only its values, as JSON."""
+    text = secrets.mask(document.text)
+    with suppress(MurError):  # a mask in the middle of a value may spoil the YAML
+        if not secrets.are_within(parse_document(text, document.path).data):
+            return text
+    return json.dumps(secrets.mask_within(document.data), indent=2) + "\n"
 
 
 def _env_file(path: Path) -> Protected:

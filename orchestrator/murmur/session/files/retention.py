@@ -1,6 +1,7 @@
 """`trace.retain`: removes a capsule's old sessions, and never one that is running."""
 
 import os
+import stat
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,9 @@ from murmur.session.files.trees import remove_tree
 from murmur.trace.addresses import created_at, traces_in
 from murmur.trace.events import SessionStart, TaskStart
 from murmur.trace.reader import is_running, read_events
+from murmur.trace.writer import TRACE_FILE
+
+STARTING_SECONDS = 60  # a session's folder is made a moment before its trace is locked
 
 
 def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify: Notify) -> None:
@@ -28,6 +32,8 @@ def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify
         if expired and trace.parent != own and not is_running(trace):
             remove_session(trace.parent, notify)
             has_removed = True
+    for folder in filter(_never_began, own.parent.glob("ses_*")):
+        remove_session(folder, notify)
     if has_removed and own.parent.name == PROJECT_FOLDER:
         _remove_snapshots(own.parent.parent, notify)
 
@@ -39,6 +45,24 @@ def _capsule_of(trace: Path) -> str | None:
     except MurError:
         return None
     return first.capsule_name if isinstance(first, SessionStart) else None
+
+
+def _never_began(folder: Path) -> bool:
+    """Whether `mur` was killed before the first event. Such a folder names no capsule, and holds nothing to lose."""
+    trace = folder / TRACE_FILE
+    with suppress(OSError, RecursionError):
+        status = folder.lstat()
+        is_settled = stat.S_ISDIR(status.st_mode) and time.time() - status.st_mtime > STARTING_SECONDS
+        return is_settled and created_at(trace) is not None and _is_blank(folder) and not is_running(trace)
+    return False
+
+
+def _is_blank(path: Path) -> bool:
+    status = path.lstat()
+    if stat.S_ISDIR(status.st_mode):
+        children = sorted(path.iterdir(), key=lambda child: child.name != TRACE_FILE)  # which mostly settles it
+        return all(map(_is_blank, children))
+    return not status.st_size or path.name in (".gitignore", ".git")  # ours, and its draft
 
 
 def _seconds_before_a_task(trace: Path) -> float:

@@ -13,8 +13,10 @@ from murmur.text import shorten
 MAX_PLACE_CHARACTERS = 80
 
 
-def advise(repository: Repository, branches: Sequence[Branch], remains: Remains, start: str | None) -> Iterator[Notice]:
-    """`start` is the commit that the session began on."""
+def advise(
+    repository: Repository, branches: Sequence[Branch], remains: Remains, start: str | None, *, is_late: bool
+) -> Iterator[Notice]:
+    """`start` is the commit that the session began on. Advice that `is_late` cannot know what the files hold."""
     is_here = os.path.realpath(os.curdir) == str(repository.root)
     git = "git" if is_here else f"git -C {shlex.quote(str(repository.root))}"
     head = repository.head()
@@ -27,13 +29,17 @@ def advise(repository: Repository, branches: Sequence[Branch], remains: Remains,
             message = f"the agent left a stash, which may hold changes of yours: it is now the branch {branch.name}"
             yield Notice("warning", message, f"put it back with `{git} stash apply {branch.name}`")
             continue
+        merge, reset = (f"take it with `{git} {verb} {branch.name}`" for verb in ("merge", "reset"))
+        switch = f"switch to it with `{git} symbolic-ref HEAD refs/heads/{branch.name} && {git} reset`"
+        follows = not head or repository.git.ask("merge-base", "--is-ancestor", head, branch.commit) is not None
         if branch.commit != remains.head:
-            take = f"your files do not hold it: take it with `{git} merge {branch.name}`"
-        elif not head or repository.git.ask("merge-base", "--is-ancestor", head, branch.commit) is not None:
-            take = f"your files hold it already: take it with `{git} reset {branch.name}`"
+            take = merge if is_late else f"your files do not hold it: {merge}"
+        elif is_late:
+            take = f"if your files still hold it, {reset if follows else switch}; if not, {merge}"
+        elif follows:
+            take = f"your files hold it already: {reset}"
         else:
-            switch = f"{git} symbolic-ref HEAD refs/heads/{branch.name} && {git} reset"
-            take = f"your files hold it already, but it does not follow your HEAD: switch to it with `{switch}`"
+            take = f"your files hold it already, but it does not follow your HEAD: {switch}"
         commits = "1 commit" if branch.count == 1 else f"{branch.count} commits"
         message = f"the branch {branch.name} has the agent's {commits} on {shorten(branch.place, MAX_PLACE_CHARACTERS)}"
         yield Notice("note", message, f"read it with `{git} log -p {'HEAD..' if head else ''}{branch.name}`; {take}")

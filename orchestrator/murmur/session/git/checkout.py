@@ -85,7 +85,7 @@ class Checkout:
         """Only once the sandbox is gone. Returns what to tell the user."""
         if self._in_a_copy:
             return []
-        event, notices = await in_thread(lambda: _settle(*self._lent) if self._lent else (None, []))
+        event, notices = await in_thread(lambda: _settle(*self._lent, is_late=False) if self._lent else (None, []))
         warnings = await in_thread(lambda: list(mark_new(self._layout.workdir, self._survey.entries)))
         if event:
             record.in_session(replace(event, error=self._secrets.mask_within(event.error)))
@@ -108,12 +108,12 @@ class Checkout:
             if not terms.comes_back:
                 loan.end()
             elif (workdir := _path(terms.workdir)) == self._layout.workdir:
-                _, notices = _settle(loan, terms)
+                _, notices = _settle(loan, terms, is_late=True)
                 for notice in (*mark_new(workdir, set(map(_path, terms.entries))), *notices):
                     self._notify(replace(notice, message=f"from {loan.session_id}: {notice.message}"))
 
 
-def _settle(loan: Loan, terms: Terms) -> tuple[Commits | None, list[Notice]]:
+def _settle(loan: Loan, terms: Terms, *, is_late: bool) -> tuple[Commits | None, list[Notice]]:
     """The loan ends, unless it holds commits that could not be delivered."""
     notices: list[Notice] = []
     try:
@@ -127,7 +127,7 @@ def _settle(loan: Loan, terms: Terms) -> tuple[Commits | None, list[Notice]]:
             if intake.branches:
                 notices += disarm(intake.submodules(), list(map(_path, terms.entries)))
                 intake.deliver()
-        notices += advise(repository, intake.branches, intake.remains, terms.head)
+        notices += advise(repository, intake.branches, intake.remains, terms.head, is_late=is_late)
     except (GitError, OSError, RecursionError) as error:
         hint = f"the next run in this workdir tries again, until you delete {loan.folder}; do not run git in there"
         notices.append(Notice("warning", f"the agent's commits were not brought back: {error}", hint))

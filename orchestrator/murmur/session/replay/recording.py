@@ -3,9 +3,8 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from murmur.drivers.messages import Block, Call, Message, Opaque, Reply, StopReason, Text
+from murmur.drivers.messages import Block, Message, Reply, StopReason, parse_block
 from murmur.errors import MurError
 from murmur.session.tasks import Task
 from murmur.trace import events
@@ -61,12 +60,7 @@ def _read(trace: Path, sha: str | None) -> tuple[tuple[Block, ...], StopReason]:
         raise MurError("E-TRC-001", f"{trace} holds a message in a form that cannot be replayed: {sha}") from None
 
 
-def _block(value: Any) -> Block:
-    match value:
-        case {"type": "text", "text": str(text)}:
-            return Text(text)
-        case {"type": "tool_call", "id": str(call_id), "name": str(name), "input": dict() | str() as given}:
-            return Call(call_id, name, given)
-        case {"type": "opaque", "provider": str(provider), "data": dict(data)}:
-            return Opaque(provider, data)
+def _block(value: object) -> Block:
+    if block := parse_block(value):
+        return block
     raise ValueError("not a block")

@@ -21,6 +21,11 @@ MAX_OUTPUT_BYTES = 16 << 20
 MAX_STDERR_BYTES = 16 << 10
 UNPACK_SECONDS = 120
 
+_START_HINTS = {  # by the kernel's reason for not starting a program
+    "Exec format error": "a script must begin with a line such as #!/bin/sh, and a binary must suit the sandbox",
+    "No such file or directory": "the image must have the interpreter on its #! line, which must not end in CRLF",
+}
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -44,7 +49,7 @@ class Executable:
         command = self.sandbox.run(Run(self.argv, self.environment, self.deadline, None))
         stdout, stderr = bytearray(), bytearray()
         feeding = asyncio.create_task(_feed(command.control, stdin))
-        reading = [asyncio.create_task(_read(command, stdout)), asyncio.create_task(read_end(command.stderr, stderr))]
+        reading = [asyncio.create_task(_read(command, stdout)), asyncio.create_task(_read_end(command.stderr, stderr))]
         try:
             await self.sandbox.wait_for(command)
             await asyncio.wait(reading, timeout=LATE_SECONDS)
@@ -56,7 +61,13 @@ class Executable:
             command.close()
         timed_out, overflowed = bool(command.exited and command.exited.timed_out), len(stdout) > MAX_OUTPUT_BYTES
         said, is_cut = stderr.decode(errors="replace"), len(stderr) == MAX_STDERR_BYTES
-        return Finished(command.exit_code, bytes(stdout), said, timed_out, overflowed, is_cut)
+        return Finished(command.exit_code, bytes(stdout), self._explained(said), timed_out, overflowed, is_cut)
+
+    def _explained(self, stderr: str) -> str:
+        program, _, reason = stderr.rstrip().partition(": ")
+        if program == self.argv[0] and reason in _START_HINTS:
+            return f"{program}: {reason}; {_START_HINTS[reason]}\n"
+        return stderr
 
 
 def own_program(name: str, *arguments: str) -> list[str]:
@@ -87,7 +98,7 @@ def last_words(stderr: str) -> str:
     return "".join(f": {shorten(line, 300)}" for line in stderr.strip().splitlines()[-1:])
 
 
-async def read_end(stream: Stream, kept: bytearray) -> None:
+async def _read_end(stream: Stream, kept: bytearray) -> None:
     with suppress(ConnectionError):
         while data := await stream.read():
             kept += data
