@@ -10,12 +10,12 @@ _DRAFT_BYTES = 4  # random ones, in its name
 
 
 @contextmanager
-def exclusively(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    """Without `wait`, raises BlockingIOError if another process holds the folder."""
+def exclusively(folder: Path, *, wait: bool = True) -> Iterator[int]:
+    """Gives its descriptor. Without `wait`, raises BlockingIOError if another process holds the folder."""
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
+        yield fd
     finally:
         os.close(fd)
 

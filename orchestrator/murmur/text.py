@@ -1,8 +1,9 @@
-"""Text files as people save them, and JSON as we store it."""
+"""Text files as people save them, JSON as we store it and as a sandbox may send it, and text cut to size."""
 
 import codecs
 import json
 from pathlib import Path
+from typing import Any, Literal
 
 from murmur.errors import MurError, io_error
 
@@ -62,6 +63,18 @@ def compact_json(value: object, *, sort_keys: bool = False) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
+def parse_json(data: bytes) -> Any:
+    """Only what can be written again as valid JSON. Raises ValueError."""
+    try:
+        value = json.loads(data.decode("utf-8-sig", errors="replace"))
+        if is_too_deep(value):
+            raise RecursionError
+        # This refuses NaN, and mends half a surrogate pair.
+        return json.loads(json.dumps(value, ensure_ascii=False, allow_nan=False).encode(errors="replace"))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def is_too_deep(value: object) -> bool:
     """Whether a JSON value has more than MAX_JSON_DEPTH levels of lists and objects."""
     level = [value]
@@ -73,5 +86,16 @@ def is_too_deep(value: object) -> bool:
     return True
 
 
+def join_surrogates(text: str, lone: Literal["replace", "surrogatepass"]) -> str:
+    """Makes one character of each pair. `lone` is what becomes of a half."""
+    return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", lone)
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit] + "…"
+
+
+def cut_middle(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[murmur] {len(text) - limit:,} characters were cut here.\n{text[-(limit // 2) :]}"

@@ -11,12 +11,13 @@ from itertools import pairwise
 from pathlib import Path
 
 from murmur.artifacts.identity import split_platform
-from murmur.artifacts.manifest import ArtifactManifest, InMemory
+from murmur.artifacts.manifest import ArtifactManifest
 from murmur.artifacts.package import LIMITS, MAX_BYTES, MAX_FILES, File, Package, assemble, is_safe_path
 from murmur.errors import MurError
 from murmur.manifest.capsule import MANIFEST_FILE
+from murmur.manifest.document import parse_document
 from murmur.manifest.validation import validate
-from murmur.text import read_capped
+from murmur.text import decode_text, read_capped
 
 MAX_ARCHIVE_BYTES = MAX_BYTES + (16 << 20)  # with room for the headers, when nothing compresses
 MAX_INDEX_BYTES = 8 << 20  # room for MAX_FILES of the longest paths, and their folders
@@ -62,7 +63,8 @@ class Archive:
             raise self._refusal(f"it is not a sound zip file ({error})") from None
         if MANIFEST_FILE not in files:
             raise self._refusal(f"it has no {MANIFEST_FILE} at its root")
-        document = InMemory(f"{self.place}/{MANIFEST_FILE}", files[MANIFEST_FILE].data).document()
+        place = f"{self.place}/{MANIFEST_FILE}"
+        document = parse_document(decode_text(files[MANIFEST_FILE].data, place), Path(place))
         return assemble(validate(ArtifactManifest, document), files, self.place)
 
     def must_be(self, name: str, version: str) -> None:

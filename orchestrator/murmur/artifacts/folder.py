@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from murmur.artifacts.manifest import ArtifactManifest, InMemory
+from murmur.artifacts.manifest import ArtifactManifest
 from murmur.artifacts.package import (
     LIMITS,
     MAX_BYTES,
@@ -22,7 +22,7 @@ from murmur.artifacts.package import (
 )
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.manifest.capsule import MANIFEST_FILE
-from murmur.manifest.document import Document, Key, read_document
+from murmur.manifest.document import Document, Key, parse_document, read_document
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.text import read_text
 
@@ -95,7 +95,7 @@ def read_skill(source: Path, name: str, version: str, notify: Notify) -> Package
 def _front_matter(path: Path, text: str) -> tuple[dict[Key, int], dict[str, object]]:
     """The line of each key, and the values that a manifest can use."""
     match = _FRONT_MATTER.match(text)
-    document = InMemory(str(path), match[1].encode() if match else b"").document()
+    document = parse_document(match[1] if match else "", path)
     data = document.data if isinstance(document.data, dict) else {}
     return document.lines, {key: data[key] for key in ("name", "version", "description") if data.get(key) is not None}
 

@@ -1,16 +1,13 @@
 """An artifact's own `murmur.yaml`."""
 
 import json
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from murmur.artifacts.identity import checked_name, checked_version
-from murmur.manifest.document import Document, parse_document
 from murmur.manifest.fields import BrokenRuleError, Many, Section, Text, Word
-from murmur.text import decode_text, is_too_deep
+from murmur.text import is_too_deep
 
 Name = Annotated[Word, AfterValidator(checked_name)]
 Version = Annotated[Word, AfterValidator(checked_version)]
@@ -79,17 +76,3 @@ class ArtifactManifest(Section):
                 problem = f"{self.commit_policy} cannot happen at {self.binding}"
                 raise BrokenRuleError(problem, f"bind the hook to {' or '.join(events)}", key=key)
         return self
-
-
-@dataclass(frozen=True)
-class InMemory:
-    """A file that is not on disk, read by the rules for those that are. Errors call it `place`."""
-
-    place: str
-    data: bytes
-
-    def text(self) -> str:
-        return decode_text(self.data, self.place)
-
-    def document(self) -> Document:
-        return parse_document(self.text(), Path(self.place))

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
-from murmur.artifacts.manifest import ArtifactManifest, InMemory
+from murmur.artifacts.manifest import ArtifactManifest
 from murmur.errors import MurError
+from murmur.text import decode_text
 
 SKILL_FILE = "skill.md"
 MAX_FILES = 10_000
@@ -35,7 +36,7 @@ class Package:
 
     @property
     def skill_text(self) -> str:
-        return InMemory(f"{self.manifest.label}/{SKILL_FILE}", self.files[SKILL_FILE].data).text()
+        return decode_text(self.files[SKILL_FILE].data, f"{self.manifest.label}/{SKILL_FILE}")
 
 
 def payload_path(manifest: ArtifactManifest) -> str:
@@ -50,7 +51,7 @@ def assemble(manifest: ArtifactManifest, found: Mapping[str, File], place: str) 
         manifest = manifest.model_copy(update={"implementation": "native"})
         if spelled := next((path for path in sorted(files, reverse=True) if path.lower() == SKILL_FILE), None):
             files[SKILL_FILE] = files.pop(spelled)
-            InMemory(f"{place}/{spelled}", files[SKILL_FILE].data).text()
+            decode_text(files[SKILL_FILE].data, f"{place}/{spelled}")  # refused now, and not in a session
     elif payload in files and manifest.runtime != "driver":
         files[payload] = File(files[payload].data, executable=True)  # many zip tools drop the mode
     elif manifest.runtime == "driver" or any(path.endswith(".wasm") for path in files):

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from murmur.errors import MurError, Notice, Notify
-from murmur.manifest.config import global_config, read_settings
+from murmur.manifest.config import global_config, project_config, read_settings
 from murmur.manifest.document import read_document
 from murmur.manifest.fields import BrokenRuleError, Many, Section, Text, Word
 from murmur.manifest.variables import UnsetVariableError, expand
@@ -97,7 +97,7 @@ class Registry:
         return Repository(source.repo, api, next(filter(None, map(_expanded, tokens)), None))
 
     def _vet(self, source: _Source, project: Path, index: int, notify: Notify) -> None:
-        document = read_document(project / ".murmur" / "config.yaml")
+        document = read_document(project_config(project))
         key = ("registry", "sources", index)
         if source.api_url not in (None, self._api, *(own.api_url for own in self._own)):
             message = f"{document.place((*key, 'api_url'))}: a project cannot choose the server {source.api_url}"

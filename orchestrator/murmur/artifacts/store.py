@@ -12,7 +12,7 @@ from murmur.artifacts.archive import Archive, read_archive
 from murmur.artifacts.identity import ANY_PLATFORM, PLATFORMS, SUFFIX, version_order
 from murmur.disk import exclusively, write_new
 from murmur.errors import MurError, io_error
-from murmur.locations import murmur_home
+from murmur.locations import PROJECT_FOLDER, murmur_home
 
 Scope = Literal["project", "global"]
 
@@ -149,5 +149,5 @@ def global_store() -> Store:
 
 def stores(project: Path) -> list[Store]:
     """In the order that they are searched. In the home folder, the two are one."""
-    root, shared = project / ".murmur" / "artifacts", global_store()
+    root, shared = project / PROJECT_FOLDER / "artifacts", global_store()
     return [shared] if project.resolve() == Path.home().resolve() else [Store(root, "project"), shared]

@@ -6,13 +6,14 @@ from typing import Any
 
 from murmur.drivers.messages import Block, Call, Opaque, Reply, Text
 from murmur.secrets import Secrets
-from murmur.text import shorten
+from murmur.text import join_surrogates, shorten
 
 MAX_QUOTE_CHARACTERS = 500
 
 
 def encode_request(body: object) -> bytes:
-    return _whole_characters(json.dumps(body, ensure_ascii=False, separators=(",", ":"))).encode()
+    """A stream may split a surrogate pair, and a lone half would get every later request refused."""
+    return join_surrogates(json.dumps(body, ensure_ascii=False, separators=(",", ":")), "replace").encode()
 
 
 def clean_reply(reply: Reply, secrets: Secrets) -> Reply:
@@ -35,9 +36,4 @@ def clean_reply(reply: Reply, secrets: Secrets) -> Reply:
 
 def quote(words: str, secrets: Secrets) -> str:
     """A provider's words, fit for an error. They are masked first, since half a key cannot be."""
-    return shorten(" ".join(secrets.mask(_whole_characters(words)).split()), MAX_QUOTE_CHARACTERS)
-
-
-def _whole_characters(text: str) -> str:
-    """Joins surrogate pairs that a stream split. A lone half would get every later request refused."""
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return shorten(" ".join(secrets.mask(join_surrogates(words, "replace")).split()), MAX_QUOTE_CHARACTERS)

@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from murmur.drivers.messages import Brief, DriverError, Message, Reply
 from murmur.hooks.contract import Action, HookError, HookEvent
 from murmur.hooks.transcript import BYTES_PER_TOKEN, said
-from murmur.hooks.untrusted import cut_middle
-from murmur.text import compact_json
+from murmur.text import compact_json, cut_middle
 
 DEFAULT_PROMPT = (
     "You are given the transcript of an agent's work, which is about to be discarded. Write the notes that the agent "

@@ -2,8 +2,7 @@
 
 from murmur.hooks.contract import Action, HookError, HookEvent
 from murmur.hooks.transcript import message_json, parse_message
-from murmur.hooks.untrusted import parse_json
-from murmur.text import compact_json, shorten
+from murmur.text import compact_json, parse_json, shorten
 
 MAX_REASON_CHARACTERS = 16_000
 

@@ -19,12 +19,16 @@ def global_config() -> Path:
     return murmur_home() / "config.yaml"
 
 
+def project_config(project: Path) -> Path:
+    return project / PROJECT_FOLDER / "config.yaml"
+
+
 def read_settings(schema: type[M], notify: Notify, project: Path | None = Path()) -> M:
     """Reads the top-level keys that `schema` has, and leaves the others to their own readers.
 
     With `project` None, only the global file counts: use that for what a cloned repository must not decide.
     """
-    paths = [global_config(), *([project / PROJECT_FOLDER / "config.yaml"] if project else [])]
+    paths = [global_config(), *([project_config(project)] if project else [])]
     data: Any = {}
     settings = schema.model_validate(data)
     for path in {path.resolve(): path for path in paths if path.is_file()}.values():

@@ -9,7 +9,7 @@ import yaml
 
 from murmur.errors import MurError
 from murmur.manifest.slips import slip_in, syntax_error
-from murmur.text import MAX_FILE_BYTES, read_text, shorten
+from murmur.text import MAX_FILE_BYTES, join_surrogates, read_text, shorten
 
 Key = tuple[str | int, ...]
 
@@ -128,7 +128,7 @@ class _Builder:
                 self.lines[*key, index] = item.start_mark.line + 1
             return [self.build(item, (*key, index), depth + 1) for index, item in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
-        return _whole_characters(node.value) if node.style else _plain_scalar(node.value)
+        return join_surrogates(node.value, "surrogatepass") if node.style else _plain_scalar(node.value)
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, object]:
         merged: dict[str, object] = {}
@@ -140,7 +140,7 @@ class _Builder:
                     name_node.start_mark, "a key that is not text", "quote a value that starts with { or ["
                 )
             self._count(name_node, depth)
-            name = _whole_characters(name)
+            name = join_surrogates(name, "surrogatepass")
             if not name_node.style and not name.isascii() and (slip := slip_in(name)):
                 raise self.error(name_node.start_mark, *slip)
             if name == "<<" and not name_node.style:
@@ -166,10 +166,6 @@ class _Builder:
             raise self.error(node.start_mark, f"{_TOO_MANY} once aliases are expanded")
         if self._characters > MAX_CHARACTERS:
             raise self.error(node.start_mark, f"more than {MAX_CHARACTERS >> 20} MiB of text once aliases are expanded")
-
-
-def _whole_characters(text: str) -> str:
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _plain_scalar(text: str) -> object:

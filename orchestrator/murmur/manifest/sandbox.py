@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.manifest.capabilities import MAX_ALLOW_ENTRIES
 from murmur.manifest.fields import (
     AllowEntry,
@@ -85,7 +86,7 @@ class Sandbox(Section):
     def _volumes_are_apart(self) -> Self:
         for index, name in enumerate(self.volumes):
             path, key = PurePosixPath(name), ("volumes", index)
-            if not path.parts or ".git" in path.parts or path.parts[0] in (".murmur", "workdir"):
+            if not path.parts or ".git" in path.parts or path.parts[0] in (PROJECT_FOLDER, SESSIONS_FOLDER):
                 raise BrokenRuleError(f"{name} cannot be a volume", "name a folder such as node_modules", key=key)
             for other in self.volumes[:index]:
                 if _overlap(name, other):

@@ -58,24 +58,24 @@ def _make_folder(parent: int, name: str, entry: Entry) -> None:
 
 
 def _replace(store: Store, parent: int, name: str, entry: Entry) -> None:
-    partial = _clear_draft(parent, name)
+    draft = _clear_draft(parent, name)
     try:
         if stat.S_ISLNK(entry.mode):
-            os.symlink(b"".join(store.content(entry)), partial, dir_fd=parent)
+            os.symlink(b"".join(store.content(entry)), draft, dir_fd=parent)
         elif stat.S_ISFIFO(entry.mode):
-            os.mkfifo(partial, 0o600, dir_fd=parent)
+            os.mkfifo(draft, 0o600, dir_fd=parent)
         else:
-            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb") as file:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent), "wb") as file:
                 file.writelines(store.content(entry))
-        _give_back(parent, partial, entry)
+        _give_back(parent, draft, entry)
         if not stat.S_ISLNK(entry.mode):
-            set_mode(parent, partial, entry.mode)
+            set_mode(parent, draft, entry.mode)
         with suppress(FileNotFoundError, NotADirectoryError):
             os.rmdir(name, dir_fd=parent)  # a placeholder
-        os.rename(partial, name, src_dir_fd=parent, dst_dir_fd=parent)
+        os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(partial, dir_fd=parent)
+            os.unlink(draft, dir_fd=parent)
 
 
 def _clear_draft(parent: int, name: str) -> str:

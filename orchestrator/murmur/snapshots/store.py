@@ -1,6 +1,5 @@
 """One SQLite file for each workdir: contents by their digest, and what each session has of them."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -8,10 +7,11 @@ import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from murmur.disk import exclusively
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
 from murmur.snapshots.snapshot import Change, Entry, Listing, Snapshot
@@ -160,14 +160,11 @@ def _locked(folder: Path) -> Iterator[None]:
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     while True:
         folder.mkdir(0o700, exist_ok=True)
-        try:
-            fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        except FileNotFoundError:
-            continue
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX)
+        with ExitStack() as held:
+            try:
+                fd = held.enter_context(exclusively(folder))
+            except FileNotFoundError:
+                continue
             if folder.exists() and os.path.samestat(os.fstat(fd), folder.stat()):  # its last user may have removed it
                 yield
                 return
-        finally:
-            os.close(fd)

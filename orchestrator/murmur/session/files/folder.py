@@ -90,16 +90,16 @@ def _clear(parent: int, name: str) -> None:
 
 
 def _replace(parent: int, name: str, data: bytes) -> None:
-    partial = f".{name}.{os.urandom(8).hex()}"
-    fd = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
+    draft = f".{name}.{os.urandom(8).hex()}"
+    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
     try:
         with open(fd, "wb") as file:
             file.write(data)
         try:
-            os.rename(partial, name, src_dir_fd=parent, dst_dir_fd=parent)
+            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
         except IsADirectoryError:
             _clear(parent, name)
-            os.rename(partial, name, src_dir_fd=parent, dst_dir_fd=parent)
+            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
     finally:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(partial, dir_fd=parent)
+            os.unlink(draft, dir_fd=parent)

@@ -1,4 +1,4 @@
-"""Measures and removes folders that a capsule has had. Neither follows a link."""
+"""Measures, opens up and removes folders that a capsule has had. No link is followed."""
 
 import os
 import shutil
@@ -25,10 +25,20 @@ def disk_usage(roots: Iterable[Path], skipped: Container[str] = ()) -> int:
     return total
 
 
+def open_up(folder: Path) -> None:
+    """Undoes each `chmod` that would keep us from reading or emptying it."""
+    pending = [folder]
+    while pending:
+        path = pending.pop()
+        with suppress(OSError):
+            mode = path.lstat().st_mode
+            needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+            if mode & needed != needed and not stat.S_ISLNK(mode):
+                path.chmod(mode | needed)
+            if stat.S_ISDIR(mode):
+                pending += path.iterdir()
+
+
 def remove_tree(folder: Path) -> None:
-    folder.chmod(stat.S_IRWXU)
-    for parent, names, _ in os.walk(folder):  # Go's module cache, for one, is made of read-only folders
-        for path in (Path(parent, name) for name in names):
-            if not path.is_symlink():
-                path.chmod(stat.S_IRWXU)
+    open_up(folder)  # Go's module cache, for one, is made of read-only folders
     shutil.rmtree(folder)

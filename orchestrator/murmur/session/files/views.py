@@ -31,12 +31,8 @@ def declared_views(capsule: Capsule) -> list[Bind]:
             hint = "a socket or a device would be a way round the network policy"
             raise capsule.error("E-CAP-002", key, f"{source} is not a file or a folder", hint)
         if murmur_home().resolve().is_relative_to(source) or _controls_the_machine(source):
-            raise capsule.error(
-                "E-CAP-002",
-                key,
-                f"{source} would open this machine to the capsule",
-                "mount a narrower folder",
-            )
+            problem = f"{source} would open this machine to the capsule"
+            raise capsule.error("E-CAP-002", key, problem, "mount a narrower folder")
         views.append(Bind(PurePosixPath(mount.target), source, mount.writable))
     return views
 

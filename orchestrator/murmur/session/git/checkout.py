@@ -13,6 +13,7 @@ from murmur.gitfiles import DOT_GIT
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.session.files.placeholders import is_placeholder
+from murmur.session.files.trees import open_up
 from murmur.session.git.advice import advise
 from murmur.session.git.intake import Intake
 from murmur.session.git.loans import Loan, Terms
@@ -121,7 +122,7 @@ def _settle(loan: Loan, terms: Terms, *, is_late: bool) -> tuple[Commits | None,
             raise GitError("git is not installed on this machine")
         repository = Repository.open(git, _path(terms.root))
         name = _branch_name(repository, loan.session_id)
-        loan.open_up()
+        open_up(loan.private())
         with tempfile.TemporaryDirectory(dir=loan.folder) as scratch:
             intake = Intake(repository, loan.private(), terms.known, name, Path(scratch))
             if intake.branches:

@@ -1,10 +1,6 @@
 """Private folders on the host's disk. One outlives a `mur` that is killed, so that the next can finish its work."""
 
 import contextlib
-import fcntl
-import os
-import shutil
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -14,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from murmur.disk import exclusively, replace_file
 from murmur.gitfiles import read_plain
 from murmur.locations import murmur_home
+from murmur.session.files.trees import remove_tree
 
 _TERMS_FILE = "terms.json"
 
@@ -35,12 +32,8 @@ class Loan:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            self.close()
-            raise
+        self._held = contextlib.ExitStack()
+        self._held.enter_context(exclusively(folder, wait=False))
 
     @classmethod
     def begin(cls, session_id: str, terms: Terms) -> "Loan":
@@ -75,27 +68,13 @@ class Loan:
         """The first is the agent's to write."""
         return self.folder / str(index)
 
-    def open_up(self) -> None:
-        """Undoes a `chmod` of the agent's."""
-        pending = [self.private()]
-        while pending:
-            path = pending.pop()
-            with contextlib.suppress(OSError):
-                mode = path.lstat().st_mode
-                needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
-                if mode & needed != needed and not stat.S_ISLNK(mode):
-                    path.chmod(mode | needed)
-                if stat.S_ISDIR(mode):
-                    pending += path.iterdir()
-
     def end(self) -> None:
         (self.folder / _TERMS_FILE).unlink(missing_ok=True)
-        self.open_up()
-        with contextlib.suppress(RecursionError):
-            shutil.rmtree(self.folder, ignore_errors=True)
+        with contextlib.suppress(OSError, RecursionError):
+            remove_tree(self.folder)
 
     def close(self) -> None:
-        os.close(self._lock)
+        self._held.close()
 
 
 def _sweep() -> None:

@@ -7,11 +7,10 @@ from typing import Any
 
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
-from murmur.hooks.untrusted import cut_middle
 from murmur.session.session import Session
 from murmur.session.tools.contract import RESULT_CHARACTERS, Awaited, Invocation, ToolResult
 from murmur.session.tools.mcp_client import Json, McpClient, McpError
-from murmur.text import compact_json, shorten
+from murmur.text import compact_json, cut_middle, shorten
 from murmur_sandbox.protocol import Run
 
 START_SECONDS = 120  # some commands download the server first

@@ -6,11 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from murmur.engines.command import Command
-from murmur.hooks.untrusted import parse_json
 from murmur.secrets import Secrets
 from murmur.session.logs import ProgramLog
 from murmur.session.tools.executables import MAX_OUTPUT_BYTES, MAX_STDERR_BYTES, last_words
-from murmur.text import compact_json, shorten
+from murmur.text import compact_json, parse_json, shorten
 
 Json = dict[str, Any]
 

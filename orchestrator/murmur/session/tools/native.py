@@ -4,11 +4,10 @@ from typing import Any
 
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
-from murmur.hooks.untrusted import cut_middle, parse_json
 from murmur.secrets import Secrets
 from murmur.session.tools.contract import RESULT_CHARACTERS, Awaited, Invocation, ToolResult
 from murmur.session.tools.executables import MAX_OUTPUT_BYTES, Executable, Finished
-from murmur.text import compact_json
+from murmur.text import compact_json, cut_middle, parse_json
 
 EDITOR = ToolSchema(
     "murmur-tool-editor",
