@@ -1,1 +1,5 @@
-"""The `mur` command: parse, call `murmur`, print. Each command imports what it needs when it runs."""
+"""The `mur` command: parse, call `murmur`, print.
+
+A command, or a family of them, is a module here, or a package whose `commands.py` has its arguments. `mur --help` loads
+all of those, so each imports what it needs only when it runs.
+"""

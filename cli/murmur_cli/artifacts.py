@@ -11,6 +11,7 @@ import typer
 from murmur.errors import Notice
 from murmur_cli.options import ManifestOption
 from murmur_cli.terminal import one_line, say, show_notice
+from murmur_cli.wording import in_columns
 
 _MANIFEST = Path("murmur.yaml")
 _OUTCOMES = {
@@ -70,10 +71,7 @@ def list_installed(
     shown = known if both else [known[-1 if globally else 0]]
     rows = [("NAME", "VERSION", "RUNTIME", "PLATFORM", "SCOPE")]
     rows += [(each.name, each.version, *each.describe(), each.scope) for store in shown for each in store.contents()]
-    cells = [[one_line(cell) for cell in row[: None if both else -1]] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    say("\n".join(in_columns([[one_line(cell) for cell in row[: None if both else -1]] for row in rows])))
     if len(rows) == 1:
         show_notice(Notice("note", "nothing is installed here; built-in artifacts need no install"))
 

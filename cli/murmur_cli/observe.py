@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from murmur.errors import MurError, Notice
-from murmur_cli import beta, topology, trace_export
+from murmur_cli import beta, topology
 from murmur_cli.browser import open_in_browser
+from murmur_cli.options import SessionArgument, SessionsFolderOption
 from murmur_cli.terminal import say, show_notice
-from murmur_cli.trace import Session, Workdir
+from murmur_cli.trace.export import export
 
 if TYPE_CHECKING:
     from murmur.telemetry.stack.plan import StackPlan
@@ -21,7 +22,7 @@ def register(mur: typer.Typer, trace: typer.Typer) -> None:
     mur.add_typer(app, name="observe")
     mur.add_typer(beta.app, name="beta")
     mur.command(cls=beta.BetaCommand)(topology.topology)
-    trace.command()(trace_export.export)
+    trace.command()(export)
 
 
 @app.command()
@@ -62,7 +63,7 @@ def status() -> None:
 
 
 @app.command("open")
-def open_(session: Session = None, workdir: Workdir = None) -> None:
+def open_(session: SessionArgument = None, workdir: SessionsFolderOption = None) -> None:
     """Open a session's trace in Grafana, or the dashboard if there are no sessions here.
 
     This starts the stack and sends the session first, if need be.

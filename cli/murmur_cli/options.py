@@ -6,8 +6,20 @@ from typing import Annotated
 import typer
 
 ManifestOption = Annotated[Path, typer.Option("--manifest", metavar="PATH", help="The manifest, or its folder.")]
+OptionalManifestOption = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="The manifest. The default is murmur.yaml, if there is one.")
+]
 WorkdirOption = Annotated[
     Path | None,
     typer.Option("--workdir", metavar="DIR", help="Work in this folder, rather than in a new, empty one."),
 ]
 NoEnvFileOption = Annotated[bool, typer.Option("--no-env-file", help="Do not read the .env beside the manifest.")]
+
+ADDRESS_FORMS = "@N (@1 is the newest), an id or the end of one, or the path of a trace"
+SessionArgument = Annotated[
+    str | None, typer.Argument(metavar="[SESSION]", help=f"{ADDRESS_FORMS}. By default, the newest.")
+]
+SessionsFolderOption = Annotated[
+    Path | None,
+    typer.Option("--workdir", metavar="DIR", help="Where the sessions are. By default, ./workdir and ./.murmur."),
+]

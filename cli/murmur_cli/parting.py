@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from murmur.errors import Notice
 from murmur_cli.terminal import show_notice
+from murmur_cli.wording import counted
 
 if TYPE_CHECKING:
     from murmur.session.session import Session
@@ -17,7 +18,7 @@ def show_parting(session: "Session") -> None:
     if changes := session.filesystem.changes:
         which = address(session.layout.workdir, session.layout.session_id)
         see = f"review with `mur changes {which}`, or go back with `mur undo {which}`"
-        show_notice(Notice("note", f"the session made {count_of_changes(changes)}: {see}"))
+        show_notice(Notice("note", f"the session made {counted(changes, 'change')}: {see}"))
 
 
 def address(workdir: Path, session_id: str) -> str:
@@ -27,7 +28,3 @@ def address(workdir: Path, session_id: str) -> str:
     except OSError:
         is_here = False
     return shlex.join([session_id[-8:], *([] if is_here else ["--workdir", str(workdir)])])
-
-
-def count_of_changes(count: int) -> str:
-    return "1 change" if count == 1 else f"{count:,} changes"

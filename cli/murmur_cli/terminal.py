@@ -4,9 +4,10 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Iterable
 from typing import TextIO
 
-from murmur.errors import MurError, MurErrors, Notice
+from murmur.errors import MurError, MurErrors, Notice, io_error
 
 # Control characters but for tab and newline, and those that reorder or break a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -38,12 +39,29 @@ def styled(text: str, style: str, stream: TextIO | None = None) -> str:
 
 def say(line: str = "") -> None:
     """To stdout, at once. A reader that has left, as `head` does, must not end a session."""
-    _write(sys.stdout, line)
+    _print(sys.stdout, line)
+
+
+def write(pieces: Iterable[str | bytes | None]) -> None:
+    """Long output, to stdout. It stops early when the reader has left, as `head` does. A None flushes."""
+    try:
+        for piece in pieces:
+            if piece is None:
+                sys.stdout.flush()
+            elif isinstance(piece, bytes):
+                sys.stdout.buffer.write(piece)
+            else:
+                sys.stdout.write(piece)
+        sys.stdout.flush()
+    except OSError as error:
+        _silence(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            raise io_error(error, "write the output") from None
 
 
 def remark(line: str = "") -> None:
     """To stderr."""
-    _write(sys.stderr, line)
+    _print(sys.stderr, line)
 
 
 def show_error(error: MurError) -> None:
@@ -68,9 +86,14 @@ def _show(label: str, message: str, hint: str | None) -> None:
         remark(f"  hint: {printable(hint)}")
 
 
-def _write(stream: TextIO, line: str) -> None:
+def _print(stream: TextIO, line: str) -> None:
     try:
         print(line, file=stream, flush=True)
     except OSError:
-        with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
+        _silence(stream)
+
+
+def _silence(stream: TextIO) -> None:
+    """What is still in its buffer would fail again at each flush."""
+    with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

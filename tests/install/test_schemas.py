@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from murmur.manifest.document import read_document
 from murmur.manifest.fields import Section
 from murmur.schemas import FILES, json_schema
-from murmur_cli.init import PROVIDERS, TEMPLATES, init
+from murmur_cli.init.commands import PROVIDERS, init
 
 ROOT = Path(__file__).parents[2]
 HEAD = {"manifest": "name: a\nversion: 1.10\n", "rig": "members: {a: a.yaml}\n"}
@@ -38,7 +38,8 @@ def test_the_command_prints_it(project):
 def test_every_example_and_template_is_accepted(tmp_path):
     for provider in PROVIDERS:
         init(tmp_path / provider, provider)
-    files = [*(ROOT / "examples").rglob("*.yaml"), *tmp_path.rglob("*.yaml"), TEMPLATES / "demo.yaml"]
+    demo = ROOT / "cli/murmur_cli/demo/manifest.yaml"
+    files = [*(ROOT / "examples").rglob("*.yaml"), *tmp_path.rglob("*.yaml"), demo]
     documents = {file: read_document(file).data for file in files}
     for page in ("manifest.md", "rigs.md"):
         documents[page] = yaml.safe_load(re.search("```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1])

@@ -16,7 +16,7 @@ from murmur.errors import MurError
 from murmur.trace import reader
 from murmur.trace.steps import steps
 from murmur.trace.summary import summarize
-from murmur_cli.trace_output import page
+from murmur_cli.trace import page
 from tests.support.traces import Written, printed, refused, sha
 
 

@@ -1,0 +1,5 @@
+"""`mur changes` and `mur undo`."""
+
+from murmur_cli.changes.commands import register
+
+__all__ = ["register"]

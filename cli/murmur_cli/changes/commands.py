@@ -1,0 +1,35 @@
+"""`mur changes` and `mur undo`."""
+
+from typing import Annotated
+
+import typer
+
+from murmur_cli.options import SessionArgument, SessionsFolderOption
+
+
+def changes(
+    session: SessionArgument = None,
+    patch: Annotated[bool, typer.Option("--patch", "-p", help="Print a patch that `git apply` takes.")] = False,
+    workdir: SessionsFolderOption = None,
+) -> None:
+    """Show what a session did to its --workdir."""
+    from murmur_cli.changes.output import show_patch, show_summary
+
+    (show_patch if patch else show_summary)(session, workdir)
+
+
+def undo(
+    session: SessionArgument = None,
+    redo: Annotated[bool, typer.Option("--redo", help="Take back the undo.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also overwrite later edits. They are stored first.")] = False,
+    workdir: SessionsFolderOption = None,
+) -> None:
+    """Put back what a session changed in its --workdir."""
+    from murmur_cli.changes.output import reverse
+
+    reverse(session, workdir, redo=redo, force=force)
+
+
+def register(mur: typer.Typer) -> None:
+    mur.command()(changes)
+    mur.command()(undo)

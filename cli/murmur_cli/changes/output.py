@@ -1,0 +1,163 @@
+"""Prints a session's changes, and what became of an undo."""
+
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from murmur.errors import MurError, Notice
+from murmur.gitfiles import DOT_GIT
+from murmur.session.files.placeholders import is_placeholder
+from murmur.snapshots.history import History, earlier_change, open_history, workdir_of
+from murmur.snapshots.patch import is_in_git, patch, shown
+from murmur.snapshots.scan import Workdir
+from murmur.snapshots.snapshot import Change, Entry, kept
+from murmur.snapshots.triggers import trigger
+from murmur.snapshots.undo import undo
+from murmur.trace.addresses import resolve_address
+from murmur.trace.events import Commits
+from murmur.trace.reader import read_events
+from murmur_cli.parting import address
+from murmur_cli.terminal import one_line, printable, show_notice, write
+from murmur_cli.wording import counted
+
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFIFO: "pipe"}
+_LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .git, mur's records, .env and volumes."
+
+# Each prints only once it has let go of the store: a pager must not hold up the next session.
+
+
+def show_summary(session: str | None, workdir: Path | None) -> None:
+    trace = resolve_address(session, workdir)
+    with _history(trace, "changes") as history:
+        changes = history.changes()
+        stored = [change for change in changes if change.is_kept]
+        state = ", since undone" if history.is_undone else ""
+        lines = [f"{history.session_id} made {counted(len(stored), 'change')} in {history.workdir.path}{state}"]
+        lines += _rows(stored)
+        lines += _section("Ignored or unreadable, so not undone:", _rows([c for c in changes if not c.is_kept]))
+        lines += _section("Tools run these on their own. Read them first:", [*_triggers(history, changes)])
+        doubts = [*_doubts(history)]
+    write(f"{one_line(line)}\n" for line in (*lines, "", _LEFT_OUT))
+    for doubt in doubts:
+        show_notice(doubt)
+    if not stored and (pointer := _pointer(trace, "changes")):
+        show_notice(Notice("note", pointer))
+
+
+def show_patch(session: str | None, workdir: Path | None) -> None:
+    with tempfile.TemporaryFile() as held:
+        with _history(resolve_address(session, workdir), "changes --patch") as history:
+            changes = history.changes()
+            held.writelines(patch(history.store, changes))
+            notices = [*_doubts(history)]
+            if triggers := [*_triggers(history, changes)]:
+                notices.append(Notice("warning", "\n".join(["tools run these on their own:", *triggers])))
+        held.seek(0)
+        is_terminal = sys.stdout.isatty()
+        write(_as_text(line) if is_terminal else line for line in held)
+    for notice in notices:
+        show_notice(notice)
+
+
+def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: bool) -> None:
+    trace = resolve_address(session, workdir)
+    with _history(trace, "undo") as history:
+        plan = undo(history, redo=redo, force=force)
+        lost = [] if redo or not history.record.after else [c for c in history.changes() if not c.is_kept]
+    which, verb = address(history.workdir.path, history.session_id), "redo" if redo else "undo"
+    lines = [f"Nothing to {verb} for {history.session_id}"]
+    if plan.steps:
+        back = f"mur undo {which}" if redo else f"mur undo --redo {which}"
+        lines = [f"The {verb} made {counted(len(plan.steps), 'change')}. `{back}` reverses it.", *_rows(plan.steps)]
+    lines += _section("Left in place:", [f"  {shown(path)}: {why}" for path, why in sorted(plan.spared.items())])
+    lines += _section("Ignored or unreadable, so still as the session left them:", _rows(lost))
+    write(f"{one_line(line)}\n" for line in lines)
+    if redo:
+        return
+    if not plan.steps and (pointer := _pointer(trace, "undo")):
+        show_notice(Notice("note", pointer))
+    if plan.steps and (branches := _branches(trace)):
+        hint = "if you have taken them, your branch still has them, and `git status` now shows their reverse"
+        show_notice(Notice("note", f"only files were put back: the agent's commits stay on {branches}", hint))
+
+
+def _history(trace: Path, command: str) -> AbstractContextManager[History]:
+    folder = trace.parent.resolve()
+    if not (lent := workdir_of(folder)):
+        hint = "one is taken of each --workdir, except in a replay, and is found by that folder's path"
+        raise MurError("E-SNP-001", f"there is no snapshot of {folder.name}", _pointer(trace, command) or hint)
+    return open_history(Workdir(lent, is_placeholder), folder.name)
+
+
+def _pointer(trace: Path, command: str) -> str | None:
+    """The latest session is often not the one meant: it is a replay, a look around, or undone already."""
+    folder = trace.parent.resolve()
+    earlier = earlier_change(folder)
+    return earlier and f"an earlier session changed files: `mur {command} {address(folder.parents[1], earlier)}`"
+
+
+def _branches(trace: Path) -> str:
+    return ", ".join(name for event in read_events(trace) if isinstance(event, Commits) for name in event.branches)
+
+
+def _doubts(history: History) -> Iterator[Notice]:
+    if history.session_id in history.running():
+        yield Notice("note", "the session is still running")
+    elif not history.record.after:
+        yield Notice("warning", "there is no snapshot of the session's end, so this includes every later edit")
+    if others := history.overlapping():
+        yield Notice("warning", f"this may include the work of {', '.join(others)}, which ran at the same time")
+
+
+def _triggers(history: History, changes: Sequence[Change]) -> Iterator[str]:
+    def read(entry: Entry | None) -> bytes:
+        return next(history.store.content(entry), b"") if entry else b""
+
+    for change in _without_git_contents(changes):
+        is_only_a_container = change.is_folder and change.is_kept and not is_in_git(change.path)
+        if change.new and not is_only_a_container and (why := trigger(change, read)):
+            yield f"  {_name(change)}: {why}"
+
+
+def _section(title: str, rows: list[str]) -> list[str]:
+    return ["", title, *rows] if rows else []
+
+
+def _rows(changes: Sequence[Change]) -> list[str]:
+    return [f"  {_verb(change):<8} {_name(change)}{_detail(change)}" for change in _without_git_contents(changes)]
+
+
+def _without_git_contents(changes: Sequence[Change]) -> Iterator[Change]:
+    """A repository that came or went is one line."""
+    repositories = tuple(f"{change.path}/" for change in changes if change.path.rpartition("/")[2] == DOT_GIT)
+    return (change for change in changes if not change.path.startswith(repositories))
+
+
+def _name(change: Change) -> str:
+    return shown(change.path + "/" * change.is_folder)
+
+
+def _verb(change: Change) -> str:
+    return "changed" if change.old and change.new else "added" if change.new else "removed"
+
+
+def _detail(change: Change) -> str:
+    old, new = change.old, change.new
+    if not old or not new:
+        return f" ({_kind(new)})" if new and _kind(new) not in ("file", "folder") else ""
+    if _kind(old) != _kind(new):
+        return f" ({_kind(old)} to {_kind(new)})"
+    if old.mode != new.mode:
+        return f" (mode {stat.S_IMODE(old.mode):o} to {stat.S_IMODE(new.mode):o})"
+    return " (now too large, or unreadable)" if kept(old) and not kept(new) else ""
+
+
+def _kind(entry: Entry) -> str:
+    return _KINDS.get(stat.S_IFMT(entry.mode), "special file")
+
+
+def _as_text(line: bytes) -> str:
+    return printable(line.decode(errors="backslashreplace").replace("\r", "\\r"))

@@ -1,0 +1,10 @@
+"""`mur demo`."""
+
+import typer
+
+
+def demo() -> None:
+    """Watch a scripted agent meet its sandbox. It needs no key and, on Linux, no download."""
+    from murmur_cli.demo.scenario import demonstrate
+
+    raise typer.Exit(demonstrate())

@@ -1,0 +1,83 @@
+"""`mur init`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Annotated, Literal
+
+import typer
+
+from murmur.errors import MurError, Notice, io_error
+from murmur_cli.terminal import one_line, say, show_notice
+
+_TEMPLATE = Path(__file__).with_name("template.yaml")
+
+
+@dataclass(frozen=True)
+class Provider:
+    driver: str
+    endpoint: str
+    model: str
+    key: str | None = None
+
+
+PROVIDERS = {
+    "anthropic": Provider("anthropic", "https://api.anthropic.com", "claude-sonnet-5", "ANTHROPIC_API_KEY"),
+    "openai": Provider("openai", "https://api.openai.com", "gpt-5", "OPENAI_API_KEY"),
+    "deepseek": Provider("deepseek", "https://api.deepseek.com", "deepseek-flash", "DEEPSEEK_API_KEY"),
+    "ollama": Provider("openai", "http://localhost:11434/v1", "qwen3"),
+    "vllm": Provider("openai", "http://localhost:8000/v1", "Qwen/Qwen3-8B"),
+    "llama.cpp": Provider("openai", "http://localhost:8080/v1", "default"),
+}
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(),
+    provider: Annotated[
+        Literal["anthropic", "openai", "deepseek", "ollama", "vllm", "llama.cpp"],
+        typer.Option(help="Whose model."),
+    ] = "anthropic",
+    model: Annotated[str | None, typer.Option(help="The model, if not the provider's usual one.")] = None,
+    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="The API, if not at its usual address.")] = None,
+) -> None:
+    """Write a commented murmur.yaml. An existing one is never overwritten.
+
+    In a Python or Node project it gets the project's set-up, with the hosts that your own pip or npm uses.
+    """
+    from murmur_cli.init.sections import recognise, sections
+
+    chosen, path, needs = PROVIDERS[provider], folder / "murmur.yaml", recognise(folder)
+    text = Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
+        name=_quoted(folder.resolve().name.strip() or "my-agent"),
+        driver=f"murmur-driver-{chosen.driver}",
+        endpoint=_quoted(endpoint or chosen.endpoint),
+        model=_quoted(model or chosen.model),
+        api_key=f"api_key: ${{{chosen.key}}}" if chosen.key else "# api_key: ${MODEL_API_KEY}",
+        **sections(needs),
+    )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as error:
+        if path.is_symlink() or path.exists():
+            raise MurError("E-IO-003", f"{path} already exists", "edit it, or name another folder") from None
+        raise io_error(error, f"write {path}") from None
+    for warning in needs.warnings:
+        show_notice(Notice("warning", warning))
+    kind = f" for a {' and '.join(needs.kinds)} project" if needs.kinds else ""
+    reach = f" Its set-up may reach {', '.join(needs.allow)}." if needs.allow else ""
+    say(one_line(f"Wrote {path}{kind}.{reach}") + f" Next{'' if folder == Path() else ', in that folder'}:\n")
+    if chosen.key:
+        say(f"  export {chosen.key}=…")
+    for name, what in needs.secrets.items():
+        say(one_line(f"  export {name}=…    # {what}"))
+    if needs.kinds:
+        say('  mur run --workdir . --task "Run the tests, and fix what fails."')
+    else:
+        say('  mur run --task "Write a program that prints the first ten primes, and run it."')
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

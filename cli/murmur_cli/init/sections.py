@@ -1,0 +1,48 @@
+"""A project's needs, as the parts of a manifest that `mur init` writes."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from murmur_cli.init.needs import Needs
+from murmur_cli.init.node import recognise_node
+from murmur_cli.init.python import recognise_python
+
+_EDITOR = '  - name: murmur-tool-editor\n    version: "1.0.0"\n    runtime: tool\n'
+_ENGINEER = "You are a careful engineer."
+
+
+def recognise(folder: Path) -> Needs:
+    needs = Needs()
+    recognise_python(folder, needs)
+    recognise_node(folder, needs)
+    return needs
+
+
+def sections(needs: Needs) -> dict[str, str]:
+    """By their names in the template."""
+    if not needs.kinds:
+        return {"tools": "", "system_prompt": f"# system_prompt: {_ENGINEER}", "project": ""}
+    prompt = " ".join([_ENGINEER, *needs.for_agent, "Commit your work, if this is a git repository."])
+    project = "".join(f"  {line}\n" for line in _sandbox(needs))
+    return {"tools": _EDITOR, "system_prompt": f"system_prompt: {_scalar(prompt)}", "project": project}
+
+
+def _sandbox(needs: Needs) -> Iterator[str]:
+    yield "setup:"
+    yield "  # Before the first turn, in the sandbox."
+    yield from ("  run:", *(f"    - {_scalar(line)}" for line in needs.run))
+    yield "  # Open to set-up, and closed before the agent starts."
+    yield from ("  allow:", *(f"    - {_scalar(entry)}" for entry in needs.allow))
+    yield "# Kept between sessions. Your own folders of these names are hidden, and stay as they are."
+    yield from ("volumes:", *(f"  - {_scalar(name)}" for name in needs.volumes))
+    if needs.secrets:
+        yield "# Variables for set-up alone. Their values are masked in every record."
+        yield from ("secrets:", *(f'  {name}: {{value: "${{{name}}}"}}' for name in needs.secrets))
+
+
+def _scalar(text: str) -> str:
+    style = None if text.isprintable() else '"'
+    return yaml.safe_dump([text], width=sys.maxsize, allow_unicode=True, default_style=style)[2:].rstrip("\n")

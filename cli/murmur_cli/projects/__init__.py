@@ -1,1 +1,0 @@
-"""Recognises a project, for `mur init`."""

@@ -1,0 +1,52 @@
+"""`mur rig test`: a line for each case, the reports, and the exit code."""
+
+import sys
+from functools import cache
+from pathlib import Path
+
+from murmur.errors import MurError, Notice
+from murmur.locations import SESSIONS_FOLDER
+from murmur.rig.cases import Verdict, run_case
+from murmur.rig.models import Mode
+from murmur.rig.plan import RigPlan
+from murmur.rig.reports import write_reports
+from murmur_cli.rig.progress import MergedProgress
+from murmur_cli.terminal import one_line, printable, say, show_notice, styled
+from murmur_cli.wording import counted
+
+_MODES = {"replay": "replayed", "record": "recorded", "live": "live models"}
+
+
+async def run_cases(plan: RigPlan, only: str, mode: Mode, output: Path | None, *, verbose: bool) -> int:
+    path = plan.document.path
+    if not plan.file.cases:
+        raise MurError("E-MAN-001", f"{path} has no cases", "add `cases: [{name: it answers, message: Hello.}]`")
+    cases = [case for case in plan.file.cases if only.casefold() in case.name.casefold()]
+    if not cases:
+        names = "; ".join(case.name for case in plan.file.cases)
+        raise MurError("E-RIG-005", f"no case has {only!r} in its name", f"the cases are: {names}")
+
+    notify_once, watch = cache(show_notice), MergedProgress(plan.file.members) if verbose else None
+    verdicts = []
+    for case in cases:
+        verdicts.append(await run_case(plan, case, mode, notify_once, watch))
+        _show(verdicts[-1])
+    if mode == "record" and not any(verdict.mode or verdict.errors for verdict in verdicts):
+        show_notice(Notice("note", "nothing was recorded, since no member of these cases calls a model"))
+    passed = sum(verdict.passed for verdict in verdicts)
+    say(f"\n{passed} passed, {len(verdicts) - passed} failed")
+    suite = f"{plan.folder.resolve().name}/{path.name}"
+    for kind, report in write_reports(output or path.with_name(SESSIONS_FOLDER), suite, verdicts).items():
+        say(one_line(f"{kind + ':':<9} {report}"))
+    return 0 if passed == len(verdicts) else 1
+
+
+def _show(verdict: Verdict) -> None:
+    mark = styled("PASS", "green", sys.stdout) if verdict.passed else styled("FAIL", "red", sys.stdout)
+    facts = [f"{verdict.seconds:.1f} s"]
+    if not verdict.errors:
+        facts += [counted(verdict.result.turns, "turn"), f"{verdict.result.tokens:,} tokens"]
+        facts += [_MODES[verdict.mode]] if verdict.mode else []
+    say(f"{mark}  {one_line(verdict.name)}  {styled('(' + ', '.join(facts) + ')', 'dim', sys.stdout)}")
+    for line in verdict.explanation():
+        say("      " + printable(line).replace("\n", "\n        "))

@@ -1,0 +1,62 @@
+"""`mur trace export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from murmur.errors import MurError, Notice
+from murmur_cli.options import SessionsFolderOption
+from murmur_cli.terminal import one_line, say, show_notice
+
+if TYPE_CHECKING:
+    from murmur.telemetry.endpoints import Endpoint
+
+
+def export(
+    sessions: Annotated[
+        list[str] | None, typer.Argument(help="Each a path, @N, an id or its end. Default: the newest.")
+    ] = None,
+    workdir: SessionsFolderOption = None,
+    otel_endpoint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="An OTLP/HTTP collector. Default: that of ./murmur.yaml, of the OTEL_* variables, or of mur observe.",
+        ),
+    ] = None,
+) -> None:
+    """Send recorded sessions to a collector, as the spans that they would have sent live."""
+    from murmur.telemetry.otlp import Sender
+    from murmur.telemetry.recorded import settled_spans
+    from murmur.trace.addresses import resolve_address
+    from murmur.trace.reader import is_running
+
+    traces = dict.fromkeys(resolve_address(address, workdir) for address in sessions or ["@1"])
+    recorded = {trace: settled_spans(trace) for trace in traces}  # a bad one stops the command before any is sent
+    endpoint = _endpoint(otel_endpoint)
+    sender = Sender(endpoint)
+    for trace, spans in recorded.items():
+        try:
+            count = sender.send(spans)
+        except MurError as error:
+            hint = "check the endpoint; `mur observe up` starts a collector on this machine"
+            raise MurError(error.code, error.message, error.hint or hint) from None
+        say(one_line(f"{trace.absolute().parent.name}: {count} span(s) sent to {endpoint}"))
+        if is_running(trace):
+            show_notice(Notice("note", "that session is still running, so only its finished tasks were sent"))
+
+
+def _endpoint(given: str | None) -> "Endpoint":
+    from murmur.manifest.capsule import MANIFEST_FILE, load_capsule
+    from murmur.telemetry.endpoints import TRACES_PATH, URL_HINT, Endpoint, environment_endpoint, manifest_endpoint
+    from murmur.telemetry.stack.plan import plan_stack
+
+    if given is not None:
+        try:
+            return Endpoint.parse(given).at(TRACES_PATH)
+        except ValueError:
+            raise MurError("E-OBS-001", "--otel-endpoint is not an http or https URL", URL_HINT) from None
+    manifest = Path(MANIFEST_FILE)
+    named = manifest_endpoint(load_capsule(manifest, show_notice)) if manifest.is_file() else None
+    return named or environment_endpoint(show_notice) or plan_stack(show_notice).collector

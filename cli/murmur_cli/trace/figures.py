@@ -1,0 +1,74 @@
+"""How numbers, ids and tables are written."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from murmur.text import compact_json, shorten
+from murmur.trace import events
+from murmur.trace.metrics import Unit
+
+NONE = "—"
+HEADING_COLUMNS = 49
+INPUT_CHARACTERS = 120
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return NONE
+    return f"{int(milliseconds)}ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f}s"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.4f}"
+
+
+def figure(value: float | None, unit: Unit) -> str:
+    if value is None:
+        return NONE
+    return {
+        "count": f"{value:.0f}",
+        "tokens": f"{value:,.0f}",
+        "average": f"{value:.0f}",
+        "ms": duration(value),
+        "percent": f"{value:.1f}%",
+        "usd": dollars(value),
+    }[unit]
+
+
+def times(count: int) -> str:
+    return f"  ({count:,} times)" if count > 1 else ""
+
+
+def brief(identifier: str | None) -> str:
+    return shorten(identifier, 12) if identifier else NONE
+
+
+def turn_name(turn: int | None) -> str:
+    return f"turn {NONE if turn is None else turn}"
+
+
+def mark(ok: bool) -> str:
+    return "✓" if ok else "✗"
+
+
+def call_input(call: events.ToolCall) -> str:
+    """With the two spaces that set it apart, or nothing if none was recorded."""
+    return "" if call.input is None else "  " + shorten(compact_json(call.input).decode(), INPUT_CHARACTERS)
+
+
+def heading(name: str) -> str:
+    return f"── {name} ──".ljust(HEADING_COLUMNS, "─")
+
+
+def labelled(label: str, text: object) -> str:
+    return f"{label + ':':<12}{text}"
+
+
+def table(columns: dict[str, int], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """`columns` gives each title's width."""
+
+    def line(cells: Iterable[str]) -> str:
+        return " ".join(cell.ljust(width) for cell, width in zip(cells, columns.values(), strict=True))
+
+    yield line(columns)
+    yield line("─" * width for width in columns.values())
+    yield from map(line, rows)

@@ -1,0 +1,103 @@
+"""`mur trace view`: one HTML file. Its script draws the sessions from data, and only ever inserts text as text."""
+
+import base64
+import hashlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from murmur.errors import MurError, Notice, io_error
+from murmur.trace.bodies import read_body
+from murmur.trace.summary import Summary
+from murmur_cli.browser import open_in_browser
+from murmur_cli.terminal import show_notice
+from murmur_cli.trace.diff import divergence_lines, metric_rows
+from murmur_cli.trace.printing import print_json, print_lines
+from murmur_cli.trace.shapes import session_json
+from murmur_cli.trace.timeline import MAX_STEPS, Row, timeline
+
+ASSETS = Path(__file__).with_name("assets")
+MAX_BODIES_BYTES = 32 << 20  # for each session, so that the page can still be sent to someone
+
+
+def publish(runs: Sequence[Summary], output: Path | None, as_json: bool) -> None:
+    path = _save(render(runs), output).resolve()
+    if as_json:
+        print_json({"path": str(path)})
+        return
+    print_lines([str(path)])
+    if output is None and sys.stdout.isatty():
+        open_in_browser(path.as_uri())
+
+
+def render(runs: Sequence[Summary]) -> str:
+    data: dict[str, Any] = {"runs": list(map(_run_data, runs))}
+    if len(runs) == 2:
+        divergence = list(islice(divergence_lines(*runs), MAX_STEPS))
+        data["comparison"] = {"metrics": list(metric_rows(*runs)), "divergence": divergence}
+    frame, style, script = ((ASSETS / f"view.{kind}").read_text(encoding="utf-8") for kind in ("html", "css", "js"))
+    return Template(frame).substitute(
+        style=style,
+        style_hash=_digest(style),
+        script=script,
+        script_hash=_digest(script),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),  # so no text can close its element
+    )
+
+
+def _run_data(run: Summary) -> dict[str, Any]:
+    rows, cut = timeline(run)
+    session = session_json(run)
+    del session["path"]  # the page is for sharing, and a path names its user
+    return session | {
+        "engine": run.start.engine,
+        "image": run.start.image,
+        "rows": list(map(asdict, rows)),
+        "cut_after": MAX_STEPS if cut else None,
+        "bodies": _bodies(run, rows),
+    }
+
+
+def _bodies(run: Summary, rows: Sequence[Row]) -> dict[str, str]:
+    bodies, room, faults = {}, MAX_BODIES_BYTES, []
+    for sha in dict.fromkeys(sha for row in rows for _, sha in row.bodies):
+        try:
+            body = read_body(run.trace.path, sha)
+        except MurError as error:
+            faults.append(error.message)
+            continue
+        if body is not None and len(body) > room:
+            faults.append(f"a page takes {MAX_BODIES_BYTES >> 20} MiB of them")
+        elif body is not None:
+            bodies[sha], room = body.decode(errors="replace"), room - len(body)
+    if faults:
+        show_notice(Notice("warning", f"the page lacks {len(faults)} of the bodies: {faults[0]}"))
+    return bodies
+
+
+def _digest(text: str) -> str:
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _save(html: str, output: Path | None) -> Path:
+    """Readable by its owner alone, as the bodies are. A link at `output`, which a capsule can plant, is replaced."""
+    if output and (output.suffix == ".jsonl" or (output.exists() and not output.is_file())):
+        raise MurError("E-IO-003", f"cannot write the page over {output}", "give --output a name such as trace.html")
+    try:
+        fd, name = tempfile.mkstemp(prefix="mur-trace-", suffix=".html", dir=output and output.parent)
+        try:
+            with open(fd, "w", encoding="utf-8") as file:
+                file.write(html)
+            return Path(name).replace(output) if output else Path(name)
+        except OSError:
+            os.unlink(name)
+            raise
+    except OSError as error:
+        raise io_error(error, f"write {output or 'a temporary file'}", "its folder must exist") from None

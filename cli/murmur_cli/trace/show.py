@@ -1,0 +1,217 @@
+"""`mur trace show`."""
+
+import sys
+from collections import deque
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any, TypeVar
+
+from murmur.network.advice import describe_denial
+from murmur.network.hosts import join_authority
+from murmur.text import shorten
+from murmur.trace import events
+from murmur.trace.bodies import select_body
+from murmur.trace.summary import Calls, Summary, is_hashed
+from murmur_cli.terminal import printable, show_notice, write
+from murmur_cli.trace import figures
+from murmur_cli.trace.figures import NONE, brief, duration, labelled, mark, turn_name
+from murmur_cli.trace.printing import print_json, print_lines
+from murmur_cli.trace.shapes import session_json
+from murmur_cli.trace.steps import describe
+from murmur_cli.wording import counted, size
+
+E = TypeVar("E", bound=events.Event)
+Lines = Iterator[str]
+
+
+def print_summary(run: Summary, as_json: bool) -> None:
+    if as_json:
+        print_json(session_json(run) | {"events": _events_json(run)})
+    else:
+        print_lines(_sections(run))
+
+
+def print_body(run: Summary, selector: str, turn: int | None, as_json: bool) -> None:
+    sha, body = select_body(run.trace, selector, turn, show_notice)
+    if as_json:
+        print_json({"sha256": sha, "text": body.decode(errors="replace")})
+    else:  # a pipe gets the exact bytes, which a terminal would obey
+        write([printable(body.decode(errors="replace")) + "\n" if sys.stdout.isatty() else body])
+
+
+def _events_json(run: Summary) -> dict[str, Any]:
+    kinds = [kind for kind in run.event_counts if kind not in (events.SessionStart, events.SessionEnd)]
+    return {kind.event_type: map(events.Event.to_json, run.trace.only(kind)) for kind in kinds}
+
+
+def _sections(run: Summary) -> Lines:
+    """A section with no lines is left out."""
+    sections = {
+        "Session": _session,
+        "Set-up": _setup,
+        "Hook failures": _hook_failures,
+        "Context": _context,
+        "Turns": _turns,
+        "Tokens": _tokens,
+        "Wire": _wire,
+        "Tool calls": _tool_calls,
+        "Skill calls": _skill_calls,
+        "Shell calls": _shell_calls,
+        "Network": _network,
+        "Compaction": _compaction,
+        "Reopens": _reopens,
+        "A2A": _a2a,
+        "Tasks": _tasks,
+    }
+    for index, (name, section) in enumerate(sections.items()):
+        lines = section(run)
+        if (first := next(lines, None)) is not None:
+            yield from [""] * bool(index) + [figures.heading(name), first]
+            yield from lines
+
+
+def _each(run: Summary, kind: type[E]) -> Iterator[E]:
+    return run.trace.only(kind) if run.count(kind) else iter(())
+
+
+def _session(run: Summary) -> Lines:
+    start = run.start
+    yield labelled("session", run.session_id)
+    yield labelled("capsule", start.capsule_name + (f" v{start.capsule_version}" if start.capsule_version else ""))
+    yield labelled("model", start.model or NONE)
+    yield labelled("status", run.status)
+    if run.error:
+        yield labelled("error", run.error)
+    yield labelled("duration", duration(run.duration_ms))
+    yield from (labelled("commits", describe(event)) for event in _each(run, events.Commits))
+
+
+def _setup(run: Summary) -> Lines:
+    for command in _each(run, events.Setup):
+        yield f"{mark(not command.exit_code)} {describe(command)}"
+
+
+def _hook_failures(run: Summary) -> Lines:
+    for fault in _each(run, events.HookDispatchError):
+        yield f"✗ {fault.hook_name}  {fault.event}  {fault.arm}"
+
+
+def _context(run: Summary) -> Lines:
+    for seed in _each(run, events.ContextSeed):
+        sizes = f"{seed.tokens:,} tokens (proposed {seed.proposed_tokens:,}, budget {seed.budget_tokens:,})"
+        yield f"{seed.hook_name}  {seed.outcome}  {sizes}"
+        if seed.reason:
+            yield f"  reason:   {seed.reason}"
+        if seed.message_ids:
+            yield f"  messages: {', '.join(seed.message_ids)}"
+
+
+def _turns(run: Summary) -> Lines:
+    yield labelled("count", f"{run.turns}  (max: {run.start.max_turns})" if run.start.max_turns else run.turns)
+
+
+def _tokens(run: Summary) -> Lines:
+    for label, tokens in (("input", run.input_tokens), ("output", run.output_tokens)):
+        yield labelled(label, f"{tokens:,}" + (f"  (avg {run.per_turn(tokens):.0f}/turn)" if run.turns else ""))
+    yield labelled("total", f"{run.input_tokens + run.output_tokens:,}")
+    if counts := run.provider:
+        cache = f"cached {counts.cached:,}, cache write {counts.cache_write:,}"
+        yield labelled("provider", f"in {counts.input:,}, out {counts.output:,}, {cache}")
+    if run.cost_usd is not None:
+        yield labelled("cost", figures.dollars(run.cost_usd))
+
+
+def _wire(run: Summary) -> Lines:
+    first = None
+    for turn in filter(is_hashed, _each(run, events.Inference)):
+        first = first or turn
+        hashes = f"system {brief(turn.system_sha)}  tools {brief(turn.tools_sha)}  response {brief(turn.response_sha)}"
+        yield f"{turn_name(turn.turn)}  {hashes}  {len(turn.message_shas or ())} messages"
+    if first:
+        yield labelled("bodies", f"mur trace show --body system --turn {first.turn}")
+
+
+def _tool_calls(run: Summary) -> Lines:
+    yield from _call_totals(run.tools)
+    for (_, turn), calls in groupby(_each(run, events.ToolCall), key=lambda call: (call.task_id, call.turn)):
+        cells = (_call(call.tool_name, call) + figures.call_input(call) for call in calls)
+        yield f"  {turn_name(turn)}  {'  '.join(cells)}"
+
+
+def _skill_calls(run: Summary) -> Lines:
+    if run.skills.count:
+        yield from _call_totals(run.skills)
+    for (_, turn), calls in groupby(_each(run, events.SkillCall), key=lambda call: (call.task_id, call.turn)):
+        yield f"  {turn_name(turn)}  {'  '.join(_call(call.skill_name, call) for call in calls)}"
+
+
+def _call(name: str, call: events.ToolCall | events.SkillCall) -> str:
+    denial = f" denied by {call.denied_by}" if isinstance(call, events.ToolCall) and call.denied_by else ""
+    return f"{name} {duration(call.duration_ms)} {mark(call.status == 'ok')}{denial}"
+
+
+def _call_totals(calls: Calls) -> Lines:
+    if calls.success_percent is None:
+        yield labelled("count", calls.count)
+        return
+    yield labelled(
+        "count", f"{calls.count}  ({calls.ok} ok, {calls.failed} error)  success {calls.success_percent:.1f}%"
+    )
+    yield labelled("latency", f"avg {duration(calls.average_ms)}")
+
+
+def _shell_calls(run: Summary) -> Lines:
+    yield labelled("count", run.shell.count)
+    if run.exit_codes:
+        codes = (f"{count} failed (exit {code})" if code else f"{count} ok" for code, count in run.exit_codes.items())
+        yield labelled("exit codes", ", ".join(codes))
+        yield labelled("latency", f"avg {duration(run.shell.average_ms)}")
+
+
+def _network(run: Summary) -> Lines:
+    if not run.destinations:
+        return
+    allowed = [each for each in run.destinations if each.decision != "denied"]
+    yield labelled("allowed", f"{sum(each.count for each in allowed):,}")
+    for place in allowed:
+        traffic = f"{size(place.bytes_sent)} sent, {size(place.bytes_received)} received"
+        outcome = f"failed: {place.error}" if place.error else traffic
+        yield f"  → {join_authority(place.host, place.port)}  {outcome}{figures.times(place.count)}"
+    yield labelled("denied", f"{run.denials:,}")
+    for place in run.denied:
+        yield f"  ✗ {describe_denial(place)}{figures.times(place.count)}"
+
+
+def _compaction(run: Summary) -> Lines:
+    if last := run.last_compaction:
+        sizes = f"{last.tokens_before:,} → {last.tokens_after:,} tokens"
+        yield labelled("fired", f"yes  at {turn_name(last.turn)}  ({sizes})")
+    else:
+        yield labelled("fired", "no")
+    for each in _each(run, events.CompactionDeclined):
+        yield labelled("declined", f"at {turn_name(each.turn)}  ({each.tokens:,} tokens)  {each.reason}")
+
+
+def _reopens(run: Summary) -> Lines:
+    for reopen in _each(run, events.TaskReopened):
+        yield f"reopen {reopen.reopen_number}  by {reopen.hook_name}  “{shorten(reopen.reason, 80)}”"
+
+
+def _a2a(run: Summary) -> Lines:
+    received, sent = run.count(events.A2aTaskReceived), run.count(events.A2aSend)
+    if received or sent:
+        yield labelled("received", counted(received, "task"))
+        yield labelled("sent", counted(sent, "message"))
+        yield from (f"  → {peer}" for peer in dict.fromkeys(each.peer_url for each in _each(run, events.A2aSend)))
+
+
+def _tasks(run: Summary) -> Lines:
+    started, ended = run.count(events.TaskStart), run.count(events.TaskEnd)
+    if max(started, ended) < 2:
+        return
+    for number, task in enumerate(_each(run, events.TaskEnd), 1):
+        spent = f"turns: {task.turns}  in: {task.input_tokens:,}  out: {task.output_tokens:,}"
+        yield f"task {number}  {brief(task.task_id)}  {spent}  {task.exit_status}  {duration(task.duration_ms)}"
+    if started > ended and not run.finished:
+        (unfinished,) = deque(_each(run, events.TaskStart), maxlen=1)
+        yield f"task {started}  {brief(unfinished.task_id)}  {run.status}"

@@ -1,0 +1,138 @@
+"""`mur trace steps`."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from murmur.network.advice import describe_denial
+from murmur.network.hosts import join_authority
+from murmur.text import shorten
+from murmur.trace import events
+from murmur.trace.reader import follow_events, is_running
+from murmur.trace.steps import Step, steps, steps_as_they_come
+from murmur.trace.summary import Summary, summarize
+from murmur_cli.terminal import write
+from murmur_cli.trace import figures
+from murmur_cli.trace.figures import NONE, duration, mark
+from murmur_cli.trace.printing import print_json, print_lines
+from murmur_cli.wording import counted
+
+
+def print_steps(path: Path, verbose: bool, as_json: bool) -> None:
+    run = summarize(path)
+    if as_json:
+        print_json({"session_id": run.session_id, "status": run.status, "steps": map(_json, steps(run.trace))})
+    elif run.start.event_id is None:
+        print_lines(_flat(run, verbose))
+    else:
+        title = f"Session {run.session_id}  ({_extent(run)})"
+        print_lines(chain([title], _tree(steps(run.trace), verbose)))
+
+
+def follow_steps(path: Path, verbose: bool, as_json: bool) -> None:
+    arriving = steps_as_they_come(follow_events(path))
+    running = is_running(path)
+    if as_json:
+        if not running:
+            summarize(path)  # refuses what is not a trace
+        write(json.dumps(_json(step)) + "\n" if step else None for step in arriving)
+    elif running:
+        title = f"Session {path.absolute().parent.name}  (running)"
+        print_lines(chain([title], _tree(arriving, verbose), _ending(path)))
+    else:
+        print_steps(path, verbose, as_json)
+
+
+def describe(event: events.Event) -> str:
+    """What a row says after the event's type."""
+    match event:
+        case events.ToolCall(tool_name=name) | events.SkillCall(skill_name=name):
+            return f"{name}  {duration(event.duration_ms)}  {mark(event.status == 'ok')}"
+        case events.Shell():
+            flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed") if getattr(event, name)]
+            return "  ".join([event.binary or NONE, f"exit {event.exit_code}", duration(event.duration_ms), *flags])
+        case events.Setup():
+            return f"{shorten(event.command, 80)}  exit {event.exit_code}  {duration(event.duration_ms)}"
+        case events.Network(decision="denied"):
+            return f"✗ denied  {describe_denial(event)}{figures.times(event.count)}"
+        case events.Network():
+            return f"{join_authority(event.host, event.port)}{figures.times(event.count)}"
+        case events.Inference():
+            return f"{event.origin}  {event.input_tokens:,} in, {event.output_tokens:,} out"
+        case events.ContextSeed():
+            return f"{event.hook_name}  {event.outcome}  {event.tokens:,} tokens"
+        case events.Compaction():
+            return f"{event.tokens_before:,} → {event.tokens_after:,} tokens"
+        case events.CompactionDeclined():
+            return f"{event.tokens:,} tokens  {event.reason}"
+        case events.HookDispatchError():
+            return f"✗ {event.hook_name}  {event.event}  {event.arm}"
+        case events.HookReport():
+            return event.hook_name
+        case events.TaskReopened():
+            return f"by {event.hook_name}  “{shorten(event.reason, 80)}”"
+        case events.Commits():
+            return f"✗ {event.error}" if event.error else "  ".join(event.branches)
+        case events.A2aSend():
+            return event.peer_url
+    return ""
+
+
+def _json(step: Step) -> dict[str, Any]:
+    return {"depth": step.depth, **step.event.to_json()}
+
+
+def _extent(run: Summary) -> str:
+    return f"{counted(run.count(events.TaskStart), 'task')}, {counted(run.turns, 'turn')}"
+
+
+def _ending(path: Path) -> Iterator[str]:
+    run = summarize(path)
+    yield ""
+    yield f"{run.status}  ({_extent(run)}, {duration(run.duration_ms)})" + (f"  {run.error}" if run.error else "")
+
+
+def _tree(tree: Iterator[Step | None], verbose: bool) -> Iterator[str | None]:
+    for step in tree:
+        if step is None:
+            yield None
+        elif isinstance(step.event, events.TaskStart):
+            yield from ("", f"task {figures.brief(step.event.task_id)}")
+        elif not isinstance(step.event, events.Network) or step.event.decision == "denied":
+            yield "  " * step.depth + _row(step.event, verbose)
+
+
+def _row(event: events.Event, verbose: bool) -> str:
+    if isinstance(event, events.Inference) and not event.origin:
+        return f"{figures.turn_name(event.turn)}  {event.decision}  {event.tool_name or ''}"
+    row = f"{event.event_type:<10} {describe(event)}"
+    if verbose and isinstance(event, events.ToolCall):
+        return row + figures.call_input(event)
+    if verbose and isinstance(event, events.Shell) and event.turn is None:  # no tool call has shown its command
+        return f"{row}  {shorten(event.command, figures.INPUT_CHARACTERS)}"
+    return row
+
+
+def _flat(run: Summary, verbose: bool) -> Iterator[str]:
+    """For a trace with no event ids: a row for each turn, with its first call."""
+    yield from (f"Session {run.session_id}  ({counted(run.turns, 'turn')})", "")
+    width = max([12, *(len(turn.tool_name or "") + 2 for turn in run.trace.only(events.Inference))])
+    for turn, call in _first_calls(run):
+        row = f"  {NONE if turn.turn is None else turn.turn:<2} {turn.decision:<12} {turn.tool_name or NONE:<{width}}"
+        yield row + (duration(call.duration_ms) + figures.call_input(call) * verbose if call else NONE)
+    yield ""
+
+
+def _first_calls(run: Summary) -> Iterator[tuple[events.Inference, events.ToolCall | None]]:
+    turn, call = None, None
+    for event in run.trace.only(events.Inference, events.ToolCall):
+        if isinstance(event, events.ToolCall):
+            call = call or event
+        elif isinstance(event, events.Inference) and not event.origin:
+            if turn:
+                yield turn, call
+            turn, call = event, None
+    if turn:
+        yield turn, call

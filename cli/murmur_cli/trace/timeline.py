@@ -1,0 +1,194 @@
+"""A session's steps as the rows of the page, each with its place on the time axis."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from typing import Literal
+
+from murmur.network.advice import describe_denial
+from murmur.network.hosts import join_authority
+from murmur.text import compact_json, shorten
+from murmur.trace import events
+from murmur.trace.comparison import shared_prefix
+from murmur.trace.steps import Step, steps
+from murmur.trace.summary import Summary
+from murmur_cli.trace import figures
+from murmur_cli.trace.steps import describe
+from murmur_cli.wording import size
+
+MAX_STEPS = 5000  # each is a row of the page, which must stay quick to open
+MAX_TEXT_CHARACTERS = 100_000
+TITLE_CHARACTERS = 200
+
+_UNSHOWN = {"event_type", "event_id", "parent_id", "session_id", "timestamp", "turn", "task_id", "calls", "command"}
+_UNSHOWN |= {"input", "output", "message_ids", "message_shas"}
+
+
+@dataclass(frozen=True)
+class Row:
+    kind: Literal["task", "turn", "command", "tool", "network", "other"]
+    title: str
+    note: str = ""
+    problem: Literal["denied", "failed"] | None = None
+    depth: int = 0
+    turn: int | None = None
+    start: int = 0  # milliseconds into the session
+    end: int = 0
+    tokens: tuple[int, int | None, int] | None = None  # input, how many of those were cached, output
+    facts: tuple[tuple[str, str], ...] = ()
+    texts: tuple[tuple[str, str], ...] = ()
+    bodies: tuple[tuple[str, str], ...] = ()  # a label and a hash
+
+
+def timeline(run: Summary) -> tuple[list[Row], bool]:
+    """The rows, and whether there were more steps than a page takes."""
+    remaining = steps(run.trace)
+    rows = list(_Builder(run).rows(islice(remaining, MAX_STEPS)))
+    # A denial is written before the command that caused it ends. Here it belongs after that command's start.
+    ordered: list[Row] = []
+    for (_, have_children), siblings in groupby(rows, key=lambda row: (row.depth, row.kind in ("task", "turn"))):
+        ordered += sorted(siblings, key=lambda row: 0 if have_children else row.start)
+    return ordered, any(remaining)
+
+
+class _Builder:
+    def __init__(self, run: Summary) -> None:
+        self._run = run
+        self._origin = next(run.trace.only(events.SessionStart)).timestamp
+        self._clock = 0
+        self._messages: tuple[str, ...] = ()
+        tasks = islice(run.trace.only(events.TaskEnd), MAX_STEPS)
+        self._task_ends = {task.task_id: task for task in tasks}
+
+    def rows(self, some: Iterator[Step]) -> Iterator[Row]:
+        held: Row | None = None  # a tool call, which the next step may reveal as a command
+        for step in some:
+            event = step.event
+            if held and isinstance(event, events.Shell) and held.turn == event.turn:
+                shell = _shell(event)
+                facts = tuple((dict(held.facts) | dict(_facts(event))).items())
+                texts = shell.texts + tuple(text for text in held.texts if text[0] == "Output")
+                yield replace(
+                    shell, depth=held.depth, turn=held.turn, start=held.start, end=held.end, facts=facts, texts=texts
+                )
+                held = None
+                continue
+            if held:
+                yield held
+            row = self._placed(self._row(event), step)
+            held = row if isinstance(event, events.ToolCall) and event.status == "ok" else None
+            if not held:
+                yield row
+        if held:
+            yield held
+
+    def _placed(self, row: Row, step: Step) -> Row:
+        event = step.event
+        length = getattr(event, "duration_ms", 0)
+        if isinstance(event, events.Network) and event.count > 1:
+            length = 0  # the sum of many connections, which is no stretch of time
+        if event.timestamp is None or self._origin is None:  # an older trace: lay the steps end to end
+            start, end = self._clock, self._clock + (length or 0)
+        else:
+            end = max(0, event.timestamp - self._origin)
+            start = min(self._clock, end) if length is None else max(0, end - length)
+        self._clock = end
+        if isinstance(event, events.TaskStart):
+            ending = self._task_ends.get(event.task_id)
+            end = start + ending.duration_ms if ending else max(start, self._run.duration_ms or 0)
+        return replace(
+            row, depth=step.depth, turn=getattr(event, "turn", None), start=start, end=end, facts=_facts(event)
+        )
+
+    def _row(self, event: events.Event) -> Row:
+        match event:
+            case events.TaskStart():
+                return self._task(event)
+            case events.Inference():
+                return self._turn(event)
+            case events.ToolCall():
+                return _tool(event)
+            case events.SkillCall():
+                return Row("tool", f"skill {event.skill_name}", problem=None if event.status == "ok" else "failed")
+            case events.Shell():
+                return _shell(event)
+            case events.Setup():
+                row, output = _shell(event), (("Output", event.output),) if event.output else ()
+                return replace(row, title=f"set-up  {row.title}", texts=row.texts + output)
+            case events.Network():
+                return _network(event)
+        failed = isinstance(event, events.HookDispatchError | events.CompactionDeclined)
+        title = f"{event.event_type.replace('_', ' ')}  {describe(event).removeprefix('✗ ')}"
+        return Row("other", title, problem="failed" if failed else None)
+
+    def _task(self, start: events.TaskStart) -> Row:
+        end = self._task_ends.get(start.task_id)
+        return Row(
+            "task",
+            f"task {figures.brief(start.task_id)}",
+            end.exit_status if end else self._run.status,
+            problem="failed" if end and end.exit_status != "ok" else None,
+            texts=(("Error", end.error),) if end and end.error else (),
+        )
+
+    def _turn(self, turn: events.Inference) -> Row:
+        """Lists only what was not in the previous request, or a page would grow with the square of its turns."""
+        messages = turn.message_shas or ()
+        known = shared_prefix(self._messages, messages)
+        self._messages = messages or self._messages
+        named = [
+            ("Response", turn.response_sha),
+            *((f"Message {index}", sha) for index, sha in enumerate(messages[known:], known)),
+            ("System prompt", turn.system_sha),
+            ("Tool schemas", turn.tools_sha),
+        ]
+        notes = [
+            "" if turn.decision == "tool_call" else turn.decision,
+            f"{turn.attempts} attempts" if (turn.attempts or 0) > 1 else "",
+            "" if turn.cost_usd is None else figures.dollars(turn.cost_usd),
+        ]
+        return Row(
+            "turn",
+            turn.origin or figures.turn_name(turn.turn),
+            " · ".join(filter(None, notes)),
+            tokens=(turn.input_tokens, turn.cached_tokens, turn.output_tokens),
+            bodies=tuple((label, sha) for label, sha in named if sha),
+        )
+
+
+def _tool(call: events.ToolCall) -> Row:
+    texts = [] if call.input is None else [("Input", json.dumps(call.input, indent=2, ensure_ascii=False))]
+    texts += [] if call.output is None else [("Output", call.output)]
+    return Row(
+        "tool",
+        call.tool_name + figures.call_input(call),
+        "" if call.status == "ok" else call.status,
+        problem=None if call.status == "ok" else "failed",
+        texts=tuple((label, shorten(text, MAX_TEXT_CHARACTERS)) for label, text in texts),
+    )
+
+
+def _shell(shell: events.Shell | events.Setup) -> Row:
+    ending = "timed out" if shell.timed_out else "out of memory" if shell.oom_killed else f"exit {shell.exit_code}"
+    return Row(
+        "command",
+        shorten(shell.command, TITLE_CHARACTERS),
+        ending if shell.exit_code else "",
+        problem="failed" if shell.exit_code else None,
+        texts=(("Command", shorten(shell.command, MAX_TEXT_CHARACTERS)),),
+    )
+
+
+def _network(event: events.Network) -> Row:
+    title = join_authority(event.host, event.port) + figures.times(event.count)
+    if event.decision == "denied":
+        return Row("network", title, "denied", "denied", texts=(("Why", describe_denial(event)),))
+    if event.error:
+        return Row("network", title, event.error, "failed")
+    return Row("network", title, f"↑ {size(event.bytes_sent)}  ↓ {size(event.bytes_received)}")
+
+
+def _facts(event: events.Event) -> tuple[tuple[str, str], ...]:
+    shown = ((key, value) for key, value in event.to_json().items() if key not in _UNSHOWN and value is not None)
+    return tuple((key, value if isinstance(value, str) else compact_json(value).decode()) for key, value in shown)
