@@ -27,7 +27,7 @@ def stack(project, monkeypatch):
         project.env |= stack.env
         stack.state = StackState(stack.name)
         yield stack
-        eventually(lambda: not stack.state.is_locked(), 120)  # a helper may still be at work
+        eventually(lambda: not stack.state.is_locked(), 120)  # a starter may still be at work
 
 
 @pytest.fixture

@@ -28,11 +28,11 @@ _METHODS = {"/": "POST", CARD_PATH: "GET"}
 class App:
     """Where several share a port, `path` is this one's place on it, and `origin` may say how callers reach the port."""
 
-    def __init__(self, card: Card, inbox: Desk, access: Access, path: str = "", origin: str | None = None) -> None:
+    def __init__(self, card: Card, desk: Desk, access: Access, path: str = "", origin: str | None = None) -> None:
         self._path = path
         self._origin = origin
         self._card = card
-        self._inbox = inbox
+        self._desk = desk
         self._access = access
         self._arriving = 0
 
@@ -45,7 +45,7 @@ class App:
                 await _json(self._card_for(request.headers))(scope, receive, send)
                 return
             caller, takes_files = self._access.identify(request.headers), self._card.takes_files
-            exchange = Exchange(self._inbox, caller, request.headers, takes_files=takes_files)
+            exchange = Exchange(self._desk, caller, request.headers, takes_files=takes_files)
             body = await self._read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if takes_files else 0))
         except RpcError as error:
             headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}.get(error.http_status)

@@ -1,4 +1,4 @@
-"""One JSON-RPC request, carried out on an inbox."""
+"""One JSON-RPC request, carried out on a desk."""
 
 import re
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -36,9 +36,9 @@ def failure(request_id: object, error: RpcError) -> Json:
 
 
 class Exchange:
-    def __init__(self, inbox: Desk, caller: str, headers: Mapping[str, str], *, takes_files: bool = False) -> None:
+    def __init__(self, desk: Desk, caller: str, headers: Mapping[str, str], *, takes_files: bool = False) -> None:
         self._takes_files = takes_files
-        self._inbox = inbox
+        self._desk = desk
         self._caller = caller
         self._headers = headers
         self._id: object = None
@@ -71,7 +71,7 @@ class Exchange:
         if method not in _OPERATIONS:
             raise _not_offered(method)
         self._dialect, operation = _OPERATIONS[method]
-        dialect, inbox, caller = self._dialect, self._inbox, self._caller
+        dialect, desk, caller = self._dialect, self._desk, self._caller
         match operation:
             case "send":
                 send = read_params(params.Send, given)
@@ -84,13 +84,13 @@ class Exchange:
                 return self._events(self._submit(send), bare=dialect is V0_3 and not send.message.kind)
             case "get":
                 task_id = read_params(params.AnyTask, given).id if dialect is V0_3 else _named(given)
-                return dialect.task(inbox.find(caller, task_id))
+                return dialect.task(desk.find(caller, task_id))
             case "cancel":
-                return dialect.task(await self._wait(inbox.cancel(caller, _named(given)), lambda now: now.is_final))
+                return dialect.task(await self._wait(desk.cancel(caller, _named(given)), lambda now: now.is_final))
             case "subscribe" if method == WATCH:
-                return self._events(inbox.find(caller, read_params(params.AnyTask, given).id), bare=True)
+                return self._events(desk.find(caller, read_params(params.AnyTask, given).id), bare=True)
             case "subscribe":
-                status = inbox.find(caller, _named(given))
+                status = desk.find(caller, _named(given))
                 if status.is_final and dialect is V1_0:
                     raise RpcError(Code.UNSUPPORTED, f"the task has already ended as {status.state}; use GetTask")
                 return self._events(status, bare=False)
@@ -105,10 +105,10 @@ class Exchange:
         chain = tuple(re.findall("[0-9a-f]{16}", self._headers.get(CHAIN_HEADER, "")))
         envelope = Envelope(message.message_id, self._caller, header if Traceparent.parse(header) else None, chain)
         text, files = text_and_files(message) if self._takes_files else (message.text, ())
-        return self._inbox.submit(Incoming(text, envelope, message.context_id or None, message.task_id or None, files))
+        return self._desk.submit(Incoming(text, envelope, message.context_id or None, message.task_id or None, files))
 
     async def _wait(self, status: Status, until: Callable[[Status], bool]) -> Status:
-        async with aclosing(self._inbox.follow(self._caller, status)) as changes:
+        async with aclosing(self._desk.follow(self._caller, status)) as changes:
             while not until(status):
                 status = await anext(changes)
         return status
@@ -116,7 +116,7 @@ class Exchange:
     async def _events(self, status: Status, *, bare: bool) -> Events:
         """They end when the task does, or when it comes to need its caller."""
         dialect, first = self._dialect, True
-        async with aclosing(self._inbox.follow(self._caller, status)) as changes:
+        async with aclosing(self._desk.follow(self._caller, status)) as changes:
             async for now in changes:
                 last = now.is_final or not (first or now.is_busy)
                 if bare:
@@ -137,7 +137,7 @@ class Exchange:
         since = listing.status_timestamp_after.timestamp() if listing.status_timestamp_after else 0
         before = int(listing.page_token) if listing.page_token else None
         query = Query(listing.context_id or None, listing.status, since, listing.page_size, before)
-        page = self._inbox.store.search(self._caller, query)
+        page = self._desk.store.search(self._caller, query)
         return {
             "tasks": [self._dialect.task(each, with_artifacts=listing.include_artifacts) for each in page.statuses],
             "nextPageToken": str(page.next or ""),

@@ -41,7 +41,7 @@ def stub(replies: Sequence[str]) -> Respond:
     return respond
 
 
-def relay(peer: Peer) -> Respond:
+def forward(peer: Peer) -> Respond:
     """Passes the task on, and with it any question and its reply."""
     mask = Secrets([peer.token]).mask
     contexts: dict[tuple[str, str], str] = {}  # the agent's own, by the caller and its context

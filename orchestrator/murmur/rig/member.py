@@ -14,7 +14,7 @@ from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.ids import new_id
 from murmur.manifest.capsule import Capsule
 from murmur.rig.faults import FaultyDriver
-from murmur.rig.front import Front, relay, stub
+from murmur.rig.front import Front, forward, stub
 from murmur.rig.plan import RigPlan
 from murmur.rig.program import HostProgram
 from murmur.rig.schema import Condition
@@ -90,7 +90,7 @@ class RunningMember:
 
     async def _run_front(self) -> None:
         plan, folder = self._plan, self._plan.workdir / new_id("ses")
-        respond = relay(plan.remote(self.name)) if self.kind == "url" else stub(self._replies or ())
+        respond = forward(plan.remote(self.name)) if self.kind == "url" else stub(self._replies or ())
         try:
             folder.mkdir(parents=True)
         except OSError as error:
@@ -100,7 +100,7 @@ class RunningMember:
                 self._notify(Notice("warning", f"`{command}` runs on this machine, unconfined"))
                 program = HostProgram(command, plan.folder, plan.variables, self._wires.peers)
                 await held.enter_async_context(program.running(folder / "command.log", self._notify))
-                respond = relay(program.peer)
+                respond = forward(program.peer)
             self.trace = folder / TRACE_FILE
             front = Front(self.name, self.kind, respond, self._condition)
             await front.serve(self._wires, folder, self._observers, self._become_ready)

@@ -12,9 +12,9 @@ from murmur.a2a.store import TaskStore
 from murmur.a2a.tasks import OWNER, File, Incoming, Status, Task
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
+from murmur.serve.courier import Courier
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
-from murmur.serve.relay import Relay
 from murmur.session.agent import Agent
 from murmur.session.files.ferry import Stranded
 from murmur.session.files.retention import remove_session
@@ -49,7 +49,7 @@ class Context:
         self._attached: dict[str, tuple[File, ...]] = {}
         self._early: list[Task] = []  # those that came before there was a trace
         self._agent: Agent | None = None
-        self._relayer: Relay | None = None
+        self._courier: Courier | None = None
         self._ready = asyncio.Event()
         self._assigned = asyncio.Event()
         self._awaited_since = 0.0  # from when a caller and a slot were both there
@@ -124,24 +124,24 @@ class Context:
             agent.session.writer.withhold()
         while self._early:
             self._admit(self._early.pop(0))
-        relaying = asyncio.create_task(self._relay(agent))
+        delivering = asyncio.create_task(self._deliver(agent))
         try:
             outcome = await agent.run(self._ready.set)
         finally:
-            relaying.cancel()
+            delivering.cancel()
         if outcome.error and self.is_open:  # after our own stop, the outcome is only that of the last task
             self._cause = self._explain(outcome.error)
         self._abandon()
         log("session ended" if self._assigned.is_set() else "warm sandbox ended", logging.INFO, None, **self._labels)
 
-    async def _relay(self, agent: Agent) -> None:
+    async def _deliver(self, agent: Agent) -> None:
         await self._ready.wait()
         if not self._assigned.is_set():
             log("warm sandbox ready", logging.INFO, None, **self._labels)
             await self._assigned.wait()
         self._plan.metrics.start_seconds.labels(self._labels["capsule"]).observe(time.monotonic() - self._awaited_since)
         log("session started", logging.INFO, None, **self._labels)
-        relay = self._relayer = Relay(self.inbox, agent, self._attached)
+        courier = self._courier = Courier(self.inbox, agent, self._attached)
         try:
             while self._sleeps or not self.inbox.is_empty:
                 self.idle_since = time.monotonic() if self.inbox.is_empty else None
@@ -150,15 +150,15 @@ class Context:
                     ticket = await self.inbox.take()
                 finally:
                     idling.cancel()
-                await relay.perform(ticket)
+                await courier.perform(ticket)
         except Exception as error:
             self._cause = self._explain(error)
         self.stop()
 
     def _notify(self, notice: Notice) -> None:
         notifier(**self._labels)(notice)
-        if isinstance(notice, Stranded) and self._relayer:
-            self._relayer.stranded.append(self._mask(notice.message))
+        if isinstance(notice, Stranded) and self._courier:
+            self._courier.stranded.append(self._mask(notice.message))
 
     def _mask(self, text: str) -> str:
         return self._agent.session.secrets.mask(text) if self._agent else text

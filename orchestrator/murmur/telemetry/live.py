@@ -87,7 +87,7 @@ class LiveExport:
             self._fail(error)
 
     async def _wait_for_stack(self, autostart: Autostart) -> bool:
-        """False if the session ended first, and was left for the helper to send."""
+        """False if the session ended first, and was left for the starter to send."""
         if not await in_thread(autostart.is_needed):
             return True
         self._notify(autostart.begin())

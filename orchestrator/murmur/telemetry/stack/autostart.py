@@ -30,7 +30,7 @@ class Autostart:
         self._plan = plan
         self._endpoint = endpoint
         self._state = StackState(plan.name)
-        self._helper: subprocess.Popen[bytes] | None = None
+        self._starter: subprocess.Popen[bytes] | None = None
 
     def is_needed(self) -> bool:
         """During a start the port is open before Tempo can take anything."""
@@ -42,7 +42,7 @@ class Autostart:
     def begin(self) -> Notice:
         """Returns what to tell the user, who may have been gone when the last start failed."""
         earlier = self._state.failure()
-        self._helper = self._spawn()
+        self._starter = self._spawn()
         message = f"starting Tempo and Grafana in the background; spans will be at {self._plan.grafana.url}"
         if earlier:
             return Notice("note", message, f"last time, {earlier.message}; {earlier.hint or 'see `mur observe up`'}")
@@ -57,7 +57,7 @@ class Autostart:
         """Leaves a finished session for the next start that succeeds."""
         self._state.add_waiting(trace)
         if not self._has_failed():
-            self._spawn()  # the first helper may already have looked for waiting sessions
+            self._spawn()  # the first starter may already have looked for waiting sessions
 
     def _is_listening(self) -> bool:
         return is_listening(self._endpoint.host, self._endpoint.port)
@@ -66,14 +66,14 @@ class Autostart:
         return is_ready(self._plan.tempo, PROBE_SECONDS)  # briefly: the run's exit may be waiting for the answer
 
     def _has_failed(self) -> bool:
-        return bool(self._helper and self._helper.poll())
+        return bool(self._starter and self._starter.poll())
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         self._state.create()
         with self._state.log.open("ab") as log:
             # Not in the current folder: a capsule may have left a module there.
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "murmur.telemetry.stack.helper"],
+                [sys.executable, "-P", "-m", "murmur.telemetry.stack.starter"],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

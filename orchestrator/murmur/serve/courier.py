@@ -16,7 +16,7 @@ from murmur.threads import in_thread
 IN_FOLDER = "in"  # not the workdir's top, where a file could take the name of the trace
 
 
-class Relay:
+class Courier:
     """`front` is the inbox that callers see. `attached` holds, by task, the files that are still to be written."""
 
     def __init__(self, front: Inbox, agent: Agent, attached: dict[str, tuple[File, ...]]) -> None:
