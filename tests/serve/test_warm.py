@@ -1,14 +1,17 @@
 """Sandboxes that are started before anyone asks for one."""
 
 import json
+import shutil
 import subprocess
 import time
 from datetime import datetime
 from itertools import pairwise
 
 from murmur.manifest.schema import TraceRetention
+from murmur.serve import reserve
 from murmur.session.files.retention import apply_retention
 from murmur.trace.addresses import traces_in
+from murmur.trace.writer import TraceWriter
 from tests.a2a.capsules import HELD, note_of
 from tests.serve.served import attached, files_of, state_of
 from tests.support.project import Project, Recorded, bash, eventually
@@ -70,6 +73,36 @@ def test_a_warm_sandbox_outlasts_the_idle_limit_and_one_that_dies_is_replaced(pr
     served.stop()
     assert project.sessions() == [served.session_of(task)]
     assert not project.sandboxes_of(unused)
+
+
+def test_a_message_is_served_when_the_sessions_folder_has_been_cleared(project, server):
+    project.use_engine("bubblewrap")
+    project.scripted([bash("true"), "done"])
+    served = server("--warm", 1)
+    deleted = await_warm(served, 1)
+    shutil.rmtree(deleted.folder.parent)
+    assert state_of(served.caller().send(blocking=True)) == "completed"
+    eventually(lambda: not project.sandboxes_of(deleted))
+
+
+def test_a_sweep_spares_a_session_that_another_server_takes_meanwhile(tmp_path, monkeypatch):
+    def warm(name):
+        (tmp_path / name).mkdir()
+        writer = TraceWriter(tmp_path / name, name)
+        writer.withhold()
+        return writer
+
+    def remove_slowly(folder, _):
+        shutil.rmtree(folder)
+        if folder.name == "ses_left":
+            taken.publish()
+            taken.close()
+
+    warm("ses_left").close()
+    taken = warm("ses_taken")
+    monkeypatch.setattr(reserve, "remove_session", remove_slowly)
+    reserve.sweep_unused(tmp_path)
+    assert [folder.name for folder in tmp_path.iterdir()] == ["ses_taken"]
 
 
 def test_a_warm_sandbox_keeps_to_the_limit_and_gives_up_its_place_to_a_message(project, server):

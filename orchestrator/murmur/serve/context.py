@@ -20,6 +20,7 @@ from murmur.session.files.ferry import Stranded
 from murmur.session.files.retention import remove_session
 from murmur.session.launch import LaunchOptions, launch
 from murmur.threads import in_thread
+from murmur.trace.addresses import is_withheld
 from murmur.trace.writer import Observer
 
 
@@ -67,8 +68,9 @@ class Context:
 
     @property
     def is_sound(self) -> bool:
-        """Whether a caller could be given it. A sandbox is known to be lost well before its session has ended."""
-        return self.is_open and (not self._agent or self._agent.session.is_sound)
+        """Whether a caller could be given it. Its sandbox may be lost, or its folder deleted, well before it ends."""
+        session = self._agent and self._agent.session
+        return self.is_open and (not session or (session.is_sound and is_withheld(session.layout.folder)))
 
     def assign(self, caller: str, context_id: str) -> None:
         """Raises MurError if the session cannot be put on record."""

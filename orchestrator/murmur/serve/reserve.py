@@ -7,7 +7,7 @@ from pathlib import Path
 from murmur.serve.context import Context
 from murmur.serve.logs import notifier
 from murmur.session.files.retention import remove_session
-from murmur.trace.addresses import traces_in
+from murmur.trace.addresses import is_withheld, traces_in
 from murmur.trace.reader import is_running
 
 PAUSE_SECONDS = 0.25  # before each start, which would otherwise slow the task that has just taken a sandbox
@@ -66,5 +66,6 @@ class Reserve:
 def sweep_unused(sessions: Path) -> None:
     """Removes the folders of warm sandboxes that a server left when it was killed."""
     for trace in traces_in(sessions, withheld=True):
-        if not is_running(trace):
+        # Asked again, and last: another server's may have been taken, and have ended, since it was listed.
+        if not is_running(trace) and is_withheld(trace.parent):
             remove_session(trace.parent, notifier())

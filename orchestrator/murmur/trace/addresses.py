@@ -32,8 +32,13 @@ def traces_in(folder: Path, *, withheld: bool = False) -> list[Path]:
         return []
     except OSError as error:
         raise io_error(error, f"list {folder}") from None
-    names = [name for name in names if os.path.lexists(f"{folder}/{name}/{BLOBS_FOLDER}/{WITHHELD_FILE}") == withheld]
-    return [trace for name in sorted(names) if _is_plain_file(trace := folder / name / TRACE_FILE)]
+    sessions = (folder / name for name in sorted(names))
+    return [trace for each in sessions if is_withheld(each) == withheld and _is_plain_file(trace := each / TRACE_FILE)]
+
+
+def is_withheld(session: Path) -> bool:
+    """Whether this is the folder of a warm sandbox that nobody has taken."""
+    return os.path.lexists(f"{session}/{BLOBS_FOLDER}/{WITHHELD_FILE}")
 
 
 def resolve_address(address: str | None, workdir: Path | None = None) -> Path:
