@@ -8,3 +8,6 @@ RUN apt-get update \
         bash build-essential ca-certificates curl git jq nodejs npm procps \
         python-is-python3 python3 python3-pip python3-venv ripgrep \
     && rm -rf /var/lib/apt/lists/*
+
+# Each program then opens one file for its locale, and not twelve.
+RUN localedef --add-to-archive /usr/lib/locale/C.*

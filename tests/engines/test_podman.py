@@ -10,6 +10,7 @@ import pytest
 from murmur.engines.contract import Blank
 from murmur.engines.docker.container import Container
 from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.endpoint import RefusalError
 from murmur.engines.docker.engine import DockerEngine
 from murmur.engines.docker.mounts import mount_options
 from murmur.errors import MurError
@@ -21,6 +22,8 @@ ABILITIES = ("MemoryLimit", "SwapLimit", "PidsLimit", "CpuCfsQuota")
 def podman(controllers):
     def answer(request):
         match request.path.removeprefix("/v1.44"):
+            case "/_ping":
+                return 200, "OK"
             case "/version":
                 return 200, {"ApiVersion": "1.44"}
             case "/info":  # right only for root on cgroup v1
@@ -42,7 +45,7 @@ def podman(controllers):
 
 async def start(container):
     try:
-        await container.start({"image": "any"})
+        await container.start({"Image": "any"})
     finally:
         await container.stop()
 
@@ -56,11 +59,11 @@ def test_podman_is_asked_in_its_own_way_for_what_it_does_differently(monkeypatch
         daemon = Daemon.connect()
         with closing(daemon.client):
             ending = asyncio.run(Container(daemon, "gone", print).ending())
-            with pytest.raises(ConnectionError, match="python3: executable file not found"):
+            with pytest.raises(RefusalError, match="python3: executable file not found"):
                 asyncio.run(start(Container(daemon, "gone", print)))
             with pytest.raises(MurError, match=r"would ignore sandbox\.runtime runsc"):
                 asyncio.run(DockerEngine(daemon, print).start(SimpleNamespace(runtime="runsc"), []))
     spec = SimpleNamespace(mounts=[Blank(PurePosixPath("/records"))], limits=SimpleNamespace(memory_bytes=1 << 30))
     assert [daemon.info[name] for name in ABILITIES] == [bool(controllers)] * 4
-    assert "notmpcopyup" in mount_options(daemon, spec)["tmpfs"]["/records"].split(",")
+    assert "notmpcopyup" in mount_options(daemon, spec)["Tmpfs"]["/records"].split(",")
     assert ending.exit_code == 137

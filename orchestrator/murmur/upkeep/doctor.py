@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 from murmur.a2a.access import own_token
 from murmur.a2a.listener import open_port
 from murmur.artifacts.resolve import check_artifacts
-from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon
+from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.sdk import DOCKER_ERRORS
 from murmur.errors import MurError, Notice
 from murmur.locations import murmur_home
 from murmur.manifest.capsule import MANIFEST_FILE, Capsule, MissingVariableError, bare_capsule, load_capsule

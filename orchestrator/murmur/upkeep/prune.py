@@ -10,7 +10,8 @@ from docker.errors import NotFound
 
 from murmur.a2a.roster import abandoned_entries
 from murmur.artifacts.store import global_store
-from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, NoDaemonError, explain
+from murmur.engines.docker.daemon import Daemon, NoDaemonError, explain
+from murmur.engines.docker.sdk import DOCKER_ERRORS
 from murmur.errors import MurError, Notice, Notify
 from murmur.session.files.trees import disk_usage
 from murmur.session.files.volumes import abandoned_volumes

@@ -6,9 +6,10 @@ from dataclasses import replace
 from murmur.engines.channel import Stream
 from murmur.engines.choice import open_engine
 from murmur.engines.contract import HOST_IMAGE, SESSION_LABEL, Build, Content, Engine
-from murmur.engines.docker.daemon import DOCKER_ERRORS, explain
+from murmur.engines.docker.daemon import explain
 from murmur.engines.docker.engine import DockerEngine
 from murmur.engines.docker.images import Images, empty_image, image_name
+from murmur.engines.docker.sdk import DOCKER_ERRORS
 from murmur.engines.host_image import check_host, host_mounts
 from murmur.engines.sandbox import Sandbox
 from murmur.errors import MurError, Notice

@@ -5,14 +5,14 @@ import contextlib
 import json
 import struct
 import time
+from http import HTTPStatus
 from typing import Any
 
 import h11
-from docker.errors import APIError, NotFound
 
 from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
-from murmur.engines.docker import podman
-from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, connection_lost, explain
+from murmur.engines.docker.daemon import Daemon, connection_lost, explain
+from murmur.engines.docker.endpoint import RefusalError, refusal
 from murmur.engines.socket_attachment import SocketAttachment
 from murmur.errors import Notice, Notify
 from murmur.threads import in_thread
@@ -28,22 +28,22 @@ class Container(SocketAttachment):
     def __init__(self, daemon: Daemon, name: str, notify: Notify) -> None:
         self._daemon = daemon
         self._name = name
+        self._path = f"/containers/{name}"
         self._notify = notify
         self._since = int(time.time()) - 60  # the daemon's clock may be behind
         self._diagnostics = b""
         self._has_spoken = False
 
-    async def start(self, options: dict[str, Any]) -> None:
-        api = self._daemon.api
-        await in_thread(lambda: api.create_container(name=self._name, **options))
+    async def start(self, settings: dict[str, Any]) -> None:
+        await in_thread(lambda: self._daemon.call("POST", "/containers/create", settings, name=self._name))
         await self._attach()  # first, or early output is lost
-        await in_thread(lambda: api.start(self._name))
+        await in_thread(lambda: self._daemon.call("POST", f"{self._path}/start"))
 
     async def _attach(self) -> None:
-        """Not docker-py's attach, whose blocking socket would cost each session two threads."""
+        """On the event loop, since a blocking socket would cost each session two threads."""
         self.reader, self.writer = await self._daemon.open_connection(limit=WINDOW)
         http = h11.Connection(h11.CLIENT)
-        path = f"/v{self._daemon.api.api_version}/containers/{self._name}/attach?stream=1&stdin=1&stdout=1&stderr=1"
+        path = self._daemon.target(f"{self._path}/attach", stream="1", stdin="1", stdout="1", stderr="1")
         headers = [("Host", "docker"), ("Connection", "Upgrade"), ("Upgrade", "tcp"), ("Content-Length", "0")]
         self.writer.write(http.send(h11.Request(method="POST", target=path, headers=headers)))
         try:
@@ -54,20 +54,19 @@ class Container(SocketAttachment):
         except h11.ProtocolError:
             status = None
         if status not in (101, 200):
-            raise ConnectionError(await self._refusal(http) or f"the daemon answered {status} to attach")
+            raise refusal(status, await self._complaint(http))
 
-    async def _refusal(self, http: h11.Connection) -> str:
+    async def _complaint(self, http: h11.Connection) -> bytes:
         """Podman sets a container up when it is attached to, so this is where it says what it cannot do."""
         body = b""
-        with contextlib.suppress(h11.ProtocolError, ValueError, LookupError, TypeError, OSError):
+        with contextlib.suppress(h11.ProtocolError, OSError):
             async with asyncio.timeout(1):
                 while isinstance(event := http.next_event(), h11.Data) or event is h11.NEED_DATA:
                     if isinstance(event, h11.Data):
                         body += event.data
                     else:
                         http.receive_data(await self.reader.read(MAX_DIAGNOSTIC_BYTES))
-            return str(json.loads(body)["message"])
-        return ""
+        return body
 
     async def read(self) -> bytes:
         with contextlib.suppress(asyncio.IncompleteReadError, OSError):
@@ -84,7 +83,7 @@ class Container(SocketAttachment):
         self.hang_up()
         try:
             events = await in_thread(self._last_events)
-        except DOCKER_ERRORS as error:
+        except OSError as error:
             raise connection_lost(explain(error)) from None
         deaths = [event for event in events if event.get("Action") == "die"]
         code = int(deaths[-1]["Actor"]["Attributes"]["exitCode"]) if deaths else None
@@ -97,27 +96,34 @@ class Container(SocketAttachment):
 
     def _last_events(self) -> list[dict[str, Any]]:
         """The container has removed itself, but the daemon remembers its latest events."""
-        with contextlib.suppress(NotFound):
-            self._daemon.api.wait(self._name, timeout=10, condition="removed")
-        if self._daemon.is_podman:
-            return podman.past_events(self._daemon.api, self._name, self._since)
-        filters = {"container": self._name}
-        now: Any = f"{time.time():.6f}"  # in whole seconds, the daemon would miss the last or wait for the next
-        return list(self._daemon.api.events(self._since, now, filters, decode=True))
+        self._until_removed(seconds=10)
+        query = {"since": str(self._since), "filters": json.dumps({"container": [self._name]})}
+        if self._daemon.is_podman:  # it gives none if `until` has passed
+            query["stream"] = "false"
+        else:  # in whole seconds, the daemon would miss the last or wait for the next
+            query["until"] = f"{time.time():.6f}"
+        return [*map(json.loads, self._daemon.call("GET", "/events", None, 10, **query).splitlines())]
 
     async def stop(self) -> None:
         self.hang_up()
         try:
             await in_thread(self._remove)
-        except DOCKER_ERRORS as error:
+        except OSError as error:
             hint = f"if it is still there, run `docker rm -f {self._name}`"
             self._notify(Notice("warning", f"cannot remove the container: {explain(error)}", hint))
 
     def _remove(self) -> None:
-        with contextlib.suppress(NotFound):
-            try:
-                self._daemon.api.remove_container(self._name, force=True, v=True)
-            except APIError as error:
-                if error.status_code != 409:
-                    raise
-                self._daemon.api.wait(self._name, timeout=30, condition="removed")  # it is removing itself
+        try:
+            self._daemon.call("DELETE", self._path, force="1", v="1")
+        except RefusalError as error:
+            if error.status == HTTPStatus.CONFLICT:  # it is removing itself
+                self._until_removed(seconds=30)
+            elif error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+    def _until_removed(self, seconds: float) -> None:
+        try:
+            self._daemon.call("POST", f"{self._path}/wait", None, seconds, condition="removed")
+        except RefusalError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise

@@ -1,78 +1,72 @@
 """The connection to a Docker daemon, and what that daemon can do."""
 
 import asyncio
+import json
 import os
 import shutil
-import ssl
 import sys
-from contextlib import closing
-from dataclasses import dataclass, replace
-from typing import Any
-from urllib.parse import urlsplit
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlencode
 
-import docker
-import requests
-import urllib3
-from docker.constants import DEFAULT_DOCKER_API_VERSION
-from docker.context import ContextAPI
-from docker.errors import APIError, DockerException
-from docker.utils import kwargs_from_env
-
-from murmur.engines.docker import podman
+from murmur.engines.docker.endpoint import DEFAULT_ADDRESS, Endpoint
 from murmur.errors import MurError
 
-DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
+if TYPE_CHECKING:
+    import docker
+
 HELLO_SECONDS = 10
 CALL_SECONDS = 120  # a busy daemon starts containers one after another
 
-# docker-py lets through the errors of requests, which are OSErrors, and in a streamed reply those of urllib3.
-DOCKER_ERRORS = (DockerException, OSError, urllib3.exceptions.HTTPError)
-CONNECTION_ERRORS = (
-    ConnectionRefusedError,
-    ConnectionResetError,
-    requests.ConnectionError,
-    requests.Timeout,
-    requests.exceptions.ChunkedEncodingError,
-    urllib3.exceptions.HTTPError,
-)
+# Podman's `info` denies limits that it has on cgroup v2, and claims some that it ignores when rootless on v1.
+_CONTROLLERS = {"MemoryLimit": "memory", "SwapLimit": "memory", "PidsLimit": "pids", "CpuCfsQuota": "cpu"}
 
 
 class NoDaemonError(MurError):
     pass
 
 
-@dataclass(frozen=True)
 class Daemon:
-    client: docker.DockerClient
-    address: str
-    info: dict[str, Any]
+    """Its calls block, and raise OSError."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.address, self.socket_path = endpoint.address, endpoint.socket_path
+        self._endpoint = endpoint
+        self.version = _api_version(endpoint)
+        self.info: dict[str, Any] = self.get("/info")
+        if self.is_podman:
+            controllers = self.get("/libpod/info")["host"].get("cgroupControllers") or []
+            self.info |= {ability: controller in controllers for ability, controller in _CONTROLLERS.items()}
 
     @classmethod
     def connect(cls) -> "Daemon":
-        """Follows DOCKER_HOST, and then the active context, as the docker command does."""
         address = os.environ.get("DOCKER_HOST") or DEFAULT_ADDRESS
         try:
-            options: dict[str, Any] = dict(kwargs_from_env())
-            if "base_url" not in options:
-                options = _context_options() | options
-            address = options.get("base_url") or address
-            if address.startswith("ssh:"):
-                hint = "run mur on that machine: a sandbox mounts its workdir from the daemon's own disk"
-                raise MurError("E-ENG-001", f"the Docker daemon at {address} is on another machine", hint)
-            client = _client(options, _api_version(options), CALL_SECONDS)
-            daemon = cls(client, address, client.api.info())
-            return replace(daemon, info=daemon.info | podman.abilities(client.api)) if daemon.is_podman else daemon
-        except DOCKER_ERRORS as error:
+            endpoint = Endpoint.find()
+            address = endpoint.address
+            return cls(endpoint)
+        except (OSError, ValueError, LookupError) as error:  # whatever answers there may not be Docker
             raise _no_daemon(address, error) from None
 
-    @property
-    def api(self) -> docker.APIClient:
-        return self.client.api
+    def call(self, method: str, path: str, body: object = None, seconds: float = CALL_SECONDS, **query: str) -> bytes:
+        return self._endpoint.request(method, self.target(path, **query), body, seconds).body
+
+    def get(self, path: str, **query: str) -> Any:
+        return json.loads(self.call("GET", path, None, CALL_SECONDS, **query))
+
+    def target(self, path: str, **query: str) -> str:
+        return f"/v{self.version}{quote(path, safe='/:@')}?{urlencode(query)}".removesuffix("?")
+
+    @cached_property
+    def client(self) -> "docker.DockerClient":
+        """Close it, if you have used it."""
+        from murmur.engines.docker.sdk import open_client
+
+        return open_client(self._endpoint.sdk_options, self.version, CALL_SECONDS)
 
     @property
-    def socket_path(self) -> str | None:
-        scheme, _, path = self.address.partition("://")
-        return "/" + path.lstrip("/") if scheme.endswith("unix") else None
+    def api(self) -> "docker.APIClient":
+        return self.client.api
 
     @property
     def shares_kernel(self) -> bool:
@@ -86,27 +80,16 @@ class Daemon:
         return any(f"name={security_option}" in option for option in self.info.get("SecurityOptions") or [])
 
     async def open_connection(self, limit: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        if self.socket_path:
-            return await asyncio.open_unix_connection(self.socket_path, limit=limit)
-        url = urlsplit(self.api.base_url)
-        tls = self._tls_context() if url.scheme == "https" else None
-        return await asyncio.open_connection(url.hostname, url.port, ssl=tls, limit=limit)
-
-    def _tls_context(self) -> ssl.SSLContext:
-        verify, identity = self.api.verify, self.api.cert
-        context = ssl.create_default_context(cafile=verify if isinstance(verify, str) else None)
-        if not verify:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if isinstance(identity, tuple):
-            context.load_cert_chain(*identity)
-        return context
+        if tcp := self._endpoint.tcp:
+            return await asyncio.open_connection(*tcp, ssl=self._endpoint.tls, limit=limit)
+        return await asyncio.open_unix_connection(self.socket_path, limit=limit)
 
 
 def explain(error: BaseException) -> str:
     """The daemon's own words, without those of the HTTP client."""
-    if isinstance(error, APIError):
-        return str(error.explanation or error)
-    while cause := error.__cause__ or error.__context__:
+    if said := getattr(error, "explanation", None):
+        return str(said)
+    while cause := error.__cause__ or (not error.__suppress_context__ and error.__context__):
         error = cause
     return (getattr(error, "strerror", None) or str(error)).lower()
 
@@ -115,24 +98,11 @@ def connection_lost(reason: str) -> MurError:
     return MurError("E-ENG-001", f"the connection to Docker was lost: {reason}", "try again once Docker answers")
 
 
-def _client(options: dict[str, Any], version: str, timeout: int) -> docker.DockerClient:
-    client = docker.DockerClient(**options, version=version, timeout=timeout)
-    client.api.trust_env = False  # a proxy is for the internet, and a CA bundle would replace the daemon's
-    return client
-
-
-def _api_version(options: dict[str, Any]) -> str:
+def _api_version(endpoint: Endpoint) -> str:
     """From a ping, as the docker command has it. Asked for its version, the daemon runs two programs for theirs."""
-    with closing(_client(options, DEFAULT_DOCKER_API_VERSION, HELLO_SECONDS)) as probe:
-        pong = probe.api.get(f"{probe.api.base_url}/_ping", timeout=HELLO_SECONDS)
-        return pong.headers.get("Api-Version") or str(probe.api.version(api_version=False)["ApiVersion"])
-
-
-def _context_options() -> dict[str, Any]:
-    name = os.environ.get("DOCKER_CONTEXT")
-    if name and ContextAPI.get_context(name) is None:  # docker-py would fall back to another daemon
-        raise MurError("E-ENG-001", f"there is no Docker context named {name}", "see `docker context ls`")
-    return dict(ContextAPI.kwargs_from_context())
+    if version := endpoint.request("GET", "/_ping", None, HELLO_SECONDS).headers.get(b"api-version"):
+        return version.decode()
+    return str(json.loads(endpoint.request("GET", "/version", None, HELLO_SECONDS).body)["ApiVersion"])
 
 
 def _no_daemon(address: str, error: BaseException) -> MurError:

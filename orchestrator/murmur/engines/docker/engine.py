@@ -4,12 +4,11 @@ import asyncio
 import os
 from typing import Any
 
-from docker.types import LogConfig
-
 from murmur.engines.contract import HOST_IMAGE, Build, Spec, no_python
 from murmur.engines.docker import owners
 from murmur.engines.docker.container import Container
-from murmur.engines.docker.daemon import CONNECTION_ERRORS, DOCKER_ERRORS, Daemon, connection_lost, explain
+from murmur.engines.docker.daemon import Daemon, connection_lost, explain
+from murmur.engines.docker.endpoint import RefusalError
 from murmur.engines.docker.images import Images, empty_image
 from murmur.engines.docker.limits import limit_options
 from murmur.engines.docker.mounts import mount_options
@@ -40,7 +39,7 @@ class DockerEngine:
             hint = f'make it Podman\'s default, with `runtime = "{spec.runtime}"` under [engine] in containers.conf'
             raise MurError("E-ENG-003", f"Podman's API would ignore sandbox.runtime {spec.runtime}", hint)
         container = Container(self.daemon, f"murmur-{spec.session_id}", self._notify)
-        starting = asyncio.gather(container.start(self._options(spec, command)), in_thread(self._sweep))
+        starting = asyncio.gather(container.start(self._settings(spec, command)), in_thread(self._sweep))
         starting.add_done_callback(lambda done: done.cancelled() or done.exception())  # or asyncio would log it
         try:
             await asyncio.shield(starting)
@@ -49,10 +48,10 @@ class DockerEngine:
             await asyncio.wait([starting], timeout=1.5)
             starting.cancel()
             await container.stop()
-            if isinstance(error, CONNECTION_ERRORS):
-                raise connection_lost(explain(error)) from None
-            if isinstance(error, DOCKER_ERRORS):
+            if isinstance(error, RefusalError):
                 raise self._explain(spec, explain(error)) from None
+            if isinstance(error, OSError):
+                raise connection_lost(explain(error)) from None
             raise
         return container
 
@@ -60,43 +59,40 @@ class DockerEngine:
         """Its network namespace is empty by construction."""
 
     def close(self) -> None:
-        self.daemon.api.close()
+        pass
 
     def _sweep(self) -> None:
         if self.sweeps:
             owners.sweep(self.daemon)
 
-    def _options(self, spec: Spec, command: list[str]) -> dict[str, Any]:
-        locks = self.daemon.api.create_host_config(
-            network_mode="none",
-            ipc_mode="private",
-            cap_drop=["ALL"],
-            security_opt=["no-new-privileges", "label=disable"],  # relabelling would change the user's files
-            read_only=True,
-            init=False,
-            auto_remove=True,
-            log_config=LogConfig(type="none"),  # any other would store the channel
-            sysctls={"net.ipv4.ip_unprivileged_port_start": "0"},  # in its own, empty network namespace
-            userns_mode="host" if self.daemon.has("userns") else None,  # so that files stay the user's
-            runtime=spec.runtime,
-            **limit_options(self.daemon, spec, self._notify),
-            **mount_options(self.daemon, spec),
-        )
+    def _settings(self, spec: Spec, command: list[str]) -> dict[str, Any]:
+        locks = {
+            "NetworkMode": "none",
+            "IpcMode": "private",
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges", "label=disable"],  # relabelling would change the user's files
+            "ReadonlyRootfs": True,
+            "Init": False,
+            "AutoRemove": True,
+            "LogConfig": {"Type": "none"},  # any other would store the channel
+            "Sysctls": {"net.ipv4.ip_unprivileged_port_start": "0"},  # in its own, empty network namespace
+            "UsernsMode": "host" if self.daemon.has("userns") else None,  # so that files stay the user's
+            "Runtime": spec.runtime,
+        }
         return {
-            "image": empty_image() if spec.image == HOST_IMAGE else spec.image,
-            "entrypoint": command,
-            "command": [],
-            "working_dir": "/",
-            "hostname": spec.hostname,
-            "user": "{}:{}".format(*self.user),
-            "labels": owners.labels(spec.session_id),
-            "stop_signal": "SIGKILL",  # to remove a container, Podman sends this and waits 10 s
-            "stdin_open": True,
-            "detach": False,  # with stdin_open, this is StdinOnce: when we go, stdin closes
-            "network_disabled": True,  # skips setting up a network that it would not have
-            "use_config_proxy": False,
-            "healthcheck": {"test": ["NONE"]},
-            "host_config": locks,
+            "Image": empty_image() if spec.image == HOST_IMAGE else spec.image,
+            "Entrypoint": command,
+            "Cmd": [],
+            "WorkingDir": "/",
+            "Hostname": spec.hostname,
+            "User": "{}:{}".format(*self.user),
+            "Labels": owners.labels(spec.session_id),
+            "StopSignal": "SIGKILL",  # to remove a container, Podman sends this and waits 10 s
+            "StdinOnce": True,  # when we go, stdin closes
+            **dict.fromkeys(("OpenStdin", "AttachStdin", "AttachStdout", "AttachStderr"), True),
+            "NetworkDisabled": True,  # skips setting up a network that it would not have
+            "Healthcheck": {"Test": ["NONE"]},
+            "HostConfig": locks | limit_options(self.daemon, spec, self._notify) | mount_options(self.daemon, spec),
         }
 
     def _explain(self, spec: Spec, reason: str) -> MurError:

@@ -1,118 +1,59 @@
-"""Finds, pulls or builds the image of a sandbox. These calls block."""
+"""The image of a sandbox: its name, and seeing to it that the daemon has it. These calls block."""
 
 import hashlib
-import io
 import os
-import tarfile
-import tempfile
-from collections import deque
-
-from docker.errors import ImageNotFound
-from docker.utils import parse_repository_tag
-from docker.utils.build import create_archive
+from http import HTTPStatus
 
 from murmur.engines import host_image
 from murmur.engines.build_context import content_hash
 from murmur.engines.contract import HOST_IMAGE, Build
 from murmur.engines.docker import builds
-from murmur.engines.docker.daemon import CONNECTION_ERRORS, DOCKER_ERRORS, Daemon, connection_lost, explain
-from murmur.errors import MurError, Notice, Notify
+from murmur.engines.docker.daemon import Daemon, connection_lost, explain
+from murmur.engines.docker.endpoint import RefusalError
+from murmur.errors import MurError, Notify
 from murmur.locations import shipped
-from murmur.text import read_text
+
+_PULL_HINT = "check sandbox.image or MURMUR_IMAGE; a private image needs `docker login`"
+_BUILD_HINT = "fix the Dockerfile; BuildKit's own syntax is not supported"
+_DEFAULT_HINT = "on Linux, `sandbox.image: host` uses this machine's own tools, and needs no download"
 
 
 class Images:
     def __init__(self, daemon: Daemon, notify: Notify) -> None:
-        self._client = daemon.client
-        self._api = daemon.api
+        self._daemon = daemon
         self._notify = notify
 
     def prepare(self, image: str | Build | None) -> str:
-        image = _chosen(image)
-        try:
-            if image is None:
-                hint = "on Linux, `sandbox.image: host` uses this machine's own tools, and needs no download"
-                return self._build(default_build(), default_name(), hint)
-            if isinstance(image, Build):
-                hint = "fix the Dockerfile; BuildKit's own syntax is not supported"
-                return self._build(image, image_name(image), hint)
-            if image == HOST_IMAGE:
-                self._import_empty()
-            elif not self.exists(image):
-                self._pull(image)
-        except CONNECTION_ERRORS as error:
-            raise connection_lost(explain(error)) from None
-        except DOCKER_ERRORS as error:
-            hint = "check sandbox.image or MURMUR_IMAGE; a private image needs `docker login`"
-            name = image if isinstance(image, str) else "of the sandbox"
-            raise MurError("E-ENG-002", f"cannot get the image {name}: {explain(error)}", hint) from None
-        return image
+        chosen, name = _chosen(image), image_name(image)
+        source = chosen or default_build()
+        if source == HOST_IMAGE:
+            host_image.check_host()
+        if not self.exists(empty_image() if source == HOST_IMAGE else name):
+            self._make(source, name, _BUILD_HINT if chosen else _DEFAULT_HINT)
+        elif isinstance(source, Build):
+            builds.note_use(name, source.dockerfile)
+        return name
 
     def exists(self, name: str) -> bool:
         try:
-            self._client.images.get(name)
-        except ImageNotFound:
-            return False
+            self._daemon.get(f"/images/{name}/json")
+        except RefusalError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return False
+            raise MurError("E-ENG-002", f"cannot get the image {name}: {explain(error)}", _PULL_HINT) from None
+        except OSError as error:
+            raise connection_lost(explain(error)) from None
         return True
 
-    def _pull(self, name: str) -> None:
-        self._notify(Notice("note", f"pulling {name}"))
-        repository, tag = parse_repository_tag(name)
-        for step in self._api.pull(repository, tag or "latest", stream=True, decode=True):
-            if "error" in step:
-                raise OSError(step["error"])
-            if not step.get("progressDetail"):
-                self._notify(Notice("progress", f"{step.get('id', name)}: {step.get('status')}"))
+    def _make(self, source: str | Build, name: str, build_hint: str) -> None:
+        from murmur.engines.docker import making
 
-    def _build(self, build: Build, tag: str, hint: str) -> str:
-        if self.exists(tag):
-            builds.note_use(tag, build.dockerfile)
-            return tag
-        self._notify(Notice("note", f"building {tag} from {build.dockerfile}; later runs reuse it"))
-        dockerfile = [(build.dockerfile.name, read_text(build.dockerfile))]
-        last_lines: deque[str] = deque(maxlen=8)
-        try:
-            with tempfile.TemporaryFile() as context:
-                create_archive(str(build.dockerfile.parent), list(build.files), context, extra_files=dockerfile)
-                for step in self._api.build(
-                    fileobj=context,
-                    custom_context=True,
-                    dockerfile=build.dockerfile.name,
-                    buildargs=dict(build.arguments),
-                    tag=tag,
-                    rm=True,
-                    forcerm=True,
-                    decode=True,
-                ):
-                    if "error" in step:
-                        raise OSError(step["error"])
-                    for line in filter(str.strip, step.get("stream", "").splitlines()):
-                        last_lines.append(line)
-                        self._notify(Notice("progress", line))
-        except CONNECTION_ERRORS:
-            raise  # the Dockerfile is not to blame
-        except DOCKER_ERRORS as error:
-            lines = "".join(f"\n  | {line}" for line in last_lines)
-            raise MurError("E-ENG-002", f"cannot build {build.dockerfile}: {explain(error)}{lines}", hint) from None
-        builds.Built(tag, str(self._client.images.get(tag).id), build.dockerfile).save()
-        return tag
-
-    def _import_empty(self) -> None:
-        host_image.check_host()
-        if self.exists(empty_image()):
-            return
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w") as root:
-            for name, target in {"usr": "", **host_image.root_links()}.items():
-                entry = tarfile.TarInfo(name)
-                entry.type, entry.linkname, entry.mode = (
-                    tarfile.SYMTYPE if target else tarfile.DIRTYPE,
-                    target,
-                    0o755,
-                )
-                root.addfile(entry)
-        repository, tag = parse_repository_tag(empty_image())
-        self._api.import_image_from_data(archive.getvalue(), repository, tag, [f"ENV PATH={host_image.PATH}"])
+        if isinstance(source, Build):
+            making.build(self._daemon, source, name, build_hint, self._notify)
+        elif source == HOST_IMAGE:
+            making.import_empty(self._daemon, empty_image())
+        else:
+            making.pull(self._daemon, name, _PULL_HINT, self._notify)
 
 
 def image_name(image: str | Build | None) -> str:

@@ -13,15 +13,15 @@ _CPU_PERIOD = 100_000  # microseconds; unlike NanoCpus, a quota may exceed the m
 
 def limit_options(daemon: Daemon, spec: Spec, notify: Notify) -> dict[str, Any]:
     limits = spec.limits
-    memory = {"mem_limit": limits.memory_bytes}
+    memory = {"Memory": limits.memory_bytes}
     if daemon.info.get("SwapLimit"):
-        memory["memswap_limit"] = limits.memory_bytes
-    cpu = {"cpu_period": _CPU_PERIOD, "cpu_quota": limits.cpu_percent * _CPU_PERIOD // 100}
+        memory["MemorySwap"] = limits.memory_bytes
+    cpu = {"CpuPeriod": _CPU_PERIOD, "CpuQuota": limits.cpu_percent * _CPU_PERIOD // 100}
     options: dict[str, Any] = {}
     unmet = []
     for key, ability, wanted in (
         ("cgroup_memory_bytes", "MemoryLimit", memory),
-        ("cgroup_pids_max and max_processes", "PidsLimit", {"pids_limit": limits.processes}),
+        ("cgroup_pids_max and max_processes", "PidsLimit", {"PidsLimit": limits.processes}),
         ("cgroup_cpu_percent", "CpuCfsQuota", cpu),
     ):
         if daemon.info.get(ability):
@@ -30,7 +30,7 @@ def limit_options(daemon: Daemon, spec: Spec, notify: Notify) -> dict[str, Any]:
             unmet.append(key)
     if device := daemon.shares_kernel and not daemon.has("rootless") and _disk_of(spec.disk):
         rate = [{"Path": device, "Rate": limits.io_bytes_per_sec}]
-        options |= {"device_read_bps": rate, "device_write_bps": rate}
+        options |= {"BlkioDeviceReadBps": rate, "BlkioDeviceWriteBps": rate}
     elif "cgroup_io_bytes_per_sec" in limits.written:  # its default would warn on every Mac, in every run
         unmet.append("cgroup_io_bytes_per_sec")
     for key in unmet:

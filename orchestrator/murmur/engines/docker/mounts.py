@@ -8,13 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from docker.types import Mount
-
 from murmur.engines.contract import Bind, Blank, Content, Spec
-from murmur.engines.docker import podman
 from murmur.engines.docker.daemon import Daemon
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
+
+_NO_COPY = ",notmpcopyup"  # without this option, Podman fills a tmpfs with the files that it was to hide
 
 
 def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
@@ -24,19 +23,19 @@ def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
     for mount in spec.mounts:
         match mount:
             case Blank(target):
-                tmpfs[str(target)] = "ro,mode=755,size=64k" + (podman.NO_COPY if daemon.is_podman else "")
+                tmpfs[str(target)] = "ro,mode=755,size=64k" + (_NO_COPY if daemon.is_podman else "")
             case Content(target, data):
                 binds[str(target)] = Bind(target, _stored(data))
             case Bind():
                 _refuse_daemon_socket(daemon, mount)
                 binds |= {str(bind.target): bind for bind in (*_submounts(mount, points), mount)}
-    # Unlike `binds`, this form takes any path, and fails when a source is missing.
+    # Unlike `Binds`, this form takes any path, and fails when a source is missing.
     mounts = [
-        Mount(target, str(bind.source), type="bind", read_only=not bind.writable)
+        {"Type": "bind", "Target": target, "Source": str(bind.source), "ReadOnly": not bind.writable}
         for target, bind in binds.items()
         if target not in tmpfs
     ]
-    return {"mounts": mounts, "tmpfs": tmpfs}
+    return {"Mounts": mounts, "Tmpfs": tmpfs}
 
 
 def _refuse_daemon_socket(daemon: Daemon, bind: Bind) -> None:

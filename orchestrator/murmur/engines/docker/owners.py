@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
+import json
 import os
 
 from murmur.engines.contract import SESSION_LABEL
-from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon
+from murmur.engines.docker.daemon import Daemon
 from murmur.locations import murmur_home
 
 OWNER_LABEL = "murmur.owner"
@@ -46,8 +47,8 @@ def is_dead(owner: str) -> bool:
 
 
 def sweep(daemon: Daemon) -> None:
-    with contextlib.suppress(*DOCKER_ERRORS):
-        for container in daemon.api.containers(all=True, filters={"label": OWNER_LABEL}):
+    with contextlib.suppress(OSError):
+        for container in daemon.get("/containers/json", all="1", filters=json.dumps({"label": [OWNER_LABEL]})):
             if is_dead(container["Labels"][OWNER_LABEL]):
-                with contextlib.suppress(*DOCKER_ERRORS):  # another launch may be sweeping too
-                    daemon.api.remove_container(container["Id"], force=True, v=True)
+                with contextlib.suppress(OSError):  # another launch may be sweeping too
+                    daemon.call("DELETE", f"/containers/{container['Id']}", force="1", v="1")

@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from murmur.engines.docker.daemon import DOCKER_ERRORS, Daemon, explain
+from murmur.engines.docker.daemon import Daemon, explain
+from murmur.engines.docker.sdk import DOCKER_ERRORS
 from murmur.errors import MurError, Notice, Notify
 from murmur.telemetry.recorded import settled_spans
 from murmur.telemetry.stack.containers import Containers

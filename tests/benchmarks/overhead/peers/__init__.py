@@ -1,16 +1,19 @@
 """The peers. Each has an environment of its own, outside the checkout, and a program here that does the job with it."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from murmur.engines.docker.container import Container
+from murmur.engines.docker.daemon import Daemon
 from tests.benchmarks.overhead.bench import check_echoes, echoes
 from tests.prepare import TEST_IMAGE
-from tests.support.project import eventually
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests" / "peers"
 PIP_INSTALL = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
@@ -31,7 +34,6 @@ class Peer:
     program: str
     also_needs: tuple[str, ...] = ()
     has_server: bool = False  # which must be in the image
-    leaves_container: bool = False
 
     def __str__(self):
         return f"{self.name} {self.version}"
@@ -48,11 +50,8 @@ class Peer:
         def job():
             seconds, printed = bench.time(command)
             container, outputs = json.loads(printed.splitlines()[-1])
-            if self.leaves_container:
-                _docker("rm", "--force", container)
-            eventually(lambda: not _exists("container", container))
             check_echoes(outputs)
-            return seconds
+            return seconds + _seconds_to_remove(container)
 
         return job
 
@@ -82,8 +81,17 @@ class Peer:
 
 PEERS = (
     Peer("SWE-ReX", "1.4.0", "with_swe_rex.py", also_needs=("aiohttp",), has_server=True),  # it omits to declare that
-    Peer("mini-swe-agent", "2.4.6", "with_mini_swe_agent.py", leaves_container=True),
+    Peer("mini-swe-agent", "2.4.6", "with_mini_swe_agent.py"),
 )
+
+
+def _seconds_to_remove(container):
+    """The job ends when the container is gone, and neither peer waits for that. This is the quickest way there."""
+    removing, began = Container(Daemon.connect(), container, print), time.perf_counter()
+    asyncio.run(removing.stop())
+    seconds = time.perf_counter() - began
+    assert not _exists("container", container)
+    return seconds
 
 
 def _docker(*arguments):
