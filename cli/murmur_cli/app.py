@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from murmur.errors import MurError
-from murmur_cli.run import run, with_resume_apart
+from murmur_cli.run.commands import run, with_resume_apart
 from murmur_cli.terminal import prepare_streams, show_error
 from murmur_cli.usage import PlainlyWorded
 from murmur_cli.version import VersionOption
@@ -33,13 +33,13 @@ def add_commands() -> None:
         artifacts,
         capsules,
         changes,
-        confine,
         demo,
         init,
         observe,
         policy,
         rig,
         serve,
+        shell,
         trace,
         upkeep,
         validate,
@@ -49,7 +49,7 @@ def add_commands() -> None:
     app.command()(init.init)
     app.command()(validate.validate)
     app.command()(run)
-    confine.register(app)
+    shell.register(app)
     changes.register(app)
     rig.register(app)
     serve.register(app)

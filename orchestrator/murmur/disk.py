@@ -1,4 +1,4 @@
-"""Writes that a crash, or a second `mur`, cannot leave half done."""
+"""Steps on the host's disk that a crash, or a second `mur`, cannot make go wrong."""
 
 import fcntl
 import os
@@ -18,6 +18,15 @@ def exclusively(folder: Path, *, wait: bool = True) -> Iterator[int]:
         yield fd
     finally:
         os.close(fd)
+
+
+def is_gone(path: Path) -> bool:
+    """False for what cannot be looked at, as in a folder with no access, or on a share that does not answer."""
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
 
 
 def write_new(path: Path, data: bytes) -> None:

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from murmur.session.files.placeholders import Placeholders
+from murmur.placeholders import Placeholders
 from tests.artifacts.samples import (
     ELSEWHERE,
     HERE,

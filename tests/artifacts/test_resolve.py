@@ -12,7 +12,7 @@ from murmur.artifacts.archive import Archive
 from murmur.artifacts.resolve import resolve_artifacts
 from murmur.errors import MurError
 from murmur.manifest.capsule import load_capsule
-from murmur.session.files.placeholders import Placeholders
+from murmur.placeholders import Placeholders
 from tests.artifacts.samples import PROGRAM, declare, install, pins, sha256, state, stored, tool, write_lock
 
 

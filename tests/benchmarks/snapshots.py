@@ -13,7 +13,7 @@ from pathlib import Path
 
 from murmur.ids import new_id
 from murmur.snapshots.history import open_history, remove_orphans, take_first, take_last
-from murmur.snapshots.scan import SETTLED_NS, Workdir
+from murmur.snapshots.scan import SETTLED_NS
 from murmur.snapshots.store import DATABASE, store_folder
 from murmur.snapshots.undo import undo
 
@@ -49,10 +49,10 @@ def timed(call, *arguments):
 
 def session(workdir, files):
     session_id = new_id("ses")
-    (workdir.path / ".murmur" / session_id).mkdir(parents=True)
+    (workdir / ".murmur" / session_id).mkdir(parents=True)
     time.sleep(SETTLED_NS / 1e9)
     before = timed(take_first, workdir, session_id, [".git", ".murmur"])
-    for file in map(workdir.path.joinpath, random.sample(files, EDITS)):
+    for file in map(workdir.joinpath, random.sample(files, EDITS)):
         file.write_text(session_id)
         file.with_name(f"{session_id}.py").write_text("new")
     after = timed(take_last, workdir, session_id)
@@ -65,20 +65,20 @@ def undo_session(workdir, session_id):
 
 
 def report(name, workdir, times):
-    megabytes = (store_folder(workdir.path) / DATABASE).stat().st_size / 1e6
+    megabytes = (store_folder(workdir) / DATABASE).stat().st_size / 1e6
     print(f"{name:<34} {times[0]:6.2f} s  {times[1]:6.2f} s of processor  store {megabytes:5.1f} MB", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HOME"] = folder
-        workdir = Workdir(Path(folder).resolve() / "project")
-        files = repository(workdir.path)
-        print(f"{FILES:,} files, {sum((workdir.path / file).stat().st_size for file in files) / 1e6:.0f} MB")
+        workdir = Path(folder).resolve() / "project"
+        files = repository(workdir)
+        print(f"{FILES:,} files, {sum((workdir / file).stat().st_size for file in files) / 1e6:.0f} MB")
         oldest, times = session(workdir, files)
         report("both snapshots, the first time", workdir, times)
         ids, later = zip(*(session(workdir, files) for _ in range(RUNS)), strict=True)
         report(f"both snapshots, median of {RUNS}", workdir, [*map(statistics.median, zip(*later, strict=True))])
         report("undo", workdir, timed(undo_session, workdir, ids[-1]))
-        (workdir.path / ".murmur" / oldest).rmdir()
-        report("removing one session's", workdir, timed(remove_orphans, workdir.path))
+        (workdir / ".murmur" / oldest).rmdir()
+        report("removing one session's", workdir, timed(remove_orphans, workdir))

@@ -1,6 +1,7 @@
 """Safe beside any other test: `mur prune` knows only of what was made from its own home folder."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -16,7 +17,6 @@ from murmur.engines.docker import owners
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.images import Images
 from murmur.snapshots.history import take_first
-from murmur.snapshots.scan import Workdir
 from murmur.snapshots.store import DATABASE, store_folder
 from murmur.telemetry.stack.state import StackState
 from tests.prepare import TEST_IMAGE
@@ -105,7 +105,7 @@ def test_what_a_killed_session_left_goes_and_what_a_running_one_uses_stays(proje
         )
         process, session, _ = project.start_session("--task", "Go.", "--workdir", workdir)
         eventually(lambda: session.events("shell"))
-        take_first(Workdir(workdir), session.id, [".murmur"])
+        take_first(workdir, session.id, [".murmur"])
         return process, session
 
     _, running = start("running")
@@ -119,7 +119,7 @@ def test_what_a_killed_session_left_goes_and_what_a_running_one_uses_stays(proje
     for file in home.glob("cache/files/*"):
         os.utime(file, (0, 0))
     project.write(tmp_path / "running" / "big", os.urandom(1_500_000))
-    take_first(Workdir(tmp_path / "running"), "ses_deleted", [".murmur"])
+    take_first(tmp_path / "running", "ses_deleted", [".murmur"])
     in_part, whole = (f"1 deleted session(s) of {tmp_path / name}" for name in ("running", "killed"))
     stack = StackState("stack")
     stack.create()
@@ -150,3 +150,16 @@ def test_what_a_killed_session_left_goes_and_what_a_running_one_uses_stays(proje
     assert list(removed) == [str(home / "artifacts" / ".staging")]
     assert "cannot use the snapshots" in done.stderr
     assert "containers and images are left as they are" in done.stderr
+
+
+def test_what_cannot_be_looked_at_is_not_taken_for_gone(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.home))
+    (tmp_path / "shut").symlink_to("shut")  # it fails as a folder with no access does, and for root too
+    stack = StackState("stack")
+    stack.create()
+    for name in ("shut", "deleted"):
+        owner = {"version": 1, "capsule": "tester", "folder": str(tmp_path / name / "workdir"), "image": "host"}
+        project.write(project.home / f".murmur/volumes/{name}-1/owner.json", json.dumps(owner))
+        stack.add_waiting(tmp_path / name / f"ses_{name}" / "trace.jsonl")
+    removed, _ = prune(project, env={"DOCKER_HOST": f"unix://{tmp_path}/none.sock"})
+    assert [os.path.basename(name) for name in removed] == ["deleted-1", "ses_deleted"]

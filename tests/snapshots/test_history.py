@@ -11,7 +11,6 @@ from murmur.errors import MurError
 from murmur.ids import new_id
 from murmur.snapshots import restore, scan
 from murmur.snapshots.history import list_orphans, open_history, remove_orphans, take_first, take_last
-from murmur.snapshots.scan import Workdir
 from murmur.snapshots.undo import undo
 from tests.support.folders import contents, git
 
@@ -29,9 +28,9 @@ class Folder:
     def lent(self):
         self.id = session_id = new_id("ses")
         (self.path / ".murmur" / session_id).mkdir(parents=True)
-        self.skipped = take_first(Workdir(self.path), session_id, [".git", ".murmur"])
+        self.skipped = take_first(self.path, session_id, [".git", ".murmur"])
         yield
-        self.changes = take_last(Workdir(self.path), session_id)
+        self.changes = take_last(self.path, session_id)
 
     def session(self, script):
         """The paths whose changes were stored."""
@@ -40,7 +39,7 @@ class Folder:
         return [change.path for change in self.changes if change.is_kept]
 
     def undo(self, **options):
-        with open_history(Workdir(self.path), self.id) as history:
+        with open_history(self.path, self.id) as history:
             return undo(history, **options)
 
 

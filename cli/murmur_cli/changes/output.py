@@ -9,17 +9,15 @@ from pathlib import Path
 
 from murmur.errors import MurError, Notice
 from murmur.gitfiles import DOT_GIT
-from murmur.session.files.placeholders import is_placeholder
 from murmur.snapshots.history import History, earlier_change, open_history, workdir_of
 from murmur.snapshots.patch import is_in_git, patch, shown
-from murmur.snapshots.scan import Workdir
 from murmur.snapshots.snapshot import Change, Entry, kept
 from murmur.snapshots.triggers import trigger
 from murmur.snapshots.undo import undo
 from murmur.trace.addresses import resolve_address
 from murmur.trace.events import Commits
 from murmur.trace.reader import read_events
-from murmur_cli.parting import address
+from murmur_cli.run.parting import address
 from murmur_cli.terminal import one_line, printable, show_notice, write
 from murmur_cli.wording import counted
 
@@ -35,7 +33,7 @@ def show_summary(session: str | None, workdir: Path | None) -> None:
         changes = history.changes()
         stored = [change for change in changes if change.is_kept]
         state = ", since undone" if history.is_undone else ""
-        lines = [f"{history.session_id} made {counted(len(stored), 'change')} in {history.workdir.path}{state}"]
+        lines = [f"{history.session_id} made {counted(len(stored), 'change')} in {history.workdir}{state}"]
         lines += _rows(stored)
         lines += _section("Ignored or unreadable, so not undone:", _rows([c for c in changes if not c.is_kept]))
         lines += _section("Tools run these on their own. Read them first:", [*_triggers(history, changes)])
@@ -67,7 +65,7 @@ def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: boo
     with _history(trace, "undo") as history:
         plan = undo(history, redo=redo, force=force)
         lost = [] if redo or not history.record.after else [c for c in history.changes() if not c.is_kept]
-    which, verb = address(history.workdir.path, history.session_id), "redo" if redo else "undo"
+    which, verb = address(history.workdir, history.session_id), "redo" if redo else "undo"
     lines = [f"Nothing to {verb} for {history.session_id}"]
     if plan.steps:
         back = f"mur undo {which}" if redo else f"mur undo --redo {which}"
@@ -89,7 +87,7 @@ def _history(trace: Path, command: str) -> AbstractContextManager[History]:
     if not (lent := workdir_of(folder)):
         hint = "one is taken of each --workdir, except in a replay, and is found by that folder's path"
         raise MurError("E-SNP-001", f"there is no snapshot of {folder.name}", _pointer(trace, command) or hint)
-    return open_history(Workdir(lent, is_placeholder), folder.name)
+    return open_history(lent, folder.name)
 
 
 def _pointer(trace: Path, command: str) -> str | None:

@@ -16,7 +16,7 @@ from murmur.manifest.capsule import MANIFEST_FILE, load_capsule
 from murmur.session.launch import LaunchOptions
 from murmur.trace import events
 from murmur.trace.writer import TRACE_FILE
-from murmur_cli.attend import Display, attend
+from murmur_cli.run.attend import Display, attend
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, say, show_notice, styled
 

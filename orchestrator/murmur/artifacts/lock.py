@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from murmur.manifest.capsule import LOCK_FILE
 from murmur.manifest.document import read_document
 from murmur.manifest.fields import BrokenRuleError, Many, Section, Word, missing, repeats
 from murmur.manifest.validation import validate
+from murmur.placeholders import is_placeholder
 
 _REWRITE = f"restore {LOCK_FILE} from version control, or delete it and run `mur install`"
 
@@ -157,7 +157,6 @@ def editing_lock(project: Path) -> Iterator[Lock]:
 
 def _is_placeholder(path: Path) -> bool:
     try:
-        mode = path.lstat().st_mode
+        return is_placeholder(path.lstat())
     except OSError:
         return False
-    return stat.S_ISDIR(mode) and bool(mode & stat.S_ISVTX)

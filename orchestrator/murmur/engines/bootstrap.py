@@ -26,7 +26,7 @@ _PORTABLE = 4  # the version of marshal's format that every Python since 3.4 rea
 
 
 def _path(module: str) -> Path:
-    return Path(protocol.__file__).with_name(f"{module}.py")
+    return Path(protocol.__file__).parent / f"{module}.py"
 
 
 def _source(module: str) -> str:

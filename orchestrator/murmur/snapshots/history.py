@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from murmur.disk import is_gone
 from murmur.errors import MurError
 from murmur.gitfiles import DOT_GIT
 from murmur.locations import PROJECT_FOLDER
 from murmur.snapshots.comparison import compare
 from murmur.snapshots.restore import unpack
-from murmur.snapshots.scan import Rescan, Scan, WholeScan, Workdir
+from murmur.snapshots.scan import Rescan, Scan, WholeScan
 from murmur.snapshots.snapshot import Change, Snapshot
 from murmur.snapshots.store import Record, Store, open_store, store_folder, stored_workdirs
 from murmur.trace.reader import is_running
@@ -23,7 +24,7 @@ GIT_STATE = ("HEAD", "index", "packed-refs", "refs")
 class History:
     """A session's record, in a store that is held open."""
 
-    def __init__(self, store: Store, workdir: Workdir, session_id: str) -> None:
+    def __init__(self, store: Store, workdir: Path, session_id: str) -> None:
         self.store, self.workdir, self.session_id = store, workdir, session_id
         self.record = store.records()[session_id]
         self.before = store.snapshot(self.record.before)
@@ -58,21 +59,21 @@ class History:
         return record.started_at, record.started_at
 
     def _trace(self, session_id: str) -> Path:
-        return _session_folder(self.workdir.path, session_id) / TRACE_FILE
+        return _session_folder(self.workdir, session_id) / TRACE_FILE
 
 
-def take_first(workdir: Workdir, session_id: str, excluded: Collection[str]) -> dict[str, str]:
+def take_first(workdir: Path, session_id: str, excluded: Collection[str]) -> dict[str, str]:
     """Returns the paths that could not be stored, with the reasons."""
-    with open_store(workdir.path) as store:
+    with open_store(workdir) as store:
         last = next(reversed(store.records().values()), None)
         scan = Scan(store, workdir, excluded, store.snapshot(last.after or last.before) if last else None)
         before = scan.take()
-        git = _git_state(store, workdir.path / DOT_GIT, last.git if last else None)
+        git = _git_state(store, workdir / DOT_GIT, last.git if last else None)
         store.save(session_id, Record(store.put_value(before), before.taken_at, git))
     return scan.skipped
 
 
-def take_last(workdir: Workdir, session_id: str) -> list[Change]:
+def take_last(workdir: Path, session_id: str) -> list[Change]:
     with open_history(workdir, session_id) as history:
         store, after = history.store, history.now()
         store.save(session_id, history.record._replace(after=store.put_value(after), ended_at=after.taken_at))
@@ -93,16 +94,16 @@ def earlier_change(session: Path) -> str | None:
         return None
     with open_store(workdir) as store:
         for session_id, record in reversed(store.records().items()):
-            if session_id < session.name and record.after and not _is_gone(_session_folder(workdir, session_id)):
-                history = History(store, Workdir(workdir), session_id)
+            if session_id < session.name and record.after and not is_gone(_session_folder(workdir, session_id)):
+                history = History(store, workdir, session_id)
                 if not history.is_undone and any(change.is_kept for change in history.changes()):
                     return session_id
     return None
 
 
 @contextmanager
-def open_history(workdir: Workdir, session_id: str) -> Iterator[History]:
-    with open_store(workdir.path) as store:
+def open_history(workdir: Path, session_id: str) -> Iterator[History]:
+    with open_store(workdir) as store:
         if session_id not in store.records():
             raise MurError("E-SNP-001", f"the snapshots of {session_id} have been removed")
         yield History(store, workdir, session_id)
@@ -110,13 +111,13 @@ def open_history(workdir: Workdir, session_id: str) -> Iterator[History]:
 
 def unpack_first(session: Path, folder: Path) -> list[str]:
     """Writes out the workdir as the session found it. Returns the paths that were there, but are not stored."""
-    with open_history(Workdir(session.parent.parent), session.name) as history:
+    with open_history(session.parent.parent, session.name) as history:
         return unpack(history.store, history.before, folder)
 
 
 def rewind_git(session: Path, git: Path) -> None:
     """Gives a copy of the workdir's `.git` the refs and the index that the session found."""
-    with open_history(Workdir(session.parent.parent), session.name) as history:
+    with open_history(session.parent.parent, session.name) as history:
         if not history.record.git or not _is_real_folder(git):
             return
         for path in (git / name for name in GIT_STATE):
@@ -157,15 +158,7 @@ def _with_stores(workdir: Path | None) -> list[Path]:
 
 
 def _orphans(store: Store, workdir: Path) -> list[Path]:
-    return [folder for each in store.records() if _is_gone(folder := _session_folder(workdir, each))]
-
-
-def _is_gone(folder: Path) -> bool:
-    try:
-        folder.lstat()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return False
+    return [folder for each in store.records() if is_gone(folder := _session_folder(workdir, each))]
 
 
 def _session_folder(workdir: Path, session_id: str) -> Path:
@@ -176,9 +169,7 @@ def _git_state(store: Store, git: Path, previous: str | None) -> str | None:
     if not _is_real_folder(git) or not os.path.isfile(git / "HEAD") or (git / "reftable").exists():
         return None
     others = set(os.listdir(git)).difference(GIT_STATE)
-    return store.put_value(
-        WholeScan(store, Workdir(git), others, store.snapshot(previous) if previous else None).take()
-    )
+    return store.put_value(WholeScan(store, git, others, store.snapshot(previous) if previous else None).take())
 
 
 def _is_real_folder(path: Path) -> bool:

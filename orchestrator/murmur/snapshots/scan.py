@@ -5,9 +5,8 @@ import marshal
 import os
 import stat
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from operator import attrgetter
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 from murmur.gitfiles import DOT_GIT
 from murmur.locations import PROJECT_FOLDER
+from murmur.placeholders import is_placeholder
 from murmur.snapshots.disk import file_at, folder_at
 from murmur.snapshots.ignores import IGNORE_FILE, inherited_rules, matches, repository_rules, rule_file
 from murmur.snapshots.repository import Repository
@@ -35,12 +35,6 @@ _UNSEEN = Folder("", "", "", [], [])
 Statuses = dict[str, os.stat_result]  # by name; a folder's ends in a slash
 
 
-@dataclass(frozen=True)
-class Workdir:
-    path: Path
-    is_placeholder: Callable[[os.stat_result], bool] = lambda _: False
-
-
 class _Place(NamedTuple):
     prefix: str
     rules: Rules
@@ -50,7 +44,7 @@ class _Place(NamedTuple):
 class Scan:
     """One walk. `previous` only saves work. `skipped` gives the reason for each path that could not be stored."""
 
-    def __init__(self, store: Store, workdir: Workdir, excluded: Collection[str], previous: Snapshot | None) -> None:
+    def __init__(self, store: Store, workdir: Path, excluded: Collection[str], previous: Snapshot | None) -> None:
         self.skipped: dict[str, str] = {}
         self._store = store
         self._workdir = workdir
@@ -62,19 +56,19 @@ class Scan:
             self._excluded.setdefault(path.removesuffix(name), set()).add(name)
 
     def take(self) -> Snapshot:
-        itself = self._workdir.path.lstat()
-        with folder_at(None, self._workdir.path) as fd:
+        itself = self._workdir.lstat()
+        with folder_at(None, self._workdir) as fd:
             self._walk(fd, self._top(), {ITSELF: itself})
         return self._snapshot
 
     def _top(self) -> _Place:
-        repository = Repository.around(self._workdir.path)
-        return _Place("", inherited_rules(self._workdir.path, repository), repository)
+        repository = Repository.around(self._workdir)
+        return _Place("", inherited_rules(self._workdir, repository), repository)
 
     def _entered(self, fd: int, place: _Place, statuses: Statuses) -> _Place:
         """With the rules that this folder brings."""
         path = self._absolute(place)
-        if DOT_GIT in statuses or f"{DOT_GIT}/" in statuses or (not place.prefix and _has_git(self._workdir.path)):
+        if DOT_GIT in statuses or f"{DOT_GIT}/" in statuses or (not place.prefix and _has_git(self._workdir)):
             repository = Repository(Path(path))
             place = _Place(place.prefix, repository_rules(repository), repository)
         if IGNORE_FILE in statuses:
@@ -134,7 +128,7 @@ class Scan:
                 continue
             if not stat.S_ISDIR(status.st_mode):
                 statuses[name] = status
-            elif not (self._workdir.is_placeholder(status) and _is_empty(fd, name)):
+            elif not (is_placeholder(status) and _is_empty(fd, name)):
                 statuses[f"{name}/"] = status
         return statuses
 
@@ -177,7 +171,7 @@ class Scan:
         self.skipped[path] = error.strerror.lower() if error.strerror else str(error)
 
     def _absolute(self, place: _Place) -> str:
-        return f"{self._workdir.path}/{place.prefix}"
+        return f"{self._workdir}/{place.prefix}"
 
 
 class WholeScan(Scan):
@@ -190,7 +184,7 @@ class WholeScan(Scan):
 class Rescan(Scan):
     """A later walk, by the rules of the first: nothing that the capsule writes changes what is left out."""
 
-    def __init__(self, store: Store, workdir: Workdir, first: Snapshot) -> None:
+    def __init__(self, store: Store, workdir: Path, first: Snapshot) -> None:
         super().__init__(store, workdir, first.excluded, first)
         self._first = first
         self._first_listing = cache(partial(store.listing, first))

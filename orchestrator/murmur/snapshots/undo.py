@@ -18,14 +18,14 @@ def undo(history: History, *, redo: bool = False, force: bool = False) -> Revers
     """Either all of it is possible, or nothing is changed. One that was cut short can be run again."""
     store, record = history.store, history.record
     if running := history.running():
-        raise MurError("E-SNP-002", f"{running[0]} is running in {history.workdir.path}", "wait for it, or stop it")
+        raise MurError("E-SNP-002", f"{running[0]} is running in {history.workdir}", "wait for it, or stop it")
     done = [*record.reversals]
     if redo and not done:
         raise MurError("E-SNP-002", f"{history.session_id} has not been undone, so there is nothing to redo")
     begun = store.changes(done.pop()) if done and history.is_undone != redo else []
     now = history.now()
     changes = store.changes(done[-1]) if done else history.changes(now)
-    plan = plan_reversal(store, history.workdir.path, changes, history.before, now)
+    plan = plan_reversal(store, history.workdir, changes, history.before, now)
     if plan.blocked:
         message = f"nothing was changed, since these are in the way, or are no longer folders:{_list(plan.blocked)}"
         raise MurError("E-SNP-002", message, "no snapshot holds them: move them aside, and try again")
@@ -34,7 +34,7 @@ def undo(history: History, *, redo: bool = False, force: bool = False) -> Revers
     if plan.steps:
         steps = in_order([*{step.path: step for step in (*begun, *plan.steps)}.values()])
         store.save(history.session_id, record._replace(reversals=(*done, store.put_value(steps))))
-        apply(store, history.workdir.path, plan.steps)
+        apply(store, history.workdir, plan.steps)
     return plan
 
 

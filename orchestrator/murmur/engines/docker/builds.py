@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from murmur.disk import is_gone
 from murmur.locations import murmur_home
 
 FORMAT_VERSION = 1
@@ -39,7 +40,7 @@ def superseded() -> list[Built]:
     for file in sorted(_folder().glob("*:*"), key=lambda file: file.lstat().st_mtime_ns, reverse=True):
         if built := _read(file.name):
             is_latest = latest.setdefault(built.dockerfile, built) is built
-            if not is_latest or _is_gone(built.dockerfile):
+            if not is_latest or is_gone(built.dockerfile):
                 found.append(built)
     return found
 
@@ -54,11 +55,3 @@ def _read(tag: str) -> Built | None:
         if record["version"] == FORMAT_VERSION:
             return Built(tag, str(record["id"]), Path(record["dockerfile"]))
     return None
-
-
-def _is_gone(path: Path) -> bool:
-    try:
-        path.stat()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    return False

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Content, Mount
 from murmur.errors import MurError, io_error
+from murmur.placeholders import Placeholders
 from murmur.session.files.inputs import Guard, Protected
-from murmur.session.files.placeholders import Placeholders
 
 MAX_LINKS = 40  # as in the kernel
 _HANDLE = getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK) | os.O_NOFOLLOW

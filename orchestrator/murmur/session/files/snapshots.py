@@ -8,11 +8,9 @@ from murmur.gitfiles import DOT_GIT
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.session.files.inputs import Guard, protected_paths
-from murmur.session.files.placeholders import is_placeholder
 from murmur.session.layout import Layout
 from murmur.snapshots.history import take_first, take_last
 from murmur.snapshots.patch import shown
-from murmur.snapshots.scan import Workdir
 from murmur.text import shorten
 from murmur.threads import in_thread
 
@@ -23,7 +21,7 @@ class Snapshots:
     """Make it while the placeholders are held."""
 
     def __init__(self, capsule: Capsule, layout: Layout, secrets: Secrets, notify: Notify) -> None:
-        self._workdir = Workdir(layout.workdir, is_placeholder)
+        self._workdir = layout.workdir
         self._session_id = layout.session_id
         self._excluded = _out_of_reach(capsule, layout, secrets)
         self._notify = notify
@@ -31,7 +29,7 @@ class Snapshots:
 
     async def before(self) -> None:
         """Raises MurError, rather than let a capsule loose on files that could not be brought back."""
-        self._notify(Notice("progress", f"taking a snapshot of {self._workdir.path}"))
+        self._notify(Notice("progress", f"taking a snapshot of {self._workdir}"))
         skipped = await in_thread(partial(take_first, self._workdir, self._session_id, self._excluded))
         self._has_first = True
         if skipped:

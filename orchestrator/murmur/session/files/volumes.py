@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 
-from murmur.disk import exclusively, replace_file
+from murmur.disk import exclusively, is_gone, replace_file
 from murmur.engines.contract import Bind, Blank, Mount
 from murmur.errors import io_error
 from murmur.locations import murmur_home
@@ -88,7 +88,7 @@ def abandoned_volumes() -> Iterator[Path]:
     for folder in sorted(_store().glob("*-*")):
         with ExitStack() as held, suppress(OSError, ValueError, KeyError):
             owner = json.loads((folder / _OWNER_FILE).read_bytes())
-            if not os.path.lexists(owner["folder"]) and _lock(folder, held):
+            if is_gone(Path(owner["folder"])) and _lock(folder, held):
                 yield folder
 
 

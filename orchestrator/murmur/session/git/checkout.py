@@ -11,8 +11,8 @@ from murmur.engines.contract import Bind, Mount
 from murmur.errors import Notice, Notify, io_error
 from murmur.gitfiles import DOT_GIT
 from murmur.manifest.capsule import Capsule
+from murmur.placeholders import is_placeholder
 from murmur.secrets import Secrets
-from murmur.session.files.placeholders import is_placeholder
 from murmur.session.files.trees import open_up
 from murmur.session.git.advice import advise
 from murmur.session.git.intake import Intake

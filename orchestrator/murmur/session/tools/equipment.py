@@ -7,12 +7,13 @@ from typing import Any
 
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
+from murmur.engines.bootstrap import program_command
 from murmur.errors import Notice
 from murmur.session.credentials import secret_variables
 from murmur.session.environment import command_environment
 from murmur.session.session import Session
 from murmur.session.tools.contract import Invocation, Settled, Tool, ToolResult
-from murmur.session.tools.executables import Executable, artifact_program, artifact_variables, own_program, unpack
+from murmur.session.tools.executables import Executable, artifact_program, artifact_variables, unpack
 from murmur.session.tools.mcp import McpServer
 from murmur.session.tools.native import EDITOR, NativeTool, native_schema
 from murmur.text import shorten
@@ -49,7 +50,7 @@ async def equip(
             held.push_async_callback(server.close)
             tools += await server.start(taken)
         elif artifact.entry.name == EDITOR.name:
-            program = Executable(session.sandbox, own_program("editor"), variables, deadline)
+            program = Executable(session.sandbox, program_command("programs/editor"), variables, deadline)
             tools.append(NativeTool(EDITOR, program, session.secrets))
         else:
             await unpack(artifact, session.sandbox, environment)

@@ -4,16 +4,14 @@ import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 from murmur.artifacts.resolve import Resolved
+from murmur.engines.bootstrap import program_command
 from murmur.engines.channel import Stream
 from murmur.engines.command import LATE_SECONDS, Command
 from murmur.engines.sandbox import Sandbox
 from murmur.errors import MurError
 from murmur.text import compact_json, shorten
-from murmur_sandbox import protocol
 from murmur_sandbox.protocol import CHUNK, Run
 
 ARTIFACTS_FOLDER = "/tmp/.murmur"  # a place that every sandbox can write to and run from
@@ -70,11 +68,6 @@ class Executable:
         return stderr
 
 
-def own_program(name: str, *arguments: str) -> list[str]:
-    """The command line for one of `murmur_sandbox.programs`."""
-    return ["python3", "-I", "-S", "-c", _source(name), *arguments]
-
-
 def artifact_program(artifact: Resolved) -> list[str]:
     return [f"{ARTIFACTS_FOLDER}/{artifact.entry.name}/{artifact.package.payload}"]
 
@@ -87,7 +80,7 @@ def artifact_variables(artifact: Resolved) -> dict[str, str]:
 async def unpack(artifact: Resolved, sandbox: Sandbox, environment: Mapping[str, str]) -> None:
     """Over the channel, so that the engine need share no disk with the host."""
     name = artifact.entry.name
-    argv = own_program("unpack", f"{ARTIFACTS_FOLDER}/{name}")
+    argv = [*program_command("programs/unpack"), f"{ARTIFACTS_FOLDER}/{name}"]
     finished = await Executable(sandbox, argv, dict(environment), UNPACK_SECONDS).run(_packed(artifact))
     if finished.code:
         hint = "its files go in /tmp, which holds half of capabilities.resources.cgroup_memory_bytes"
@@ -125,8 +118,3 @@ def _packed(artifact: Resolved) -> Iterator[bytes]:
     for path, file in artifact.package.files.items():
         yield compact_json([path, len(file.data), file.executable]) + b"\n"
         yield file.data
-
-
-@cache
-def _source(name: str) -> str:
-    return (Path(protocol.__file__).with_name("programs") / f"{name}.py").read_text(encoding="utf-8")

@@ -2,11 +2,12 @@
 
 import fcntl
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from murmur.disk import replace_file
+from murmur.disk import is_gone, replace_file
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.locations import murmur_home
 
@@ -14,7 +15,7 @@ from murmur.locations import murmur_home
 def links_to_lost_traces() -> list[Path]:
     """Those of every stack's waiting sessions that have since been deleted."""
     stacks = (StackState(folder.name) for folder in sorted(_stacks().glob("*")))
-    return [link for stack in stacks for link in stack.waiting() if not link.exists()]
+    return [link for stack in stacks for link in stack.waiting() if is_gone(Path(os.path.realpath(link)))]
 
 
 def _stacks() -> Path:

@@ -9,7 +9,7 @@ from murmur.session.launch import LaunchOptions
 from murmur.session.replay.player import Difference, Replay
 from murmur.session.replay.recording import read_recording
 from murmur.trace.addresses import resolve_address, resolve_beside
-from murmur_cli.attend import Display, attend
+from murmur_cli.run.attend import Display, attend
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, printable, remark, styled
 

@@ -1,5 +1,5 @@
 """`mur exec` and `mur shell`."""
 
-from murmur_cli.confine.commands import register
+from murmur_cli.shell.commands import register
 
 __all__ = ["register"]

@@ -17,8 +17,8 @@ from murmur.network.entries import parse_entry
 from murmur.session.plan import SessionPlan
 from murmur.session.program import STDIN, STDOUT, Program, Terminal
 from murmur.session.session import open_session
-from murmur_cli.denials import show_denials
-from murmur_cli.parting import show_parting
+from murmur_cli.run.denials import show_denials
+from murmur_cli.run.parting import show_parting
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import show_error, show_notice
 

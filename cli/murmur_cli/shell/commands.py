@@ -23,7 +23,7 @@ def execute(
 
     Input, output, signals and the exit code pass through. To give it this folder, pass --workdir .
     """
-    from murmur_cli.confine.passthrough import run_program
+    from murmur_cli.shell.passthrough import run_program
 
     raise typer.Exit(run_program(command, manifest, workdir, allow or [], with_terminal=False))
 
@@ -35,7 +35,7 @@ def shell(
     allow: _Allow = None,
 ) -> None:
     """Open a terminal in the sandbox, with its policy and a trace."""
-    from murmur_cli.confine.passthrough import run_program
+    from murmur_cli.shell.passthrough import run_program
 
     raise typer.Exit(run_program(command or _BEST_SHELL, manifest, workdir, allow or [], with_terminal=True))
 

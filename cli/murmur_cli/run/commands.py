@@ -60,7 +60,7 @@ def run(
     """Run a capsule's session in a sandbox."""
     from murmur.manifest.capsule import load_capsule
     from murmur.session.launch import LaunchOptions
-    from murmur_cli.attend import Display, attend
+    from murmur_cli.run.attend import Display, attend
     from murmur_cli.signals import Stopper
 
     if replay is None and (live or strict):
@@ -83,16 +83,16 @@ def run(
     options = replace(options, context=context, resume="@1" if resume and session is None else session)
     display = Display(as_json, verbose)
     if explain_scope:
-        from murmur_cli.scope import show_scope
+        from murmur_cli.run.scope import show_scope
 
         show_scope(capsule, workdir, as_json=as_json)
     elif replay is not None:
-        from murmur_cli.replay import replay_session
+        from murmur_cli.run.replay import replay_session
 
         raise typer.Exit(replay_session(capsule, replay, options, display, live=live, strict=strict))
     else:
         if detach:
-            from murmur_cli.detach import fork_to_background
+            from murmur_cli.run.detach import fork_to_background
 
             display = Display(as_json, verbose, live=False, on_ready=fork_to_background())
         stopper = Stopper()

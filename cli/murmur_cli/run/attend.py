@@ -10,9 +10,9 @@ from murmur.network.advice import PolicyReview
 from murmur.session.launch import Launched, LaunchOptions, launch
 from murmur.text import compact_json
 from murmur.trace.writer import Observer
-from murmur_cli.denials import show_denials
-from murmur_cli.parting import show_parting
-from murmur_cli.progress import Progress
+from murmur_cli.run.denials import show_denials
+from murmur_cli.run.parting import show_parting
+from murmur_cli.run.progress import Progress
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, printable, remark, say, show_error, show_notice
 
