@@ -14,7 +14,7 @@ demo: .venv/.run  ## A scripted agent in a real sandbox
 
 test: .venv/.dev  ## Every test but those of the other test- targets. Pass pytest's arguments in ARGS.
 	@$(BIN)/python -m tests.prepare
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-cluster: .venv/.dev  ## The Kubernetes engine and the chart, on a real cluster. Needs root, Docker and micromamba.
 	@$(BIN)/python -m tests.prepare

@@ -2,8 +2,10 @@
 
 import dataclasses
 import gc
+import re
 import sys
 from collections.abc import Callable
+from inspect import CO_OPTIMIZED
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +18,7 @@ def hasten() -> None:
     """Each of these holds for the whole process, so they belong to the command and not to the library."""
     _put_off_collection()
     _put_off_dataclass_methods()
+    _put_off_patterns()
     _refuse_pydantic_plugins()
 
 
@@ -45,8 +48,32 @@ def _put_off_dataclass_methods() -> None:
         vars(dataclasses)["_create_fn"] = at_first_call
 
 
+def _put_off_patterns() -> None:
+    """Modules compile some seventy as they are imported, and a run uses a dozen. A function's are compiled at once."""
+    compile_now = re.compile
+
+    def compile_pattern(*source: Any, **options: Any) -> Any:
+        is_in_function = sys._getframe(1).f_code.co_flags & CO_OPTIMIZED
+        return compile_now(*source, **options) if is_in_function else _Pattern(lambda: compile_now(*source, **options))
+
+    vars(re)["compile"] = compile_pattern
+
+
+class _Pattern:
+    __class__ = re.Pattern  # type: ignore[assignment]  # for `isinstance`, by which `re.sub` and the rest know one
+
+    def __init__(self, compile_now: Callable[[], re.Pattern[Any]]) -> None:
+        self._compile_now = compile_now
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, getattr(self._compile_now(), name))
+
+
 def _refuse_pydantic_plugins() -> None:
-    """One would be shown the key. With PYDANTIC_DISABLE_PLUGINS, the fifty modules that find them would still load."""
+    """One would be shown the key. With PYDANTIC_DISABLE_PLUGINS, the fifty modules that find them would still load.
+
+    If pydantic moves this module, the stand-in goes unused.
+    """
     loader = ModuleType("pydantic.plugin._loader")
     vars(loader)["get_plugins"] = tuple
     sys.modules.setdefault(loader.__name__, loader)

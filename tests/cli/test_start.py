@@ -1,11 +1,14 @@
 """The commands that a new user meets first."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 import yaml
 
+from murmur.engines.docker.daemon import Daemon
+from tests.support.engines import has_engine
 from tests.support.project import bash
 
 
@@ -42,8 +45,8 @@ def test_a_run_with_no_key_names_the_variable(project):
     assert "inference.api_key: the variable ANTHROPIC_API_KEY is not set\n  hint: export" in done.stderr
 
 
-def imported(project, *arguments):
-    done = project.mur(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+def imported(project, *arguments, **env):
+    done = project.mur(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1", **env})
     assert done.returncode == 0, done.stderr
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
@@ -55,13 +58,18 @@ def test_a_command_imports_only_what_it_uses(project):
     run = imported(project, "run", "--task", "Go.")
     assert "murmur.session.session" in run
     assert not run & {*slow, "murmur.artifacts.manifest", "murmur.trace.reader", "murmur_cli.trace"}
+    if has_engine("docker") and not os.environ.get("DOCKER_HOST", "").startswith("tcp"):
+        on_docker = imported(
+            project, "run", "--task", "Go.", "--engine", "docker", DOCKER_HOST=Daemon.connect().address
+        )
+        assert on_docker & {*slow, "requests"} == {"h11"}
     assert not imported(project, "trace", "show") & {*slow, "asyncio", "yaml"}
     assert not imported(project, "--help") & {*slow, "asyncio", "pydantic", "yaml"}
 
 
 def test_a_start_collects_no_garbage_and_compiles_few_methods_and_then_python_is_as_usual():
     program = """
-import gc, sys
+import copy, gc, re, sys
 from murmur_cli.startup import hasten
 usual, compiled = gc.get_threshold(), []
 hasten()
@@ -70,6 +78,10 @@ from murmur.session.launch import LaunchOptions
 assert gc.get_threshold() != usual and gc.get_count()[0] > usual[0]
 assert len(compiled) < 50 or sys.version_info >= (3, 13), len(compiled)
 assert LaunchOptions("a") == LaunchOptions(task="a") != LaunchOptions("b")
+pattern = re.compile("b+")
+assert not vars(pattern).keys() & {"sub", "pattern"}
+assert re.sub(pattern, "", "abba") == pattern.sub("", "abba") == copy.deepcopy(pattern).sub("", "abba") == "aa"
+assert type((lambda: re.compile("b+"))()) is re.Pattern
 kept = [[] for _ in range(gc.get_threshold()[0])]
 assert gc.get_threshold() == usual
 """

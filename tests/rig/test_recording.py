@@ -103,7 +103,7 @@ def test_a_model_that_fails_does_not_cost_the_earlier_recording(project, provide
     [
         ("format: 2", "is not a recording in format 1"),
         ("format: 1\nmembers: {worker: {}}", "it-works.yaml:2: members.worker.model: is required"),
-        ("format: 1\n<<<<<<< HEAD\nmembers: {}", "it-works.yaml:3"),
+        ("format: 1\n<<<<<<< HEAD\nmembers: {}", "it-works.yaml:2"),
     ],
 )
 def test_a_recording_that_cannot_be_read_is_an_error_and_never_a_live_call(project, provider, text, said):

@@ -18,6 +18,7 @@ _DEFAULTS = {
     "PATH": "/usr/local/bin:/usr/bin:/bin",
     "LANG": "C.UTF-8",
     "LC_ALL": "C.UTF-8",
+    "SHELL": "/bin/sh",  # or bash looks the user up at each start
     "TERM": "dumb",
     "TMPDIR": "/tmp",
 }

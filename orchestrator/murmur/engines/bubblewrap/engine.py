@@ -4,7 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from murmur.engines.bubblewrap.arguments import bwrap_arguments
 from murmur.engines.bubblewrap.process import Process
@@ -31,7 +32,7 @@ class BubblewrapEngine:
         if not program:
             raise MurError("E-ENG-001", "bubblewrap is not installed", INSTALL)
         self._program, self._seccomp, self._notify = program, seccomp, notify
-        self._sized = b"--size" in subprocess.run([program, "--help"], capture_output=True, check=False).stdout
+        self._sized = _has_option(program, b"--size")
 
     async def prepare(self, image: str | Build | None) -> str:
         if image not in (None, HOST_IMAGE):
@@ -70,3 +71,11 @@ class BubblewrapEngine:
 
     def close(self) -> None:
         pass
+
+
+def _has_option(program: str, option: bytes) -> bool:
+    """Reading the program is quicker than asking it, which only a wrapper or an old version needs."""
+    with suppress(OSError):
+        if option + b"\0" in Path(program).read_bytes():
+            return True
+    return option in subprocess.run([program, "--help"], capture_output=True, check=False).stdout

@@ -6,7 +6,7 @@ from tests.benchmarks.overhead.bench import check_echoes, echoes
 from tests.benchmarks.overhead.figures import ratio
 from tests.benchmarks.overhead.peers import PEERS
 
-ROUNDS = 7
+ROUNDS = 15
 
 
 def beside_peers(bench):
