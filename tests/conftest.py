@@ -5,6 +5,7 @@ import pytest
 import trustme
 from hypothesis import HealthCheck, settings
 
+from tests.support.engines import has_engine
 from tests.support.project import Project
 from tests.support.servers import Server, Web
 
@@ -18,9 +19,24 @@ else:
 settings.load_profile("ours")
 
 
+# What these test happens on the host, whatever the engine, and bubblewrap costs a third of what Docker does.
+ON_ANY_ENGINE = tuple(
+    f"tests/{name}"
+    for name in (
+        *("a2a/", "artifacts/", "drivers/", "files/", "limits/", "manifest/", "network/", "snapshots/", "trace/"),
+        *("hooks/test_compaction", "hooks/test_conversations", "hooks/test_grafana", "hooks/test_spending"),
+        *("rig/test_cases", "rig/test_edges", "rig/test_recording", "serve/test_contexts", "serve/test_operating"),
+        *("telemetry/test_topology", "telemetry/test_trace_export", "tools/test_native", "cli/test_policy"),
+    )
+)
+
+
 @pytest.fixture
-def project(tmp_path):
+def project(request, tmp_path):
+    """On Docker, but for those above. MURMUR_ENGINE=docker puts them there too."""
     project = Project(tmp_path / "project", tmp_path / "home")
+    if request.node.nodeid.startswith(ON_ANY_ENGINE) and has_engine("bubblewrap"):
+        project.use_engine(os.environ.get("MURMUR_ENGINE") or "bubblewrap")
     yield project
     project.close()
 

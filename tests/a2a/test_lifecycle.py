@@ -8,7 +8,7 @@ import pytest
 
 from murmur.a2a.tasks import Task
 from murmur.drivers.messages import Message, Text
-from murmur.session.conversation.threads import MAX_BYTES, Conversations
+from murmur.session.conversation.threads import MAX_BYTES, Threads
 from tests.a2a.capsules import ASKS, HELD, answer_of, ask, message, note_of, request
 from tests.support.project import bash, eventually
 
@@ -99,7 +99,7 @@ def test_only_a_threaded_capsule_remembers_a_context(capsule, conversation, leng
 
 def test_the_context_that_rested_longest_is_forgotten_first():
     notices, (a, b, c) = [], (Task("", context_id=name) for name in "abc")
-    conversations = Conversations(notices.append)
+    conversations = Threads(notices.append)
     for task in (a, b, a, c):
         conversations.keep(task, [Message("user", (Text("x" * (MAX_BYTES // 3)),))])
     assert [len(conversations.recall(task)) for task in (a, b, c)] == [1, 0, 1]

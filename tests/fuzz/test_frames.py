@@ -11,7 +11,7 @@ from tests.fuzz.strategies import damaged, json_values, pieces
 frames = st.builds(Frame, st.sampled_from(Kind), st.integers(0, 2**32 - 1), st.binary(max_size=20))
 counts, flags, texts = st.integers(0, 2**63 - 1), st.booleans(), st.text(st.characters(exclude_categories=["Cs"]))
 messages = st.one_of(
-    st.builds(protocol.Ready, texts, flags),
+    st.builds(protocol.Ready, texts, flags, counts),
     st.builds(protocol.Started, texts),
     st.builds(protocol.Exited, counts, counts, counts, flags, flags, flags, flags, flags),
     st.builds(protocol.Accepted, counts),
