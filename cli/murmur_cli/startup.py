@@ -1,5 +1,6 @@
 """Spares a command the work that Python and its libraries would do while it starts, and that it has no use for."""
 
+import copyreg
 import dataclasses
 import gc
 import re
@@ -67,6 +68,10 @@ class _Pattern:
 
     def __getattr__(self, name: str) -> Any:
         return vars(self).setdefault(name, getattr(self._compile_now(), name))
+
+    def __reduce__(self) -> Any:
+        """A copy or a pickle is of the pattern itself."""
+        return copyreg.dispatch_table[re.Pattern](self._compile_now())
 
 
 def _refuse_pydantic_plugins() -> None:

@@ -69,7 +69,7 @@ def test_a_command_imports_only_what_it_uses(project):
 
 def test_a_start_collects_no_garbage_and_compiles_few_methods_and_then_python_is_as_usual():
     program = """
-import copy, gc, re, sys
+import copy, gc, pickle, re, sys
 from murmur_cli.startup import hasten
 usual, compiled = gc.get_threshold(), []
 hasten()
@@ -81,6 +81,7 @@ assert LaunchOptions("a") == LaunchOptions(task="a") != LaunchOptions("b")
 pattern = re.compile("b+")
 assert not vars(pattern).keys() & {"sub", "pattern"}
 assert re.sub(pattern, "", "abba") == pattern.sub("", "abba") == copy.deepcopy(pattern).sub("", "abba") == "aa"
+assert copy.copy(pattern) == pickle.loads(pickle.dumps(pattern)) == copy.deepcopy(pattern)
 assert type((lambda: re.compile("b+"))()) is re.Pattern
 kept = [[] for _ in range(gc.get_threshold()[0])]
 assert gc.get_threshold() == usual

@@ -11,8 +11,8 @@ from typing import Any
 import h11
 
 from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
-from murmur.engines.docker.daemon import Daemon, connection_lost, explain
-from murmur.engines.docker.endpoint import RefusalError, refusal
+from murmur.engines.docker.daemon import CALL_SECONDS, Daemon, connection_lost, explain
+from murmur.engines.docker.endpoint import NONSENSE, RefusalError, reading_answers, refusal
 from murmur.engines.socket_attachment import SocketAttachment
 from murmur.errors import Notice, Notify
 from murmur.threads import in_thread
@@ -36,7 +36,11 @@ class Container(SocketAttachment):
 
     async def start(self, settings: dict[str, Any]) -> None:
         await in_thread(lambda: self._daemon.call("POST", "/containers/create", settings, name=self._name))
-        await self._attach()  # first, or early output is lost
+        try:
+            async with asyncio.timeout(CALL_SECONDS):
+                await self._attach()  # first, or early output is lost
+        except TimeoutError:
+            raise TimeoutError("timed out") from None  # asyncio's has no words
         await in_thread(lambda: self._daemon.call("POST", f"{self._path}/start"))
 
     async def _attach(self) -> None:
@@ -51,8 +55,8 @@ class Container(SocketAttachment):
             status = getattr(http.next_event(), "status_code", None)
         except asyncio.IncompleteReadError:
             raise ConnectionResetError("it was closed with no answer") from None
-        except h11.ProtocolError:
-            status = None
+        except (asyncio.LimitOverrunError, h11.ProtocolError):
+            raise ConnectionError(NONSENSE) from None
         if status not in (101, 200):
             raise refusal(status, await self._complaint(http))
 
@@ -82,11 +86,12 @@ class Container(SocketAttachment):
     async def ending(self) -> Ending:
         self.hang_up()
         try:
-            events = await in_thread(self._last_events)
+            with reading_answers():
+                events = await in_thread(self._last_events)
+                deaths = [event for event in events if event.get("Action") == "die"]
+                code = int(deaths[-1]["Actor"]["Attributes"]["exitCode"]) if deaths else None
         except OSError as error:
             raise connection_lost(explain(error)) from None
-        deaths = [event for event in events if event.get("Action") == "die"]
-        code = int(deaths[-1]["Actor"]["Attributes"]["exitCode"]) if deaths else None
         if code == 0 and self._has_spoken:  # the runtime leaves in peace only when its stdin closes
             raise connection_lost("the sandbox's channel was closed")
         # `oom` is sent for any process in the container, so it must come just before the end, with no `kill`.

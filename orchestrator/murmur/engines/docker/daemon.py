@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
-from murmur.engines.docker.endpoint import DEFAULT_ADDRESS, Endpoint
+from murmur.engines.docker.endpoint import DEFAULT_ADDRESS, Endpoint, reading_answers
 from murmur.errors import MurError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Daemon:
         self.address, self.socket_path = endpoint.address, endpoint.socket_path
         self._endpoint = endpoint
         self.version = _api_version(endpoint)
-        self.info: dict[str, Any] = self.get("/info")
+        self.info: dict[str, Any] = {**self.get("/info")}
         if self.is_podman:
             controllers = self.get("/libpod/info")["host"].get("cgroupControllers") or []
             self.info |= {ability: controller in controllers for ability, controller in _CONTROLLERS.items()}
@@ -44,8 +44,9 @@ class Daemon:
         try:
             endpoint = Endpoint.find()
             address = endpoint.address
-            return cls(endpoint)
-        except (OSError, ValueError, LookupError) as error:  # whatever answers there may not be Docker
+            with reading_answers():
+                return cls(endpoint)
+        except (OSError, ValueError) as error:
             raise _no_daemon(address, error) from None
 
     def call(self, method: str, path: str, body: object = None, seconds: float = CALL_SECONDS, **query: str) -> bytes:
@@ -55,7 +56,8 @@ class Daemon:
         return json.loads(self.call("GET", path, None, CALL_SECONDS, **query))
 
     def target(self, path: str, **query: str) -> str:
-        return f"/v{self.version}{quote(path, safe='/:@')}?{urlencode(query)}".removesuffix("?")
+        path = quote(f"/v{self.version}{path}", safe="/:@", errors="replace")
+        return f"{path}?{urlencode(query)}".removesuffix("?")
 
     @cached_property
     def client(self) -> "docker.DockerClient":
@@ -106,7 +108,7 @@ def _api_version(endpoint: Endpoint) -> str:
 
 
 def _no_daemon(address: str, error: BaseException) -> MurError:
-    address, reason = address.removeprefix("http+"), explain(error)
+    reason = explain(error)
     if "permission denied" in reason:
         hint = "run `sudo usermod -aG docker $USER` and log in again, or use rootless Docker"
     elif os.environ.get("DOCKER_HOST"):

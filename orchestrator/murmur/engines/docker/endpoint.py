@@ -9,14 +9,17 @@ import os
 import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import h11
 
+from murmur.text import shorten
+
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
+NONSENSE = "its answer makes no sense"
 
 
 class RefusalError(OSError):
@@ -53,7 +56,7 @@ class Endpoint:
 
     @property
     def socket_path(self) -> str | None:
-        return None if self.tcp else "/" + self.address.partition("://")[2].lstrip("/")
+        return None if self.tcp else self.address.removeprefix("unix://")
 
     def request(self, method: str, target: str, body: object, seconds: float) -> Reply:
         """It blocks. Raises RefusalError, or another OSError if there is no whole answer."""
@@ -86,7 +89,18 @@ class Endpoint:
 def refusal(status: int | None, body: bytes) -> RefusalError:
     with suppress(ValueError, LookupError, TypeError):
         return RefusalError(status, str(json.loads(body)["message"]))
-    return RefusalError(status, body.decode(errors="replace").strip() or f"the daemon answered {status}")
+    return RefusalError(status, shorten(body.decode(errors="replace").strip(), 500) or f"the daemon answered {status}")
+
+
+@contextmanager
+def reading_answers() -> Iterator[None]:
+    """Whatever answers there may not be Docker. An answer of the wrong shape becomes an OSError, like a lost one."""
+    try:
+        yield
+    except OSError:  # a bad certificate is a ValueError too
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ConnectionError(NONSENSE) from None
 
 
 def _received(http: h11.Connection, connection: socket.socket) -> Iterator[h11.Response | h11.Data]:

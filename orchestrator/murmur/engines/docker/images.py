@@ -36,11 +36,13 @@ class Images:
 
     def exists(self, name: str) -> bool:
         try:
-            self._daemon.get(f"/images/{name}/json")
+            self._daemon.call("GET", f"/images/{name}/json")
         except RefusalError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return False
-            raise MurError("E-ENG-002", f"cannot get the image {name}: {explain(error)}", _PULL_HINT) from None
+            is_path = error.status == HTTPStatus.MOVED_PERMANENTLY  # the daemon tidies `//` and `./` by a redirect
+            reason = "that is not the name of an image" if is_path else explain(error)
+            raise MurError("E-ENG-002", f"cannot get the image {name}: {reason}", _PULL_HINT) from None
         except OSError as error:
             raise connection_lost(explain(error)) from None
         return True

@@ -7,6 +7,7 @@ import os
 
 from murmur.engines.contract import SESSION_LABEL
 from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.endpoint import reading_answers
 from murmur.locations import murmur_home
 
 OWNER_LABEL = "murmur.owner"
@@ -47,7 +48,7 @@ def is_dead(owner: str) -> bool:
 
 
 def sweep(daemon: Daemon) -> None:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError), reading_answers():
         for container in daemon.get("/containers/json", all="1", filters=json.dumps({"label": [OWNER_LABEL]})):
             if is_dead(container["Labels"][OWNER_LABEL]):
                 with contextlib.suppress(OSError):  # another launch may be sweeping too

@@ -12,7 +12,7 @@ import urllib3
 from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.context import ContextAPI
 from docker.errors import DockerException
-from docker.utils import kwargs_from_env
+from docker.utils import kwargs_from_env, parse_host
 
 from murmur.engines.docker.endpoint import DEFAULT_ADDRESS, Endpoint
 from murmur.errors import MurError
@@ -49,7 +49,8 @@ def configured_endpoint() -> Endpoint:
     except DockerException as error:
         raise OSError(str(error)) from None
     if url.scheme == "http+docker":
-        return Endpoint(address if address.partition("://")[2] else DEFAULT_ADDRESS, sdk_options=options)
+        path = str(parse_host(address)).removeprefix("http+unix://").lstrip("/")
+        return Endpoint(f"unix:///{os.path.normpath(path)}", sdk_options=options)
     tls = _tls_context(client.api) if url.scheme == "https" else None
     return Endpoint(address, (url.hostname or "", url.port or 0), tls, options)
 
