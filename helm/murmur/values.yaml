@@ -7,7 +7,7 @@ image:
 imagePullSecrets: []
 
 # Each capsule under its name. `manifest` is murmur.yaml, as a map or as text. `files` lie beside it.
-#   helper:
+#   reviewer:
 #     manifest: {version: 1.0.0, …}
 #     files: {prompts/system.md: Be brief.}
 capsules: {}

@@ -28,7 +28,7 @@ class StackState:
         self._lock = self._folder / "lock"
         self._waiting = self._folder / "waiting"
         self._failure = self._folder / "failure.json"
-        self.log = self._folder / "helper.log"
+        self.log = self._folder / "autostart.log"
 
     def create(self) -> None:
         try:
