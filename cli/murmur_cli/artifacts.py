@@ -97,7 +97,7 @@ def publish(
         Path | None, typer.Argument(help="An archive, or the folder it was built from. By default, this one.")
     ] = None,
 ) -> None:
-    """Put a .mur.zip in the global store, for every project on this machine."""
+    """Put a .mur.zip in the global store, for all your projects."""
     from murmur.artifacts import authoring
 
     say(f"Published {authoring.publish(archive).label}")

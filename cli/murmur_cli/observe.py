@@ -14,7 +14,7 @@ from murmur_cli.trace.export import export
 if TYPE_CHECKING:
     from murmur.telemetry.stack.plan import StackPlan
 
-app = typer.Typer(help="Run Tempo and Grafana on this machine, to search the spans of sessions.", no_args_is_help=True)
+app = typer.Typer(help="Run Tempo and Grafana here, to search the spans of sessions.", no_args_is_help=True)
 
 
 def register(mur: typer.Typer, trace: typer.Typer) -> None:
@@ -64,7 +64,7 @@ def status() -> None:
 
 @app.command("open")
 def open_(session: SessionArgument = None, workdir: SessionsFolderOption = None) -> None:
-    """Open a session's trace in Grafana, or the dashboard if there are no sessions here.
+    """Open a session in Grafana, or the dashboard if none is here.
 
     This starts the stack and sends the session first, if need be.
     """

@@ -46,7 +46,7 @@ def suggest(
     session: Annotated[str | None, typer.Argument(help="A session's address. The default is the newest.")] = None,
     workdir: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the sessions are.")] = None,
 ) -> None:
-    """Print the entries that a run was denied, as YAML to paste, and those that it never used."""
+    """Print the entries that a run was denied, and those it never used."""
     from murmur.network.advice import PolicyReview
     from murmur.trace.addresses import resolve_address
     from murmur.trace.reader import read_events

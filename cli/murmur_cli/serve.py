@@ -35,7 +35,7 @@ def serve(
     ] = 25,
     audit_stdout: Annotated[bool, typer.Option("--audit-stdout", help="Print every trace event on stdout.")] = False,
 ) -> None:
-    """Host capsules as an A2A service, with a sandbox for each context."""
+    """Serve capsules over A2A, with a sandbox for each context."""
     import asyncio
 
     from murmur.serve.logs import start_logging

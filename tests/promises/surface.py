@@ -73,7 +73,7 @@ def _python():
     for kind in (*(getattr(murmur, name) for name in murmur.__all__), Result):
         for name, member in vars(kind).items():
             if inspect.isfunction(member) and (name[0] != "_" or (name == "__init__" and kind is not Result)):
-                parameters = inspect.signature(member).parameters.values()
+                _, *parameters = inspect.signature(member).parameters.values()
                 yield from (
                     f"python {kind.__name__}.{name}({each.replace(annotation=each.empty)})" for each in parameters
                 )

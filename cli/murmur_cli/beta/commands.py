@@ -14,7 +14,7 @@ FEATURES = {"topology": "Draw which session called which."}
 
 Feature = Annotated[str, typer.Argument(help="A name from `mur beta list`.")]
 
-app = typer.Typer(help="Switch features that may still change on and off.", no_args_is_help=True)
+app = typer.Typer(help="Switch beta features on and off.", no_args_is_help=True)
 
 
 class BetaCommand(TyperCommand):

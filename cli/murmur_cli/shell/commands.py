@@ -19,9 +19,9 @@ def execute(
     workdir: WorkdirOption = None,
     allow: _Allow = None,
 ) -> None:
-    """Run a program in the sandbox, with its policy and a trace, and no model.
+    """Run a program in the sandbox, with its policy and a trace.
 
-    Input, output, signals and the exit code pass through. To give it this folder, pass --workdir .
+    No model is called. Input, output, signals and the exit code pass through. To give it this folder, pass --workdir .
     """
     from murmur_cli.shell.passthrough import run_program
 

@@ -26,7 +26,7 @@ def export(
         ),
     ] = None,
 ) -> None:
-    """Send recorded sessions to a collector, as the spans that they would have sent live."""
+    """Send the spans of recorded sessions to a collector."""
     from murmur.telemetry.otlp import Sender
     from murmur.telemetry.recorded import settled_spans
     from murmur.trace.addresses import resolve_address
