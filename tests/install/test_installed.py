@@ -15,7 +15,7 @@ from tests.support.engines import has_engine, require
 from tests.support.project import bash
 from tests.support.stack import Stack
 
-pytestmark = pytest.mark.install
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]  # each fetches and installs every dependency
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = tomllib.loads((ROOT / "pyproject.toml").read_text())
