@@ -31,6 +31,7 @@ def _group(version: VersionOption = False) -> None:
 def add_commands() -> None:
     from murmur_cli import (
         artifacts,
+        beta,
         capsules,
         changes,
         demo,
@@ -40,6 +41,7 @@ def add_commands() -> None:
         rig,
         serve,
         shell,
+        topology,
         trace,
         upkeep,
         validate,
@@ -57,7 +59,9 @@ def add_commands() -> None:
     capsules.register(app)
     app.add_typer(trace.app, name="trace")
     app.add_typer(policy.app, name="policy")
-    observe.register(app, trace.app)
+    app.add_typer(observe.app, name="observe")
+    app.add_typer(beta.app, name="beta")
+    app.command(cls=beta.BetaCommand)(topology.topology)
     upkeep.register(app)
 
 

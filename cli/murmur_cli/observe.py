@@ -1,28 +1,18 @@
-"""`mur observe`, and where the other commands about spans join `mur`."""
+"""`mur observe`."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from murmur.errors import MurError, Notice
-from murmur_cli import beta, topology
 from murmur_cli.browser import open_in_browser
 from murmur_cli.options import SessionArgument, SessionsFolderOption
 from murmur_cli.terminal import say, show_notice
-from murmur_cli.trace.export import export
 
 if TYPE_CHECKING:
     from murmur.telemetry.stack.plan import StackPlan
 
 app = typer.Typer(help="Run Tempo and Grafana here, to search the spans of sessions.", no_args_is_help=True)
-
-
-def register(mur: typer.Typer, trace: typer.Typer) -> None:
-    """Adds the commands that are about spans."""
-    mur.add_typer(app, name="observe")
-    mur.add_typer(beta.app, name="beta")
-    mur.command(cls=beta.BetaCommand)(topology.topology)
-    trace.command()(export)
 
 
 @app.command()

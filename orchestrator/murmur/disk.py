@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -27,6 +28,16 @@ def is_gone(path: Path) -> bool:
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
     return False
+
+
+def write_all(fd: int, data: bytes) -> None:
+    """Waits for room, even on a descriptor that somebody else has made non-blocking."""
+    pending = memoryview(data)
+    while pending:
+        try:
+            pending = pending[os.write(fd, pending) :]
+        except BlockingIOError:
+            select.select([], [fd], [])
 
 
 def write_new(path: Path, data: bytes) -> None:

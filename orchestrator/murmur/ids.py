@@ -1,6 +1,7 @@
 """Ids that sort by the time they were made."""
 
 import os
+import re
 import time
 from typing import Literal
 
@@ -11,3 +12,9 @@ def new_id(prefix: Literal["ses", "evt", "tsk", "ctx", "msg", "call"]) -> str:
     fraction = nanoseconds * 4096 // 1_000_000
     variant_and_random = 0b10 << 62 | int.from_bytes(os.urandom(8)) >> 2
     return f"{prefix}_{milliseconds:012x}7{fraction:03x}{variant_and_random:016x}"
+
+
+def made_at(some_id: str) -> int | None:
+    """Unix milliseconds, or None for an id of another form."""
+    match = re.fullmatch("[a-z]+_([0-9a-f]{12})[0-9a-f]{20}", some_id)
+    return int(match[1], 16) if match else None

@@ -162,6 +162,14 @@ def test_an_unknown_model_lists_every_offered_one(kind):
     assert error.hint == f"set inference.model to one that it offers: {', '.join(sorted(kind.models))}"
 
 
+def test_a_list_of_models_that_is_too_large_is_not_read_to_its_end():
+    class Verbose(OpenAi):
+        def list_models(self, query):
+            return super().list_models(query) | {"notes": "x" * 2 * http.MAX_ERROR_BYTES}
+
+    assert error_from(Verbose(), model="absent").hint == "check inference.endpoint and inference.model"
+
+
 def test_a_model_that_goes_by_an_unlisted_alias_is_not_blamed_for_another_mistake():
     error = error_from(Ollama([Failure(400, "this model does not support tools")]), model="llama3.2")
     assert error.hint is None

@@ -4,6 +4,7 @@
 an older sample: it stands for the files that users have.
 """
 
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -11,6 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tests.a2a.capsules import delegate
+from tests.artifacts.samples import succeeds
 from tests.rig.rigs import case, rig_test, scripted, write_rig
 from tests.serve.served import Served, attached
 from tests.support.project import Project, bash
@@ -38,10 +40,9 @@ def in_place(project):
         project.launcher, project.env = launcher, env
 
 
-def succeeds(project, *arguments):
-    done = project.mur(*arguments)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+def unpack(sample, root):
+    subprocess.run(["tar", "--extract", "--same-permissions", "--file", sample], cwd=root, check=True)
+    return root
 
 
 def write_project(project):

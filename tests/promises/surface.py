@@ -4,6 +4,7 @@
 """
 
 import inspect
+import json
 import re
 import tempfile
 import typing
@@ -16,11 +17,17 @@ from pydantic import BaseModel
 
 import murmur
 from murmur.a2a.dialects import V0_3, V1_0
+from murmur.a2a.roster import Entry
+from murmur.artifacts import registry
 from murmur.manifest.schema import Manifest
 from murmur.rig.result import Result
 from murmur.rig.schema import RigFile
+from murmur.telemetry.stack import plan
 from murmur.trace import events
+from murmur_cli.beta import settings
+from tests.artifacts.samples import succeeds
 from tests.manual.reference import choices, commands, write_reference
+from tests.promises.sample import SAMPLES, project_in, unpack
 from tests.serve.served import Served
 from tests.support.project import Project
 
@@ -33,11 +40,13 @@ ROUTES = (
     "GET /capsules/tester/.well-known/agent-card.json",
     "POST /capsules/tester/",
 )
+JSON_COMMANDS = ("list", "show", "show --body response --turn 1", "steps", "diff @1 @1", "report", "view -o page.html")
 
 
 def surface(project):
-    parts = (_commands(), _served(project), _python(), _events(), _variables())
-    keys = (_keys("manifest ", Manifest), _keys("rig ", RigFile))
+    parts = (_commands(), _json(project.home), _served(project), _python(), _events(), _documented())
+    config = (_keys("config ", reader._Settings) for reader in (registry, plan, settings))
+    keys = (_keys("manifest ", Manifest), _keys("rig ", RigFile), *config)
     values = _values("chart ", yaml.safe_load((REPOSITORY / "helm/murmur/values.yaml").read_text()))
     return {line for part in (*parts, *keys, values) for line in part}
 
@@ -55,6 +64,15 @@ def _commands():
             for name in names:
                 yield f"{path} {name}"
                 yield from (f"{path} {name} {choice}" for choice in choices(each))
+
+
+def _json(scratch):
+    """Of the first sample, so that the keys which come from a session's own names stay the same."""
+    recorded = project_in(unpack(SAMPLES / "0.1.0.tar.xz", Path(tempfile.mkdtemp(dir=scratch))))
+    for words in map(str.split, JSON_COMMANDS):
+        printed = json.loads(succeeds(recorded, "trace", *words, "--json").stdout)
+        yield from _values(f"json trace {words[0]} ", printed)
+    yield from (f"json {command} {each.name}" for command in ("run", "ps") for each in fields(Entry))
 
 
 def _served(project):
@@ -90,9 +108,13 @@ def _events():
             yield from (f"event {kind.event_type}.{each.name}" for each in fields(kind) if each.name not in shared)
 
 
-def _variables():
+def _documented():
+    """Other tests hold the manual to the code."""
     pages = "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
-    return (f"variable {name}" for name in re.findall(r"\bMURMUR_[A-Z0-9_]*[A-Z0-9]\b", pages))
+    yield from (f"variable {name}" for name in re.findall(r"\bMURMUR_[A-Z0-9_]*[A-Z0-9]\b", pages))
+    yield from (f"error {code}" for code in re.findall(r"(?m)^\| `(E-[A-Z0-9]+-\d+)` \|", pages))
+    for span, attributes in re.findall(r"(?m)^\| `(capsule\.\w+)` \|([^|]*)\|", pages):
+        yield from (f"span {span} {name}" for name in re.findall(r"`([\w.]+)`", attributes))
 
 
 def _keys(prefix, hint):
@@ -105,9 +127,12 @@ def _keys(prefix, hint):
 
 
 def _values(prefix, values):
-    for name, value in values.items():
-        yield prefix + name
-        if isinstance(value, dict):
+    if isinstance(values, list):
+        for value in values:
+            yield from _values(prefix, value)
+    elif isinstance(values, dict):
+        for name, value in values.items():
+            yield prefix + name
             yield from _values(f"{prefix}{name}.", value)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import subprocess
 import time
 from contextlib import closing
 
@@ -10,7 +9,8 @@ import pytest
 
 from murmur.text import compact_json
 from murmur.trace.reader import read_events
-from tests.promises.sample import SAMPLES, in_place, project_in, succeeds
+from tests.artifacts.samples import succeeds
+from tests.promises.sample import SAMPLES, in_place, project_in, unpack
 from tests.rig.rigs import rig_test
 from tests.serve.served import Served, files_of
 from tests.support.project import bash
@@ -19,8 +19,7 @@ from tests.support.providers import KEY, Anthropic
 
 @pytest.fixture(params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda path: path.name)
 def root(request, tmp_path):
-    subprocess.run(["tar", "--extract", "--same-permissions", "--file", request.param], cwd=tmp_path, check=True)
-    return tmp_path
+    return unpack(request.param, tmp_path)
 
 
 def test_a_trace_and_its_blobs(root):
@@ -29,15 +28,15 @@ def test_a_trace_and_its_blobs(root):
     read = [json.loads(compact_json(event.to_json())) for event in read_events(session.folder / "trace.jsonl")]
     for stored, event in zip(session.events(), read, strict=True):
         assert stored.items() <= event.items()
-    assert "unlisted.test" in succeeds(project, "trace", "show")
-    assert "It is done." in succeeds(project, "trace", "show", "--body", "response", "--turn", 2)
+    assert "unlisted.test" in succeeds(project, "trace", "show").stdout
+    assert "It is done." in succeeds(project, "trace", "show", "--body", "response", "--turn", 2).stdout
 
 
 def test_a_config_the_stores_a_lock_and_volumes(root):
     project = project_in(root)
     lock = (project.folder / "murmur.lock").read_bytes()
-    assert succeeds(project, "beta", "list").split()[:2] == ["topology", "enabled"]
-    assert succeeds(project, "list", "--all").count("count") == 2
+    assert succeeds(project, "beta", "list").stdout.split()[:2] == ["topology", "enabled"]
+    assert succeeds(project, "list", "--all").stdout.count("count") == 2
     succeeds(project, "install", "./count.mur.zip")
     project.write("script.yaml", [{"tool_calls": [{"name": "count", "input": {}}]}, bash("cat cache/runs"), "done"])
     with in_place(project):
@@ -60,7 +59,7 @@ def test_snapshots(root):
     project = project_in(root)
     notes = project.folder / "notes.txt"
     with in_place(project):
-        assert "+theirs" in succeeds(project, "changes", "--patch")
+        assert "+theirs" in succeeds(project, "changes", "--patch").stdout
         succeeds(project, "undo")
     assert (notes.read_text(), notes.stat().st_mode & 0o777) == ("mine\n", 0o640)
     assert not (project.folder / "link").is_symlink()

@@ -105,7 +105,11 @@ def test_a_bad_line_in_the_middle_is_named(project, line, problem):
 
 @pytest.mark.parametrize(
     ("data", "problem"),
-    [(b"", "is empty"), (b'{"event_type":"shell"}\n', "has no session_start")],
+    [
+        (b"", "is empty"),
+        (b'{"event_type":"shell"}\n', "has no session_start"),
+        (b'{"event_type":"session_start"}\r{"event_type":"shell"}\r', ":1: its lines end in CR alone"),
+    ],
 )
 def test_a_file_that_is_no_trace_is_refused(project, data, problem):
     project.write("bad.jsonl", data)

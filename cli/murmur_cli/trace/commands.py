@@ -7,6 +7,7 @@ import typer
 
 from murmur.errors import MurError
 from murmur_cli.options import ADDRESS_FORMS, SessionArgument, SessionsFolderOption
+from murmur_cli.trace.export import export
 
 app = typer.Typer(help="Read, compare and view recorded sessions.", no_args_is_help=True)
 
@@ -122,3 +123,6 @@ def view(
     from murmur_cli.trace.selection import one_or_two
 
     publish(one_or_two(sessions or ["@1"], workdir), output, as_json)
+
+
+app.command()(export)

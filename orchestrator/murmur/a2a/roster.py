@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify, io_error
+from murmur.ids import made_at
 from murmur.locations import murmur_home
 
 _ENTRY_FILE = "session.json"
@@ -35,7 +36,7 @@ class Entry:
 
     @property
     def started(self) -> float:
-        return int(self.session_id[4:16], 16) / 1000
+        return (made_at(self.session_id) or 0) / 1000
 
     @property
     def is_running(self) -> bool:

@@ -1,6 +1,7 @@
 """Calls a model API over HTTP: one streamed request a turn, tried again when that can help."""
 
 import asyncio
+import json
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
@@ -23,7 +24,8 @@ from murmur.secrets import Secrets
 MAX_ATTEMPTS = 4
 MAX_RETRY_AFTER = 120  # a longer wait is for the user to decide
 MAX_STREAM_BYTES = 256 << 20  # a reply of 128,000 tokens, one to an event, is about 40 MB
-MAX_ERROR_BYTES = 1 << 20
+MAX_ERROR_BYTES = 4 << 20  # of a refusal, or of a page of the list of models
+MODELS_SECONDS = 5
 TIMEOUT = httpx.Timeout(600, connect=15)  # between bytes: a model may think for minutes in silence
 STALL_SECONDS = 3600  # between events, since keep-alives could go on for ever
 
@@ -165,12 +167,13 @@ class HttpDriver:
         url = self._url("/models")
         try:
             for _ in range(20):
-                page = (await self._client.get(url, timeout=5)).json()
+                async with asyncio.timeout(MODELS_SECONDS), self._client.stream("GET", url) as response:
+                    page = json.loads(await _read_some(response))
                 models += [str(model["id"]) for model in page["data"]]
                 if not page.get("has_more"):
                     break
                 url = url.copy_set_param("after_id", models[-1])
-        except (httpx.HTTPError, ValueError, LookupError, TypeError, RecursionError):
+        except (httpx.HTTPError, TimeoutError, ValueError, LookupError, TypeError, RecursionError):
             return []
         return sorted(set(models))
 

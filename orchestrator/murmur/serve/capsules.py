@@ -43,7 +43,7 @@ def load_capsules(paths: Sequence[Path], settings: Settings) -> list[Capsule]:
 
 
 async def prepare(capsule: Capsule) -> None:
-    """Checks its key and its engine, and gets its image. Call it before any session starts."""
+    """Gets its image, and raises MurError now for whatever would keep every session from starting."""
     notify = notifier(capsule=capsule.manifest.name)
     check_support(capsule, notify, launching=True)
     await open_driver(capsule, notify).close()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from murmur.a2a.inbox import Inbox
 from murmur.a2a.refusals import Code, RpcError
 from murmur.a2a.tasks import Incoming, Status
-from murmur.ids import new_id
+from murmur.ids import made_at, new_id
 from murmur.manifest.capsule import Capsule
 from murmur.serve.context import ContextPlan
 from murmur.serve.journal import Journal
@@ -69,9 +69,8 @@ class Reception:
 
     def _report(self, caller: str, status: Status) -> None:
         self._metrics.tasks.labels(self._name, status.state).inc()
-        if status.state != "rejected":
-            arrived = int(status.task_id[4:16], 16) / 1000  # an id starts with its time
-            self._metrics.task_seconds.labels(self._name).observe(status.changed - arrived)
+        if status.state != "rejected" and (arrived := made_at(status.task_id)):
+            self._metrics.task_seconds.labels(self._name).observe(status.changed - arrived / 1000)
         log(
             f"task {status.state}",
             logging.WARNING if status.state in ("failed", "rejected") else logging.INFO,

@@ -32,10 +32,11 @@ def secret_variables(capsule: Capsule, *, for_agent: bool) -> dict[str, str]:
 def secret_warnings(capsule: Capsule) -> Iterator[Notice]:
     """Raises MissingVariableError."""
     sandbox = capsule.manifest.sandbox
+    of_the_host = Secrets(_of_the_host(capsule))
     for name, value in secret_variables(capsule, for_agent=False).items():
         if 0 < len(value) < SHORTEST_DECLARED:
             yield capsule.warning((*_KEY, name), f"is under {SHORTEST_DECLARED} characters, so it is not masked")
-        if Secrets(_of_the_host(capsule)).are_in(value):
+        if of_the_host.are_in(value):
             yield capsule.warning((*_KEY, name), "puts the model's key, or an A2A token, in the sandbox")
         if not sandbox.secrets[name].agent and not sandbox.setup.run:
             yield capsule.warning((*_KEY, name), "reaches nothing", "add sandbox.setup.run, or `agent: true`")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from murmur.disk import write_all
 from murmur.engines.channel import Stream
 from murmur.engines.command import Command
 from murmur.errors import MurError, io_error
@@ -97,7 +98,7 @@ class Program:
         try:
             while data := await stream.read():
                 self._copied[fd] += len(data)
-                await in_thread(partial(_write_all, fd, data))
+                await in_thread(partial(write_all, fd, data))
         except OSError as error:
             stream.close()  # the program gets a broken pipe, as it would with nothing in between
             if not isinstance(error, ConnectionError):
@@ -131,10 +132,3 @@ def _is_in_background() -> bool:
         return os.tcgetpgrp(STDIN) != os.getpgrp()
     except OSError:  # not our terminal
         return False
-
-
-def _write_all(fd: int, data: bytes) -> None:
-    pending = memoryview(data)
-    while pending:
-        select.select([], [fd], [])
-        pending = pending[os.write(fd, pending) :]

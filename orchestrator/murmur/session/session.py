@@ -46,8 +46,9 @@ async def open_session(plan: SessionPlan) -> AsyncIterator["Session"]:
     async with exporting(capsule, layout, notify) as exporters:
         with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine, ExitStack() as held:
             image = await engine.prepare(wanted)
-            plan = replace(plan, capsule=within_reach(capsule, layout, engine, notify))
-            yield Session(replace(plan, observers=[*plan.observers, *exporters]), layout, secrets, engine, image, held)
+            capsule = within_reach(capsule, layout, engine, notify)
+            plan = replace(plan, capsule=capsule, observers=[*plan.observers, *exporters])
+            yield Session(plan, layout, secrets, engine, image, held)
 
 
 class Session:
@@ -224,7 +225,7 @@ class Session:
         if outcome.problem:
             self.folder.log("bootstrap.log", self.secrets.mask(outcome.problem))
         try:
-            if self.layout.is_borrowed:  # otherwise the trace need not wait for the engine
+            if self.filesystem.has_an_ending:  # otherwise the trace need not wait for the engine
                 await self.sandbox.stop()
                 await self.filesystem.end(self.record)
         finally:

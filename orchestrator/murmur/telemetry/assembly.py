@@ -1,10 +1,10 @@
 """Trace events in, spans out. The same events always give the same spans, live or from a file."""
 
 import hashlib
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from murmur.ids import made_at
 from murmur.telemetry.attributes import Description, describe_step, describe_task
 from murmur.telemetry.span import Service, Span
 from murmur.trace import events
@@ -105,8 +105,8 @@ class Assembler:
         """With no timestamps, time starts when the session's id was made, and passes by the steps' durations."""
         if event.timestamp is not None:
             self._now = event.timestamp
-        elif not self._now and (made := re.match("ses_([0-9a-f]{12})", event.session_id)):
-            self._now = int(made[1], 16)
+        elif not self._now and (made := made_at(event.session_id)):
+            self._now = made
         elif isinstance(event, events.TaskEnd | events.SessionEnd) and self._task:
             self._now = max(self._now, self._task.start_ms + _duration(event))
         elif isinstance(event, events.Inference | events.ToolCall | events.SkillCall):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from murmur.errors import MurError, io_error
+from murmur.ids import made_at
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE, WITHHELD_FILE
 
@@ -57,8 +58,7 @@ def require_traces(workdir: Path | None = None) -> list[Path]:
 
 def created_at(trace: Path) -> int | None:
     """Unix milliseconds, from the id that names the session's folder."""
-    match = re.fullmatch(r"ses_([0-9a-f]{12})[0-9a-f]{20}", trace.parent.name)
-    return int(match[1], 16) if match else None
+    return made_at(trace.parent.name) if trace.parent.name.startswith("ses_") else None
 
 
 def _traces_beside(project: Path) -> list[Path]:

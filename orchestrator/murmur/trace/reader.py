@@ -131,12 +131,14 @@ class _Lines:
         except FieldError as error:
             raise self._error(str(error)) from None
         except ValueError:
+            if b"}\r{" in line:
+                raise self._error("its lines end in CR alone", "save it with LF or CRLF line ends") from None
             if line.isspace() or not line.endswith(b"\n"):
                 return None
             raise self._error("not valid JSON") from None
 
-    def _error(self, problem: str) -> MurError:
-        hint = "a trace has one event on each line; mend or remove this one"
+    def _error(self, problem: str, hint: str | None = None) -> MurError:
+        hint = hint or "a trace has one event on each line; mend or remove this one"
         return MurError("E-TRC-001", f"{self._path}:{self._number}: {problem}", hint)
 
 

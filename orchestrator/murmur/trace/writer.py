@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from murmur.disk import write_all
 from murmur.errors import io_error
 from murmur.ids import new_id
 from murmur.trace.encoding import MAX_BODY_BYTES, Encoder
@@ -54,7 +55,7 @@ class TraceWriter:
         )
         line = self._encoder.encode(event)
         try:
-            _write_all(self._trace, line)
+            write_all(self._trace, line)
         except OSError as error:
             os.ftruncate(self._trace, self._size)  # half a line would spoil the next one too
             raise io_error(error, f"write {self._path}") from None
@@ -88,7 +89,7 @@ class TraceWriter:
         try:
             partial = os.open(".partial", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._blobs)
             try:
-                _write_all(partial, body)
+                write_all(partial, body)
             finally:
                 os.close(partial)
             os.rename(".partial", sha, src_dir_fd=self._blobs, dst_dir_fd=self._blobs)
@@ -107,9 +108,3 @@ class TraceWriter:
             return
         for observe in self._observers:
             observe(event)
-
-
-def _write_all(fd: int, data: bytes) -> None:
-    pending = memoryview(data)
-    while pending:
-        pending = pending[os.write(fd, pending) :]

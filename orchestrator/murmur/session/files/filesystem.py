@@ -48,6 +48,11 @@ class Filesystem:
         return self._workspace.writable
 
     @property
+    def has_an_ending(self) -> bool:
+        """Whether `end` has anything to do."""
+        return bool(self._git or self._snapshots)
+
+    @property
     def variables(self) -> dict[str, str]:
         return {"HOME": str(self._volumes.home)} | (self._git.variables if self._git else {})
 
@@ -72,7 +77,7 @@ class Filesystem:
         if self._layout.is_borrowed and not self._plan.in_a_copy:
             from murmur.session.files import snapshots
 
-            self._snapshots = snapshots.Snapshots(self._plan.capsule, self._layout, self._secrets, self._plan.notify)
+            self._snapshots = snapshots.Snapshots(self._plan.capsule, self._layout, self._inputs, self._plan.notify)
             await self._snapshots.before()
 
     async def check(self) -> None:
@@ -88,8 +93,8 @@ class Filesystem:
             self.changes = await self._snapshots.after()
 
     def _protected_views(self) -> list[Mount]:
-        protected = protected_paths(self._plan.capsule, self._layout, self._secrets, self._plan.inputs)
-        protected += self._volumes.protected + (self._git.protected if self._git else [])
+        self._inputs = protected_paths(self._plan.capsule, self._layout, self._secrets, self._plan.inputs)
+        protected = self._inputs + self._volumes.protected + (self._git.protected if self._git else [])
         protected += [Protected(path, Guard.READ_ONLY) for path in own_code() if self._protection.is_exposed(path)]
         fixed = (mount for mount in self._system if not isinstance(mount, Bind))
         return [*fixed, *self._protection.mounts(protected), *own_mounts(self._layout, self._workspace)]

@@ -6,8 +6,7 @@ from pathlib import Path
 from murmur.errors import MurError, Notice, Notify
 from murmur.gitfiles import DOT_GIT
 from murmur.manifest.capsule import Capsule
-from murmur.secrets import Secrets
-from murmur.session.files.inputs import Guard, protected_paths
+from murmur.session.files.inputs import Guard, Protected
 from murmur.session.layout import Layout
 from murmur.snapshots.history import take_first, take_last
 from murmur.snapshots.patch import shown
@@ -20,10 +19,10 @@ MAX_NAMES_CHARACTERS = 500
 class Snapshots:
     """Make it while the placeholders are held."""
 
-    def __init__(self, capsule: Capsule, layout: Layout, secrets: Secrets, notify: Notify) -> None:
+    def __init__(self, capsule: Capsule, layout: Layout, protected: list[Protected], notify: Notify) -> None:
         self._workdir = layout.workdir
         self._session_id = layout.session_id
-        self._excluded = _out_of_reach(capsule, layout, secrets)
+        self._excluded = _out_of_reach(capsule, layout, protected)
         self._notify = notify
         self._has_first = False
 
@@ -52,9 +51,8 @@ class Snapshots:
         return sum(change.is_kept for change in changes)
 
 
-def _out_of_reach(capsule: Capsule, layout: Layout, secrets: Secrets) -> set[str]:
+def _out_of_reach(capsule: Capsule, layout: Layout, protected: list[Protected]) -> set[str]:
     """Records, secrets and volumes, which the capsule does not see; and the user's repository."""
-    protected = protected_paths(capsule, layout, secrets, ())
     paths: list[Path] = [
         *(each.path.resolve() for each in protected if each.guard is Guard.HIDDEN and each.path.exists()),
         *(layout.workdir / name for name in capsule.manifest.sandbox.volumes),

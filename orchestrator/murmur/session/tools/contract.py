@@ -8,6 +8,7 @@ from murmur.drivers.messages import ToolSchema
 from murmur.errors import MurError
 from murmur.trace.events import Shell
 
+SEND_MESSAGE = "send_message"  # the tool of a capsule that has peers
 RESULT_CHARACTERS = 64 << 10  # the most that a model is shown of a tool's result
 
 

@@ -10,13 +10,12 @@ from murmur.drivers.messages import ToolSchema
 from murmur.errors import MurError
 from murmur.ids import new_id
 from murmur.session.session import Session
-from murmur.session.tools.contract import Awaited, Invocation, ToolResult, refused
+from murmur.session.tools.contract import SEND_MESSAGE, Awaited, Invocation, ToolResult, refused
 from murmur.trace.events import A2aSend
 
 if TYPE_CHECKING:
     from murmur.a2a.client import Client
 
-SEND_MESSAGE = "send_message"
 ANSWER_CAP = 128 << 10  # characters: a sixth of a common context window
 
 _DESCRIPTION = (

@@ -7,6 +7,7 @@ from murmur.drivers.messages import tool_name
 from murmur.errors import Notify
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.support import DRIVERS
+from murmur.session.tools.contract import SEND_MESSAGE
 from murmur.session.tools.questions import REQUEST_INPUT
 from murmur.threads import in_thread
 
@@ -50,7 +51,7 @@ async def load_kit(capsule: Capsule, notify: Notify) -> Kit:
 def _check_names(capsule: Capsule, kit: Kit) -> None:
     grants = capsule.manifest.capabilities
     taken = {*map(tool_name, grants.shell.allow if grants.shell else ())}
-    taken |= {"send_message"} if grants.network.peers else set()
+    taken |= {SEND_MESSAGE} if grants.network.peers else set()
     for artifact, name in zip(kit.tools, kit.tool_names, strict=True):
         if name in taken and not artifact.entry.mcp:
             raise capsule.error("E-MAN-003", (*artifact.key, "name"), f"another tool is named {name}", "rename one")
