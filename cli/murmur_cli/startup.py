@@ -5,9 +5,10 @@ import dataclasses
 import gc
 import re
 import sys
+import typing
 from collections.abc import Callable
-from inspect import CO_OPTIMIZED
-from types import ModuleType
+from inspect import CO_OPTIMIZED, get_annotations
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 OBJECTS_AT_START = 150_000  # more than `mur run` makes before its first turn
@@ -19,6 +20,7 @@ def hasten() -> None:
     """Each of these holds for the whole process, so they belong to the command and not to the library."""
     _put_off_collection()
     _put_off_dataclass_methods()
+    _put_off_forward_references()
     _put_off_patterns()
     _refuse_pydantic_plugins()
 
@@ -32,7 +34,7 @@ def _put_off_collection() -> None:
 
 def _put_off_dataclass_methods() -> None:
     """Python 3.11 and 3.12 compile six for each class, one by one, and a run calls a tenth of them."""
-    if sys.version_info < (3, 13):  # those two get only security fixes, so this private name will not change
+    if sys.version_info < (3, 13):  # those two get only security fixes, so these private names will not change
         compile_method = vars(dataclasses)["_create_fn"]
 
         def at_first_call(name: str, *source: Any, **scope: Any) -> Method:
@@ -47,6 +49,14 @@ def _put_off_dataclass_methods() -> None:
             return method
 
         vars(dataclasses)["_create_fn"] = at_first_call
+        # A class with no docstring would be given its signature for one, and that is now only `method`'s.
+        vars(dataclasses)["inspect"] = SimpleNamespace(signature=lambda _: "", get_annotations=get_annotations)
+
+
+def _put_off_forward_references() -> None:
+    """Before 3.14, each is compiled as it is declared. A run declares 800, and `eval` takes the rest as text."""
+    if sys.version_info < (3, 14):
+        vars(typing)["compile"] = lambda source, *_: source
 
 
 def _put_off_patterns() -> None:

@@ -8,25 +8,27 @@ from collections.abc import Callable
 from murmur_sandbox.loop import READABLE, WRITABLE, Loop
 from murmur_sandbox.protocol import (
     CHUNK,
-    FROM_HOST,
     WINDOW,
     Frame,
     FrameDecoder,
     Kind,
-    Message,
     credit_frame,
     keep_buffers_mapped,
-    message_frame,
     read_credit,
-    read_message,
+    read_request,
+    report_frame,
 )
+from murmur_sandbox.tuples import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from murmur_sandbox.protocol import Report, Request
 
 PIPE_CAPACITY = 1 << 20  # the most that a program which has ended can have left in a pipe
 LINGER_SECONDS = 0.01
 
 
 class Channel:
-    def __init__(self, loop: Loop, on_message: Callable[[int, Message], None]) -> None:
+    def __init__(self, loop: Loop, on_message: Callable[[int, Request], None]) -> None:
         self.loop = loop
         self.streams: dict[int, Stream] = {}
         self._on_message = on_message
@@ -43,8 +45,8 @@ class Channel:
         """For what nobody is waiting for. All that a quick command has to say then leaves in one write."""
         self._add(frame, LINGER_SECONDS)
 
-    def tell(self, stream: int, message: Message) -> None:
-        self.send(message_frame(stream, message))
+    def tell(self, stream: int, report: Report) -> None:
+        self.send(report_frame(stream, report))
 
     def _add(self, frame: Frame, patience: float) -> None:
         if not patience or not self._unsent:
@@ -64,7 +66,7 @@ class Channel:
             os._exit(0)  # the host is gone; the kernel ends every other process along with PID 1
         for frame in self._decoder.feed(data):
             if frame.kind is Kind.MESSAGE:
-                self._on_message(frame.stream, read_message(frame, FROM_HOST))
+                self._on_message(frame.stream, read_request(frame))
             elif frame.stream in self.streams:
                 self.streams[frame.stream].handle(frame)
 

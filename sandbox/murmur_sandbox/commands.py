@@ -24,7 +24,7 @@ from murmur_sandbox.protocol import (
     Resize,
     Run,
     Started,
-    message_frame,
+    report_frame,
 )
 from murmur_sandbox.spawn import OomScore, Spawner, find_binary
 
@@ -104,7 +104,7 @@ class Commands:
 
     def run(self, number: int, run: Run) -> None:
         binary = find_binary(run.argv[0], run.env)
-        self._channel.send_soon(message_frame(number, Started(binary)))
+        self._channel.send_soon(report_frame(number, Started(binary)))
         command = Command(self._channel, number, run)
         command.purged = self._is_overrun()
         if command.purged:

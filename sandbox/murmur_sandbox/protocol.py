@@ -2,14 +2,17 @@
 
 A frame is a header (kind, stream number, payload length) and a payload. Stream 0 carries messages
 about the sandbox as a whole. The host opens odd streams and the runtime even ones, each with a message.
+No message is JSON, since loading that module would slow every start.
 """
 
 from __future__ import annotations
 
-import json
+import marshal
 import struct
+from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple, Union
+
+from murmur_sandbox.tuples import TYPE_CHECKING, NamedTuple
 
 MAX_PAYLOAD = 1 << 20  # a command line, or an environment, with room to spare
 CHUNK = 128 << 10  # the most data in one frame, so that streams take turns
@@ -83,7 +86,7 @@ def read_credit(frame: Frame) -> int:
     return int(_CREDIT.unpack(frame.payload)[0])
 
 
-# From the host.
+# Requests, from the host. They travel in the format of `marshal`.
 
 
 class Configure(NamedTuple):
@@ -129,13 +132,13 @@ class Purge(NamedTuple):
     """Kills every process but the runtime. It is done before the next message is read."""
 
 
-# From the runtime. These hold only scalars, so that `read_message` can check them whole.
+# Reports, from the runtime. They hold only scalars, joined by NUL, so text can only be the last field.
 
 
 class Ready(NamedTuple):
-    environment: str  # the image's own, as NAME=value entries joined by NUL
     writable: bool  # whether commands can write to their working folder
     unmounted: int  # how many of Configure.mount_points are none
+    environment: str  # the image's own, as NAME=value entries joined by NUL
 
 
 class Started(NamedTuple):
@@ -173,28 +176,56 @@ class Lookup(NamedTuple):
     name: str
 
 
-Message = Union[Configure, Run, Signal, Resize, Dial, Purge, Ready, Started, Exited, Idle, Accepted, Dialed, Lookup]
+if TYPE_CHECKING:
+    from typing import Union
 
-FROM_HOST = (Configure, Run, Signal, Resize, Dial, Purge)
-FROM_RUNTIME = (Ready, Started, Exited, Idle, Accepted, Dialed, Lookup)
-_SCALARS = {"str": str, "int": int, "bool": bool}
+    Request = Union[Configure, Run, Signal, Resize, Dial, Purge]
+    Report = Union[Ready, Started, Exited, Idle, Accepted, Dialed, Lookup]
+
+REQUESTS = (Configure, Run, Signal, Resize, Dial, Purge)
+REPORTS = (Ready, Started, Exited, Idle, Accepted, Dialed, Lookup)
+MARSHAL_VERSION = 4  # every Python since 3.4 reads it
 
 
-def message_frame(stream: int, message: Message) -> Frame:
-    return Frame(Kind.MESSAGE, stream, json.dumps([type(message).__name__, *message]).encode())
+def request_frame(stream: int, request: Request) -> Frame:
+    return Frame(Kind.MESSAGE, stream, marshal.dumps((type(request).__name__, *request), MARSHAL_VERSION))
 
 
-def read_message(frame: Frame, expected: tuple[type[Message], ...]) -> Message:
-    """Decodes a message of one of the expected types, and checks each of its scalar fields."""
-    try:
-        name, *values = json.loads(frame.payload)
-        kind = {kind.__name__: kind for kind in expected}[name]
-        message = kind(*values)
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise ProtocolError("a malformed message") from None
-    for field, value in zip(kind._fields, values):
-        annotation = kind.__annotations__[field]
-        scalar = _SCALARS.get(str(getattr(annotation, "__forward_arg__", annotation)))
-        if scalar and (type(value) is not scalar or (isinstance(value, int) and not 0 <= value < 1 << 63)):
-            raise ProtocolError(f"a bad {field} in a {name} message")
-    return message
+def read_request(frame: Frame) -> Request:
+    """It checks nothing: the runtime's own code comes the same way."""
+    name, *values = marshal.loads(frame.payload)
+    return next(kind for kind in REQUESTS if kind.__name__ == name)(*values)
+
+
+def report_frame(stream: int, report: Report) -> Frame:
+    words = (value if isinstance(value, str) else f"{value:d}" for value in (type(report).__name__, *report))
+    return Frame(Kind.MESSAGE, stream, "\0".join(words).encode(errors="surrogatepass"))
+
+
+def read_report(frame: Frame, expected: tuple[type[Report], ...]) -> Report:
+    """Decodes one of the expected types, and checks each of its fields."""
+    name = frame.payload.partition(b"\0")[0]
+    kind = next((kind for kind in expected if kind.__name__.encode() == name), None)
+    words = frame.payload.split(b"\0", len(kind._fields))[1:] if kind else []
+    if not kind or len(words) != len(kind._fields) or (not words and frame.payload != name):
+        raise ProtocolError("a malformed message")
+    values = []
+    for (field, annotation), word in zip(kind.__annotations__.items(), words):
+        try:
+            values.append(_SCALARS[annotation](word))
+        except (ValueError, KeyError):
+            raise ProtocolError(f"a bad {field} in a {kind.__name__} message") from None
+    return kind._make(values)
+
+
+def _count(word: bytes) -> int:
+    if not word.isdigit() or len(word) > 18:
+        raise ValueError(word)
+    return int(word)
+
+
+_SCALARS: dict[str, Callable[[bytes], object]] = {
+    "str": lambda word: word.decode(errors="surrogatepass"),
+    "int": _count,
+    "bool": {b"0": False, b"1": True}.__getitem__,
+}

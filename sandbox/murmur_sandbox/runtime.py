@@ -13,9 +13,13 @@ from murmur_sandbox.commands import Commands
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
 from murmur_sandbox.privileges import become_undumpable, drop_capabilities
-from murmur_sandbox.protocol import Configure, Dial, Message, Purge, Ready, Resize, Run, Signal
+from murmur_sandbox.protocol import Configure, Dial, Purge, Ready, Resize, Run, Signal
 from murmur_sandbox.relay import Relay
 from murmur_sandbox.spawn import OomScore
+from murmur_sandbox.tuples import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from murmur_sandbox.protocol import Request
 
 
 class Runtime:
@@ -23,7 +27,7 @@ class Runtime:
         self._oom_score = oom_score
         self._channel = Channel(loop, self._on_message)
 
-    def _on_message(self, stream: int, message: Message) -> None:
+    def _on_message(self, stream: int, message: Request) -> None:
         if isinstance(message, Configure):
             self._configure(message)
         elif isinstance(message, Run):
@@ -48,7 +52,7 @@ class Runtime:
         self._commands = Commands(self._channel, settings, self._oom_score)
         environment = "\0".join(f"{name}={value}" for name, value in os.environ.items())
         writable = os.access(settings.cwd, os.W_OK | os.X_OK)
-        self._channel.tell(0, Ready(environment, writable, _count_unmounted(settings.mount_points)))
+        self._channel.tell(0, Ready(writable, _count_unmounted(settings.mount_points), environment))
 
 
 def _count_unmounted(paths: list[str]) -> int:

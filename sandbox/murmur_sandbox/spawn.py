@@ -9,9 +9,12 @@ import resource
 import signal
 import termios
 from collections.abc import Iterator
-from typing import NoReturn
 
 from murmur_sandbox.protocol import Configure, Run
+from murmur_sandbox.tuples import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 
 class OomScore:

@@ -1,5 +1,4 @@
 import hashlib
-import json
 import os
 import shutil
 import socket
@@ -14,6 +13,7 @@ import pytest
 import trustme
 
 from murmur.engines.docker import owners
+from murmur_sandbox.protocol import Ready, report_frame
 from tests.faults.forwarder import daemon_socket, forward
 from tests.prepare import TEST_IMAGE
 from tests.support.engines import containers_of
@@ -239,8 +239,8 @@ FORGERIES = {
     "unknown kind": "b'not a frame at all'",
     "over the limit": "header(2, 1, 2**31)",
     "malformed message": "header(1, 0, 3) + b'{{{'",
-    "bad listener": "header(1, 2, 16) + b'[\"Accepted\", -1]'",
-    "unexpected Accepted": "header(1, 2, 16) + b'[\"Accepted\", 99]'",
+    "bad listener": "header(1, 2, 11) + b'Accepted' + bytes(1) + b'-1'",
+    "unexpected Accepted": "header(1, 2, 11) + b'Accepted' + bytes(1) + b'99'",
     "more data than there was room for": "(header(2, 1, 2**17) + bytes(2**17)) * 9",
 }
 
@@ -251,7 +251,7 @@ def test_a_bad_frame_ends_that_session_only(project, dockerfile):
         "#!/usr/bin/python3",
         "import os, struct, sys, time",
         f"header = {HEADER}",
-        f"ready = {json.dumps(['Ready', '', True, 0]).encode()!r}",
+        f"ready = {report_frame(0, Ready(True, 0, '')).payload!r}",
         "sys.stdout.buffer.write(header(1, 0, len(ready)) + ready); sys.stdout.flush()",
         "while b'forge' not in os.read(0, 2**20): pass",
         "sys.stdout.buffer.write(eval(open('/forgery').read())); sys.stdout.flush()",

@@ -1,4 +1,5 @@
 import ast
+import subprocess
 import sys
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 
 from murmur.engines.bootstrap import MODULES
 from murmur_sandbox import protocol
-from murmur_sandbox.protocol import FROM_RUNTIME, Frame, Kind, ProtocolError, read_message
+from murmur_sandbox.protocol import REPORTS, Frame, Kind, ProtocolError, read_report
 
 
 @pytest.mark.parametrize(
@@ -14,20 +15,23 @@ from murmur_sandbox.protocol import FROM_RUNTIME, Frame, Kind, ProtocolError, re
     [
         b"",
         b"\xff",
-        b"7",
-        b"[]",
-        b"[[]]",
-        b"[" * 100_000,
-        b'["Run"]',
-        b'["Started"]',
-        b'["Started", 1]',
-        b'["Accepted", true]',
+        b"\0",
+        b"Run",
+        b"Started",
+        b"Started\0\xff",
+        b"Dialed\0",
+        b"Accepted\0",
+        b"Accepted\0-1",
+        b"Accepted\0 1",
+        b"Accepted\0" + b"9" * 19,
+        b"Accepted\0" + b"1\0" * 2,
+        b"Ready\0" + b"2\0" * 2,
     ],
     ids=lambda payload: repr(payload[:20]),
 )
 def test_a_message_of_the_wrong_shape_is_a_protocol_error(payload):
     with pytest.raises(ProtocolError):
-        read_message(Frame(Kind.MESSAGE, 1, payload), FROM_RUNTIME)
+        read_report(Frame(Kind.MESSAGE, 1, payload), REPORTS)
 
 
 def test_the_runtime_is_sent_whole_and_is_python_3_9_with_only_the_standard_library():
@@ -38,3 +42,10 @@ def test_the_runtime_is_sent_whole_and_is_python_3_9_with_only_the_standard_libr
         names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
         assert {name.split(".")[0] for name in names} <= {*sys.stdlib_module_names, "murmur_sandbox"}
+
+
+def test_the_runtime_loads_no_module_that_would_slow_its_start():
+    program = "import sys; sys.path[:0] = sys.argv[1:]; import murmur_sandbox.runtime; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", program, Path(protocol.__file__).parents[1]])
+    assert b"murmur_sandbox.relay" in loaded.split()
+    assert not {b"json", b"re", b"typing", b"threading"} & set(loaded.split())

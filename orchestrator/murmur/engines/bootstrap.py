@@ -10,6 +10,7 @@ from murmur_sandbox import protocol
 
 # Each after those that it imports.
 MODULES = (
+    "tuples",
     "protocol",
     "loop",
     "channel",
@@ -22,7 +23,6 @@ MODULES = (
     "nameserver",
     "runtime",
 )
-_PORTABLE = 4  # the version of marshal's format that every Python since 3.4 reads
 
 
 def _path(module: str) -> Path:
@@ -47,5 +47,5 @@ def runtime_bundle() -> bytes:
     """Each module as source, and as the host's cached bytecode, which spares the same Python from compiling it."""
     files = {"murmur_sandbox": "__init__"} | {f"murmur_sandbox.{module}": module for module in MODULES}
     modules = [(name, _source(file), _bytecode(file)) for name, file in files.items()]
-    bundle = marshal.dumps((MAGIC_NUMBER, modules), _PORTABLE)
+    bundle = marshal.dumps((MAGIC_NUMBER, modules), protocol.MARSHAL_VERSION)
     return b"%08d%s" % (len(bundle), bundle)

@@ -3,11 +3,14 @@
 import asyncio
 import itertools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from murmur.engines.contract import Attachment
 from murmur_sandbox import protocol
-from murmur_sandbox.protocol import CHUNK, WINDOW, Frame, Kind, Message, ProtocolError
+from murmur_sandbox.protocol import CHUNK, WINDOW, Frame, Kind, ProtocolError
+
+if TYPE_CHECKING:
+    from murmur_sandbox.protocol import Report, Request
 
 MAX_BACKLOG = 128 << 20  # a chunk from every connection is less; more means that the sandbox is not reading
 MAX_UNREAD_MESSAGES = 2  # Started and Exited
@@ -22,7 +25,7 @@ class Stream:
         self.number = number
         self.unread = bytearray()
         self._channel = channel
-        self._messages: list[Message] = []
+        self._messages: list[Report] = []
         self._room = WINDOW  # what the sandbox may still send
         self._consumed = 0
         self._credit = WINDOW
@@ -58,8 +61,8 @@ class Stream:
     def write_eof(self) -> None:
         self._send(Frame(Kind.EOF, self.number))
 
-    def tell(self, message: Message) -> None:
-        self._send(protocol.message_frame(self.number, message))
+    def tell(self, request: "Request") -> None:
+        self._send(protocol.request_frame(self.number, request))
 
     async def expect(self, kind: type[M]) -> M:
         await self._until(lambda: self._messages)
@@ -88,7 +91,7 @@ class Stream:
             if self._credit > WINDOW:
                 raise ProtocolError("credit for data that was never sent")
         elif frame.kind is Kind.MESSAGE:
-            self._messages.append(protocol.read_message(frame, (protocol.Started, protocol.Exited, protocol.Dialed)))
+            self._messages.append(protocol.read_report(frame, (protocol.Started, protocol.Exited, protocol.Dialed)))
             if len(self._messages) > MAX_UNREAD_MESSAGES or self.number % 2 == 0:
                 raise ProtocolError("a message that nothing asked for")
         elif frame.kind is Kind.EOF:
@@ -112,7 +115,7 @@ class Stream:
 class Channel:
     """`on_message` gets each message on stream 0, and each that opens a stream, with that stream."""
 
-    def __init__(self, attachment: Attachment, on_message: Callable[[Message, Stream | None], None]) -> None:
+    def __init__(self, attachment: Attachment, on_message: Callable[["Report", Stream | None], None]) -> None:
         self.attachment = attachment
         self.streams: dict[int, Stream] = {}
         self.violation: str | None = None
@@ -173,11 +176,11 @@ class Channel:
         elif frame.stream == 0:
             if frame.kind is not Kind.MESSAGE:
                 raise ProtocolError("data on the control stream")
-            self._on_message(protocol.read_message(frame, (protocol.Ready, protocol.Idle, protocol.Lookup)), None)
+            self._on_message(protocol.read_report(frame, (protocol.Ready, protocol.Idle, protocol.Lookup)), None)
         elif frame.kind is Kind.MESSAGE and frame.stream % 2 == 0:
             if frame.stream <= self._newest_accepted:
                 raise ProtocolError("a stream number that was used before")
             self._newest_accepted = frame.stream
             stream = self.streams[frame.stream] = Stream(self, frame.stream)
-            self._on_message(protocol.read_message(frame, (protocol.Accepted,)), stream)
+            self._on_message(protocol.read_report(frame, (protocol.Accepted,)), stream)
         # Anything else crossed with our closing of its stream.

@@ -10,7 +10,7 @@ from murmur.engines.command import Command
 from murmur.engines.contract import Engine, Spec
 from murmur.errors import MurError
 from murmur_sandbox import protocol
-from murmur_sandbox.protocol import Configure, Message, ProtocolError, Run
+from murmur_sandbox.protocol import Configure, ProtocolError, Run
 
 READY_SECONDS = 60
 DIAL_SECONDS = 10
@@ -51,7 +51,7 @@ class Sandbox:
         attachment = await self._engine.start(spec, program_command("boot"))
         attachment.write(runtime_bundle())
         self._channel = Channel(attachment, self._on_message)
-        self._channel.send(protocol.message_frame(0, settings))
+        self._channel.send(protocol.request_frame(0, settings))
         self._loss = asyncio.create_task(self._explain_loss())
         ready = asyncio.create_task(self._ready.wait())
         try:
@@ -89,7 +89,7 @@ class Sandbox:
 
     def purge(self) -> None:
         """Every process that is running now is gone before the next command starts."""
-        self.channel.send(protocol.message_frame(0, protocol.Purge()))
+        self.channel.send(protocol.request_frame(0, protocol.Purge()))
 
     async def dial(self, address: str, port: int) -> Stream:
         """Connects to a server inside. Raises OSError."""
@@ -119,9 +119,9 @@ class Sandbox:
         if self._channel:
             await self._channel.attachment.stop()
 
-    def _on_message(self, message: Message, stream: Stream | None) -> None:
+    def _on_message(self, message: "protocol.Report", stream: Stream | None) -> None:
         match message:
-            case protocol.Ready(environment, writable, unmounted) if not self._ready.is_set():
+            case protocol.Ready(writable, unmounted, environment) if not self._ready.is_set():
                 pairs = (entry.partition("=") for entry in environment.split("\0"))
                 self.environment = {name: value for name, _, value in pairs if name}
                 self.can_write, self._unmounted = writable, unmounted

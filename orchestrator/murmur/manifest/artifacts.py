@@ -93,7 +93,7 @@ class Artifact(Section):
             raise BrokenRuleError("a skill takes no config", "remove it", code="E-CAP-010", key=("config",))
         if self.runtime == "skill" and self.capabilities:
             raise BrokenRuleError("a skill is text, and takes no grants", "remove it", key=("capabilities",))
-        grants = self.capabilities or ArtifactGrants()
+        grants = self.capabilities or ArtifactGrants.model_construct()
         for key, runtime, given in (
             (("on_overflow",), "hook", "on_overflow" in self.model_fields_set),
             (("capabilities", "task_io"), "hook", grants.task_io),

@@ -4,7 +4,6 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from murmur.drivers.messages import Body, Brief, Call, Message, Reply
@@ -65,7 +64,7 @@ class Record:
         return {f"total_{name}": self._totals[name] for name in names}
 
     def start_session(self, event: events.SessionStart) -> None:
-        self._session = self._writer.append(replace(event, format_version=events.FORMAT_VERSION), None)
+        self._session = self._writer.append(event.but(format_version=events.FORMAT_VERSION), None)
 
     def expect_task(self, task: Task) -> bool:
         """Promises that the trace will show this task's end, even if it never starts. False if it is too late."""
@@ -111,14 +110,13 @@ class Record:
         safe: dict[str, Any] = {
             name: text and shorten(self._secrets.mask(text), PREVIEW_CHARACTERS) for name, text in theirs.items()
         }
-        self.in_session(replace(event, **safe))
+        self.in_session(event.but(**safe))
 
     def inference(self, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float) -> events.Inference:
         """The next turn."""
         assert self._session
         sent = self._sent = self._sent.then(messages)
-        event = replace(
-            self._charge(self._session.model, brief, sent, reply, seconds),
+        event = self._charge(self._session.model, brief, sent, reply, seconds).but(
             turn=self.spent.turns,
             message_ids=sent.ids,
             calls=tuple(map(self._preview, reply.message.calls)) or None,
@@ -126,7 +124,7 @@ class Record:
         if self._capture != "none":
             bodies = [brief.system_body, brief.tools_body, *(message.body for message in sent.added), reply.body]
             system, tools, *_, response = map(self._hash, bodies)
-            event = replace(event, system_sha=system, tools_sha=tools, response_sha=response, message_shas=sent.shas)
+            event = event.but(system_sha=system, tools_sha=tools, response_sha=response, message_shas=sent.shas)
         self._turn = self.in_task(event)
         self._totals.update(turns=1)
         return self._turn
@@ -136,7 +134,7 @@ class Record:
     ) -> None:
         """It is paid for like a turn, but is not one."""
         event = self._charge(model, brief, Tally().then(messages), reply, seconds)
-        self.in_task(replace(event, turn=self._place()["turn"], origin=f"hook:{hook_name}", model=model))
+        self.in_task(event.but(turn=self._place()["turn"], origin=f"hook:{hook_name}", model=model))
 
     def tool_call(self, call: Call, result: Message, seconds: float, denied_by: str | None) -> events.ToolCall:
         event = events.ToolCall(
@@ -156,15 +154,15 @@ class Record:
     def shell(self, event: events.Shell) -> events.Shell:
         self._totals.update(shell_calls=1)
         mask = self._secrets.mask
-        return self.in_turn(replace(event, command=mask(event.command), binary=mask(event.binary or "")))
+        return self.in_turn(event.but(command=mask(event.command), binary=mask(event.binary or "")))
 
     def setup(self, command: events.Shell, output: str) -> events.Setup:
         facts = ("command", "exit_code", "duration_ms", "timed_out", "oom_killed")
         event = events.Setup(**{name: getattr(command, name) for name in facts})
-        return self.in_turn(replace(event, output=output if self._capture == "content" else None))
+        return self.in_turn(event.but(output=output if self._capture == "content" else None))
 
     def reopen(self, event: events.TaskReopened) -> None:
-        self.in_task(replace(event, reason=self._secrets.mask(event.reason)))
+        self.in_task(event.but(reason=self._secrets.mask(event.reason)))
         self._totals.update(reopens=1)
 
     def in_session(self, event: events.Event) -> None:
@@ -173,11 +171,10 @@ class Record:
 
     def in_task(self, event: E) -> E:
         assert self._task
-        place: dict[str, Any] = {"task_id": self._task.task_id}
-        return self._writer.append(replace(event, **place), self._task.event_id)
+        return self._writer.append(event.but(task_id=self._task.task_id), self._task.event_id)
 
     def in_turn(self, event: E) -> E:
-        return self._writer.append(replace(event, **self._place()), self._innermost())
+        return self._writer.append(event.but(**self._place()), self._innermost())
 
     def current_sink(self) -> Sink:
         """Files events under the present turn, also when it is called after that turn."""
@@ -185,7 +182,7 @@ class Record:
         place["in_setup"] = self.in_setup
 
         def sink(event: events.Network) -> None:
-            self._writer.append(replace(event, host=self._secrets.mask(event.host), **place), parent)
+            self._writer.append(event.but(host=self._secrets.mask(event.host), **place), parent)
 
         return sink
 

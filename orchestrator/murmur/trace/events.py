@@ -1,8 +1,7 @@
 """The events of `trace.jsonl`. Each field has a default, because older traces lack many of them."""
 
 from dataclasses import dataclass, field, fields
-from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, dataclass_transform
 
 FORMAT_VERSION = 1
 
@@ -17,8 +16,27 @@ def _flag() -> Any:
     return field(default=False, metadata={"written": "when true"})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Event:
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Fields:
+    """Each subclass is a frozen dataclass. They share this `__init__`, since making one for each slows a start."""
+
+    _written: ClassVar[dict[str, str | None]]  # when each field is
+
+    def __init_subclass__(cls) -> None:
+        made = dataclass(cls, frozen=True, kw_only=True, init=False)
+        cls._written = {each.name: each.metadata.get("written") for each in fields(made)}  # type: ignore[arg-type]
+
+    def __init__(self, **values: Any) -> None:
+        if unknown := values.keys() - self._written.keys():
+            raise TypeError(f"{type(self).__name__} has no field {unknown.pop()}")
+        vars(self).update(values)
+
+    def but(self, **changes: Any) -> Self:
+        """A quicker `dataclasses.replace`, for the events of every turn."""
+        return type(self)(**vars(self) | changes)
+
+
+class Event(_Fields):
     event_type: ClassVar[str]
 
     event_id: str | None = None
@@ -28,25 +46,18 @@ class Event:
 
     def to_json(self) -> dict[str, Any]:
         line: dict[str, Any] = {"event_type": self.event_type}
-        for name, written in _layout(type(self)):  # type: ignore[arg-type]
+        for name, written in self._written.items():
             value = getattr(self, name)
             if written == "always" or (value if written == "when true" else value is not None):
                 line[name] = value
         return line
 
 
-@cache
-def _layout(kind: type[Event]) -> list[tuple[str, str | None]]:
-    return [(each.name, each.metadata.get("written")) for each in fields(kind)]
-
-
-@dataclass(frozen=True, kw_only=True)
 class TurnEvent(Event):
     turn: int | None = None
     task_id: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class SessionStart(Event):
     event_type = "session_start"
 
@@ -64,7 +75,6 @@ class SessionStart(Event):
     network_allow: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class TaskStart(Event):
     event_type = "task_start"
 
@@ -78,7 +88,6 @@ class TaskStart(Event):
     parent_span_id: str | None = _nullable()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Inference(TurnEvent):
     event_type = "inference"
 
@@ -103,7 +112,6 @@ class Inference(TurnEvent):
     model: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ToolCall(TurnEvent):
     event_type = "tool_call"
 
@@ -118,7 +126,6 @@ class ToolCall(TurnEvent):
     denied_by: str | None = None  # the hook that kept it from running
 
 
-@dataclass(frozen=True, kw_only=True)
 class Shell(TurnEvent):
     event_type = "shell"
 
@@ -133,7 +140,6 @@ class Shell(TurnEvent):
     truncated: bool = _flag()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Network(TurnEvent):
     event_type = "network"
 
@@ -151,7 +157,6 @@ class Network(TurnEvent):
     in_setup: bool = _flag()
 
 
-@dataclass(frozen=True, kw_only=True)
 class Setup(TurnEvent):
     event_type = "setup"
 
@@ -163,7 +168,6 @@ class Setup(TurnEvent):
     output: str | None = None  # its end
 
 
-@dataclass(frozen=True, kw_only=True)
 class SkillCall(TurnEvent):
     event_type = "skill_call"
 
@@ -173,7 +177,6 @@ class SkillCall(TurnEvent):
     status: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Compaction(TurnEvent):
     event_type = "compaction"
 
@@ -181,7 +184,6 @@ class Compaction(TurnEvent):
     tokens_after: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class CompactionDeclined(TurnEvent):
     event_type = "compaction_declined"
 
@@ -189,7 +191,6 @@ class CompactionDeclined(TurnEvent):
     reason: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
 class ContextSeed(Event):
     event_type = "context_seed"
 
@@ -203,7 +204,6 @@ class ContextSeed(Event):
     reason: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class HookDispatchError(Event):
     event_type = "hook_dispatch_error"
 
@@ -212,7 +212,6 @@ class HookDispatchError(Event):
     arm: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
 class HookReport(TurnEvent):
     event_type = "hook_report"
 
@@ -220,7 +219,6 @@ class HookReport(TurnEvent):
     figures: Any = None  # numbers, by name
 
 
-@dataclass(frozen=True, kw_only=True)
 class TaskReopened(Event):
     event_type = "task_reopened"
 
@@ -230,7 +228,6 @@ class TaskReopened(Event):
     reopen_number: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
 class A2aTaskReceived(Event):
     event_type = "a2a_task_received"
 
@@ -241,7 +238,6 @@ class A2aTaskReceived(Event):
     caller: str | None = None  # the name that goes with the token that it sent
 
 
-@dataclass(frozen=True, kw_only=True)
 class A2aSend(Event):
     event_type = "a2a_send"
 
@@ -253,7 +249,6 @@ class A2aSend(Event):
     peer: str | None = None  # its name in the manifest
 
 
-@dataclass(frozen=True, kw_only=True)
 class Commits(Event):
     event_type = "commits"
 
@@ -262,7 +257,6 @@ class Commits(Event):
     error: str | None = None  # why they were not brought back
 
 
-@dataclass(frozen=True, kw_only=True)
 class TaskEnd(Event):
     event_type = "task_end"
 
@@ -278,7 +272,6 @@ class TaskEnd(Event):
     error: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class SessionEnd(Event):
     event_type = "session_end"
 

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from murmur.drivers.messages import ToolSchema, tool_name
@@ -87,7 +86,7 @@ class _Running:
         out, errors = (_decode(output, self._session.secrets) for output in (stdout, stderr))
         text = f"$ {self._text}\nExit code: {command.exit_code}\nStdout:\n{out}\nStderr:\n{errors}"
         cut = bool(stdout.omitted or stderr.omitted)
-        event = replace(command.event(self._text), stdout_bytes=stdout.total, stderr_bytes=stderr.total, truncated=cut)
+        event = command.event(self._text).but(stdout_bytes=stdout.total, stderr_bytes=stderr.total, truncated=cut)
         return ToolResult(text + "".join(f"\n[murmur] {note}" for note in self._notes()), not exited, event)
 
     def _notes(self) -> Iterator[str]:
