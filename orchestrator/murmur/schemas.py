@@ -1,7 +1,8 @@
 """JSON Schemas of `murmur.yaml` and `rig.yaml`, for editors. They check each key, but no rule that spans several."""
 
 from collections.abc import Callable
-from typing import Any, get_args
+from types import MethodType
+from typing import Any, cast, get_args
 
 import yaml
 from pydantic import BaseModel
@@ -51,6 +52,12 @@ class _AsWritten(GenerateJsonSchema):
                 (key,) = section
                 return _either(full, _bare(full["properties"][key]))
         return full
+
+    def function_plain_schema(self, schema: core_schema.PlainValidatorFunctionSchema) -> JsonSchemaValue:
+        """A section inside another."""
+        section: Any = cast(MethodType, schema["function"]["function"]).__self__
+        section.model_rebuild()
+        return self.generate_inner(section.__pydantic_core_schema__)
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         """Whether a key may be empty is for its section to say."""

@@ -5,7 +5,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    model_validator,
+)
+from pydantic_core import CoreSchema, core_schema
 
 from murmur.ages import AGE_FORM, parse_age
 from murmur.manifest.document import Key, Spelled
@@ -39,10 +48,19 @@ class Section(BaseModel):
     """A map in a YAML file. A key with no value is a key that is absent.
 
     For a quick start, a list defaults to `[]`, which pydantic copies: given `list`, it would parse its signature.
-    A section defaults to its `model_construct`: given the class, pydantic would build its schema a second time.
+    A section defaults to its `model_construct`, which needs no schema.
     """
 
     model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler) -> CoreSchema:
+        """A section inside another is checked by its own schema, which is built only if a file has that section."""
+        if handler.field_name is None:
+            return handler(source)
+        ref = f"{cls.__module__}.{cls.__qualname__}:{id(cls)}"  # as pydantic names it
+        written = core_schema.plain_serializer_function_ser_schema(_built)
+        return core_schema.no_info_plain_validator_function(cls.model_validate, ref=ref, serialization=written)
 
     @model_validator(mode="before")
     @classmethod
@@ -55,6 +73,12 @@ class Section(BaseModel):
         given = [name for name in names if name in self.model_fields_set]
         if len(given) > 1:
             raise BrokenRuleError(f"cannot be combined with {given[0]}", "keep one of them", key=(given[1],))
+
+
+def _built(section: Section) -> Section:
+    """One that stands for an absent section has had no need of its schema yet."""
+    section.model_rebuild()
+    return section
 
 
 def _as_written(value: Any) -> Any:

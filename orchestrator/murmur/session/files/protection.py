@@ -26,7 +26,7 @@ class Protection:
         self._handles: dict[Path, int] = {}
 
     def is_exposed(self, path: Path) -> bool:
-        return any(map(path.is_relative_to, self._exposed))
+        return any(_is_within(path, each) for each in self._exposed)
 
     def refuse_link(self, path: Path) -> None:
         if path.is_symlink() and self.is_exposed(path.parent):
@@ -99,19 +99,19 @@ class Protection:
 
     def _can_be_planted(self, path: Path) -> bool:
         writable = (view.source for view in self._views if view.writable)
-        in_reach = any(path.is_relative_to(each) or each.is_relative_to(path) for each in writable)
+        in_reach = any(_is_within(path, each) or _is_within(each, path) for each in writable)
         return in_reach and self.is_exposed(path.parent) and path.parent.is_dir()
 
     def _cover(self, protected: Protected, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
         path, guard = protected.path, protected.guard
-        if view.source.is_relative_to(path):
+        if _is_within(view.source, path):
             # What is hidden is given to no build, so a session's folder may lie in a build's context.
-            is_input = guard is Guard.READ_ONLY and not any(map(view.source.is_relative_to, self._hidden))
+            is_input = guard is Guard.READ_ONLY and not any(_is_within(view.source, each) for each in self._hidden)
             if (is_input and view.writable) or (guard is Guard.HIDDEN and path == view.source):
                 hint = "it is a record, a secret, or an input of the next launch; mount or copy something narrower"
                 raise MurError("E-CAP-002", f"{path} must be protected, so it cannot be {view.target}", hint)
             return None
-        if not path.is_relative_to(view.source):
+        if not _is_within(path, view.source):
             return None
         target = view.target / path.relative_to(view.source)
         above = next(mounts[parent] for parent in target.parents if parent in mounts)
@@ -124,3 +124,8 @@ class Protection:
     def _remember(self, path: Path) -> None:
         if path not in self._handles:  # held open, or a new file could be given the same inode
             self._handles[path] = os.open(path, _HANDLE)
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    """A start asks this hundreds of times, and `Path.is_relative_to` takes twenty times as long."""
+    return path.parts[: len(folder.parts)] == folder.parts
