@@ -41,10 +41,10 @@ def repository(root):
 
 
 def timed(call, *arguments):
-    """Seconds on the clock, and of the processor, which other work on the machine disturbs least."""
-    clock, processor = time.perf_counter(), time.process_time()
+    """Seconds on the clock, and of the processor, with those of helpers."""
+    clock, processor = time.perf_counter(), sum(os.times()[:4])
     call(*arguments)
-    return time.perf_counter() - clock, time.process_time() - processor
+    return time.perf_counter() - clock, sum(os.times()[:4]) - processor
 
 
 def session(workdir, files):

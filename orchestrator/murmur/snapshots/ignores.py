@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from murmur.gitfiles import plain_bytes, real, user_file, users_configs
 from murmur.snapshots.repository import Repository
@@ -49,12 +49,11 @@ def matches(rules: Rules, path: str) -> bool:
 def _compiled(text: str) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec  # a snapshot that meets no new name does without
 
-    lines = []
+    patterns: list[Any] = []
     for line in text.replace("\r\n", "\n").split("\n"):
         with suppress(ValueError, re.error):  # git passes over a bad pattern too
-            GitIgnoreSpec.from_lines([line], backend="simple")
-            lines.append(line)
-    return GitIgnoreSpec.from_lines(lines, backend="simple")
+            patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns
+    return GitIgnoreSpec(patterns, backend="simple")
 
 
 def _users_rules() -> bytes:

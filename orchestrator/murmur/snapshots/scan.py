@@ -1,25 +1,23 @@
 """Takes a snapshot. It looks at the status of every file, and reads only those that the last snapshot does not hold."""
 
-import hashlib
-import marshal
 import os
 import stat
 import time
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache, lru_cache, partial
-from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from murmur.gitfiles import DOT_GIT
 from murmur.locations import PROJECT_FOLDER
 from murmur.placeholders import is_placeholder
-from murmur.snapshots.disk import file_at, folder_at
+from murmur.snapshots.disk import file_at, folder_at, parent_of
 from murmur.snapshots.ignores import IGNORE_FILE, inherited_rules, matches, repository_rules, rule_file
 from murmur.snapshots.repository import Repository
 from murmur.snapshots.snapshot import ITSELF, Entry, Folder, Listing, Rules, Snapshot, kept
 from murmur.snapshots.store import Store
+from murmur.snapshots.survey import entries_key, key_of, unchanged_folders
 from murmur.snapshots.triggers import ALWAYS_KEPT
 
 MAX_FILE_BYTES = 1 << 30
@@ -29,7 +27,6 @@ PIECE_BYTES = 4 << 20
 SETTLED_NS = 2 * 10**9  # the coarsest clock of a file system: a newer file can change again and keep its times
 
 _RECORDS = frozenset({DOT_GIT, f"{DOT_GIT}/", f"{PROJECT_FOLDER}/"})
-_STAMP = attrgetter("st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 _UNSEEN = Folder("", "", "", [], [])
 
 Statuses = dict[str, os.stat_result]  # by name; a folder's ends in a slash
@@ -39,6 +36,7 @@ class _Place(NamedTuple):
     prefix: str
     rules: Rules
     repository: Repository | None = None
+    has_old_rules: bool = False  # those that the previous snapshot had here
 
 
 class Scan:
@@ -48,7 +46,12 @@ class Scan:
         self.skipped: dict[str, str] = {}
         self._store = store
         self._workdir = workdir
-        self._previous = previous
+        self._previous = previous or Snapshot(0, {}, {}, [])
+        self._unchanged: set[str] = set()
+        self._inner: dict[str, list[str]] = {}  # the folders in each of the previous snapshot's
+        for prefix in filter(None, self._previous.folders):
+            name = prefix[:-1].rpartition("/")[2] + "/"
+            self._inner.setdefault(prefix.removesuffix(name), []).append(name)
         self._snapshot = Snapshot(time.time_ns(), {}, {}, sorted(excluded))
         self._excluded: dict[str, set[str]] = {}
         for path in excluded:
@@ -58,6 +61,8 @@ class Scan:
     def take(self) -> Snapshot:
         itself = self._workdir.lstat()
         with folder_at(None, self._workdir) as fd:
+            keys = {prefix: folder.entries_key for prefix, folder in self._previous.folders.items()}
+            self._unchanged = unchanged_folders(str(self._workdir), keys) - {*self._excluded, *self._previous.rules}
             self._walk(fd, self._top(), {ITSELF: itself})
         return self._snapshot
 
@@ -82,22 +87,27 @@ class Scan:
         return untracked | (_RECORDS & statuses.keys())
 
     def _below(self, place: _Place, name: str) -> _Place:
-        return _Place(place.prefix + name, place.rules, place.repository)
+        return _Place(place.prefix + name, place.rules, place.repository, place.has_old_rules)
+
+    def _ignores_the_same(self, place: _Place, seen: Folder) -> bool:
+        """For a folder that has not changed, though what is tracked may have. False if it holds a repository."""
+        return not (seen.matched or seen.ignored) or self._ignored(place, {}, seen.matched) == set(seen.ignored)
 
     def _walk(self, fd: int, outer: _Place, itself: Statuses) -> None:
         statuses = self._list(fd, outer.prefix) | itself
         place = self._entered(fd, outer, statuses)
         if place.rules != outer.rules or not place.prefix:
             self._snapshot.rules[place.prefix] = place.rules
-        seen = self._previous.folders.get(place.prefix, _UNSEEN) if self._previous else _UNSEEN
-        names_key = _key(_rules_key(place.rules), "\0".join(statuses))
+        place = place._replace(has_old_rules=place.rules == _rules_at(self._previous, place.prefix))
+        seen = self._previous.folders.get(place.prefix, _UNSEEN)
+        names_key = key_of(_rules_key(place.rules), "\0".join(statuses))
         matched = seen.matched if names_key == seen.names_key else self._matched(place, statuses)
         ignored = self._ignored(place, statuses, matched)
         folders = [name for name in statuses if name[-1] == "/" and name not in ignored]
-        ignored.update([name for name in folders if not self._descend(fd, self._below(place, name), name[:-1])])
+        ignored.update([name for name in folders if not self._descend(fd, self._below(place, name))])
 
-        key = _key(names_key, sorted(ignored), [*map(_STAMP, statuses.values())])
-        if key == seen.entries_key:
+        key = entries_key([name.rstrip("/") for name in statuses], statuses.values())
+        if (key, names_key, sorted(ignored)) == (seen.entries_key, seen.names_key, seen.ignored):
             self._snapshot.folders[place.prefix] = seen
             return
         skipped = len(self.skipped)
@@ -106,15 +116,31 @@ class Scan:
             key = ""  # the next snapshot must look again
         self._snapshot.folders[place.prefix] = Folder(listing, key, names_key, matched, sorted(ignored))
 
-    def _descend(self, fd: int, place: _Place, name: str) -> bool:
+    def _descend(self, fd: int | None, place: _Place) -> bool:
+        """`fd` is that of the folder above, unless that was carried over unopened."""
+        if self._carry_over(place):
+            return True
+        path = place.prefix[:-1]
         try:
             if place.prefix.count("/") > MAX_DEPTH:
                 raise OSError(f"over {MAX_DEPTH} folders deep")
-            with folder_at(fd, name) as folder:
+            above = parent_of(self._workdir, path) if fd is None else nullcontext((fd, path.rpartition("/")[2]))
+            with above as (parent, name), folder_at(parent, name) as folder:
                 self._walk(folder, place, {})
         except OSError as error:
             self._skip(place.prefix, error)
             return False
+        return True
+
+    def _carry_over(self, place: _Place) -> bool:
+        """Takes a folder from the previous snapshot, if nothing that decides its listing has changed."""
+        if not place.has_old_rules or place.prefix not in self._unchanged:
+            return False
+        seen = self._previous.folders[place.prefix]
+        inner = (self._descend(None, self._below(place, name)) for name in self._inner.get(place.prefix, ()))
+        if not self._ignores_the_same(place, seen) or not all(inner):
+            return False
+        self._snapshot.folders[place.prefix] = seen
         return True
 
     def _list(self, fd: int, prefix: str) -> Statuses:
@@ -203,29 +229,34 @@ class Rescan(Scan):
             ignored |= {name for name in others if not kept(listing.get(name.rstrip("/")))}
         return ignored
 
+    def _ignores_the_same(self, place: _Place, seen: Folder) -> bool:
+        return True
+
     def _below(self, place: _Place, name: str) -> _Place:
         """A new repository is kept whole. So is a folder in a file's place, which an undo must be able to clear."""
         is_new = place.prefix + name not in self._first.folders
         whole = is_new and (name in _RECORDS or kept(self._first_listing(place.prefix).get(name[:-1])))
-        return _Place(place.prefix + name, () if whole else place.rules)
+        return _Place(place.prefix + name, () if whole else place.rules, has_old_rules=place.has_old_rules)
+
+
+def _rules_at(snapshot: Snapshot, prefix: str) -> Rules | None:
+    while prefix and prefix not in snapshot.rules:
+        prefix = prefix[: prefix.rfind("/", 0, -1) + 1]
+    return snapshot.rules.get(prefix)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def _is_settled(status: os.stat_result, snapshot: Snapshot | None) -> bool:
+def _is_settled(status: os.stat_result, snapshot: Snapshot) -> bool:
     """Whether any change since that snapshot would show in the status."""
-    return stat.S_ISDIR(status.st_mode) or bool(snapshot and status.st_ctime_ns < snapshot.taken_at - SETTLED_NS)
-
-
-def _key(*values: Any) -> str:
-    return hashlib.sha256(marshal.dumps(values, 2)).hexdigest()[:32]  # later versions depend on reference counts
+    return stat.S_ISDIR(status.st_mode) or status.st_ctime_ns < snapshot.taken_at - SETTLED_NS
 
 
 @lru_cache(maxsize=256)
 def _rules_key(rules: Rules) -> str:
-    return _key(*map(tuple, rules))
+    return key_of(*map(tuple, rules))
 
 
 def _has_git(folder: Path) -> bool:

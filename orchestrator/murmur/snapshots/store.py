@@ -71,8 +71,8 @@ class Store:
     def changes(self, digest: str) -> list[Change]:
         return [*map(Change.from_json, json.loads(self.get(digest)))]
 
-    def listing(self, snapshot: Snapshot | None, prefix: str) -> Listing:
-        if not snapshot or prefix not in snapshot.folders:
+    def listing(self, snapshot: Snapshot, prefix: str) -> Listing:
+        if prefix not in snapshot.folders:
             return {}
         entries = json.loads(self.get(snapshot.folders[prefix].listing))
         return {name: Entry.from_json(entry) for name, entry in entries.items()}

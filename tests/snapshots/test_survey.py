@@ -1,0 +1,87 @@
+"""A snapshot that builds on an earlier one holds just what a fresh one would."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from murmur.snapshots import scan, survey
+from murmur.snapshots.scan import Rescan, Scan
+from murmur.snapshots.store import open_store
+
+TREE = """
+git init -q; git init -q b/nested; echo '*.log' > .gitignore; echo '*.tmp' > a/.gitignore
+for top in a b c; do for middle in x y; do
+    mkdir -p $top/$middle/deep; echo 1 | tee $top/$middle/file $top/$middle/deep/file.log > $top/$middle/deep/file
+done; done
+mkdir b/nested/sub; touch b/nested/sub/file
+"""
+CHANGES = [
+    "true",
+    "echo 2 > a/x/deep/file; echo 2 > c/y/deep/file",
+    "chmod 700 b/x/deep; touch c/x/deep/new",
+    "mv c/y c/z; rm -r b/x/deep",
+    "mv c ../outside; ln -s ../outside c",
+    "git add -f c/x/deep/file.log",
+    "echo file >> .gitignore",
+    "echo file >> a/.gitignore",
+    "rm .gitignore",
+    "echo deep > .git/info/exclude",
+    "echo file > b/nested/.git/info/exclude",
+    "git init -q c/x",
+]
+
+
+@pytest.fixture
+def workdir(tmp_path, monkeypatch):
+    """Small as it is, three processes share its survey."""
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(scan, "SETTLED_NS", 0)
+    monkeypatch.setattr(survey, "HEAD_START", 1)
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    (tmp_path / "project/a").mkdir(parents=True)
+    change(tmp_path / "project", TREE)
+    return tmp_path / "project"
+
+
+def change(workdir, script):
+    time.sleep(0.02)  # a file's times come from a clock that lags by a tick
+    subprocess.run(["sh", "-ec", script], cwd=workdir, check=True)
+    time.sleep(0.02)
+
+
+def held(snapshot):
+    return {prefix: (folder.listing, folder.ignored) for prefix, folder in snapshot.folders.items()}, snapshot.rules
+
+
+@pytest.mark.parametrize("script", CHANGES)
+def test_what_is_carried_over_is_what_a_full_walk_finds(workdir, script, monkeypatch):
+    with open_store(workdir) as store:
+        first = Scan(store, workdir, [".git"], None).take()
+        change(workdir, script)
+        later, last = Scan(store, workdir, [".git"], first).take(), Rescan(store, workdir, first).take()
+        monkeypatch.setattr(scan, "unchanged_folders", lambda *_: set())
+        assert held(later) == held(Scan(store, workdir, [".git"], None).take())
+        assert held(last) == held(Rescan(store, workdir, first).take())
+
+
+def test_a_path_that_is_newly_excluded_is_not_carried_over(workdir):
+    with open_store(workdir) as store:
+        later = Scan(store, workdir, ["c/x/file"], Scan(store, workdir, [], None).take()).take()
+        assert set(store.listing(later, "c/x/")) == {"deep"}
+
+
+@pytest.mark.parametrize("python", [sys.executable, "/bin/false", "/absent"])
+def test_only_changed_folders_are_walked_and_a_helper_that_fails_hides_nothing(workdir, python, monkeypatch):
+    with open_store(workdir) as store:
+        first = Scan(store, workdir, [], None).take()
+    change(workdir, "echo 2 > c/y/deep/file")
+    monkeypatch.setattr(sys, "executable", python)
+    unchanged = survey.unchanged_folders(str(workdir), {at: each.entries_key for at, each in first.folders.items()})
+    assert "a/x/" in unchanged
+    assert "c/y/deep/" not in unchanged
+    if python not in ("/bin/false", "/absent"):
+        assert first.folders.keys() - unchanged == {"", "c/y/deep/"}
