@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from murmur_sandbox.protocol import CHUNK
+from murmur_sandbox.protocol import CHUNK, WINDOW
 
 
 class Wire(Protocol):
@@ -56,7 +56,7 @@ class SocketWire:
         return self._reader.at_eof()
 
     async def read(self) -> bytes:
-        data = await self._reader.read(CHUNK)
+        data = await self._reader.read(WINDOW)  # all that it holds, which spares a copy
         if not data and self._reader.failure:
             raise ConnectionResetError(str(self._reader.failure))
         return data
