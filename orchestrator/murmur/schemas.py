@@ -1,15 +1,14 @@
 """JSON Schemas of `murmur.yaml` and `rig.yaml`, for editors. They check each key, but no rule that spans several."""
 
 from collections.abc import Callable
-from types import MethodType
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Switch, Text
+from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Section, Switch, Text
 from murmur.manifest.schema import Manifest
 from murmur.rig.schema import RigFile
 
@@ -54,8 +53,10 @@ class _AsWritten(GenerateJsonSchema):
         return full
 
     def function_plain_schema(self, schema: core_schema.PlainValidatorFunctionSchema) -> JsonSchemaValue:
-        """A section inside another."""
-        section: Any = cast(MethodType, schema["function"]["function"]).__self__
+        """A section inside another is checked by its own `model_validate`."""
+        section = getattr(schema["function"]["function"], "__self__", None)
+        if not (isinstance(section, type) and issubclass(section, Section)):
+            return super().function_plain_schema(schema)
         section.model_rebuild()
         return self.generate_inner(section.__pydantic_core_schema__)
 

@@ -165,7 +165,7 @@ def test_an_unknown_model_lists_every_offered_one(kind):
 def test_a_list_of_models_that_is_too_large_is_not_read_to_its_end():
     class Verbose(OpenAi):
         def list_models(self, query):
-            return super().list_models(query) | {"notes": "x" * 2 * http.MAX_ERROR_BYTES}
+            return super().list_models(query) | {"notes": "x" * 2 * http.MAX_PAGE_BYTES}
 
     assert error_from(Verbose(), model="absent").hint == "check inference.endpoint and inference.model"
 

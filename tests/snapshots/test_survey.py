@@ -31,6 +31,10 @@ CHANGES = [
     "echo deep > .git/info/exclude",
     "echo file > b/nested/.git/info/exclude",
     "git init -q c/x",
+    "echo '!file.log' > c/x/.gitignore",
+    "echo deep > c/x/.gitignore",
+    "rm c/x/file; mkdir -p c/x/file/sub; touch c/x/file/a.log c/x/file/sub/b.log",
+    "mkdir c/x/.murmur; touch c/x/.murmur/file",
 ]
 
 
@@ -63,8 +67,9 @@ def test_what_is_carried_over_is_what_a_full_walk_finds(workdir, script, monkeyp
         first = Scan(store, workdir, [".git"], None).take()
         change(workdir, script)
         later, last = Scan(store, workdir, [".git"], first).take(), Rescan(store, workdir, first).take()
-        monkeypatch.setattr(scan, "unchanged_folders", lambda *_: set())
-        assert held(later) == held(Scan(store, workdir, [".git"], None).take())
+        next_session = Scan(store, workdir, [".git"], last).take()
+        monkeypatch.setattr(Scan, "_survey", lambda _: set())
+        assert held(later) == held(next_session) == held(Scan(store, workdir, [".git"], None).take())
         assert held(last) == held(Rescan(store, workdir, first).take())
 
 
@@ -80,7 +85,8 @@ def test_only_changed_folders_are_walked_and_a_helper_that_fails_hides_nothing(w
         first = Scan(store, workdir, [], None).take()
     change(workdir, "echo 2 > c/y/deep/file")
     monkeypatch.setattr(sys, "executable", python)
-    unchanged = survey.unchanged_folders(str(workdir), {at: each.entries_key for at, each in first.folders.items()})
+    keys = {prefix: folder.entries_key for prefix, folder in first.folders.items()}
+    unchanged = survey.unchanged_folders(str(workdir), keys, unless=set())
     assert "a/x/" in unchanged
     assert "c/y/deep/" not in unchanged
     if python not in ("/bin/false", "/absent"):

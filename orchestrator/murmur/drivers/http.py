@@ -24,7 +24,7 @@ from murmur.secrets import Secrets
 MAX_ATTEMPTS = 4
 MAX_RETRY_AFTER = 120  # a longer wait is for the user to decide
 MAX_STREAM_BYTES = 256 << 20  # a reply of 128,000 tokens, one to an event, is about 40 MB
-MAX_ERROR_BYTES = 4 << 20  # of a refusal, or of a page of the list of models
+MAX_PAGE_BYTES = 4 << 20  # of a refusal, or of a page of the list of models
 MODELS_SECONDS = 5
 TIMEOUT = httpx.Timeout(600, connect=15)  # between bytes: a model may think for minutes in silence
 STALL_SECONDS = 3600  # between events, since keep-alives could go on for ever
@@ -203,6 +203,6 @@ async def _read_some(response: httpx.Response) -> str:
     data = b""
     async for piece in response.aiter_bytes():
         data += piece
-        if len(data) > MAX_ERROR_BYTES:
+        if len(data) > MAX_PAGE_BYTES:
             break
     return data.decode(errors="replace")

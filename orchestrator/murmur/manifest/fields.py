@@ -55,7 +55,10 @@ class Section(BaseModel):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler) -> CoreSchema:
-        """A section inside another is checked by its own schema, which is built only if a file has that section."""
+        """A section inside another is checked by its own schema, which is built only if a file has that section.
+
+        So the `include` and `exclude` of `model_dump` reach no deeper than one section.
+        """
         if handler.field_name is None:
             return handler(source)
         ref = f"{cls.__module__}.{cls.__qualname__}:{id(cls)}"  # as pydantic names it

@@ -61,10 +61,19 @@ class Scan:
     def take(self) -> Snapshot:
         itself = self._workdir.lstat()
         with folder_at(None, self._workdir) as fd:
-            keys = {prefix: folder.entries_key for prefix, folder in self._previous.folders.items()}
-            self._unchanged = unchanged_folders(str(self._workdir), keys) - {*self._excluded, *self._previous.rules}
+            self._unchanged = self._survey()
             self._walk(fd, self._top(), {ITSELF: itself})
         return self._snapshot
+
+    def _survey(self) -> set[str]:
+        """The folders that need no walk, if the rules above them are as they were.
+
+        One that brings or brought rules is always walked: they may come from other files, or be new to the previous
+        snapshot, which followed those of its session's start. So is one with a name that is now excluded.
+        """
+        keys = {prefix: folder.entries_key for prefix, folder in self._previous.folders.items()}
+        unchanged = unchanged_folders(str(self._workdir), keys, unless={IGNORE_FILE, DOT_GIT, PROJECT_FOLDER})
+        return unchanged - self._previous.rules.keys() - self._excluded.keys()
 
     def _top(self) -> _Place:
         repository = Repository.around(self._workdir)
@@ -90,13 +99,13 @@ class Scan:
         return _Place(place.prefix + name, place.rules, place.repository, place.has_old_rules)
 
     def _ignores_the_same(self, place: _Place, seen: Folder) -> bool:
-        """For a folder that has not changed, though what is tracked may have. False if it holds a repository."""
+        """For a folder that has not changed, though what is tracked may have."""
         return not (seen.matched or seen.ignored) or self._ignored(place, {}, seen.matched) == set(seen.ignored)
 
     def _walk(self, fd: int, outer: _Place, itself: Statuses) -> None:
         statuses = self._list(fd, outer.prefix) | itself
         place = self._entered(fd, outer, statuses)
-        if place.rules != outer.rules or not place.prefix:
+        if place.rules != _rules_at(self._snapshot, place.prefix):
             self._snapshot.rules[place.prefix] = place.rules
         place = place._replace(has_old_rules=place.rules == _rules_at(self._previous, place.prefix))
         seen = self._previous.folders.get(place.prefix, _UNSEEN)
@@ -133,13 +142,16 @@ class Scan:
         return True
 
     def _carry_over(self, place: _Place) -> bool:
-        """Takes a folder from the previous snapshot, if nothing that decides its listing has changed."""
+        """Takes a folder from the previous snapshot, and goes on below it. False if it has to be walked."""
         if not place.has_old_rules or place.prefix not in self._unchanged:
             return False
         seen = self._previous.folders[place.prefix]
-        inner = (self._descend(None, self._below(place, name)) for name in self._inner.get(place.prefix, ()))
-        if not self._ignores_the_same(place, seen) or not all(inner):
+        if not self._ignores_the_same(place, seen):
             return False
+        for name in self._inner.get(place.prefix, ()):
+            was_read = self._descend(None, self._below(place, name))
+            if not was_read:  # it must then be listed as left out
+                return False
         self._snapshot.folders[place.prefix] = seen
         return True
 

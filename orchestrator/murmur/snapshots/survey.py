@@ -18,6 +18,8 @@ MAX_PROCESSES = 4
 _STAMP = attrgetter("st_mode", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
+Keys = list[tuple[str, str]]  # prefixes, each with its key
+
 
 def key_of(*values: object) -> str:
     data = marshal.dumps(values, 2)  # type: ignore[arg-type]  # later versions depend on reference counts
@@ -28,8 +30,11 @@ def entries_key(names: list[str], statuses: Iterable[os.stat_result]) -> str:
     return key_of(names, [*map(_STAMP, statuses)])
 
 
-def unchanged_folders(root: str, keys: dict[str, str]) -> set[str]:
-    """The prefixes whose `entries_key` is still the one given. If a helper fails, its share counts as changed."""
+def unchanged_folders(root: str, keys: dict[str, str], unless: set[str]) -> set[str]:
+    """The prefixes whose `entries_key` is still the one given, and that hold none of the names in `unless`.
+
+    If a helper fails, its share counts as changed.
+    """
     folders = sorted(keys.items())
     processes = max(min(len(folders) // HEAD_START // 2, os.cpu_count() or 1, MAX_PROCESSES), 1)
     share = (len(folders) - HEAD_START) // processes
@@ -38,20 +43,20 @@ def unchanged_folders(root: str, keys: dict[str, str]) -> set[str]:
         for _ in range(processes - 1):
             folders, theirs = folders[:-share], folders[-share:]
             with suppress(OSError):
-                answers.append(_ask_helper(root, theirs, running))
-        unchanged = _unchanged(root, folders)
+                answers.append(_ask_helper((root, theirs, unless), running))
+        unchanged = _unchanged(root, folders, unless)
         for answer in answers:
             with suppress(EOFError, ValueError):
                 unchanged += marshal.loads(answer.read())
     return set(unchanged)
 
 
-def _ask_helper(root: str, folders: list[tuple[str, str]], running: ExitStack) -> BufferedReader:
+def _ask_helper(arguments: tuple[str, Keys, set[str]], running: ExitStack) -> BufferedReader:
     import subprocess  # a helper needs neither
     import tempfile
 
     with tempfile.TemporaryFile() as question:  # a pipe would hold us up until the helper had started
-        question.write(marshal.dumps((root, folders)))
+        question.write(marshal.dumps(arguments))
         question.seek(0)
         command = [sys.executable, "-I", "-S", __file__]
         helper = subprocess.Popen(command, stdin=question, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
@@ -60,7 +65,7 @@ def _ask_helper(root: str, folders: list[tuple[str, str]], running: ExitStack) -
     return answer
 
 
-def _unchanged(root: str, folders: list[tuple[str, str]]) -> list[str]:
+def _unchanged(root: str, folders: Keys, unless: set[str]) -> list[str]:
     """`folders` is sorted, so each is opened once, from the one above it and through no link."""
     unchanged, opened = [], [("", os.open(root, _FOLDER))]
     for prefix, key in folders:
@@ -72,7 +77,7 @@ def _unchanged(root: str, folders: list[tuple[str, str]]) -> list[str]:
                 above, fd = f"{above}{name}/", os.open(name, _FOLDER, dir_fd=fd)
                 opened.append((above, fd))
             names = sorted(os.listdir(fd))
-            if entries_key(names, [os.lstat(name, dir_fd=fd) for name in names]) == key:
+            if unless.isdisjoint(names) and entries_key(names, [os.lstat(name, dir_fd=fd) for name in names]) == key:
                 unchanged.append(prefix)
         except OSError:
             continue

@@ -20,7 +20,7 @@ def _flag() -> Any:
 class _Fields:
     """Each subclass is a frozen dataclass. They share this `__init__`, since making one for each slows a start."""
 
-    _written: ClassVar[dict[str, str | None]]  # when each field is
+    _written: ClassVar[dict[str, str | None]]  # by field: "always", "when true", or None for when it has a value
 
     def __init_subclass__(cls) -> None:
         made = dataclass(cls, frozen=True, kw_only=True, init=False)
