@@ -2,9 +2,7 @@
 
 from copy import deepcopy
 
-import anthropic
 import httpx
-import openai
 import pytest
 
 from tests.drivers.client import BASH, converse
@@ -16,6 +14,8 @@ STRICT = {"max_retries": 0, "_strict_response_validation": True}
 
 
 def test_anthropics_sdk_holds_a_conversation_with_the_stand_in():
+    import anthropic  # the SDKs take seconds, which each worker would spend on collecting
+
     with Anthropic([CALLING, "Done.", Failure(529, "Overloaded", midway=True)]) as provider:
         client = anthropic.Anthropic(base_url=provider.url, api_key=KEY, **STRICT)
         messages = [{"role": "user", "content": "Go."}]
@@ -39,6 +39,8 @@ def test_anthropics_sdk_holds_a_conversation_with_the_stand_in():
 
 @pytest.mark.parametrize("kind", [OpenAi, DeepSeek, Ollama, Vllm, LlamaCpp])
 def test_openais_sdk_holds_a_conversation_with_the_stand_in(kind):
+    import openai
+
     with kind([CALLING, "Done.", Failure(500, "Overloaded", midway=True)], key=KEY) as provider:
         client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=KEY, **STRICT)
         messages = [{"role": "user", "content": "Go."}]
@@ -62,6 +64,8 @@ def test_openais_sdk_holds_a_conversation_with_the_stand_in(kind):
 
 
 def test_openais_sdk_reads_the_responses_stand_in():
+    import openai
+
     with Responses([CALLING, Failure(500, "Overloaded", midway=True)]) as provider:
         client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=KEY, **STRICT)
         request = {"model": provider.model, "input": [{"role": "user", "content": "Go."}]}

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -56,7 +57,7 @@ class Peer:
         return job
 
     def _python(self):
-        folder = CACHE / f"{self.name.lower()}-{self.version}"
+        folder = CACHE / f"{self.name.lower()}-{self.version}-python{platform.python_version()}"  # the same as ours
         python, installed = folder / "bin" / "python", folder / "installed"
         if not installed.exists():
             print(f"Installing {self} into {folder}", file=sys.stderr)
