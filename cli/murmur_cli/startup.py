@@ -54,7 +54,7 @@ def _put_off_dataclass_methods() -> None:
 
 
 def _put_off_forward_references() -> None:
-    """Before 3.14, each is compiled as it is declared. A run declares 800, and `eval` takes the rest as text."""
+    """Before 3.14, each of a run's 800 is compiled as it is declared. Few are evaluated, and `eval` also takes text."""
     if sys.version_info < (3, 14):
         vars(typing)["compile"] = lambda source, *_: source
 

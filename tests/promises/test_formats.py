@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from murmur.engines.docker.builds import Built, superseded
 from murmur.text import compact_json
 from murmur.trace.reader import read_events
 from tests.artifacts.samples import succeeds
@@ -63,6 +64,15 @@ def test_snapshots(root):
         succeeds(project, "undo")
     assert (notes.read_text(), notes.stat().st_mode & 0o777) == ("mine\n", 0o640)
     assert not (project.folder / "link").is_symlink()
+
+
+def test_the_note_of_a_built_image(tmp_path, monkeypatch):
+    """It is in no sample, since those are made without Docker."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    note = tmp_path / ".murmur/images/murmur-capsule:0123"
+    note.parent.mkdir(parents=True)
+    note.write_text(json.dumps({"version": 1, "id": "sha256:ab", "dockerfile": f"{tmp_path}/Dockerfile"}))
+    assert superseded() == [Built("murmur-capsule:0123", "sha256:ab", tmp_path / "Dockerfile")]
 
 
 def test_a_rig_and_its_recording(root):

@@ -127,5 +127,5 @@ class Protection:
 
 
 def _is_within(path: Path, folder: Path) -> bool:
-    """A start asks this hundreds of times, and `Path.is_relative_to` takes twenty times as long."""
+    """A start asks this hundreds of times, and `Path.is_relative_to` parses its argument again each time."""
     return path.parts[: len(folder.parts)] == folder.parts
