@@ -24,7 +24,8 @@ from murmur.secrets import Secrets
 MAX_ATTEMPTS = 4
 MAX_RETRY_AFTER = 120  # a longer wait is for the user to decide
 MAX_STREAM_BYTES = 256 << 20  # a reply of 128,000 tokens, one to an event, is about 40 MB
-MAX_PAGE_BYTES = 4 << 20  # of a refusal, or of a page of the list of models
+MAX_ERROR_BYTES = 1 << 20
+MAX_PAGE_BYTES = 4 << 20  # of the list of models
 MODELS_SECONDS = 5
 TIMEOUT = httpx.Timeout(600, connect=15)  # between bytes: a model may think for minutes in silence
 STALL_SECONDS = 3600  # between events, since keep-alives could go on for ever
@@ -106,7 +107,7 @@ class HttpDriver:
             ):
                 if response.is_success:
                     return await self._assemble(response, stall)
-                text = await _read_some(response)
+                text = await _read_some(response, MAX_ERROR_BYTES)
             raise await self._explain(read_refusal(response.status_code, response.headers, text))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             message = f"cannot connect to {self._server}: {_describe(error)}"
@@ -168,7 +169,7 @@ class HttpDriver:
         try:
             for _ in range(20):
                 async with asyncio.timeout(MODELS_SECONDS), self._client.stream("GET", url) as response:
-                    page = json.loads(await _read_some(response))
+                    page = json.loads(await _read_some(response, MAX_PAGE_BYTES))
                 models += [str(model["id"]) for model in page["data"]]
                 if not page.get("has_more"):
                     break
@@ -199,10 +200,10 @@ async def _skip_to_end(events: AsyncIterator[object]) -> None:
                 pass
 
 
-async def _read_some(response: httpx.Response) -> str:
+async def _read_some(response: httpx.Response, limit: int) -> str:
     data = b""
     async for piece in response.aiter_bytes():
         data += piece
-        if len(data) > MAX_PAGE_BYTES:
+        if len(data) > limit:
             break
     return data.decode(errors="replace")
