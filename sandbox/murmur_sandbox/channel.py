@@ -12,16 +12,14 @@ from murmur_sandbox.protocol import (
     Frame,
     FrameDecoder,
     Kind,
+    Report,
+    Request,
     credit_frame,
     keep_buffers_mapped,
     read_credit,
     read_request,
     report_frame,
 )
-from murmur_sandbox.tuples import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from murmur_sandbox.protocol import Report, Request
 
 PIPE_CAPACITY = 1 << 20  # the most that a program which has ended can have left in a pipe
 LINGER_SECONDS = 0.01

@@ -181,6 +181,8 @@ if TYPE_CHECKING:
 
     Request = Union[Configure, Run, Signal, Resize, Dial, Purge]
     Report = Union[Ready, Started, Exited, Idle, Accepted, Dialed, Lookup]
+else:
+    Request = Report = tuple
 
 REQUESTS = (Configure, Run, Signal, Resize, Dial, Purge)
 REPORTS = (Ready, Started, Exited, Idle, Accepted, Dialed, Lookup)
@@ -204,18 +206,18 @@ def report_frame(stream: int, report: Report) -> Frame:
 
 def read_report(frame: Frame, expected: tuple[type[Report], ...]) -> Report:
     """Decodes one of the expected types, and checks each of its fields."""
-    name = frame.payload.partition(b"\0")[0]
-    kind = next((kind for kind in expected if kind.__name__.encode() == name), None)
-    words = frame.payload.split(b"\0", len(kind._fields))[1:] if kind else []
-    if not kind or len(words) != len(kind._fields) or (not words and frame.payload != name):
-        raise ProtocolError("a malformed message")
-    values = []
-    for (field, annotation), word in zip(kind.__annotations__.items(), words):
-        try:
-            values.append(_SCALARS[annotation](word))
-        except (ValueError, KeyError):
-            raise ProtocolError(f"a bad {field} in a {kind.__name__} message") from None
-    return kind._make(values)
+    for kind in expected:
+        name, *words = frame.payload.split(b"\0", len(kind._fields))
+        if name == kind.__name__.encode() and len(words) == len(kind._fields):
+            return kind._make(_read_field(kind, field, word) for field, word in zip(kind._fields, words))
+    raise ProtocolError("a malformed message")
+
+
+def _read_field(kind: type[Report], field: str, word: bytes) -> object:
+    try:
+        return _SCALARS[kind.__annotations__[field]](word)
+    except (ValueError, KeyError):
+        raise ProtocolError(f"a bad {field} in a {kind.__name__} message") from None
 
 
 def _count(word: bytes) -> int:

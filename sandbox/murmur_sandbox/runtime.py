@@ -13,13 +13,9 @@ from murmur_sandbox.commands import Commands
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
 from murmur_sandbox.privileges import become_undumpable, drop_capabilities
-from murmur_sandbox.protocol import Configure, Dial, Purge, Ready, Resize, Run, Signal
+from murmur_sandbox.protocol import Configure, Dial, Purge, Ready, Request, Resize, Run, Signal
 from murmur_sandbox.relay import Relay
 from murmur_sandbox.spawn import OomScore
-from murmur_sandbox.tuples import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from murmur_sandbox.protocol import Request
 
 
 class Runtime:

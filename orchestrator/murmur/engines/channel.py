@@ -3,14 +3,11 @@
 import asyncio
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from murmur.engines.contract import Attachment
 from murmur_sandbox import protocol
-from murmur_sandbox.protocol import CHUNK, WINDOW, Frame, Kind, ProtocolError
-
-if TYPE_CHECKING:
-    from murmur_sandbox.protocol import Report, Request
+from murmur_sandbox.protocol import CHUNK, WINDOW, Frame, Kind, ProtocolError, Report, Request
 
 MAX_BACKLOG = 128 << 20  # a chunk from every connection is less; more means that the sandbox is not reading
 MAX_UNREAD_MESSAGES = 2  # Started and Exited
@@ -61,7 +58,7 @@ class Stream:
     def write_eof(self) -> None:
         self._send(Frame(Kind.EOF, self.number))
 
-    def tell(self, request: "Request") -> None:
+    def tell(self, request: Request) -> None:
         self._send(protocol.request_frame(self.number, request))
 
     async def expect(self, kind: type[M]) -> M:
@@ -115,7 +112,7 @@ class Stream:
 class Channel:
     """`on_message` gets each message on stream 0, and each that opens a stream, with that stream."""
 
-    def __init__(self, attachment: Attachment, on_message: Callable[["Report", Stream | None], None]) -> None:
+    def __init__(self, attachment: Attachment, on_message: Callable[[Report, Stream | None], None]) -> None:
         self.attachment = attachment
         self.streams: dict[int, Stream] = {}
         self.violation: str | None = None

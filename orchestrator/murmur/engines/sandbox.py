@@ -10,7 +10,7 @@ from murmur.engines.command import Command
 from murmur.engines.contract import Engine, Spec
 from murmur.errors import MurError
 from murmur_sandbox import protocol
-from murmur_sandbox.protocol import Configure, ProtocolError, Run
+from murmur_sandbox.protocol import Configure, ProtocolError, Report, Run
 
 READY_SECONDS = 60
 DIAL_SECONDS = 10
@@ -119,7 +119,7 @@ class Sandbox:
         if self._channel:
             await self._channel.attachment.stop()
 
-    def _on_message(self, message: "protocol.Report", stream: Stream | None) -> None:
+    def _on_message(self, message: Report, stream: Stream | None) -> None:
         match message:
             case protocol.Ready(writable, unmounted, environment) if not self._ready.is_set():
                 pairs = (entry.partition("=") for entry in environment.split("\0"))

@@ -36,7 +36,6 @@ class _Place(NamedTuple):
     prefix: str
     rules: Rules
     repository: Repository | None = None
-    has_old_rules: bool = False  # those that the previous snapshot had here
 
 
 class Scan:
@@ -96,7 +95,7 @@ class Scan:
         return untracked | (_RECORDS & statuses.keys())
 
     def _below(self, place: _Place, name: str) -> _Place:
-        return _Place(place.prefix + name, place.rules, place.repository, place.has_old_rules)
+        return _Place(place.prefix + name, place.rules, place.repository)
 
     def _ignores_the_same(self, place: _Place, seen: Folder) -> bool:
         """For a folder that has not changed, though what is tracked may have."""
@@ -107,7 +106,6 @@ class Scan:
         place = self._entered(fd, outer, statuses)
         if place.rules != _rules_at(self._snapshot, place.prefix):
             self._snapshot.rules[place.prefix] = place.rules
-        place = place._replace(has_old_rules=place.rules == _rules_at(self._previous, place.prefix))
         seen = self._previous.folders.get(place.prefix, _UNSEEN)
         names_key = key_of(_rules_key(place.rules), "\0".join(statuses))
         matched = seen.matched if names_key == seen.names_key else self._matched(place, statuses)
@@ -143,7 +141,7 @@ class Scan:
 
     def _carry_over(self, place: _Place) -> bool:
         """Takes a folder from the previous snapshot, and goes on below it. False if it has to be walked."""
-        if not place.has_old_rules or place.prefix not in self._unchanged:
+        if place.prefix not in self._unchanged or place.rules != _rules_at(self._previous, place.prefix):
             return False
         seen = self._previous.folders[place.prefix]
         if not self._ignores_the_same(place, seen):
@@ -248,7 +246,7 @@ class Rescan(Scan):
         """A new repository is kept whole. So is a folder in a file's place, which an undo must be able to clear."""
         is_new = place.prefix + name not in self._first.folders
         whole = is_new and (name in _RECORDS or kept(self._first_listing(place.prefix).get(name[:-1])))
-        return _Place(place.prefix + name, () if whole else place.rules, has_old_rules=place.has_old_rules)
+        return _Place(place.prefix + name, () if whole else place.rules)
 
 
 def _rules_at(snapshot: Snapshot, prefix: str) -> Rules | None:
