@@ -19,6 +19,9 @@ class Secrets:
         self._values = sorted(known, key=len, reverse=True)
         self.longest = max(map(len, known), default=0)
 
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
     def are_in(self, text: str) -> bool:
         return any(value in text for value in self._values if len(value) >= SHORTEST)
 
@@ -39,8 +42,8 @@ class Secrets:
         """Masks each string in a JSON value."""
         if isinstance(value, dict):
             return {self.mask(name): self.mask_within(inner) for name, inner in value.items()}
-        if isinstance(value, list):
-            return [self.mask_within(inner) for inner in value]
+        if isinstance(value, list | tuple):
+            return type(value)(map(self.mask_within, value))
         return self.mask(value) if isinstance(value, str) else value
 
     def mask_around_cut(self, head: str, tail: str) -> tuple[str, str]:

@@ -95,6 +95,11 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit] + "…"
 
 
+def stderr_tail(stderr: str) -> str:
+    """The last line of what a program said, to follow a message about it. Empty if it said nothing."""
+    return "".join(f": {shorten(line, 300)}" for line in stderr.strip().splitlines()[-1:])
+
+
 def cut_middle(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from murmur_sandbox.loop import READABLE, WRITABLE, Loop
 from murmur_sandbox.protocol import (
     CHUNK,
+    MAX_REQUEST,
     WINDOW,
     Frame,
     FrameDecoder,
@@ -28,9 +29,9 @@ LINGER_SECONDS = 0.01
 class Channel:
     def __init__(self, loop: Loop, on_message: Callable[[int, Request], None]) -> None:
         self.loop = loop
-        self.streams: dict[int, Stream] = {}
+        self.streams: dict[int, Callable[[Frame], None]] = {}  # what handles the frames of each
         self._on_message = on_message
-        self._decoder = FrameDecoder()
+        self._decoder = FrameDecoder(MAX_REQUEST)
         self._unsent = bytearray()
         keep_buffers_mapped()
         loop.watch(0, READABLE, self._receive)
@@ -66,7 +67,7 @@ class Channel:
             if frame.kind is Kind.MESSAGE:
                 self._on_message(frame.stream, read_request(frame))
             elif frame.stream in self.streams:
-                self.streams[frame.stream].handle(frame)
+                self.streams[frame.stream](frame)
 
 
 class Stream:
@@ -83,7 +84,7 @@ class Stream:
         self._pending = bytearray()
         self._written = 0
         self._host_done = False
-        channel.streams[number] = self
+        channel.streams[number] = self.handle
         for fd in (source, sink):
             if fd is not None:
                 os.set_blocking(fd, False)
@@ -117,6 +118,7 @@ class Stream:
 
     def on_failure(self) -> None:
         """The sink takes no more. A program that closes its input may still have output."""
+        self._channel.send(Frame(Kind.STOP, self._number))
         self._end_sink()
 
     def on_sink_end(self) -> None:

@@ -29,6 +29,7 @@ from murmur_sandbox.protocol import (
 from murmur_sandbox.spawn import OomScore, Spawner, find_binary
 
 GRACE_SECONDS = 2  # between TERM and KILL
+MAX_PATH = 4096
 
 
 class Command:
@@ -54,13 +55,12 @@ class Command:
             channel.send(Frame(Kind.EOF, errors))
             return
         (out, stdout), (err, stderr) = os.pipe(), os.pipe()
-        if run.cap is None:
+        if run.has_input:
             stdin, feed = os.pipe()
             Stream(channel, number, None, feed)
-            self.streams = [Stream(channel, output, out, None), Stream(channel, errors, err, None)]
         else:
             stdin = os.open(os.devnull, os.O_RDONLY)
-            self.captures = [Capture(channel, output, out, run.cap), Capture(channel, errors, err, run.cap)]
+        self.captures = [Capture(channel, output, out, run.cap), Capture(channel, errors, err, run.cap)]
         if run.merged:
             os.dup2(stdout, stderr, inheritable=False)
         self.stdio = (stdin, stdout, stderr)
@@ -104,7 +104,7 @@ class Commands:
 
     def run(self, number: int, run: Run) -> None:
         binary = find_binary(run.argv[0], run.env)
-        self._channel.send_soon(report_frame(number, Started(binary)))
+        self._channel.send_soon(report_frame(number, Started(binary[:MAX_PATH])))
         command = Command(self._channel, number, run)
         command.purged = self._is_overrun()
         if command.purged:

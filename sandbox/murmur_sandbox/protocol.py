@@ -14,7 +14,8 @@ from enum import IntEnum
 
 from murmur_sandbox.tuples import TYPE_CHECKING, NamedTuple
 
-MAX_PAYLOAD = 1 << 20  # a command line, or an environment, with room to spare
+MAX_PAYLOAD = 1 << 20  # from the runtime: an image's environment, with room to spare
+MAX_REQUEST = 8 << 20  # from the host: more than Linux takes as one command's arguments and variables
 CHUNK = 128 << 10  # the most data in one frame, so that streams take turns
 WINDOW = 512 << 10  # the data that may be in flight on one stream, each way
 MAX_CONNECTIONS = 256  # with WINDOW, bounds what a sandbox can make the host hold
@@ -34,6 +35,7 @@ class Kind(IntEnum):
     CREDIT = 3  # the receiver has room for this many more bytes
     EOF = 4  # no more data in this direction
     CLOSE = 5  # the stream is gone; without an earlier EOF, it was reset
+    STOP = 6  # the receiver takes no more data, as when a command has closed its stdin
 
 
 class Frame(NamedTuple):
@@ -42,15 +44,14 @@ class Frame(NamedTuple):
     payload: bytes = b""
 
     def encode(self) -> bytes:
-        if len(self.payload) > MAX_PAYLOAD:
-            raise ValueError(f"{len(self.payload):,} bytes is over the limit of {MAX_PAYLOAD:,}")
         return _HEADER.pack(self.kind, self.stream, len(self.payload)) + self.payload
 
 
 class FrameDecoder:
     """Turns bytes, cut anywhere, into frames."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit: int = MAX_PAYLOAD) -> None:
+        self._limit = limit
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[Frame]:
@@ -59,10 +60,10 @@ class FrameDecoder:
         frames = []
         while len(buffer) >= _HEADER.size:
             kind, stream, length = _HEADER.unpack_from(buffer)
-            if not Kind.MESSAGE <= kind <= Kind.CLOSE:
+            if not Kind.MESSAGE <= kind <= Kind.STOP:
                 raise ProtocolError(f"a frame of unknown kind {kind}")
-            if length > MAX_PAYLOAD:
-                raise ProtocolError(f"a frame of {length:,} bytes, over the limit of {MAX_PAYLOAD:,}")
+            if length > self._limit:
+                raise ProtocolError(f"a frame of {length:,} bytes, over the limit of {self._limit:,}")
             end = _HEADER.size + length
             if len(buffer) < end:
                 break
@@ -104,12 +105,13 @@ class Run(NamedTuple):
 
     argv: list[str]
     env: dict[str, str]
-    deadline: float | None
-    # With a cap, stdin is empty, and each output is its first `cap` bytes and then at most its last
-    # `cap // 2`. With none, all three are passed through whole.
-    cap: int | None
+    deadline: float | None = None
+    # With a cap, each output is its first `cap` bytes and then at most its last `cap // 2`. With none, it is whole.
+    cap: int | None = None
     terminal: tuple[int, int] | None = None  # rows and columns
     merged: bool = False  # stderr goes into stdout, which keeps their order
+    has_input: bool = False  # if not, stdin is /dev/null
+    cwd: str = ""  # from Configure.cwd
 
 
 class Signal(NamedTuple):
@@ -190,7 +192,11 @@ MARSHAL_VERSION = 4  # every Python since 3.4 reads it
 
 
 def request_frame(stream: int, request: Request) -> Frame:
-    return Frame(Kind.MESSAGE, stream, marshal.dumps((type(request).__name__, *request), MARSHAL_VERSION))
+    """Raises ValueError for a request that is too large."""
+    payload = marshal.dumps((type(request).__name__, *request), MARSHAL_VERSION)
+    if len(payload) > MAX_REQUEST:
+        raise ValueError(f"{len(payload):,} bytes is over the limit of {MAX_REQUEST:,}")
+    return Frame(Kind.MESSAGE, stream, payload)
 
 
 def read_request(frame: Frame) -> Request:

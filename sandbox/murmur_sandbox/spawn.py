@@ -69,14 +69,16 @@ class Spawner:
             self._oom_score.withdraw()
 
     def _become(self, binary: str, run: Run, stdio: tuple[int, int, int]) -> NoReturn:
-        status = 126
+        status, subject = 126, run.argv[0]
         try:
             for number, fd in enumerate(stdio):  # first, since these replace the channel
                 os.dup2(fd, number)
             os.setsid()
             if run.terminal:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-            os.chdir(self._cwd)
+            subject = f"cannot enter {os.path.join(self._cwd, run.cwd).rstrip('/')}"
+            os.chdir(os.path.join(self._cwd, run.cwd))
+            subject = run.argv[0]
             for limit, values in self._limits:
                 resource.setrlimit(limit, values)
             if "/" not in binary:
@@ -86,7 +88,7 @@ class Spawner:
         except BaseException as error:
             if isinstance(error, FileNotFoundError):
                 status = 127
-            os.write(2, os.fsencode(f"{run.argv[0]}: {getattr(error, 'strerror', error)}\n"))
+            os.write(2, os.fsencode(f"{subject}: {getattr(error, 'strerror', error)}\n"))
         finally:
             os._exit(status)
 

@@ -114,13 +114,13 @@ def test_launches_in_one_process_take_their_ports_tokens_and_peers_as_options(pr
     async def scenario():
         tokens = {"boss": TOKEN, "other": "another-token"}
         async with launched(worker, port=open_port("127.0.0.1", 0), tokens=tokens) as served:
-            serving = asyncio.create_task(served.agent.run())
+            serving = asyncio.create_task(served.session.run())
             async with launched(boss, task="Go.", peers={"worker": Peer(served.address, TOKEN)}) as calling:
-                await calling.agent.run()
+                await calling.session.run()
             async with httpx.AsyncClient(headers={"authorization": "Bearer another-token"}, trust_env=False) as other:
                 get = request("tasks/get", id=boss.sessions()[0].event("a2a_send")["task_id"])
                 seen = (await other.post(f"http://{served.address}", json=get)).json()
-            served.agent.session.stop()
+            served.session.stop()
             await serving
             return seen
 

@@ -7,12 +7,11 @@ from pathlib import Path
 import pytest
 
 from murmur.engines import bootstrap
+from murmur.engines.command import OutputBuffer
 from murmur.manifest.capsule import load_capsule
-from murmur.session import session as sessions
-from murmur.session.files.filesystem import Filesystem
-from murmur.session.outcome import Outcome
-from murmur.session.plan import SessionPlan
+from murmur.sandbox import recorded
 from murmur.trace.events import SessionStart
+from murmur.workspace.workspace import Workspace, WorkspaceSource
 from murmur_sandbox.protocol import Run
 
 
@@ -23,14 +22,18 @@ def in_a_sandbox(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.home))
 
     async def perform(work):
-        async with sessions.open_session(SessionPlan(load_capsule(project.folder, print), print)) as session:
+        async with (
+            recorded.create_sandbox(load_capsule(project.folder, print), WorkspaceSource(), print) as sandbox,
+            sandbox.running(SessionStart(), print),
+        ):
 
             async def bash(script):
-                command = session.sandbox.run(Run(["bash", "-c", script], session.environment, None, 4096))
-                await command.wait()
-                return command.outputs()[0].head.decode().split()
+                output = OutputBuffer(4096, 0)
+                command = sandbox.runtime.run(Run(["bash", "-c", script], sandbox.environment))
+                await command.communicate(output.write, output.write)
+                return bytes(output).decode().split()
 
-            assert (await session.run(SessionStart(), lambda: work(session, bash))).status == "ok"
+            await sandbox.supervise(work(sandbox, bash))
 
     yield lambda work: asyncio.run(perform(work))
     bootstrap.runtime_bundle.cache_clear()
@@ -41,35 +44,33 @@ def test_another_python_compiles_the_source_and_only_commands_volunteer_to_be_ki
     monkeypatch.setattr(bootstrap, "_bytecode", lambda _: b"unreadable")
     bootstrap.runtime_bundle.cache_clear()
 
-    async def work(session, bash):
+    async def work(sandbox, bash):
         await bash("(until [ -e go ]; do sleep 0.01; done; cat /proc/{self,1}/oom_score_adj > new; mv new seen) &")
-        (session.layout.workdir / "go").touch()  # not by a command, which could look while it is being started
-        while not (seen := session.layout.workdir / "seen").exists():
+        (sandbox.layout.workdir / "go").touch()  # not by a command, which could look while it is being started
+        while not (seen := sandbox.layout.workdir / "seen").exists():
             await asyncio.sleep(0.01)
         assert seen.read_text() == "1000\n" + Path("/proc/self/oom_score_adj").read_text()
         assert await bash("yes | true; echo ${PIPESTATUS[0]}") == [str(128 + signal.SIGPIPE)]
-        return Outcome("ok")
 
     in_a_sandbox(work)
 
 
 def test_the_workdir_is_polled_only_while_some_process_is_in_the_sandbox(in_a_sandbox, monkeypatch):
     polls = asyncio.Queue()
-    monkeypatch.setattr(sessions, "POLL_SECONDS", 0.001)
-    monkeypatch.setattr(Filesystem, "check", lambda _: polls.put(None))
+    monkeypatch.setattr(recorded, "POLL_SECONDS", 0.001)
+    monkeypatch.setattr(Workspace, "check", lambda _: polls.put(None))
 
     async def until_polling_stops():
         with pytest.raises(TimeoutError):  # noqa: PT012
             while True:
                 await asyncio.wait_for(polls.get(), 0.1)
 
-    async def work(session, bash):
+    async def work(sandbox, bash):
         await until_polling_stops()
         await bash("setsid sleep 600 >/dev/null 2>&1 &")  # outside the command's group, and holding none of its pipes
         for _ in range(polls.qsize() + 20):
             await asyncio.wait_for(polls.get(), 30)
-        session.sandbox.purge()
+        sandbox.runtime.purge()
         await until_polling_stops()
-        return Outcome("ok")
 
     in_a_sandbox(work)

@@ -15,6 +15,7 @@ import pytest
 from murmur.a2a.app import MAX_ARRIVING_BYTES, MAX_BODY_BYTES
 from murmur.a2a.params import MAX_PARTS
 from murmur.manifest.capabilities import MAX_ALLOW_ENTRIES
+from murmur_sandbox.protocol import MAX_REQUEST
 from tests.a2a.capsules import SLEEPS, Running, answer_of, message
 from tests.artifacts.samples import tool
 from tests.support.project import bash
@@ -90,9 +91,15 @@ def test_a_file_past_a_limit_is_refused(project, case):
 
 
 def test_a_command_line_that_is_over_a_frame_is_refused(project):
-    done = project.mur("exec", "--", "true", *["a" * 100_000] * 11, preexec_fn=capped)
+    project.scripted(sandbox={"setup": {"run": ["true " + "a" * MAX_REQUEST]}})
+    done = project.mur("exec", "--", "true", preexec_fn=capped)
     assert done.returncode != 0
-    assert "E-RUN-011]: the command line is too long" in done.stderr
+    assert "is too long to run" in done.stderr
+
+
+def test_a_megabyte_of_arguments_is_passed_on(project):
+    done = project.mur("exec", "--", "printf", "%s", *["a" * 100_000] * 11, preexec_fn=capped)
+    assert (done.returncode, done.stdout) == (0, "a" * 1_100_000)
 
 
 def test_a_session_with_the_largest_policy_refuses_what_is_too_large_and_goes_on(project):

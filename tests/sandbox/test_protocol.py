@@ -36,7 +36,7 @@ def test_a_message_of_the_wrong_shape_is_a_protocol_error(payload):
 
 def test_the_runtime_is_sent_whole_and_is_python_3_9_with_only_the_standard_library():
     sources = list(Path(protocol.__file__).parent.glob("*.py"))
-    assert {path.stem for path in sources} == {"__init__", "boot", "ferry", "netlock", *MODULES}
+    assert {path.stem for path in sources} == {"__init__", "boot", "netlock", *MODULES}
     for path in sources:
         nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
         names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]

@@ -4,12 +4,12 @@ import hashlib
 import json
 from contextlib import closing
 
+from murmur.agent.turn_recorder import TurnRecorder
 from murmur.drivers.messages import Body, Brief, Message, Text, Usage, make_reply
 from murmur.secrets import Secrets
-from murmur.session.record import Record
-from murmur.session.tasks import given_task
 from murmur.trace import encoding, writer
-from murmur.trace.events import SessionStart
+from murmur.trace.events import SessionStart, TaskStart
+from murmur.trace.recorder import Recorder
 
 
 def test_a_late_turn_costs_what_an_early_one_does_and_each_lists_its_whole_request(tmp_path, monkeypatch):
@@ -21,12 +21,12 @@ def test_a_late_turn_costs_what_an_early_one_does_and_each_lists_its_whole_reque
     requests = [*growing, said, [said[0], *said[2:], said[1]], said[:3], [], said[5:7]]  # as compaction may leave
     costs = []
     with closing(writer.TraceWriter(tmp_path, "ses_1")) as trace:
-        record = Record(trace, "content", Secrets())
-        record.start_session(SessionStart())
-        record.start_task(given_task("Go."))
+        recorder = Recorder(trace, "content", Secrets())
+        recorder.start_session(SessionStart())
+        turns = TurnRecorder(recorder.start_task(TaskStart()), None)
         for request in requests:
             del hashes[:], encoded[:]
-            record.inference(Brief("Be brief."), request, make_reply([Text("ok")], Usage()), 0)
+            turns.record(Brief("Be brief."), request, make_reply([Text("ok")], Usage()), 0)
             costs.append((len(hashes), sum(map(len, encoded))))
     assert costs[99][0] == costs[10][0]
     assert costs[99][1] <= costs[10][1] + 1  # a digit of the token count

@@ -36,27 +36,27 @@ async def attend(
     review = PolicyReview()
     watching: list[Observer] = [review, *([Progress()] if display.live else []), *observers]
     async with launch(capsule, options, show_notice, watching) as launched:
-        agent = launched.agent
-        stopper.on_stop = agent.session.stop
+        session = launched.session
+        stopper.on_stop = session.stop
         _announce(launched, display)
-        outcome = await agent.run(lambda: display.on_ready(agent.session.layout.folder))
+        outcome = await session.run(lambda: display.on_ready(session.sandbox.layout.folder))
     if display.live and outcome.answer:
         remark(f"\n{printable(outcome.answer.strip())}\n")
     if display.advise:
         show_denials(review)
     if outcome.error:
         show_error(outcome.error)
-    show_parting(agent.session)
+    show_parting(session.sandbox.workspace)
     if not display.as_json:
         say(f"status:  {outcome.status}")
-    if outcome.status == "ok" or (agent.sleeps and (stopper.received or outcome.status == "canceled")):
+    if outcome.status == "ok" or (session.sleeps and (stopper.received or outcome.status == "canceled")):
         return 0
     return stopper.exit_code if outcome.status == "canceled" else 1
 
 
 def _announce(launched: Launched, display: Display) -> None:
-    session = launched.agent.session
-    manifest, layout = session.capsule.manifest, session.layout
+    sandbox, agent = launched.session.sandbox, launched.session.agent
+    manifest, layout = sandbox.capsule.manifest, sandbox.layout
     if display.as_json:
         say(compact_json(asdict(launched.entry)).decode())
         return
@@ -65,7 +65,7 @@ def _announce(launched: Launched, display: Display) -> None:
         lines += [
             f"workdir: {layout.folder}",
             f"manifest: {manifest.name} v{manifest.version}",
-            f"driver: {manifest.inference.choice.artifact} ({launched.agent.model})",
-            *([f"skills: {launched.agent.skills} installed"] if launched.agent.skills else []),
+            f"driver: {manifest.inference.choice.artifact} ({agent.model})",
+            *([f"skills: {agent.skills} installed"] if agent.skills else []),
         ]
     say("\n".join(map(one_line, lines)))

@@ -9,14 +9,14 @@ from murmur_cli.terminal import show_notice
 from murmur_cli.wording import counted
 
 if TYPE_CHECKING:
-    from murmur.session.session import Session
+    from murmur.workspace.workspace import Workspace
 
 
-def show_parting(session: "Session") -> None:
-    for notice in session.filesystem.parting:
+def show_parting(workspace: "Workspace") -> None:
+    for notice in workspace.exit_notices:
         show_notice(notice)
-    if changes := session.filesystem.changes:
-        which = address(session.layout.workdir, session.layout.session_id)
+    if changes := workspace.changes:
+        which = address(workspace.layout.workdir, workspace.layout.session_id)
         see = f"review with `mur changes {which}`, or go back with `mur undo {which}`"
         show_notice(Notice("note", f"the session made {counted(changes, 'change')}: {see}"))
 

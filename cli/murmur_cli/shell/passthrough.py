@@ -6,17 +6,15 @@ import signal
 import termios
 import tty
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from murmur.errors import MurError
-from murmur.manifest.capsule import MANIFEST_FILE, Capsule, bare_capsule, load_capsule
+from murmur.manifest.capsule import MANIFEST_FILE, bare_capsule, load_capsule
 from murmur.manifest.support import check_support
 from murmur.network.advice import PolicyReview
-from murmur.network.entries import parse_entry
-from murmur.session.plan import SessionPlan
+from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
 from murmur.session.program import STDIN, STDOUT, Program, Terminal
-from murmur.session.session import open_session
+from murmur.workspace.workspace import WorkspaceSource
 from murmur_cli.run.denials import show_denials
 from murmur_cli.run.parting import show_parting
 from murmur_cli.signals import Stopper
@@ -32,8 +30,8 @@ def run_program(
     capsule = load_capsule(manifest or Path(MANIFEST_FILE), show_notice) if has_manifest else bare_capsule("exec")
     check_support(capsule, show_notice, launching=True)
     review, stopper = PolicyReview(), Stopper()
-    plan = SessionPlan(_allowing(capsule, allow), show_notice, workdir, observers=[review])
-    status = stopper.run(_attend(plan, argv, with_terminal and os.isatty(STDIN) and os.isatty(STDOUT), stopper))
+    creating = create_sandbox(capsule.allowing(allow, "--allow"), WorkspaceSource(workdir), show_notice, [review])
+    status = stopper.run(_attend(creating, argv, with_terminal and os.isatty(STDIN) and os.isatty(STDOUT), stopper))
     show_denials(review, as_flags=not has_manifest)
     if status == 128 + signal.SIGINT and stopper.received == signal.SIGINT:
         # Only a death by this signal makes a shell leave the loop or script that ran us.
@@ -42,25 +40,18 @@ def run_program(
     return status
 
 
-def _allowing(capsule: Capsule, allow: list[str]) -> Capsule:
-    for entry in allow:
-        try:
-            parse_entry(entry)
-        except ValueError as error:
-            raise MurError("E-CAP-001", f"--allow {entry!r} {error}", "write host, host:port or https://host") from None
-    return capsule.amended("capabilities", "network", allow=[*capsule.manifest.capabilities.network.allow, *allow])
-
-
-async def _attend(plan: SessionPlan, argv: list[str], on_terminal: bool, stopper: Stopper) -> int:
+async def _attend(
+    creating: AbstractAsyncContextManager[RecordedSandbox], argv: list[str], on_terminal: bool, stopper: Stopper
+) -> int:
     loop = asyncio.get_running_loop()
-    async with open_session(plan) as session:
+    async with creating as sandbox:
         terminal = Terminal(os.environ.get("TERM", "xterm"), *_size()) if on_terminal else None
-        program = Program(session, argv, terminal)
+        program = Program(sandbox, argv, terminal)
 
         def forward(number: signal.Signals) -> None:
             stopper.received = number
             if terminal and number == signal.SIGTERM:  # an interactive shell ignores it
-                session.stop()
+                sandbox.stop()
             program.signal(number.name)
 
         for number in FORWARDED:
@@ -70,8 +61,8 @@ async def _attend(plan: SessionPlan, argv: list[str], on_terminal: bool, stopper
         if terminal:
             loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*_size()))
         with _raw_terminal() if terminal else nullcontext():
-            outcome = await program.run()
-    show_parting(session)
+            outcome = await program.run_session()
+    show_parting(sandbox.workspace)
     if outcome.error:
         show_error(outcome.error)
         return 1

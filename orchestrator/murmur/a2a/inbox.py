@@ -39,14 +39,11 @@ class Ticket:
 
 
 class Inbox:
-    """`admit` is told of each message's task before it is queued, and says False if the session is over."""
-
-    def __init__(self, lifecycle: Lifecycle, store: TaskStore, admit: Callable[[Task], bool]) -> None:
+    def __init__(self, lifecycle: Lifecycle, store: TaskStore) -> None:
         self.id = os.urandom(8).hex()
         self.store = store
         self.takes_messages = lifecycle.task_acceptance != "none"
         self._capacity = 1 + (lifecycle.queue_depth if lifecycle.task_acceptance == "queue" else 0)
-        self._admit = admit
         self._open: dict[str, Ticket] = {}  # those that have not ended, oldest first
         self._waiting: deque[Ticket] = deque()
         self._arrival = asyncio.Event()
@@ -125,6 +122,10 @@ class Inbox:
         return ticket
 
     @property
+    def waiting(self) -> list[Task]:
+        return [ticket.task for ticket in self._waiting]
+
+    @property
     def is_empty(self) -> bool:
         return not self._waiting
 
@@ -197,7 +198,7 @@ class Inbox:
             return "the calls form a cycle: this capsule is itself waiting for the sender"
         if len(self._open) >= self._capacity or len(self._waiting) >= self._capacity + MAX_CANCELED_WAITING:
             return "the queue is full" if self._capacity > 1 else "the capsule is busy, and takes one task at a time"
-        return "the capsule is shutting down" if self._closed or not self._admit(task) else None
+        return "the capsule is shutting down" if self._closed else None
 
     def _move(
         self, ticket: Ticket, state: State, answer: str = "", note: str = "", files: tuple[File, ...] = ()

@@ -1,1 +1,1 @@
-"""Engines start sandboxes. `sandbox.py` is what a session talks to, whichever engine is behind it."""
+"""Engines start sandboxes. `runtime.py` is what the host talks to, whichever engine is behind it."""

@@ -1,7 +1,9 @@
 """The host's end of the channel. Nothing that arrives is trusted: each rule of the protocol is checked."""
 
 import asyncio
+import errno
 import itertools
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -21,6 +23,7 @@ class Stream:
     def __init__(self, channel: "Channel", number: int) -> None:
         self.number = number
         self.unread = bytearray()
+        self.received = 0
         self._channel = channel
         self._messages: list[Report] = []
         self._room = WINDOW  # what the sandbox may still send
@@ -28,6 +31,7 @@ class Stream:
         self._credit = WINDOW
         self._ended = False
         self._closed = False
+        self._stopped = False  # the sandbox takes no more data
         self._changed = asyncio.Event()
 
     @property
@@ -49,7 +53,9 @@ class Stream:
         sent = 0
         while sent < len(data):
             await self._channel.attachment.drain()
-            await self._until(lambda: self._credit and not self._closed)
+            await self._until(lambda: self._stopped or (self._credit and not self._closed))
+            if self._stopped:
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
             size = min(self._credit, CHUNK, len(data) - sent)
             self._credit -= size
             self._send(Frame(Kind.DATA, self.number, data[sent : sent + size]))
@@ -83,6 +89,7 @@ class Stream:
             if self._room < 0 or self._ended:
                 raise ProtocolError("more data than there was room for")
             self.unread += frame.payload
+            self.received += len(frame.payload)
         elif frame.kind is Kind.CREDIT:
             self._credit += protocol.read_credit(frame)
             if self._credit > WINDOW:
@@ -93,6 +100,8 @@ class Stream:
                 raise ProtocolError("a message that nothing asked for")
         elif frame.kind is Kind.EOF:
             self._ended = True
+        elif frame.kind is Kind.STOP:
+            self._stopped = True
         else:
             self.abandon()
         self._changed.set()

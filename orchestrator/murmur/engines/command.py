@@ -2,46 +2,73 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from collections.abc import AsyncIterable, Awaitable, Callable
+from contextlib import suppress
+from typing import NoReturn
 
-from murmur.engines.channel import Channel
+from murmur.engines.channel import Channel, Stream
 from murmur.errors import MurError
 from murmur.text import shorten
 from murmur.trace.events import Shell
-from murmur_sandbox.protocol import Exited, Run, Signal, Started
+from murmur_sandbox.protocol import Exited, Resize, Run, Signal, Started
 
 LATE_SECONDS = 15  # past a deadline and its grace, a runtime that has said nothing is starved or subverted
 KILLED = 137
 
+Writer = Callable[[bytes], Awaitable[object]]
 
-@dataclass(frozen=True)
-class Output:
-    """One capped output: all of it, or its two ends."""
 
-    head: bytes
-    tail: bytes
-    total: int
+class OutputBuffer:
+    """Keeps the first `head` and the last `tail` bytes that are written to it."""
+
+    def __init__(self, head: int, tail: int) -> None:
+        self.head = bytearray()
+        self.tail = bytearray()
+        self.written = 0
+        self._sizes = head, tail
+
+    @classmethod
+    def of_both_ends(cls, cap: int) -> "OutputBuffer":
+        return cls(cap - cap // 2, cap // 2)
+
+    def __bytes__(self) -> bytes:
+        return b"".join((self.head, self.tail))
 
     @property
-    def omitted(self) -> int:
-        return self.total - len(self.head) - len(self.tail)
+    def kept(self) -> int:
+        return len(self.head) + len(self.tail)
+
+    async def write(self, data: bytes) -> None:
+        head, tail = self._sizes
+        room = head - len(self.head)
+        self.written += len(data)
+        self.head += data[:room]
+        self.tail += data[room:]
+        del self.tail[: max(len(self.tail) - tail, 0)]
 
 
 class Command:
-    """What is known of it can be read at any time, also after `wait` failed or was cancelled."""
+    """A program that has been started in a sandbox. Close it when it has ended, or to kill it.
 
-    def __init__(self, channel: Channel, run: Run) -> None:
+    What is known of it can be read at any time, also after a wait has failed or was cancelled.
+    """
+
+    def __init__(self, channel: Channel, run: Run, until_lost: Callable[[], Awaitable[NoReturn]]) -> None:
+        """`until_lost` raises the reason why the channel has closed. Raises ValueError if `run` is too large."""
         self.binary = run.argv[0]
         self.exited: Exited | None = None
+        self.on_close: Callable[[], object] = lambda: None
         self._run = run
         self._channel = channel
+        self._until_lost = until_lost
         self._started = time.monotonic()
         self._ended: float | None = None
-        self.control = channel.open()  # its data is the command's stdin
+        self._is_closed = False
+        self.stdin = channel.open()  # it also carries the command's messages
         self.stdout = channel.open()
         self.stderr = channel.open()
         try:
-            self.control.tell(run)
+            self.stdin.tell(run)
         except ValueError:
             self.close()
             raise
@@ -51,54 +78,108 @@ class Command:
         return self.exited.code if self.exited else KILLED
 
     @property
-    def duration_ms(self) -> int:
-        return round(((self._ended or time.monotonic()) - self._started) * 1000)
+    def timed_out(self) -> bool:
+        return bool(self.exited and self.exited.timed_out)
 
-    async def wait(self) -> None:
-        """Raises ConnectionError if the sandbox is lost."""
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """How many bytes it wrote to stdout and to stderr, with those that its cap left out."""
+        reported = (self.exited.stdout_bytes, self.exited.stderr_bytes) if self.exited else (0, 0)
+        return max(reported[0], self.stdout.received), max(reported[1], self.stderr.received)
+
+    async def communicate(self, stdout: Writer, stderr: Writer, stdin: AsyncIterable[bytes] | None = None) -> None:
+        """Feeds it `stdin` and passes on its output, until it has exited and both outputs have ended.
+
+        Raises what those three raise, and MurError if the sandbox is lost.
+        """
+        steps = (self._wait(), self._copy(self.stdout, stdout), self._copy(self.stderr, stderr))
+        needed = {asyncio.create_task(step) for step in steps}
+        tasks = needed | ({asyncio.create_task(self._feed(stdin))} if stdin else set())
+        pending = tasks
         try:
-            async with asyncio.timeout(self._run.deadline and self._run.deadline + LATE_SECONDS):
-                self.binary = shorten((await self.control.expect(Started)).binary, 4096)
-                self.exited = await self.control.expect(Exited)
-        except TimeoutError:
-            hint = "a command may have starved it; see capabilities.resources"
-            raise MurError("E-RUN-011", "the sandbox stopped answering", hint) from None
-        except ConnectionError:
-            if self._channel.is_open:
-                self._channel.fail("no result for a command")
-            raise
+            while pending & needed:
+                done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    task.result()
         finally:
-            self._ended = time.monotonic()
+            for task in tasks:
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # or asyncio would log a second failure
 
     def signal(self, name: str) -> None:
-        """To its process group; SIGKILL, to its whole session."""
-        self.control.tell(Signal(name))
+        """Signals its process group. SIGKILL goes to its whole session."""
+        self.stdin.tell(Signal(name))
+
+    def resize(self, rows: int, columns: int) -> None:
+        self.stdin.tell(Resize(rows, columns))
 
     def event(self, line: str) -> Shell:
-        """Its record, but for what is known of its output."""
+        """Describes it for the trace. `line` is the command as its author wrote it."""
+        sizes = self.sizes
         return Shell(
             binary=self.binary,
             command=line,
             exit_code=self.exit_code,
-            duration_ms=self.duration_ms,
-            timed_out=bool(self.exited and self.exited.timed_out),
+            stdout_bytes=sizes[0],
+            stderr_bytes=sizes[1],
+            duration_ms=round(((self._ended or time.monotonic()) - self._started) * 1000),
+            timed_out=self.timed_out,
             oom_killed=bool(self.exited and self.exited.oom_killed),
+            truncated=self._run.cap is not None and max(sizes) > self._run.cap,
         )
 
-    def outputs(self) -> tuple[Output, Output]:
-        """Its stdout and stderr. Only for a command that has a cap."""
-        totals = (self.exited.stdout_bytes, self.exited.stderr_bytes) if self.exited else (0, 0)
-        return self._cut(bytes(self.stdout.unread), totals[0]), self._cut(bytes(self.stderr.unread), totals[1])
-
     def close(self) -> None:
-        for stream in (self.control, self.stdout, self.stderr):
-            if self._run.cap is None:
-                stream.close()
-            else:
-                stream.abandon()  # the runtime holds nothing for it, so it need not be woken
+        if self._is_closed:
+            return
+        self._is_closed = True
+        self._ended = self._ended or time.monotonic()
+        if not self.exited:
+            self.signal("SIGKILL")
+        takes_input = self._run.has_input or self._run.terminal
+        for stream in (self.stdin, self.stdout, self.stderr):
+            is_in_use = takes_input if stream is self.stdin else not stream.at_eof
+            (stream.close if is_in_use else stream.abandon)()  # a frame would wake the runtime for nothing
+        self.on_close()
 
-    def _cut(self, data: bytes, total: int) -> Output:
-        cap, total = self._run.cap or 0, max(total, len(data))
-        if total <= cap:
-            return Output(data, b"", total)
-        return Output(data[: cap // 2], data[cap // 2 :][-(cap // 2) :], total)
+    async def _wait(self) -> None:
+        try:
+            async with asyncio.timeout(self._run.deadline and self._run.deadline + LATE_SECONDS):
+                self.binary = shorten((await self.stdin.expect(Started)).binary, 4096)
+                self.exited = await self.stdin.expect(Exited)
+                self._ended = time.monotonic()
+        except TimeoutError:
+            hint = "a command may have starved it; see capabilities.resources"
+            raise MurError("E-RUN-011", "the sandbox stopped answering", hint) from None
+        except ConnectionError:
+            if self._is_closed:
+                return
+            if self._channel.is_open:
+                self._channel.fail("no result for a command")
+            await self._until_lost()
+
+    async def _copy(self, stream: Stream, write: Writer) -> None:
+        while data := await self._read(stream):
+            await write(data)
+
+    async def _read(self, stream: Stream) -> bytes:
+        """Nothing at the stream's end. An honest runtime ends it as soon as the command has exited."""
+        had_exited = False
+        while not had_exited:
+            had_exited = self.exited is not None
+            try:
+                async with asyncio.timeout(LATE_SECONDS):
+                    return await stream.read()
+            except TimeoutError:
+                continue
+            except ConnectionError:
+                break
+        return b""
+
+    async def _feed(self, pieces: AsyncIterable[bytes]) -> None:
+        async for piece in pieces:
+            try:
+                await self.stdin.write(piece)
+            except ConnectionError:  # a program need not read its input
+                return
+        with suppress(ConnectionError):
+            self.stdin.write_eof()

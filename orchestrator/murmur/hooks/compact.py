@@ -6,6 +6,7 @@ from murmur.drivers.messages import Brief, DriverError, Message, Reply
 from murmur.hooks.contract import Action, HookError, HookEvent
 from murmur.hooks.transcript import BYTES_PER_TOKEN, said
 from murmur.text import compact_json, cut_middle
+from murmur.trace.recorder import Scope
 
 DEFAULT_PROMPT = (
     "You are given the transcript of an agent's work, which is about to be discarded. Write the notes that the agent "
@@ -17,7 +18,7 @@ RESULT_CHARACTERS = 8000
 TRANSCRIPT_SHARE = 0.7  # of the window: the conversation has filled it, and the summary needs room too
 SHORTEST_TRANSCRIPT = 32_000  # characters
 
-Ask = Callable[[Brief, Sequence[Message]], Awaitable[Reply]]
+Ask = Callable[[Scope, Brief, Sequence[Message]], Awaitable[Reply]]
 
 
 class Compact:
@@ -28,19 +29,21 @@ class Compact:
         self._room = max(int(window_tokens * BYTES_PER_TOKEN * TRANSCRIPT_SHARE), SHORTEST_TRANSCRIPT)
 
     async def handle(self, event: HookEvent) -> Action | None:
+        assert event.scope
         messages = list(event.messages or ())
         unanswered = [messages.pop()] if len(messages) > 1 and messages[-1].role == "user" else []
         # As plain text, it needs no tools and holds no reasoning, so any model accepts it.
         transcript = cut_middle("\n\n".join(map(_as_text, messages)), self._room)
-        summary = await self._summarise(said("user", f"<transcript>\n{transcript}\n</transcript>\n\nWrite the notes."))
+        request = said("user", f"<transcript>\n{transcript}\n</transcript>\n\nWrite the notes.")
+        summary = await self._summarise(request, event.scope)
         notes = said("user", f"[murmur] These notes replace the conversation so far.\n\n{summary}")
         return Action("replace-context", messages=[notes, *unanswered])
 
-    async def _summarise(self, request: Message) -> str:
+    async def _summarise(self, request: Message, scope: Scope) -> str:
         problem = ""
         for ask in self._models:
             try:
-                reply = await ask(self._brief, [request])
+                reply = await ask(scope, self._brief, [request])
             except DriverError as error:
                 problem = error.message
                 continue

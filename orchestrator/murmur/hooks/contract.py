@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from murmur.drivers.messages import Message
+from murmur.trace.recorder import Scope
 
 if TYPE_CHECKING:
     from murmur.artifacts.manifest import Binding
@@ -20,6 +21,7 @@ class HookEvent(NamedTuple):
     answer: str | None = None
     messages: Sequence[Message] | None = None  # the conversation so far
     earlier: Callable[[], Sequence[Message]] | None = None  # reads the stored messages of the task's context
+    scope: Scope | None = None  # where a built-in hook records what it does; never sent to a program
 
 
 class Action(NamedTuple):

@@ -4,11 +4,12 @@ A hook whose policy applies at an event is asked before the thing happens. Every
 """
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from murmur.hooks.contract import Action, Hook, HookError, HookEvent
 from murmur.manifest.artifacts import Artifact
+from murmur.trace.recorder import Scope
 
 if TYPE_CHECKING:
     from murmur.artifacts.manifest import ArtifactManifest
@@ -48,20 +49,20 @@ class Output(Protocol):
 
 
 class Hooks:
-    def __init__(self, bound: Sequence[Bound], output: Output, identity: Callable[[], Mapping[str, object]]) -> None:
-        """`identity` gives the facts that every event carries."""
+    def __init__(self, bound: Sequence[Bound], output: Output, identity: Mapping[str, object]) -> None:
+        """`identity` holds the facts that every event carries."""
         self.output = output
         self._identity = identity
         self._bound = bound
         self._queues: dict[str, asyncio.Queue[HookEvent]] = {}
         self._workers: list[asyncio.Task[None]] = []
 
-    async def ask(self, event: HookEvent) -> Decision | None:
+    async def ask(self, event: HookEvent, scope: Scope) -> Decision | None:
         """The first action that a hook commits. When one that may deny fails, that is a denial."""
         for bound in self._bound:
             if bound.hears(event) and bound.decides(event):
                 try:
-                    action = await self._call(bound, self._shown(bound, event))
+                    action = await self._call(bound, self._shown(bound, event, scope))
                 except HookError as error:
                     self.output.fault(bound.entry.name, event.name, error)
                     may_deny = bound.manifest.commit_policy == "deny"
@@ -70,11 +71,11 @@ class Hooks:
                     return Decision(bound.entry.name, action)
         return None
 
-    async def tell(self, event: HookEvent) -> None:
+    async def tell(self, event: HookEvent, scope: Scope) -> None:
         for bound in self._bound:
             if bound.hears(event) and not bound.decides(event):
                 deliver = self._enqueue if bound.manifest.execution_mode == "async" else self._observe
-                await deliver(bound, self._shown(bound, event))
+                await deliver(bound, self._shown(bound, event, scope))
 
     async def drain(self, seconds: float) -> None:
         """Waits for async hooks to catch up. One that does not is a failure."""
@@ -92,8 +93,9 @@ class Hooks:
         for worker in self._workers:
             worker.cancel()
 
-    def _shown(self, bound: Bound, event: HookEvent) -> HookEvent:
-        event = event._replace(facts={**self._identity(), **event.facts})
+    def _shown(self, bound: Bound, event: HookEvent, scope: Scope) -> HookEvent:
+        facts = {**self._identity, "task_id": scope.labels.get("task_id"), **event.facts}
+        event = event._replace(facts=facts, scope=scope)
         if not bound.entry.reads("task_io"):
             event = event._replace(task=None, answer=None)
         if not bound.entry.reads("conversation"):

@@ -1,7 +1,7 @@
 """`murmur-hook-grafana`: adds to each task's trace the figures that no single span holds."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,6 +9,7 @@ from murmur.hooks.contract import HookError, HookEvent
 from murmur.network.entries import DEFAULT_PORTS, Destination
 from murmur.network.hosts import fold_host, join_authority
 from murmur.network.policy import Policy
+from murmur.trace.events import HookReport
 
 _COUNTS = ("peak_context_tokens", "model_ms", "tool_ms", "failed_calls", "denied_calls", "failed_commands")
 
@@ -16,9 +17,9 @@ _COUNTS = ("peak_context_tokens", "model_ms", "tool_ms", "failed_calls", "denied
 class Grafana:
     """It sends nothing itself: a report is a trace event, and travels with the task's own spans."""
 
-    def __init__(self, collector: str, grant: Policy, report: Callable[[Mapping[str, float]], None]) -> None:
+    def __init__(self, name: str, collector: str, grant: Policy) -> None:
         self._problem = _problem(collector, grant)
-        self._report = report
+        self._name = name
         self._counts: Counter[str] = Counter()
 
     async def handle(self, event: HookEvent) -> None:
@@ -37,10 +38,11 @@ class Grafana:
                 counts.update(denied_calls=int(bool(facts["denied_by"])))
             case "on-shell":
                 counts.update(failed_commands=int(facts["exit_code"] != 0))
-            case "on-task-end" if not self._problem:
+            case "on-task-end" if event.scope and not self._problem:
                 share = round(counts["cached"] / max(counts["input"], 1), 3)
                 extra = {"cache_hit_rate": share, "reopen_count": facts["reopen_count"]}
-                self._report({name: counts[name] for name in _COUNTS} | extra)
+                figures = {name: counts[name] for name in _COUNTS} | extra
+                event.scope.record(HookReport(hook_name=self._name, figures=figures))
                 counts.clear()
 
 

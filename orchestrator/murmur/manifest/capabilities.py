@@ -86,6 +86,11 @@ class Limits(Section):
     table_elements: Any = None
     instances: Any = None
 
+    @property
+    def written_deadline(self) -> int | None:
+        """The deadline of a user's own command. The default is for a model's: a build takes as long as it takes."""
+        return self.deadline_seconds if "deadline_seconds" in self.model_fields_set else None
+
 
 class Capabilities(Section):
     network: NetworkGrant = Field(default_factory=NetworkGrant.model_construct)

@@ -1,7 +1,7 @@
 """A capsule: a valid manifest, where it came from, and the variables that it may use."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from murmur.manifest.document import Document, Key, read_document
 from murmur.manifest.schema import Manifest
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables
+from murmur.network.entries import parse_entry
 from murmur.network.policy import Policy
 
 MANIFEST_FILE = "murmur.yaml"
@@ -59,6 +60,20 @@ class Capsule:
     def amended(self, *section: str, **values: object) -> "Capsule":
         """A copy with other values for some keys of a section, as a flag may ask. They are not checked."""
         return replace(self, manifest=_amended(self.manifest, section, values))
+
+    def with_only_network(self, allow: Sequence[str]) -> "Capsule":
+        """A copy whose policy is these entries alone. It has no set-up, which would add its own."""
+        return self.amended("capabilities", "network", allow=list(allow)).amended("sandbox", "setup", run=[])
+
+    def allowing(self, entries: Sequence[str], source: str) -> "Capsule":
+        """A copy with more entries in its policy. `source` is what an error calls the flag or argument."""
+        for entry in entries:
+            try:
+                parse_entry(entry)
+            except ValueError as error:
+                hint = "write host, host:port or https://host"
+                raise MurError("E-CAP-001", f"{source} {entry!r} {error}", hint) from None
+        return self.amended("capabilities", "network", allow=[*self.manifest.capabilities.network.allow, *entries])
 
     def error(self, code: str, key: Key, problem: str, hint: str | None = None) -> MurError:
         return MurError(code, f"{self.document.place(key)}: {problem}", hint)

@@ -10,10 +10,10 @@ from murmur.manifest.document import Key
 from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Count, Many, Section, Text, Word, missing, repeats
 from murmur.manifest.inference import Context, Inference
 from murmur.manifest.sandbox import Sandbox
+from murmur.trace.events import Capture
 
 Acceptance = Literal["none", "single", "queue"]
 AfterTask = Literal["exit", "sleep"]
-Capture = Literal["none", "meta", "content"]
 
 
 class Lifecycle(Section):

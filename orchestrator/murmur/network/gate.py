@@ -19,7 +19,7 @@ class Gate:
     def __init__(self, policy: Policy, ledger: Ledger, dial_inside: Dial) -> None:
         self.loopback = Loopback.of(policy)
         self._dial = dial_inside
-        self._dialer = Dialer(policy, ledger, self._dial_inside)
+        self._dialer = Dialer(policy, ledger, self.dial_inside)
         self._serving: set[asyncio.Task[None]] = set()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
@@ -63,9 +63,10 @@ class Gate:
             task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
 
-    async def _dial_inside(self, address: str, port: int) -> Wire:
+    async def dial_inside(self, address: str, port: int) -> Wire:
+        """Connects to a server of the sandbox's own. Raises OSError."""
         if any((each.address, each.port) == (address, port) and each.leads_to for each in self.loopback.listeners):
-            raise ConnectionRefusedError  # a listener of an earlier, wider policy, which leads straight back here
+            raise ConnectionRefusedError  # one of the relay's listeners, which leads straight back here
         return await self._dial(address, port)
 
     def _served(self, task: asyncio.Task[None]) -> None:

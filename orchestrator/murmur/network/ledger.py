@@ -1,8 +1,10 @@
 """Turns the gate's decisions into `network` events, at a rate that a capsule cannot raise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
+from murmur.network.hosts import join_authority
 from murmur.network.policy import Reason, Verdict
 from murmur.trace.events import Network
 
@@ -10,7 +12,7 @@ MAX_ALLOWED_EVENTS = 256  # in one call; after that, connections to one place ar
 MAX_DESTINATIONS = 64  # in one call; after that, new ones are folded under OTHERS
 OTHERS = "*"
 
-Sink = Callable[[Network], None]
+Sink = Callable[[Network], object]
 
 
 class Ledger:
@@ -24,10 +26,24 @@ class Ledger:
         self._allowed = 0
         self._denied: dict[object, Network] = {}
         self._folded: dict[object, tuple[Network, Sink]] = {}
+        self._watchers: dict[object, list[str]] = {}
+
+    @contextmanager
+    def watching_denials(self) -> Iterator[list[str]]:
+        """Gives a list that gains each `host:port` which is denied meanwhile, whoever flushes."""
+        key = object()
+        try:
+            yield self._watchers.setdefault(key, [])
+        finally:
+            del self._watchers[key]
 
     def deny(self, verdict: Verdict) -> None:
         where = verdict.destination
         event = Network(decision="denied", host=where.host, port=where.port, scheme=where.scheme, reason=verdict.reason)
+        place = join_authority(where.host, where.port)
+        for places in self._watchers.values():
+            if place not in places and len(places) < MAX_DESTINATIONS:
+                places.append(place)
         if _key(event) not in self._denied and len(self._denied) >= MAX_DESTINATIONS:
             event = Network(decision="denied", host=OTHERS, reason=Reason.TOO_MANY)
         if _key(event) in self._denied:

@@ -46,6 +46,14 @@ class SocketWire:
         transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), host, port)
         return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
+    @classmethod
+    async def listen(cls, host: str, port: int, on_accept: Callable[["SocketWire"], None]) -> asyncio.Server:
+        def connection() -> asyncio.StreamReaderProtocol:
+            reader = _Reader(limit=CHUNK)
+            return asyncio.StreamReaderProtocol(reader, lambda _, writer: on_accept(cls(reader, writer)))
+
+        return await asyncio.get_running_loop().create_server(connection, host, port)
+
     async def start_tls(self, server_name: str) -> None:
         import ssl
 

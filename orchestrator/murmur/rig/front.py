@@ -1,6 +1,5 @@
 """The A2A port of a member that is not a capsule. It gives that member tokens, faults and a trace like any other's."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, closing
 from itertools import cycle
@@ -9,11 +8,12 @@ from pathlib import Path
 from murmur.a2a.access import Access
 from murmur.a2a.card import Card
 from murmur.a2a.client import Client, PeerError
-from murmur.a2a.inbox import Inbox, Ticket
+from murmur.a2a.inbox import Inbox
 from murmur.a2a.listener import Listener
 from murmur.a2a.peers import Peer
 from murmur.a2a.store import TaskStore
 from murmur.a2a.tasks import CHAIN_HEADER, Task
+from murmur.agent.contract import TaskContext
 from murmur.errors import MurError
 from murmur.ids import new_id
 from murmur.manifest.capsule import bare_capsule
@@ -24,18 +24,18 @@ from murmur.rig.schema import Condition
 from murmur.rig.wiring import Wires
 from murmur.secrets import Secrets
 from murmur.session.outcome import Outcome
-from murmur.session.record import Record
+from murmur.session.worker import TaskEnvironment, TaskWorker
 from murmur.trace.events import SessionStart
+from murmur.trace.recorder import ExitStatus, Recorder
 from murmur.trace.writer import Observer, TraceWriter
 
-# Given a task, the inbox that it came from, and the traceparent of its span. It answers, or raises MurError.
-Respond = Callable[[Task, Inbox, str], Awaitable[str]]
+Respond = Callable[[Task, TaskContext], Awaitable[str]]  # answers a task, or raises MurError
 
 
 def stub(replies: Sequence[str]) -> Respond:
     upcoming = cycle(replies)
 
-    async def respond(task: Task, inbox: Inbox, traceparent: str) -> str:
+    async def respond(task: Task, context: TaskContext) -> str:
         return next(upcoming)
 
     return respond
@@ -46,9 +46,8 @@ def forward(peer: Peer) -> Respond:
     mask = Secrets([peer.token]).mask
     contexts: dict[tuple[str, str], str] = {}  # the agent's own, by the caller and its context
 
-    async def respond(task: Task, inbox: Inbox, traceparent: str) -> str:
-        chain = (*(task.envelope.chain if task.envelope else ()), inbox.id)
-        headers = {"traceparent": traceparent, CHAIN_HEADER: ",".join(chain)}
+    async def respond(task: Task, context: TaskContext) -> str:
+        headers = {"traceparent": context.task.traceparent, CHAIN_HEADER: ",".join(context.chain)}
         text, thread, status = task.text, (task.caller, task.context_id), None
         async with aclosing(Client(peer)) as client:
             try:
@@ -61,7 +60,7 @@ def forward(peer: Peer) -> Respond:
                     status = await client.wait(status)
                     if status.state != "input-required":
                         break
-                    text = await inbox.ask(mask(status.note))
+                    text = await context.ask(mask(status.note))
             except PeerError as error:
                 raise PeerError(mask(error.message), error.hint) from None
             finally:
@@ -75,7 +74,7 @@ def forward(peer: Peer) -> Respond:
 
 
 class Front:
-    """Like a capsule, it works on one task at a time."""
+    """The `Agent` of a member that is not a capsule. Like a capsule, it works on one task at a time."""
 
     def __init__(self, name: str, kind: str, respond: Respond, condition: Condition) -> None:
         self._start = SessionStart(capsule_name=name, capsule_version=kind)
@@ -85,38 +84,29 @@ class Front:
     async def serve(
         self, wires: Wires, folder: Path, observers: Sequence[Observer], on_ready: Callable[[], object]
     ) -> None:
-        """Until it is cancelled. `folder` is that of its session."""
+        """Takes calls until it is cancelled. `folder` is that of its session."""
         with closing(TraceWriter(folder, folder.name, observers)) as writer, closing(TaskStore(None)) as store:
-            record = Record(writer, "meta", Secrets())
-            inbox = Inbox(Lifecycle(task_acceptance="queue", queue_depth=QUEUE_DEPTH), store, record.expect_task)
+            recorder = Recorder(writer, "meta", Secrets())
+            inbox = Inbox(Lifecycle(task_acceptance="queue", queue_depth=QUEUE_DEPTH), store)
+            worker = TaskWorker(inbox, self, recorder, TaskEnvironment())
             card = Card(bare_capsule(self._start.capsule_name).manifest, [])
-            record.start_session(self._start)
+            recorder.start_session(self._start)
             async with Listener(wires.port, Access(wires.tokens)).serving(card, inbox):
                 try:
                     on_ready()
                     while True:
-                        await self._perform(await inbox.take(), inbox, record)
+                        await worker.perform(await inbox.take())
                 finally:
                     inbox.abandon("canceled", "the rig was stopped")
-                    record.end_session(Outcome("ok"))
+                    worker.record_unfinished(ExitStatus("canceled"))
+                    recorder.end_session(ExitStatus("ok"))
 
-    async def _perform(self, ticket: Ticket, inbox: Inbox, record: Record) -> None:
-        async def answer() -> str:
-            await suffer(self._condition)
-            return await self._respond(ticket.task, inbox, record.traceparent)
-
-        record.start_task(ticket.task)
-        outcome = Outcome("canceled")
+    async def run(self, task: Task, context: TaskContext) -> Outcome:
         try:
-            if not ticket.status.is_final:
-                answering = asyncio.create_task(answer())
-                inbox.begin(ticket, on_cancel=answering.cancel)
-                outcome = Outcome("ok", await answering)
+            await suffer(self._condition)
+            return Outcome("ok", await self._respond(task, context))
         except MurError as error:
-            outcome = Outcome("failed", error=error)
-        except asyncio.CancelledError:
-            if (serving := asyncio.current_task()) and serving.cancelling():
-                raise
-        finally:
-            record.end_task(outcome)
-            inbox.finish(ticket, outcome.state, outcome.answer, outcome.problem or "")
+            return Outcome("failed", error=error)
+
+    async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
+        """It has no hooks to tell."""

@@ -67,10 +67,10 @@ class RunningMember:
                 driver = FaultyDriver(model, self._condition)
                 options = LaunchOptions(driver=driver, port=wires.port, tokens=wires.tokens, peers=wires.peers)
                 launching = launch(capsule, options, self._notify, [driver, *self._observers])
-                agent = (await held.enter_async_context(launching)).agent
-            self.trace = agent.session.layout.folder / TRACE_FILE
-            self.stop = partial(self._once_started, agent.session.stop)
-            outcome = await agent.run(self._become_ready)
+                session = (await held.enter_async_context(launching)).session
+            self.trace = session.sandbox.layout.folder / TRACE_FILE
+            self.stop = partial(self._once_started, session.stop)
+            outcome = await session.run(self._become_ready)
         if outcome.error:
             raise outcome.error
 

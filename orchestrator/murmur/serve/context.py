@@ -9,16 +9,15 @@ from dataclasses import dataclass
 
 from murmur.a2a.inbox import Inbox
 from murmur.a2a.store import TaskStore
-from murmur.a2a.tasks import OWNER, File, Incoming, Status, Task
+from murmur.a2a.tasks import OWNER, File, Incoming, Status
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
 from murmur.serve.courier import Courier
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
-from murmur.session.agent import Agent
-from murmur.session.files.ferry import Stranded
 from murmur.session.files.retention import remove_session
 from murmur.session.launch import LaunchOptions, launch
+from murmur.session.session import Session as Agent
 from murmur.threads import in_thread
 from murmur.trace.addresses import is_withheld
 from murmur.trace.writer import Observer
@@ -40,7 +39,7 @@ class Context:
     """
 
     def __init__(self, plan: ContextPlan, slots: asyncio.Semaphore) -> None:
-        self.inbox = Inbox(plan.capsule.manifest.lifecycle, plan.store, self._admit)
+        self.inbox = Inbox(plan.capsule.manifest.lifecycle, plan.store)
         self.is_open = True
         self.has_slot = False
         self.idle_since: float | None = None
@@ -48,7 +47,6 @@ class Context:
         self._labels = {"capsule": plan.capsule.manifest.name}
         self._sleeps = plan.capsule.manifest.lifecycle.after_task == "sleep"
         self._attached: dict[str, tuple[File, ...]] = {}
-        self._early: list[Task] = []  # those that came before there was a trace
         self._agent: Agent | None = None
         self._courier: Courier | None = None
         self._ready = asyncio.Event()
@@ -69,13 +67,13 @@ class Context:
     @property
     def is_sound(self) -> bool:
         """Whether a caller could be given it. Its sandbox may be lost, or its folder deleted, well before it ends."""
-        session = self._agent and self._agent.session
-        return self.is_open and (not session or (session.is_sound and is_withheld(session.layout.folder)))
+        session = self._agent
+        return self.is_open and (not session or (session.is_healthy and is_withheld(session.sandbox.layout.folder)))
 
     def assign(self, caller: str, context_id: str) -> None:
         """Raises MurError if the session cannot be put on record."""
         if self._agent:
-            self._agent.session.writer.publish()
+            self._agent.sandbox.recorder.writer.publish()
         self._labels |= {"caller": caller, "context_id": context_id}
         self._awaited_since = time.monotonic()
         self._assigned.set()
@@ -98,7 +96,7 @@ class Context:
         self._cause = cause or self._cause
         if self.is_open:
             self.is_open = False
-            (self._agent.session.stop if self._agent else self.running.cancel)()
+            (self._agent.sandbox.stop if self._agent else self.running.cancel)()
 
     async def _run(self, slots: asyncio.Semaphore) -> None:
         plan = self._plan
@@ -110,22 +108,21 @@ class Context:
             async with slots:
                 self.has_slot, self._awaited_since = True, time.monotonic()
                 async with launch(plan.capsule, options, self._notify, plan.observers) as launched:
-                    await self._attend(launched.agent)
+                    await self._attend(launched.session)
         except Exception as error:
             self._cause = self._explain(error)
         self.has_slot = False
         self._abandon()
         if self._agent and not self._assigned.is_set():
-            folder = self._agent.session.layout.folder
+            folder = self._agent.sandbox.layout.folder
             await in_thread(lambda: remove_session(folder, notifier(**self._labels)))
 
     async def _attend(self, agent: Agent) -> None:
-        self._agent, self.inbox.id = agent, agent.inbox.id  # its id is how a cycle of calls is seen
-        self._labels["session_id"] = agent.session.layout.session_id
+        self._agent, self.inbox.id = agent, agent.queue.id  # its id is how a cycle of calls is seen
+        self._labels["session_id"] = agent.sandbox.layout.session_id
         if not self._assigned.is_set():
-            agent.session.writer.withhold()
-        while self._early:
-            self._admit(self._early.pop(0))
+            agent.sandbox.recorder.writer.withhold()
+        agent.queue.close = self._pass_on  # type: ignore[method-assign]
         delivering = asyncio.create_task(self._deliver(agent))
         try:
             outcome = await agent.run(self._ready.set)
@@ -159,21 +156,21 @@ class Context:
 
     def _notify(self, notice: Notice) -> None:
         notifier(**self._labels)(notice)
-        if isinstance(notice, Stranded) and self._courier:
-            self._courier.stranded.append(self._mask(notice.message))
 
     def _mask(self, text: str) -> str:
-        return self._agent.session.secrets.mask(text) if self._agent else text
+        return self._agent.sandbox.secrets.mask(text) if self._agent else text
 
     def _stop_if_idle(self) -> None:
         if self.idle_since:
             self.stop()
 
-    def _admit(self, task: Task) -> bool:
-        if self._agent:
-            return self._agent.session.record.expect_task(task)
-        self._early.append(task)
-        return True
+    def _pass_on(self) -> None:
+        """Gives the session the tasks that still wait, so that its trace shows them."""
+        assert self._agent
+        self.inbox.close()
+        for task in self.inbox.waiting:
+            if task.id not in self._agent.queue.open_ids and task not in self._agent.queue.waiting:
+                self._agent.queue.add(task)
 
     def _abandon(self) -> None:
         self.is_open = False

@@ -26,7 +26,7 @@ class Reception:
         self._pool = pool
         self._metrics = metrics
         self.plan = ContextPlan(capsule, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
-        self._ended = Inbox(capsule.manifest.lifecycle, self.store, lambda _: False)  # for tasks with no session
+        self._ended = Inbox(capsule.manifest.lifecycle, self.store)  # for tasks with no session
         metrics.add_capsule(name)
         metrics.sessions.labels(name).set_function(lambda: pool.sessions(name))
         metrics.warm.labels(name).set_function(lambda: pool.warm(name))

@@ -10,27 +10,26 @@ from socket import socket
 
 from murmur.a2a.access import Access
 from murmur.a2a.card import Card
+from murmur.a2a.inbox import Inbox
 from murmur.a2a.listener import Listener, open_port
-from murmur.a2a.peers import Peer, declared_peers
+from murmur.a2a.peers import Peer
 from murmur.a2a.roster import Entry, enlisted
 from murmur.a2a.store import TaskStore
+from murmur.agent.builtin import BuiltinAgent
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver
 from murmur.errors import MurError, Notify
 from murmur.manifest import capabilities
 from murmur.manifest.capsule import Capsule
-from murmur.manifest.inference import Inference
 from murmur.manifest.schema import Acceptance, AfterTask, Lifecycle
 from murmur.manifest.support import check_support
-from murmur.session.agent import Agent, AgentPlan
-from murmur.session.conversation.assembly import DialoguePlan
+from murmur.sandbox.recorded import create_sandbox
 from murmur.session.conversation.history import History, Resumed, conversation_store
-from murmur.session.conversation.prompt import summary_prompt, system_prompt
-from murmur.session.plan import SessionPlan
-from murmur.session.session import open_session
+from murmur.session.session import Session
 from murmur.session.tasks import Task, given_task, waiting_task
 from murmur.session.tools.kit import Kit, load_kit
 from murmur.trace.writer import Observer
+from murmur.workspace.workspace import WorkspaceSource
 
 MEMORY_CONTEXT = "default"
 
@@ -46,7 +45,7 @@ class LaunchOptions:
     driver: Driver | None = None  # in place of the manifest's
     tasks: Sequence[Task] = ()  # in place of `task`; all are run, whatever the lifecycle
     in_a_copy: bool = False
-    as_found_by: Path | None = None  # see SessionPlan
+    as_found_by: Path | None = None
     port: int | socket | None = None  # in place of the manifest's; a listening socket is closed with the launch
     tokens: Mapping[str, str] | None = field(default=None, repr=False)  # by caller, in place of MURMUR_A2A_TOKEN
     peers: Mapping[str, Peer] | None = None  # in place of the manifest's
@@ -56,7 +55,7 @@ class LaunchOptions:
 
 @dataclass(frozen=True)
 class Launched:
-    agent: Agent
+    session: Session
     entry: Entry
 
     @property
@@ -76,44 +75,36 @@ async def launch(
         manifest = capsule.manifest
         check_support(capsule, notify, launching=True)
         lifecycle = _lifecycle(capsule, options)
+        capsule = capsule.amended(lifecycle=lifecycle)
         tasks = options.tasks or _first_tasks(capsule, options, lifecycle)
         driver = options.driver or open_driver(capsule, notify)
         held.push_async_callback(driver.close)
         kit = await load_kit(capsule, notify)
         resumed = _resumed(capsule, options)
         tasks = _in_context(tasks, options, resumed, kit, lifecycle)
-        conversations = None if options.in_a_copy else conversation_store(capsule)
-        dialogue = DialoguePlan(
-            driver,
-            system_prompt(capsule, options.system_prompt, kit.artifacts),
-            summary_prompt(capsule),
-            (manifest.inference or Inference.model_construct()).max_turns,
-            kit,
-            History(conversations, resumed, notify, threaded=lifecycle.conversation == "threaded"),
-            options.in_a_copy,
+        history = History(conversation_store(capsule), resumed, notify, threaded=lifecycle.conversation == "threaded")
+        agent, first_task_seconds = (
+            BuiltinAgent(capsule, driver, kit, history, options.system_prompt),
+            _first_task_seconds(),
         )
-        plan = AgentPlan(dialogue, lifecycle, _first_task_seconds(), declared_peers(capsule))
         access = Access.from_environment() if options.tokens is None else Access(options.tokens)
         port = manifest.network.internal_port if options.port is None else options.port
         listening = held.enter_context(open_port(options.bind, port)) if isinstance(port, int) else port
         listener = Listener(listening, access)
 
         inputs = [task.file for task in tasks if task.file]
-        wanted = SessionPlan(
-            capsule, notify, options.workdir, inputs, observers, options.in_a_copy, options.as_found_by
-        )
-        session = await held.enter_async_context(open_session(wanted))
-        layout = session.layout
+        source = WorkspaceSource(options.workdir, options.in_a_copy, options.as_found_by, inputs)
+        sandbox = await held.enter_async_context(create_sandbox(capsule, source, notify, observers))
+        layout = sandbox.layout
         entry = Entry(
             listener.address, os.getpid(), layout.session_id, manifest.name, manifest.version, str(layout.folder)
         )
-        store = TaskStore(held.enter_context(enlisted(entry, session.stop, notify)))
-        agent = Agent(session, plan, held.enter_context(closing(store)))
+        store = TaskStore(held.enter_context(enlisted(entry, sandbox.stop, notify)))
+        inbox = Inbox(lifecycle, held.enter_context(closing(store)))
         for task in tasks:
-            agent.inbox.add(task)
-        card = Card(manifest, list(agent.tool_names))
-        await held.enter_async_context(listener.serving(card, agent.inbox))
-        yield Launched(agent, entry)
+            inbox.add(task)
+        await held.enter_async_context(listener.serving(Card(manifest, list(agent.tool_names)), inbox))
+        yield Launched(Session(sandbox, agent, inbox, first_task_seconds), entry)
 
 
 def _with_peers(capsule: Capsule, peers: Mapping[str, Peer] | None) -> Capsule:

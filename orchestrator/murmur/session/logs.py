@@ -1,11 +1,8 @@
 """The log of set-up, a hook or a server, which it cannot use to fill the disk."""
 
 import codecs
-from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from murmur.drivers.messages import tool_name
-from murmur.engines.channel import Stream
 from murmur.secrets import Secrets
 from murmur.session.files.folder import SessionFolder
 from murmur.session.layout import LOGS_FOLDER
@@ -20,6 +17,8 @@ class ProgramLog:
         self._secrets = secrets
         self._file = f"{tool_name(name)}.log"
         self._room = MAX_CHARACTERS
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
         self.name = f"{LOGS_FOLDER}/{self._file}"
 
     def write(self, text: str) -> str:
@@ -31,18 +30,15 @@ class ProgramLog:
             self._folder.log(self._file, text.rstrip() + ending)
         return text
 
-    async def follow(self, stream: Stream) -> AsyncIterator[str]:
-        """Logs a stream to its end, and yields what it logs: whole lines, so that no read splits a secret."""
-        decoder, held = codecs.getincrementaldecoder("utf-8")("replace"), ""
-        with suppress(ConnectionError):
-            while data := await stream.read():
-                held += decoder.decode(data)
-                end = held.rfind("\n") + 1
-                if len(held) - end > LINE_CHARACTERS + self._secrets.longest:
-                    held = self._secrets.mask(held)
-                    end = max(0, len(held) - self._secrets.longest)
-                if end:
-                    text, held = held[:end], held[end:]
-                    yield self.write(text)
-        if held:
-            yield self.write(held)
+    def feed(self, data: bytes) -> str:
+        """Logs a piece of a stream, or its end if there is no data. Returns what it has logged.
+
+        That is whole lines, so that no read splits a secret.
+        """
+        held = self._held + self._decoder.decode(data)
+        end = held.rfind("\n") + 1 if data else len(held)
+        if len(held) - end > LINE_CHARACTERS + self._secrets.longest:
+            held = self._secrets.mask(held)
+            end = max(0, len(held) - self._secrets.longest)
+        self._held = held[end:]
+        return self.write(held[:end])

@@ -1,23 +1,20 @@
 """How a task or a session ended."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from murmur.a2a.tasks import State
-from murmur.errors import MurError
-
-Status = Literal["ok", "failed", "max_turns_reached", "budget_exhausted", "reopen_budget_exhausted", "canceled"]
+from murmur.trace.recorder import ExitStatus
 
 
 @dataclass(frozen=True)
-class Outcome:
-    status: Status
-    answer: str = ""  # after a failure, whatever the model had said
-    error: MurError | None = None
+class Outcome(ExitStatus):
+    """How a task ended, and its answer."""
 
-    @property
-    def problem(self) -> str | None:
-        return self.error.message if self.error else None
+    answer: str = ""  # after a failure, whatever the model had said
+
+    @classmethod
+    def of(cls, ending: ExitStatus) -> "Outcome":
+        return ending if isinstance(ending, cls) else cls(ending.status, error=ending.error)
 
     @property
     def state(self) -> State:

@@ -1,79 +1,71 @@
 """`sandbox.setup`: the commands that make a sandbox ready, before anything of the agent's runs in it."""
 
-import asyncio
-from dataclasses import dataclass, field
+from contextlib import closing
 
-from murmur.engines.command import LATE_SECONDS, Command
-from murmur.engines.sandbox import Sandbox
-from murmur.errors import MurError, Notice, Notify
-from murmur.manifest.capsule import Capsule
-from murmur.secrets import Secrets
+from murmur.engines.command import Command
+from murmur.errors import MurError, Notice
+from murmur.sandbox.core import SandboxCore
 from murmur.session.logs import ProgramLog
-from murmur.session.record import Record
 from murmur.text import shorten
 from murmur.trace import events
+from murmur.trace.recorder import Scope
 from murmur_sandbox.protocol import Run
 
 SHOWN_LINES = 30  # of a command that failed
 KEPT_CHARACTERS = 8 << 10
 
 
-@dataclass
-class Setup:
-    capsule: Capsule
-    sandbox: Sandbox
-    record: Record
-    log: ProgramLog
-    secrets: Secrets
-    notify: Notify
-    _output: str = field(default="", init=False)  # the end of the present command's
+async def run_setup(sandbox: SandboxCore, environment: dict[str, str], scope: Scope, log: ProgramLog) -> None:
+    """Runs each command in turn. Raises MurError at the first that fails."""
+    manifest = sandbox.capsule.manifest
+    deadline = manifest.capabilities.limits.deadline_seconds
 
-    async def run(self, environment: dict[str, str]) -> None:
-        """Raises MurError at the first command that fails."""
-        deadline = self.capsule.manifest.capabilities.limits.deadline_seconds
-        for index, line in enumerate(self.capsule.manifest.sandbox.setup.run):
-            shown = self.secrets.mask(line)
-            self.notify(Notice("note", f"set-up: {shown}"))
-            self.log.write(f"$ {shown}")
-            try:
-                command = self.sandbox.run(Run(["sh", "-c", line], environment, deadline, None, merged=True))
-            except ValueError as error:
-                raise self._error(index, f"is too long to run: {error}") from None
-            event = await self._attend(command, shown)
-            if event.exit_code:
-                raise self._failure(index, event, deadline)
+    def error(index: int, problem: str, hint: str | None = None) -> MurError:
+        return sandbox.capsule.error("E-RUN-015", ("sandbox", "setup", "run", index), problem, hint)
 
-    async def _attend(self, command: Command, line: str) -> events.Setup:
-        """A command that is interrupted is still recorded."""
-        self._output = ""
-        command.control.write_eof()
-        reading = asyncio.create_task(self._read(command))
+    for index, line in enumerate(manifest.sandbox.setup.run):
+        shown = sandbox.secrets.mask(line)
+        sandbox.notify(Notice("note", f"set-up: {shown}"))
+        log.write(f"$ {shown}")
         try:
-            await self.sandbox.wait_for(command)
-            await asyncio.wait([reading], timeout=LATE_SECONDS)
-        finally:
-            reading.cancel()
-            command.close()
-            event = self.record.setup(command.event(line), self._output)
-        return event
+            command = sandbox.runtime.run(Run(["sh", "-c", line], environment, deadline, merged=True))
+        except ValueError as problem:
+            raise error(index, f"is too long to run: {problem}") from None
+        event, output = await _follow(sandbox, command, shown, scope, log)
+        if event.exit_code:
+            how, hint = f"failed with exit code {event.exit_code}", f"the output is in the session's {log.name}"
+            if event.timed_out:
+                how, hint = f"ran past its deadline of {deadline} s", "raise capabilities.limits.deadline_seconds"
+            elif event.oom_killed:
+                how, hint = "ran out of memory", "raise capabilities.resources.cgroup_memory_bytes"
+            ending = "".join(f"\n  │ {each}" for each in _last_lines(output))
+            raise error(index, f"`{shorten(shown, 200)}` {how}{ending}", hint)
 
-    async def _read(self, command: Command) -> None:
-        async for text in self.log.follow(command.stdout):
-            self._output = (self._output + text)[-KEPT_CHARACTERS:]
-            for line in _last_lines(text):
-                self.notify(Notice("progress", line))
 
-    def _failure(self, index: int, event: events.Setup, deadline: int) -> MurError:
-        how, hint = f"failed with exit code {event.exit_code}", f"the output is in the session's {self.log.name}"
-        if event.timed_out:
-            how, hint = f"ran past its deadline of {deadline} s", "raise capabilities.limits.deadline_seconds"
-        elif event.oom_killed:
-            how, hint = "ran out of memory", "raise capabilities.resources.cgroup_memory_bytes"
-        output = "".join(f"\n  │ {line}" for line in _last_lines(self._output))
-        return self._error(index, f"`{shorten(event.command, 200)}` {how}{output}", hint)
+async def _follow(
+    sandbox: SandboxCore, command: Command, line: str, scope: Scope, log: ProgramLog
+) -> tuple[events.Setup, str]:
+    """Logs and shows a command's output, and returns its event and the output's end. It is recorded however it ends."""
+    output = ""
 
-    def _error(self, index: int, problem: str, hint: str | None = None) -> MurError:
-        return self.capsule.error("E-RUN-015", ("sandbox", "setup", "run", index), problem, hint)
+    async def show(data: bytes) -> None:
+        nonlocal output
+        text = log.feed(data)
+        output = (output + text)[-KEPT_CHARACTERS:]
+        for each in _last_lines(text):
+            sandbox.notify(Notice("progress", each))
+
+    try:
+        with closing(command):
+            await command.communicate(show, show)
+    finally:
+        await show(b"")
+        ran = command.event(line)
+        facts = {
+            name: getattr(ran, name) for name in ("command", "exit_code", "duration_ms", "timed_out", "oom_killed")
+        }
+        event = scope.record(events.Setup(**facts, output=output if scope.recorder.capture == "content" else None))
+    return event, output
 
 
 def _last_lines(text: str) -> list[str]:

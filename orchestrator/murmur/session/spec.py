@@ -1,9 +1,10 @@
 """From a manifest to what an engine and the runtime are asked for."""
 
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from murmur.engines.build_context import plan_build
-from murmur.engines.contract import Build, Content, Engine, Limits, Mount, Spec
+from murmur.engines.contract import Build, Content, Engine, Limits, Spec
 from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
@@ -12,7 +13,20 @@ from murmur.secrets import Secrets
 from murmur.session.environment import account_files
 from murmur.session.files.inputs import private_paths
 from murmur.session.layout import WORKSPACE, Layout
+from murmur.workspace.workspace import Filesystem
 from murmur_sandbox.protocol import Configure
+
+
+@dataclass(frozen=True)
+class SandboxPlan:
+    """What a sandbox is started from. Its policy and its limits are the capsule's."""
+
+    name: str  # what the engine knows it by
+    capsule: Capsule
+    engine: Engine
+    image: str
+    secrets: Secrets
+    notify: Notify
 
 
 def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
@@ -49,20 +63,12 @@ def within_reach(capsule: Capsule, layout: Layout, engine: Engine, notify: Notif
     return capsule.amended("sandbox", volumes=[])
 
 
-def sandbox_spec(
-    capsule: Capsule,
-    layout: Layout,
-    engine: Engine,
-    image: str,
-    mounts: list[Mount],
-    loopback: Loopback,
-    bundle: bytes | None,
-) -> Spec:
-    resources = capsule.manifest.capabilities.resources
-    files = {path: text.encode() for path, text in (loopback.files | account_files(engine.user)).items()}
-    files |= {BUNDLE_PATH: bundle} if bundle and engine.shares_disk else {}
+def sandbox_spec(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, bundle: bytes | None) -> Spec:
+    resources = plan.capsule.manifest.capabilities.resources
+    files = {path: text.encode() for path, text in (loopback.files | account_files(plan.engine.user)).items()}
+    files |= {BUNDLE_PATH: bundle} if bundle and plan.engine.shares_disk else {}  # it is too big for a Pod's spec
     generated = [Content(PurePosixPath(path), data) for path, data in files.items()]
-    by_target = {mount.target: mount for mount in (*mounts, *generated)}
+    by_target = {mount.target: mount for mount in (*filesystem.mounts, *generated)}
     limits = Limits(
         memory_bytes=resources.cgroup_memory_bytes,
         processes=resources.process_limit,
@@ -72,13 +78,15 @@ def sandbox_spec(
         workdir_bytes=resources.workdir_max_bytes,
     )
     ordered = tuple(by_target[target] for target in sorted(by_target))
-    return Spec(layout.session_id, image, HOSTNAME, ordered, limits, layout.workdir, capsule.manifest.sandbox.runtime)
+    return Spec(
+        plan.name, plan.image, HOSTNAME, ordered, limits, filesystem.disk, plan.capsule.manifest.sandbox.runtime
+    )
 
 
-def runtime_settings(capsule: Capsule, layout: Layout, loopback: Loopback, spec: Spec) -> Configure:
-    resources = capsule.manifest.capabilities.resources
+def runtime_settings(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, spec: Spec) -> Configure:
+    resources = plan.capsule.manifest.capabilities.resources
     return Configure(
-        cwd=str(layout.inside(layout.cwd)),
+        cwd=str(filesystem.cwd),
         listeners=[(listener.address, listener.port) for listener in loopback.listeners],
         nameserver=str(RELAY_ADDRESS),
         rlimits={
@@ -89,6 +97,6 @@ def runtime_settings(capsule: Capsule, layout: Layout, loopback: Loopback, spec:
             "RLIMIT_DATA": resources.memory_bytes,
         },
         mount_points=[
-            str(each.target) for each in spec.mounts if layout.is_borrowed and WORKSPACE in each.target.parents
+            str(each.target) for each in spec.mounts if filesystem.verify_mounts and WORKSPACE in each.target.parents
         ],
     )

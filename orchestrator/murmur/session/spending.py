@@ -9,14 +9,7 @@ from murmur.errors import MurError
 from murmur.hooks.transcript import BYTES_PER_TOKEN
 from murmur.manifest.inference import Budget, Pricing
 from murmur.trace.events import Inference
-
-
-class Spent(NamedTuple):
-    turns: int
-    tokens: int
-    usd: float
-    seconds: float
-    reopens: int
+from murmur.trace.recorder import Spent
 
 
 class Tally(NamedTuple):

@@ -1,9 +1,11 @@
 """The events of `trace.jsonl`. Each field has a default, because older traces lack many of them."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, ClassVar, Literal, dataclass_transform
 
 FORMAT_VERSION = 1
+
+Capture = Literal["none", "meta", "content"]  # how much of what is said a trace keeps
 
 
 def _nullable() -> Any:
@@ -16,27 +18,25 @@ def _flag() -> Any:
     return field(default=False, metadata={"written": "when true"})
 
 
-@dataclass_transform(kw_only_default=True, frozen_default=True)
-class _Fields:
-    """Each subclass is a frozen dataclass. They share this `__init__`, since making one for each slows a start."""
+def _unmasked(default: Any, written: str | None = None) -> Any:
+    """A field in which no secret is masked. It holds an id, a hash or a fixed word, which readers must match exactly.
 
-    _written: ClassVar[dict[str, str | None]]  # by field: "always", "when true", or None for when it has a value
+    A short secret could occur in those by chance. Every other field is masked.
+    """
+    return field(default=default, metadata={"masked": False, "written": written})
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Frozen:
+    """Makes each subclass a frozen dataclass."""
 
     def __init_subclass__(cls) -> None:
-        made = dataclass(cls, frozen=True, kw_only=True, init=False)
-        cls._written = {each.name: each.metadata.get("written") for each in fields(made)}  # type: ignore[arg-type]
-
-    def __init__(self, **values: Any) -> None:
-        if unknown := values.keys() - self._written.keys():
-            raise TypeError(f"{type(self).__name__} has no field {unknown.pop()}")
-        vars(self).update(values)
-
-    def but(self, **changes: Any) -> Self:
-        """A quicker `dataclasses.replace`, for the events of every turn."""
-        return type(self)(**vars(self) | changes)
+        dataclass(cls, frozen=True, kw_only=True)
 
 
-class Event(_Fields):
+class Event(_Frozen):
+    """One line of a trace. Copy one with `dataclasses.replace`."""
+
     event_type: ClassVar[str]
 
     event_id: str | None = None
@@ -46,31 +46,31 @@ class Event(_Fields):
 
     def to_json(self) -> dict[str, Any]:
         line: dict[str, Any] = {"event_type": self.event_type}
-        for name, written in self._written.items():
-            value = getattr(self, name)
+        for each in fields(self):
+            value, written = getattr(self, each.name), each.metadata.get("written")
             if written == "always" or (value if written == "when true" else value is not None):
-                line[name] = value
+                line[each.name] = value
         return line
 
 
 class TurnEvent(Event):
     turn: int | None = None
-    task_id: str | None = None
+    task_id: str | None = _unmasked(None)
 
 
 class SessionStart(Event):
     event_type = "session_start"
 
-    capsule_name: str = ""
+    capsule_name: str = _unmasked("")
     capsule_version: str = ""
     model: str = ""
     max_turns: int = 0
     capabilities: tuple[str, ...] = ()
     tools_declared: tuple[str, ...] = ()
-    system_prompt_source: str = "none"
-    system_prompt_sha256: str | None = _nullable()
+    system_prompt_source: str = _unmasked("none")
+    system_prompt_sha256: str | None = _unmasked(None, "always")
     format_version: int | None = None
-    engine: str | None = None
+    engine: str | None = _unmasked(None)
     image: str | None = None
     network_allow: tuple[str, ...] | None = None
 
@@ -78,14 +78,14 @@ class SessionStart(Event):
 class TaskStart(Event):
     event_type = "task_start"
 
-    task_id: str = ""
+    task_id: str = _unmasked("")
     context_id: str = ""
-    source: str = ""
+    source: str = _unmasked("")
     message_parts_bytes: int = 0
-    trace_id: str | None = None
-    span_id: str | None = None
-    parent_trace_id: str | None = _nullable()
-    parent_span_id: str | None = _nullable()
+    trace_id: str | None = _unmasked(None)
+    span_id: str | None = _unmasked(None)
+    parent_trace_id: str | None = _unmasked(None, "always")
+    parent_span_id: str | None = _unmasked(None, "always")
 
 
 class Inference(TurnEvent):
@@ -93,17 +93,17 @@ class Inference(TurnEvent):
 
     input_tokens: int = 0
     output_tokens: int = 0
-    decision: str = ""
+    decision: str = _unmasked("")
     tool_name: str | None = _nullable()
     input_tokens_actual: int | None = None
     output_tokens_actual: int | None = None
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
-    message_ids: tuple[str, ...] = ()
-    system_sha: str | None = None
-    tools_sha: str | None = None
-    response_sha: str | None = None
-    message_shas: tuple[str, ...] | None = None
+    message_ids: tuple[str, ...] = _unmasked(())
+    system_sha: str | None = _unmasked(None)
+    tools_sha: str | None = _unmasked(None)
+    response_sha: str | None = _unmasked(None)
+    message_shas: tuple[str, ...] | None = _unmasked(None)
     duration_ms: int | None = None
     attempts: int | None = None
     calls: tuple[str, ...] | None = None  # a line for each call that the model asked for, before any runs
@@ -121,7 +121,7 @@ class ToolCall(TurnEvent):
     input_bytes: int = 0
     output_bytes: int = 0
     duration_ms: int = 0
-    status: str = ""
+    status: str = _unmasked("")
     output: str | None = None
     denied_by: str | None = None  # the hook that kept it from running
 
@@ -143,12 +143,12 @@ class Shell(TurnEvent):
 class Network(TurnEvent):
     event_type = "network"
 
-    decision: str = ""
+    decision: str = _unmasked("")
     host: str = ""
     port: int | None = _nullable()
-    scheme: str | None = None
+    scheme: str | None = _unmasked(None)
     rule: str | None = None
-    reason: str | None = None
+    reason: str | None = _unmasked(None)
     count: int = 1
     bytes_sent: int = 0
     bytes_received: int = 0
@@ -168,13 +168,31 @@ class Setup(TurnEvent):
     output: str | None = None  # its end
 
 
+class FileTransfer(TurnEvent):
+    event_type = "file_transfer"
+
+    operation: str = _unmasked("")  # read, write, upload or download
+    path: str = ""  # in the sandbox
+    files: int = 0
+    size_bytes: int = 0
+    duration_ms: int = 0
+    error: str | None = None
+
+
+class PortExposed(TurnEvent):
+    event_type = "port_exposed"
+
+    port: int = 0
+    host_port: int = 0
+
+
 class SkillCall(TurnEvent):
     event_type = "skill_call"
 
     skill_name: str = ""
     output_bytes: int = 0
     duration_ms: int = 0
-    status: str = ""
+    status: str = _unmasked("")
 
 
 class Compaction(TurnEvent):
@@ -194,13 +212,13 @@ class CompactionDeclined(TurnEvent):
 class ContextSeed(Event):
     event_type = "context_seed"
 
-    task_id: str | None = None
+    task_id: str | None = _unmasked(None)
     hook_name: str = ""
     tokens: int = 0
     proposed_tokens: int = 0
     budget_tokens: int = 0
-    outcome: str = ""
-    message_ids: tuple[str, ...] = ()
+    outcome: str = _unmasked("")
+    message_ids: tuple[str, ...] = _unmasked(())
     reason: str | None = None
 
 
@@ -208,8 +226,8 @@ class HookDispatchError(Event):
     event_type = "hook_dispatch_error"
 
     hook_name: str = ""
-    event: str = ""
-    arm: str = ""
+    event: str = _unmasked("")
+    arm: str = _unmasked("")
 
 
 class HookReport(TurnEvent):
@@ -222,7 +240,7 @@ class HookReport(TurnEvent):
 class TaskReopened(Event):
     event_type = "task_reopened"
 
-    task_id: str | None = None
+    task_id: str | None = _unmasked(None)
     hook_name: str = ""
     reason: str = ""
     reopen_number: int = 0
@@ -231,7 +249,7 @@ class TaskReopened(Event):
 class A2aTaskReceived(Event):
     event_type = "a2a_task_received"
 
-    task_id: str = ""
+    task_id: str = _unmasked("")
     context_id: str = ""
     message_id: str = ""
     traceparent_from_caller: str | None = _nullable()
@@ -253,15 +271,15 @@ class Commits(Event):
     event_type = "commits"
 
     branches: tuple[str, ...] = ()
-    heads: tuple[str, ...] = ()  # the commit of each
+    heads: tuple[str, ...] = _unmasked(())  # the commit of each
     error: str | None = None  # why they were not brought back
 
 
 class TaskEnd(Event):
     event_type = "task_end"
 
-    task_id: str = ""
-    exit_status: str = ""
+    task_id: str = _unmasked("")
+    exit_status: str = _unmasked("")
     duration_ms: int = 0
     turns: int = 0
     input_tokens: int = 0
@@ -281,5 +299,5 @@ class SessionEnd(Event):
     total_tool_calls: int = 0
     total_shell_calls: int = 0
     duration_ms: int = 0
-    exit_status: str = ""
+    exit_status: str = _unmasked("")
     error: str | None = None

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -45,7 +46,8 @@ class TraceWriter:
 
     def append(self, event: E, parent_id: str | None) -> E:
         """Returns the event with its ids and time. It is in the file when this returns."""
-        event = event.but(
+        event = replace(
+            event,
             event_id=new_id("evt"),
             parent_id=parent_id,
             session_id=self._session_id,

@@ -2,8 +2,8 @@
 
 from contextlib import closing
 from dataclasses import replace
+from pathlib import PurePosixPath
 
-from murmur.engines.channel import Stream
 from murmur.engines.choice import open_engine
 from murmur.engines.contract import HOST_IMAGE, SESSION_LABEL, Build, Content, Engine
 from murmur.engines.docker.daemon import explain
@@ -11,16 +11,14 @@ from murmur.engines.docker.engine import DockerEngine
 from murmur.engines.docker.images import Images, empty_image, image_name
 from murmur.engines.docker.sdk import DOCKER_ERRORS
 from murmur.engines.host_image import check_host, host_mounts
-from murmur.engines.sandbox import Sandbox
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
-from murmur.network.loopback import Loopback
+from murmur.sandbox.core import SandboxCore
 from murmur.secrets import Secrets
 from murmur.session.layout import Layout
-from murmur.session.spec import runtime_settings, sandbox_spec, wanted_image, within_reach
+from murmur.session.spec import SandboxPlan, wanted_image, within_reach
 from murmur.upkeep.findings import Check
-
-_NO_NETWORK = Loopback((), {})
+from murmur.workspace.workspace import Filesystem
 
 
 async def try_engine(capsule: Capsule, secrets: Secrets) -> list[Check]:
@@ -82,21 +80,11 @@ async def _start(engine: Engine, capsule: Capsule, layout: Layout, image: str) -
     """With the capsule's limits, but none of its files. Docker would store a `Content` in the home folder."""
     if isinstance(engine, DockerEngine):
         engine.sweeps = False
-    spec = sandbox_spec(capsule, layout, engine, image, host_mounts() if image == HOST_IMAGE else [], _NO_NETWORK, None)
-    mounts = tuple(mount for mount in spec.mounts if not isinstance(mount, Content))
-    settings = runtime_settings(capsule, layout, _NO_NETWORK, spec)._replace(cwd="/tmp")
-    sandbox = Sandbox(engine)
+    plan = SandboxPlan(layout.session_id, capsule.with_only_network([]), engine, image, Secrets(), lambda _: None)
+    mounts = host_mounts() if image == HOST_IMAGE else []
+    sandbox = SandboxCore(plan, Filesystem(mounts, PurePosixPath("/tmp"), capsule.folder, {}), lambda _: None)
+    sandbox.spec = replace(sandbox.spec, mounts=tuple(each for each in mounts if not isinstance(each, Content)))
     try:
-        await sandbox.start(replace(spec, mounts=mounts, disk=capsule.folder), settings, _Nobody())
+        await sandbox.start()
     finally:
-        await sandbox.stop()
-
-
-class _Nobody:
-    """The doorman of a sandbox that runs no command."""
-
-    def accept(self, client: Stream, listener: int) -> None:
-        client.close()
-
-    def note_lookup(self, name: str) -> None:
-        pass
+        await sandbox.close()

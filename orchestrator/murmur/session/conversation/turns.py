@@ -1,8 +1,10 @@
 """The turn loop."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from murmur.agent.contract import TaskContext
+from murmur.agent.turn_recorder import TurnRecorder
 from murmur.drivers.cleaning import clean_reply
 from murmur.drivers.messages import Brief, Driver, DriverError, Message
 from murmur.errors import MurError
@@ -12,7 +14,6 @@ from murmur.manifest.inference import Budget
 from murmur.secrets import Secrets
 from murmur.session.conversation.window import Window
 from murmur.session.outcome import Outcome
-from murmur.session.record import Record
 from murmur.session.spending import overspent
 from murmur.session.tools.toolbox import Toolbox
 
@@ -24,17 +25,16 @@ class TurnLoop:
     toolbox: Toolbox
     window: Window
     hooks: Hooks
-    record: Record
     secrets: Secrets
     max_turns: int
     budget: Budget | None
 
-    async def run(self, messages: list[Message]) -> Outcome:
+    async def run(self, messages: list[Message], context: TaskContext, turns: TurnRecorder) -> Outcome:
         """Goes on with a conversation until the model answers. `messages` changes as it does."""
-        while self.record.spent.turns < self.max_turns:
-            if not overspent(self.budget, self.record.spent):
-                await self.window.make_room(messages)  # which may itself call a model
-            if exhausted := overspent(self.budget, self.record.spent):
+        while context.task.spent.turns < self.max_turns:
+            if not overspent(self.budget, context.task.spent):
+                await self.window.make_room(messages, turns.latest)  # which may itself call a model
+            if exhausted := overspent(self.budget, context.task.spent):
                 return Outcome("budget_exhausted", error=exhausted)
 
             started = time.monotonic()
@@ -45,16 +45,16 @@ class TurnLoop:
             calls = reply.message.calls  # they run as they were written, whatever is kept of them
             if self.secrets.are_within([block.to_json() for block in reply.message.content]):
                 reply = clean_reply(reply, self.secrets)
-            turn = self.record.inference(self.brief, messages, reply, time.monotonic() - started)
+            turn = turns.record(self.brief, messages, reply, time.monotonic() - started)
             messages.append(reply.message)
             self.window.used = turn.input_tokens + turn.output_tokens
-            await self.hooks.tell(after_reply(turn, messages))
+            await self.hooks.tell(after_reply(turn, messages), turns.latest)
 
             if calls:
-                messages += await self.toolbox.perform_all(calls)
+                messages += await self.toolbox.perform_all(calls, replace(context, scope=turns.latest))
             elif reply.stop_reason == "max_tokens":
                 cut = MurError("E-RUN-007", "the answer was cut off at the token limit", "raise inference.max_tokens")
-                return Outcome("failed", reply.message.text, cut)
+                return Outcome("failed", reply.message.text, error=cut)
             else:
                 return Outcome("ok", reply.message.text)
 

@@ -8,10 +8,11 @@ from murmur.hooks.contract import HookError, HookEvent
 from murmur.hooks.dispatch import Decision, Hooks
 from murmur.hooks.transcript import BYTES_PER_TOKEN, estimate, is_paired, opened_by_user, sendable
 from murmur.manifest.inference import Compaction
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.layout import OUT_FOLDER
-from murmur.session.session import Session
 from murmur.text import compact_json
 from murmur.trace import events
+from murmur.trace.recorder import Scope
 
 SUMMARIES_FILE = f"{OUT_FOLDER}/compaction-summaries.jsonl"
 MAX_SEED_EXCESS = 3  # times the budget; more is not worth a model's summary
@@ -24,11 +25,11 @@ _REJECTIONS = {
 
 
 class Window:
-    def __init__(self, session: Session, brief: Brief, hooks: Hooks, prompt: str | None) -> None:
-        manifest = session.capsule.manifest
+    def __init__(self, sandbox: RecordedSandbox, brief: Brief, hooks: Hooks, prompt: str | None) -> None:
+        manifest = sandbox.capsule.manifest
         self.used = 0  # tokens: the last request and its reply
         self.seed_budget = int((manifest.context.max_tokens or 0) * manifest.context.seed_budget)
-        self._session = session
+        self._sandbox = sandbox
         self._hooks = hooks
         self._prompt = prompt
         self._context = manifest.context
@@ -39,25 +40,25 @@ class Window:
     def begin(self, history: Sequence[Message]) -> None:
         self.used = self._fixed + estimate(history) if history and self._context.max_tokens else 0
 
-    async def make_room(self, messages: list[Message]) -> None:
+    async def make_room(self, messages: list[Message], scope: Scope) -> None:
         """Between turns, when every call has its result."""
         if not self._context.max_tokens or self.used < self._rules.threshold * self._context.max_tokens:
             return
-        record, event = self._session.record, self._compaction_event(messages, self.used)
-        decision = await self._hooks.ask(event)
+        event = self._compaction_event(messages, self.used)
+        decision = await self._hooks.ask(event, scope)
         proposed = decision.action.messages if decision else []
         if not is_paired(proposed):
-            record.in_turn(events.CompactionDeclined(tokens=self.used, reason="unresolved_tool_call"))
+            scope.record(events.CompactionDeclined(tokens=self.used, reason="unresolved_tool_call"))
         elif not (replacement := sendable(proposed)):
-            record.in_turn(events.CompactionDeclined(tokens=self.used, reason="no_hook_replacement"))
+            scope.record(events.CompactionDeclined(tokens=self.used, reason="no_hook_replacement"))
         else:
             messages[:] = replacement
             done = events.Compaction(tokens_before=self.used, tokens_after=self._fixed + estimate(messages))
-            self._dump(record.in_turn(done), messages)
+            self._dump(scope.record(done), messages)
         self.used = 0
-        await self._hooks.tell(event)
+        await self._hooks.tell(event, scope)
 
-    async def admit(self, decision: Decision) -> list[Message]:
+    async def admit(self, decision: Decision, scope: Scope) -> list[Message]:
         """As much of a hook's seed as the budget allows."""
         proposed, budget = opened_by_user(decision.action.messages), self.seed_budget
         outcome, seeds = "seeded", proposed
@@ -67,7 +68,8 @@ class Window:
             self._hooks.output.fault(decision.hook_name, "on-task-start", problem)
         elif (excess := estimate(proposed) - budget) > 0:
             outcome, seeds = "trimmed", _newest(proposed, budget)
-            if excess > budget * self._context.seed_overflow_margin and (summary := await self._summary(proposed)):
+            is_far_over = excess > budget * self._context.seed_overflow_margin
+            if is_far_over and (summary := await self._summary(proposed, scope)):
                 outcome, seeds = "compacted", summary
         event = events.ContextSeed(
             hook_name=decision.hook_name,
@@ -78,11 +80,11 @@ class Window:
             message_ids=tuple(message.id for message in seeds),
             reason=reason,
         )
-        self._session.record.in_task(event)
+        scope.record(event)
         return seeds
 
-    async def _summary(self, seeds: Sequence[Message]) -> list[Message]:
-        decision = await self._hooks.ask(self._compaction_event(seeds, estimate(seeds)))
+    async def _summary(self, seeds: Sequence[Message], scope: Scope) -> list[Message]:
+        decision = await self._hooks.ask(self._compaction_event(seeds, estimate(seeds)), scope)
         summary = sendable(decision.action.messages) if decision and is_paired(decision.action.messages) else []
         return summary if estimate(summary) <= self.seed_budget else []
 
@@ -96,9 +98,9 @@ class Window:
             summary = "\n\n".join(message.text for message in messages)
             self._summaries.append(compact_json(event.to_json() | {"summary": summary}).decode() + "\n")
             try:
-                self._session.folder.write(SUMMARIES_FILE, "".join(self._summaries))
+                self._sandbox.folder.write(SUMMARIES_FILE, "".join(self._summaries))
             except MurError as error:
-                self._session.notify(Notice("warning", error.message, error.hint))
+                self._sandbox.notify(Notice("warning", error.message, error.hint))
 
 
 def _rejection(seeds: Sequence[Message], budget: int) -> str | None:

@@ -74,19 +74,24 @@ class Protection:
             os.close(self._handles.popitem()[1])
         self._placeholders.release()
 
-    def _settle(self, protected: Protected) -> Iterator[Protected]:
-        """Walks to the real path, and pins each folder on the way: renaming one would undo the rest."""
-        path, pending, links = Path("/"), list(protected.path.parts[1:]), 0
-        steps = []
+    def walk(self, path: Path) -> Iterator[Path]:
+        """Each step to the real place of an absolute path. Raises MurError at a link that a sandbox could have made."""
+        step, pending, links = Path("/"), list(path.parts[1:]), 0
         while pending:
             part = pending.pop(0)
-            path = path.parent if part == ".." else path / part
-            if os.path.islink(path):
-                self.refuse_link(path)
-                if (links := links + 1) > MAX_LINKS:
-                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-                path, pending = Path("/"), [*(path.parent / os.readlink(path)).parts[1:], *pending]
+            step = step.parent if part == ".." else step / part
+            if not os.path.islink(step):
+                yield step
                 continue
+            self.refuse_link(step)
+            if (links := links + 1) > MAX_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+            step, pending = Path("/"), [*(step.parent / os.readlink(step)).parts[1:], *pending]
+
+    def _settle(self, protected: Protected) -> Iterator[Protected]:
+        """Finds the real path, and pins each folder on the way: renaming one would undo the rest."""
+        path, steps = Path("/"), []
+        for path in self.walk(protected.path):
             if protected.reserved and self._can_be_planted(path):
                 self._placeholders.hold(path)
             elif protected.reserved:

@@ -41,18 +41,18 @@ class Volumes:
         """The host's folders of the same names."""
         return [Protected(self._layout.workdir / name, Guard.HIDDEN, reserved=True) for name in self._names]
 
-    def add_to(self, mounts: list[Mount], held: ExitStack, *, in_a_copy: bool) -> list[Mount]:
+    def add_to(self, mounts: list[Mount], held: ExitStack, *, copy: bool) -> list[Mount]:
         """`mounts` must hide what is `protected`. The volumes are this session's until `held` is closed."""
         if not self._names:
             return mounts
         targets = [self._target(index, mounts) for index in range(len(self._names))]
         try:
             folder = self._claim(held)
-            if in_a_copy:
-                copy = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="murmur-copy-"))) / "volumes"
+            if copy:
+                scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="murmur-copy-"))) / "volumes"
                 with suppress(shutil.Error):  # sockets and pipes stay behind
-                    shutil.copytree(folder, copy, symlinks=True)
-                folder = copy
+                    shutil.copytree(folder, scratch, symlinks=True)
+                folder = scratch
             binds = [Bind(target, folder / _digest(str(target)), writable=True) for target in (KEPT_HOME, *targets)]
             for bind in binds:
                 bind.source.mkdir(exist_ok=True)

@@ -12,7 +12,6 @@ from murmur.errors import Notice, Notify, io_error
 from murmur.gitfiles import DOT_GIT
 from murmur.manifest.capsule import Capsule
 from murmur.placeholders import is_placeholder
-from murmur.secrets import Secrets
 from murmur.session.files.trees import open_up
 from murmur.session.git.advice import advise
 from murmur.session.git.intake import Intake
@@ -23,21 +22,20 @@ from murmur.session.git.program import Git, GitError
 from murmur.session.git.repository import Repository
 from murmur.session.git.survey import can_commit, survey_workdir
 from murmur.session.layout import WORKSPACE, Layout
-from murmur.session.record import Record
 from murmur.threads import in_thread
 from murmur.trace.events import Commits
+from murmur.trace.recorder import Scope
 
 
 class Checkout:
-    def __init__(self, capsule: Capsule, layout: Layout, secrets: Secrets, notify: Notify, *, in_a_copy: bool) -> None:
+    def __init__(self, capsule: Capsule, layout: Layout, notify: Notify, *, returns_commits: bool) -> None:
         self._layout = layout
-        self._secrets = secrets
         self._notify = notify
-        self._in_a_copy = in_a_copy
+        self._returns_commits = returns_commits
         self._is_writable = can_commit(capsule, layout)
         self._volumes = [WORKSPACE / name for name in capsule.manifest.sandbox.volumes]
         self._lent: tuple[Loan, Terms] | None = None
-        if not in_a_copy:
+        if returns_commits:
             self._recover()
         self._survey = survey_workdir(layout)
         self.protected = self._survey.protected
@@ -77,19 +75,17 @@ class Checkout:
                 mounts += private_mounts(folder, each, root, writable=self._is_writable and each is repository)
         except OSError as error:
             raise io_error(error, f"make a private git folder for {repository.root}") from None
-        if self._in_a_copy:
+        if not self._returns_commits:
             held.callback(loan.end)
         self._lent = loan, terms
         return mounts
 
-    async def bring_back(self, record: Record) -> list[Notice]:
+    async def bring_back(self, session: Scope) -> list[Notice]:
         """Only once the sandbox is gone. Returns what to tell the user."""
-        if self._in_a_copy:
-            return []
         event, notices = await in_thread(lambda: _settle(*self._lent, is_late=False) if self._lent else (None, []))
         warnings = await in_thread(lambda: list(mark_new(self._layout.workdir, self._survey.entries)))
         if event:
-            record.in_session(replace(event, error=self._secrets.mask_within(event.error)))
+            session.record(event)
         return [*warnings, *notices]
 
     def _terms(self, repository: Repository) -> Terms:
@@ -101,7 +97,7 @@ class Checkout:
             head=head,
             known=sorted(known | {head} if head else known),
             entries=list(map(_quoted, self._survey.entries)),
-            comes_back=not self._in_a_copy,
+            comes_back=self._returns_commits,
         )
 
     def _recover(self) -> None:

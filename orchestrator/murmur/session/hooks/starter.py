@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
 
 from murmur.artifacts.resolve import Resolved
@@ -17,31 +18,32 @@ from murmur.hooks.dispatch import Bound
 from murmur.hooks.grafana import Grafana
 from murmur.hooks.memory import Memory
 from murmur.network.policy import Policy
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.hooks.output import HookOutput
 from murmur.session.hooks.sandbox import SandboxedHook
-from murmur.session.session import Session
-from murmur.trace.events import HookReport
+from murmur.session.spending import Tally, metered
+from murmur.trace.recorder import Scope
 
 
 class HookStarter:
-    def __init__(self, session: Session, output: HookOutput, driver: Driver, held: AsyncExitStack) -> None:
-        self._session = session
+    def __init__(self, sandbox: RecordedSandbox, output: HookOutput, driver: Driver, held: AsyncExitStack) -> None:
+        self._sandbox = sandbox
         self._output = output
         self._driver = driver
         self._held = held
         self._engine: Engine | None = None
-        self._sandboxed: list[SandboxedHook] = []
+        self.sandboxed: list[SandboxedHook] = []
 
-    async def start(self, hooks: Sequence[Resolved], summary_prompt: str | None, *, in_a_copy: bool) -> list[Bound]:
+    async def start(self, hooks: Sequence[Resolved], summary_prompt: str | None) -> list[Bound]:
         bound = [Bound(each.entry, each.package.manifest, await self._make(each, summary_prompt)) for each in hooks]
-        starts = (hook.start(in_a_copy=in_a_copy) for hook in self._sandboxed)
+        starts = (hook.start() for hook in self.sandboxed)
         for failure in await asyncio.gather(*starts, return_exceptions=True):  # none is left half started
             if failure:
                 raise failure
         return bound
 
     async def _make(self, artifact: Resolved, summary_prompt: str | None) -> Hook:
-        capsule, name = self._session.capsule, artifact.entry.name
+        capsule, name = self._sandbox.capsule, artifact.entry.name
         match name:
             case "murmur-hook-compact":
                 models = [partial(self._ask, name, driver) for driver in self._summarisers()]
@@ -51,34 +53,36 @@ class HookStarter:
             case "murmur-hook-grafana":
                 key, grant = ("observability", "otel_endpoint"), Policy.parse(artifact.entry.network_allow)
                 collector = capsule.expand(key, capsule.manifest.observability.otel_endpoint)
-                return Grafana(collector, grant, partial(self._report, name))
+                return Grafana(name, collector, grant)
         if not self._engine:
             # Whatever it has to say, the session's own engine has said.
             self._engine = await open_engine(capsule.manifest.sandbox, lambda _: None)
             self._held.callback(self._engine.close)
             self._held.push_async_callback(self._stop)
-        self._sandboxed.append(SandboxedHook(self._session, artifact, self._engine, self._output.log(name)))
-        return self._sandboxed[-1]
+        self.sandboxed.append(SandboxedHook(self._sandbox, artifact, self._engine, self._output.log(name)))
+        return self.sandboxed[-1]
 
     async def _stop(self) -> None:
-        await asyncio.gather(*(hook.stop() for hook in self._sandboxed))
+        await asyncio.gather(*(hook.sandbox.close() for hook in self.sandboxed))
 
     def _summarisers(self) -> list[Driver]:
-        capsule = self._session.capsule
+        capsule = self._sandbox.capsule
         inference = capsule.manifest.inference
         model = inference and not inference.is_scripted and inference.compaction.model
         if not model or model == self._driver.model or not capsule.manifest.context.max_tokens:
             return [self._driver]
-        driver = open_driver(capsule.amended("inference", model=model), self._session.notify)
+        driver = open_driver(capsule.amended("inference", model=model), self._sandbox.notify)
         self._held.push_async_callback(driver.close)
         return [driver, self._driver]
 
-    async def _ask(self, hook_name: str, driver: Driver, brief: Brief, messages: Sequence[Message]) -> Reply:
+    async def _ask(
+        self, hook_name: str, driver: Driver, scope: Scope, brief: Brief, messages: Sequence[Message]
+    ) -> Reply:
         started = time.monotonic()
         reply = await driver.reply(brief, messages)
-        seconds = time.monotonic() - started
-        self._session.record.hook_inference(hook_name, driver.model, brief, messages, reply, seconds)
+        inference = self._sandbox.capsule.manifest.inference
+        prices = inference.pricing if inference and driver.model == self._driver.model else None
+        event = metered(brief, Tally().then(messages), reply, time.monotonic() - started, prices)
+        # It is paid for like a turn, but is not one, so it lies beside the turn that it follows.
+        scope.task.record(replace(event, turn=scope.labels.get("turn"), origin=f"hook:{hook_name}", model=driver.model))
         return reply
-
-    def _report(self, hook_name: str, figures: Mapping[str, float]) -> None:
-        self._session.record.in_task(HookReport(hook_name=hook_name, figures=dict(figures)))

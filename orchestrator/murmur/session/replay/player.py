@@ -38,12 +38,13 @@ class Replay:
     def adapt(self, capsule: Capsule, *, live: bool) -> Capsule:
         """The capsule as it is replayed: it ends after the recorded tasks, and keeps its outputs to compare.
 
-        It has no retention, which might remove the very session that is being replayed. With no model, it has
-        nothing to pay for, and nothing to write a summary with.
+        It stores no conversation, and has no retention, which might remove the very session that is being replayed.
+        With no model, it has nothing to pay for, and nothing to write a summary with.
         """
         capsule = capsule.amended(inference=capsule.manifest.inference or Inference.model_construct())
         capsule = capsule.amended("inference", max_turns=max(self._recording.start.max_turns, 1))
         capsule = capsule.amended("trace", capture="content", retain=None)
+        capsule = capsule.amended("context", record=False)
         capsule = capsule.amended("lifecycle", task_acceptance="none", after_task="exit")
         capsule = capsule.amended("inference", pricing=None, budget=None, compaction=NEVER_COMPACT)
         if live:

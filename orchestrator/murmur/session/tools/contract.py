@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from murmur.agent.contract import TaskContext
 from murmur.drivers.messages import ToolSchema
+from murmur.engines.command import Command
 from murmur.errors import MurError
-from murmur.trace.events import Shell
 
 SEND_MESSAGE = "send_message"  # the tool of a capsule that has peers
 RESULT_CHARACTERS = 64 << 10  # the most that a model is shown of a tool's result
@@ -20,7 +21,8 @@ class TaskError(MurError):
 class ToolResult:
     text: str
     is_error: bool = False
-    shell: Shell | None = None  # if it ran a command
+    command: Command | None = None  # if it ran one, which is recorded when it is closed
+    line: str = ""  # that command, as the model wrote it
     is_skill: bool = False
 
 
@@ -65,4 +67,4 @@ def refused(why: str) -> Settled:
 class Tool(Protocol):
     schema: ToolSchema
 
-    def start(self, arguments: dict[str, Any]) -> Invocation: ...
+    def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation: ...

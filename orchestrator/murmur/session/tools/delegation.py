@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from murmur.a2a.peers import Peer
-from murmur.a2a.tasks import CHAIN_HEADER, Status, Task
+from murmur.a2a.tasks import CHAIN_HEADER, Status
+from murmur.agent.contract import TaskContext
+from murmur.agent.turn_recorder import PREVIEW_CHARACTERS
 from murmur.drivers.messages import ToolSchema
 from murmur.errors import MurError
 from murmur.ids import new_id
-from murmur.session.session import Session
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.tools.contract import SEND_MESSAGE, Awaited, Invocation, ToolResult, refused
+from murmur.text import shorten
 from murmur.trace.events import A2aSend
 
 if TYPE_CHECKING:
@@ -25,13 +28,11 @@ _DESCRIPTION = (
 
 
 class Delegation:
-    def __init__(self, session: Session, peers: Mapping[str, Peer], inbox_id: str, deadline: int) -> None:
-        self._session = session
+    def __init__(self, sandbox: RecordedSandbox, peers: Mapping[str, Peer]) -> None:
+        self._sandbox = sandbox
         self._peers = peers
-        self._inbox_id = inbox_id
-        self._deadline = deadline
+        self._deadline = sandbox.capsule.manifest.lifecycle.delegation_deadline_secs
         self._clients: dict[str, Client] = {}
-        self._chain: tuple[str, ...] = ()
         self._contexts: dict[str, str] = {}  # so that a threaded peer remembers this task's earlier messages
         self._questions: list[tuple[str, Status]] = []
         properties = {
@@ -40,9 +41,6 @@ class Delegation:
         }
         parameters = {"type": "object", "properties": properties, "required": ["peer", "text"]}
         self.schema = ToolSchema(SEND_MESSAGE, _DESCRIPTION, parameters)
-
-    def begin_task(self, task: Task) -> None:
-        self._chain = (*(task.envelope.chain if task.envelope else ()), self._inbox_id)
 
     async def end_task(self) -> None:
         """A peer whose question was never answered would otherwise wait for ever."""
@@ -54,15 +52,15 @@ class Delegation:
             for client in clients.values():
                 await client.aclose()
 
-    def start(self, arguments: dict[str, Any]) -> Invocation:
+    def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation:
         name, text = arguments.get("peer"), arguments.get("text")
         if not isinstance(name, str) or not isinstance(text, str) or not text.strip():
             return refused('This tool takes {"peer": "<name>", "text": "<task>"}.')
         if name not in self._peers:
             return refused(f"There is no peer named {name}. The peers are: {', '.join(sorted(self._peers))}.")
-        return Awaited(lambda: self._delegate(name, self._session.secrets.mask(text)))
+        return Awaited(lambda: self._delegate(name, self._sandbox.secrets.mask(text), context))
 
-    async def _delegate(self, name: str, text: str) -> ToolResult:
+    async def _delegate(self, name: str, text: str, context: TaskContext) -> ToolResult:
         status = self._question_of(name)  # which is ours to cancel, should the reply not get through
         if status:
             self._questions.remove((name, status))
@@ -70,7 +68,7 @@ class Delegation:
             client = self._client(name)
             try:
                 async with asyncio.timeout(self._deadline):
-                    status = await self._send(client, name, text, status)
+                    status = await self._send(client, name, text, status, context)
                     async for now in client.follow(status):
                         status = now
                         if status.state == "submitted" and self._question_of(name):
@@ -91,8 +89,8 @@ class Delegation:
     def _question_of(self, name: str) -> Status | None:
         return next((each for peer, each in self._questions if peer == name and each.state == "input-required"), None)
 
-    async def _send(self, client: "Client", name: str, text: str, asked: Status | None) -> Status:
-        record, message_id = self._session.record, new_id("msg")
+    async def _send(self, client: "Client", name: str, text: str, asked: Status | None, context: TaskContext) -> Status:
+        traceparent, message_id = context.task.traceparent, new_id("msg")
         status = None
         try:
             status = await client.send(
@@ -100,20 +98,24 @@ class Delegation:
                 text,
                 context_id=asked.context_id if asked else self._contexts.get(name),
                 task_id=asked.task_id if asked else None,
-                headers={"traceparent": record.traceparent, CHAIN_HEADER: ",".join(self._chain)},
+                headers={"traceparent": traceparent, CHAIN_HEADER: ",".join(context.chain)},
             )
             self._contexts.setdefault(name, status.context_id)
             return status
         finally:
             event = A2aSend(
                 peer=name,
-                peer_url=self._peers[name].url,
+                peer_url=self._brief(self._peers[name].url),
                 message_id=message_id,
-                task_id=status.task_id or None if status else None,
-                context_id=status.context_id or None if status else None,
-                traceparent=record.traceparent,
+                task_id=self._brief(status.task_id) or None if status else None,
+                context_id=self._brief(status.context_id) or None if status else None,
+                traceparent=traceparent,
             )
-            record.a2a_send(event)
+            self._sandbox.recorder.session.record(event)
+
+    def _brief(self, text: str) -> str:
+        """Cuts a peer's text to size. It is masked first, or the cut could leave half of a secret."""
+        return shorten(self._sandbox.secrets.mask(text), PREVIEW_CHARACTERS)
 
     def _client(self, name: str) -> "Client":
         from murmur.a2a.client import Client  # httpx is slow to load
@@ -130,7 +132,7 @@ class Delegation:
         else:
             verdict = f"The task of {name} is {status.state}" + (f": {status.note}" if status.note else ".")
             text = "\n\n".join(filter(None, [verdict, status.answer]))
-        text = self._session.secrets.mask(text)  # first, or the cut could leave half of a secret
+        text = self._sandbox.secrets.mask(text)  # first, or the cut could leave half of a secret
         if len(text) > ANSWER_CAP:
             text = f"{text[:ANSWER_CAP]}\n[murmur] {len(text) - ANSWER_CAP:,} characters were cut here."
         return ToolResult(text, is_error=status.state not in ("completed", "input-required"))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from murmur.agent.contract import TaskContext
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
-from murmur.session.session import Session
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.tools.contract import RESULT_CHARACTERS, Awaited, Invocation, ToolResult
 from murmur.session.tools.mcp_client import Json, McpClient, McpError
 from murmur.text import compact_json, cut_middle, shorten
@@ -20,13 +21,13 @@ DESCRIPTION_CHARACTERS = 4000
 
 
 class McpServer:
-    def __init__(self, session: Session, artifact: Resolved, environment: dict[str, str]) -> None:
+    def __init__(self, sandbox: RecordedSandbox, artifact: Resolved, environment: dict[str, str]) -> None:
         assert artifact.entry.mcp
         self.name = artifact.entry.name
-        self._session = session
+        self._sandbox = sandbox
         self._key = (*artifact.key, "mcp", "command")
-        self._run = Run(artifact.entry.mcp.command, environment | artifact.entry.mcp.env, None, None)
-        self._log = session.open_log(f"mcp-{self.name}")
+        self._run = Run(artifact.entry.mcp.command, environment | artifact.entry.mcp.env, has_input=True)
+        self._log = sandbox.open_log(f"mcp-{self.name}")
         self._client: McpClient | None = None
 
     async def start(self, taken: set[str]) -> list["McpTool"]:
@@ -37,11 +38,11 @@ class McpServer:
         except (McpError, TimeoutError) as error:
             problem = str(error) or f"did not list its tools within {START_SECONDS} s"
             hint = f"it runs in the sandbox, so the image or a mount must hold it; see {self._log.name}"
-            raise self._session.capsule.error("E-RUN-006", self._key, f"the server {problem}", hint) from None
+            raise self._sandbox.capsule.error("E-RUN-006", self._key, f"the server {problem}", hint) from None
         return [McpTool(self, each["name"], self._schema(each, taken)) for each in listed]
 
     async def call(self, name: str, arguments: Json) -> ToolResult:
-        deadline = self._session.capsule.manifest.capabilities.limits.deadline_seconds
+        deadline = self._sandbox.capsule.manifest.capabilities.limits.deadline_seconds
         try:
             async with asyncio.timeout(START_SECONDS):
                 client = await self._connect()
@@ -53,7 +54,7 @@ class McpServer:
             return ToolResult(f"The server {self.name} {error}", is_error=True)
         if result.get("resultType", "complete") != "complete":
             return ToolResult(f"The server {self.name} asked for input, which cannot be given here.", is_error=True)
-        text = self._session.secrets.mask("\n".join(_texts(result)).strip()) or "(no output)"
+        text = self._sandbox.secrets.mask("\n".join(_texts(result)).strip()) or "(no output)"
         return ToolResult(cut_middle(text, RESULT_CHARACTERS), result.get("isError") is True)
 
     async def close(self) -> None:
@@ -65,7 +66,7 @@ class McpServer:
         """A server that has ended is started again."""
         if not self._client or not self._client.is_alive:
             await self.close()
-            self._client = McpClient(self._session.sandbox.run(self._run), self._log, self._session.secrets)
+            self._client = McpClient(self._sandbox.runtime.run(self._run), self._log, self._sandbox.secrets)
             try:
                 await self._client.open()
             except BaseException:
@@ -106,7 +107,7 @@ class McpTool:
     own_name: str
     schema: ToolSchema
 
-    def start(self, arguments: dict[str, Any]) -> Invocation:
+    def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation:
         return Awaited(lambda: self.server.call(self.own_name, arguments))
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from murmur.engines.command import Command
 from murmur.secrets import Secrets
 from murmur.session.logs import ProgramLog
-from murmur.session.tools.executables import MAX_OUTPUT_BYTES, MAX_STDERR_BYTES, last_words
-from murmur.text import compact_json, parse_json, shorten
+from murmur.session.tools.executables import MAX_OUTPUT_BYTES, MAX_STDERR_BYTES
+from murmur.text import compact_json, parse_json, shorten, stderr_tail
 
 Json = dict[str, Any]
 
@@ -87,7 +87,7 @@ class McpClient:
         """The end of its input asks it to stop, and then SIGTERM does."""
         try:
             self._writing.cancel()
-            self._command.control.write_eof()
+            self._command.stdin.write_eof()
             await asyncio.wait([self._reading], timeout=GRACE_SECONDS)
             if self.is_alive:
                 self._command.signal("SIGTERM")
@@ -95,7 +95,6 @@ class McpClient:
         finally:
             self._reading.cancel()
             self._logging.cancel()
-            self._command.signal("SIGKILL")
             self._command.close()
 
     def _send(self, message: Json) -> None:
@@ -109,7 +108,7 @@ class McpClient:
             while await self._has_unsent.wait():
                 data, self._unsent = bytes(self._unsent), bytearray()
                 self._has_unsent.clear()
-                await self._command.control.write(data)
+                await self._command.stdin.write(data)
 
     async def _read(self) -> str:
         """Returns how it ended."""
@@ -125,7 +124,7 @@ class McpClient:
                 if len(line) > MAX_OUTPUT_BYTES:
                     return f"sent a message of over {MAX_OUTPUT_BYTES >> 20} MiB"
         await asyncio.wait([self._logging], timeout=GRACE_SECONDS)
-        return f"ended{last_words(self._stderr)}"
+        return f"ended{stderr_tail(self._stderr)}"
 
     def _receive(self, line: bytes) -> None:
         try:
@@ -142,5 +141,9 @@ class McpClient:
                 self._pending[number].set_result(message)
 
     async def _keep_log(self) -> None:
-        async for text in self._log.follow(self._command.stderr):
-            self._stderr = (self._stderr + text)[-MAX_STDERR_BYTES:]
+        data = None
+        while data != b"":
+            data = b""
+            with suppress(ConnectionError):
+                data = await self._command.stderr.read()
+            self._stderr = (self._stderr + self._log.feed(data))[-MAX_STDERR_BYTES:]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from murmur.agent.contract import TaskContext
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.secrets import Secrets
@@ -41,12 +42,12 @@ class NativeTool:
         self.schema = schema
         self._program = program
 
-    def start(self, arguments: dict[str, Any]) -> Invocation:
+    def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation:
         return Awaited(lambda: self._run(arguments))
 
     async def _run(self, arguments: dict[str, Any]) -> ToolResult:
         request = compact_json({"data": compact_json(arguments).decode(), "log_path": None})
-        finished = await self._program.run([request + b"\n"])
+        finished = await self._program.run(request + b"\n")
         if finished.timed_out:
             return ToolResult(f"The tool was stopped at its deadline of {self._program.deadline} s.", is_error=True)
         if finished.overflowed:

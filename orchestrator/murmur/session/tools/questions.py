@@ -3,10 +3,10 @@
 import asyncio
 from typing import Any
 
-from murmur.a2a.inbox import Inbox
+from murmur.agent.contract import TaskContext
 from murmur.drivers.messages import ToolSchema
 from murmur.errors import Notice
-from murmur.session.session import Session
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.tools.contract import Awaited, Invocation, TaskError, ToolResult, refused
 
 REQUEST_INPUT = "murmur-tool-request-input"
@@ -23,25 +23,24 @@ class RequestInput:
         },
     )
 
-    def __init__(self, session: Session, inbox: Inbox, seconds: int | None) -> None:
-        self._session = session
-        self._inbox = inbox
-        self._seconds = seconds
+    def __init__(self, sandbox: RecordedSandbox) -> None:
+        self._sandbox = sandbox
+        self._seconds = sandbox.capsule.manifest.lifecycle.input_timeout_secs
 
-    def start(self, arguments: dict[str, Any]) -> Invocation:
+    def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation:
         prompt = arguments.get("prompt")
         if not isinstance(prompt, str) or not prompt.strip():
             return refused('This tool takes {"prompt": "<question>"}.')
-        if not self._inbox.takes_messages:
+        if self._sandbox.capsule.manifest.lifecycle.task_acceptance == "none":
             return refused("Nobody can reply, because this capsule accepts no messages.")
-        return Awaited(lambda: self._ask(self._session.secrets.mask(prompt)))
+        return Awaited(lambda: self._ask(self._sandbox.secrets.mask(prompt), context))
 
-    async def _ask(self, question: str) -> ToolResult:
-        hint = f"reply with `mur send {self._session.layout.session_id[-8:]} TEXT`"
-        self._session.notify(Notice("note", f"the agent asks: {question}", hint))
+    async def _ask(self, question: str, context: TaskContext) -> ToolResult:
+        hint = f"reply with `mur send {self._sandbox.layout.session_id[-8:]} TEXT`"
+        self._sandbox.notify(Notice("note", f"the agent asks: {question}", hint))
         try:
             async with asyncio.timeout(self._seconds):
-                return ToolResult(await self._inbox.ask(question))
+                return ToolResult(await context.ask(question))
         except TimeoutError:
             problem = f"the agent's question had no reply within {self._seconds} s"
             raise TaskError("E-RUN-007", problem, "raise lifecycle.input_timeout_secs") from None

@@ -2,13 +2,14 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
+from murmur.agent.contract import TaskContext
 from murmur.drivers.messages import ToolSchema, tool_name
-from murmur.engines.command import Command, Output
+from murmur.engines.command import Command, OutputBuffer
+from murmur.manifest.capsule import Capsule
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.secrets import Secrets
-from murmur.session.session import Session
 from murmur.session.tools.contract import Invocation, ToolResult, refused
 from murmur_sandbox.protocol import Run
 
@@ -23,36 +24,38 @@ _HABITS = (
 _LIMIT_SIGNALS = {128 + 24: "its limit of CPU time", 128 + 25: "the limit on a file's size"}
 
 
-def shell_tools(session: Session) -> list["ShellTool"]:
-    shell = session.capsule.manifest.capabilities.shell
-    tools: dict[str, ShellTool] = {}
+def shell_programs(capsule: Capsule) -> dict[str, str]:
+    """The programs that the model may run, by the names of their tools."""
+    shell = capsule.manifest.capabilities.shell
+    programs: dict[str, str] = {}
     for program in dict.fromkeys(shell.allow if shell else ()):
         name = tool_name(program)
-        if name in tools:  # as g++ and g-- might
-            name = f"{name[:58]}_{len(tools)}"
-        tools[name] = ShellTool(session, name, program)
-    return list(tools.values())
+        if name in programs:  # as g++ and g-- might
+            name = f"{name[:58]}_{len(programs)}"
+        programs[name] = program
+    return programs
 
 
 class ShellTool:
-    def __init__(self, session: Session, name: str, program: str) -> None:
-        self._session = session
+    def __init__(self, sandbox: RecordedSandbox, name: str, program: str) -> None:
+        self._sandbox = sandbox
         self._program = program
         takes = f"A {program} script" if program in SHELLS else f"The arguments of {program}, quoted as in a shell"
         command = {"type": "string", "description": f"{takes}."}
         parameters = {"type": "object", "properties": {"command": command}, "required": ["command"]}
         self.schema = ToolSchema(name, f"Runs {program}, and gives its exit code and output. {_HABITS}", parameters)
 
-    def start(self, arguments: dict[str, Any]) -> Invocation:
+    def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation:
         text = arguments.get("command")
         if not isinstance(text, str):
             return refused('This tool takes {"command": "<text>"}.')
-        deadline = self._session.capsule.manifest.capabilities.limits.deadline_seconds
+        deadline = self._sandbox.capsule.manifest.capabilities.limits.deadline_seconds
         try:
-            command = self._session.sandbox.run(Run(self.argv(text), self._session.environment, deadline, OUTPUT_CAP))
+            run = Run(self.argv(text), self._sandbox.environment, deadline, OUTPUT_CAP)
+            command = self._sandbox.spawn(run, text, context.scope)
         except ValueError as error:
             return refused(f"The command was not run: {error}.")
-        return _Running(self._session, command, text, deadline)
+        return _Running(command, text, deadline, self._sandbox.secrets)
 
     def argv(self, text: str) -> list[str]:
         """Raises ValueError for text that cannot be run."""
@@ -67,27 +70,31 @@ class ShellTool:
 
 
 class _Running:
-    def __init__(self, session: Session, command: Command, text: str, deadline: int) -> None:
-        self._session = session
+    def __init__(self, command: Command, text: str, deadline: int, secrets: Secrets) -> None:
         self._command = command
         self._text = text
         self._deadline = deadline
+        self._secrets = secrets
+        self._stdout, self._stderr = OutputBuffer.of_both_ends(OUTPUT_CAP), OutputBuffer.of_both_ends(OUTPUT_CAP)
 
     async def wait(self) -> None:
-        await self._session.sandbox.wait_for(self._command)
+        await self._command.communicate(self._stdout.write, self._stderr.write)
 
     def finish(self) -> ToolResult:
-        command, exited = self._command, self._command.exited
-        stdout, stderr = command.outputs()
-        if not exited:
-            with suppress(ConnectionError):
-                command.signal("SIGKILL")
-        command.close()
-        out, errors = (_decode(output, self._session.secrets) for output in (stdout, stderr))
+        command = self._command
+        out, errors = map(self._decode, (self._stdout, self._stderr), command.sizes)
         text = f"$ {self._text}\nExit code: {command.exit_code}\nStdout:\n{out}\nStderr:\n{errors}"
-        cut = bool(stdout.omitted or stderr.omitted)
-        event = command.event(self._text).but(stdout_bytes=stdout.total, stderr_bytes=stderr.total, truncated=cut)
-        return ToolResult(text + "".join(f"\n[murmur] {note}" for note in self._notes()), not exited, event)
+        notes = "".join(f"\n[murmur] {note}" for note in self._notes())
+        return ToolResult(text + notes, not command.exited, command, self._text)
+
+    def _decode(self, output: OutputBuffer, size: int) -> str:
+        if size > OUTPUT_CAP:
+            head, tail = output.head.decode(errors="replace"), output.tail.decode(errors="replace")
+            marker = f"\n[murmur] {size - output.kept:,} bytes were cut here.\n"
+            text = marker.join(self._secrets.mask_around_cut(head, tail))
+        else:
+            text = bytes(output).decode(errors="replace")
+        return text.replace("\0", "\ufffd")
 
     def _notes(self) -> Iterator[str]:
         """What the model could not tell from the output."""
@@ -107,12 +114,3 @@ class _Running:
             yield "The sandbox reached its process limit, and refused to start more."
         if exited.left_running:
             yield "Processes are still running in the background. Their output is dropped unless it goes to a file."
-
-
-def _decode(output: Output, secrets: Secrets) -> str:
-    if output.omitted:
-        ends = secrets.mask_around_cut(output.head.decode(errors="replace"), output.tail.decode(errors="replace"))
-        text = f"\n[murmur] {output.omitted:,} bytes were cut here.\n".join(ends)
-    else:
-        text = (output.head + output.tail).decode(errors="replace")
-    return text.replace("\0", "\ufffd")

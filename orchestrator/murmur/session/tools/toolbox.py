@@ -4,61 +4,69 @@ import asyncio
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 
+from murmur.agent.contract import TaskContext
+from murmur.agent.turn_recorder import record_call
 from murmur.drivers.messages import Call, Message, Text
 from murmur.hooks import occasions
 from murmur.hooks.contract import HookEvent
 from murmur.hooks.dispatch import Decision, Hooks
 from murmur.network.advice import describe_denial
-from murmur.session.session import Session
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.tools.contract import Invocation, Tool, refused
 from murmur.session.tools.shell import ShellTool
 from murmur.trace.events import SkillCall
+from murmur.trace.recorder import Scope
 
 MAX_DENIAL_NOTES = 10
 
 
 class Toolbox:
-    def __init__(self, session: Session, tools: Iterable[Tool], hooks: Hooks, concurrent: Collection[str] = ()) -> None:
+    def __init__(
+        self, sandbox: RecordedSandbox, tools: Iterable[Tool], hooks: Hooks, concurrent: Collection[str] = ()
+    ) -> None:
         """`concurrent` names the tools whose calls need not wait for each other."""
         self._concurrent = concurrent
-        self._session = session
+        self._sandbox = sandbox
         self._hooks = hooks
         self._tools = {tool.schema.name: tool for tool in tools}
         self.schemas = tuple(self._tools[name].schema for name in sorted(self._tools))
 
-    async def perform_all(self, calls: Sequence[Call]) -> list[Message]:
+    async def perform_all(self, calls: Sequence[Call], context: TaskContext) -> list[Message]:
         """In order, since a later call may need an earlier one's files. A row of concurrent calls runs at once."""
+        self._sandbox.record_connection = context.scope.record
         results = []
         for at_once, row in groupby(calls, lambda call: call.name in self._concurrent):
             if not at_once:
-                results += [await self.perform(call) for call in row]
+                results += [await self.perform(call, context) for call in row]
                 continue
             # Every call is left to end, and so to be recorded, before a failure goes on.
-            for result in await asyncio.gather(*map(self.perform, row), return_exceptions=True):
+            running = (self.perform(call, context) for call in row)
+            for result in await asyncio.gather(*running, return_exceptions=True):
                 if isinstance(result, BaseException):
                     raise result
                 results.append(result)
         return results
 
-    async def perform(self, call: Call) -> Message:
+    async def perform(self, call: Call, context: TaskContext) -> Message:
         """A call that is interrupted is still recorded."""
-        await self._session.check()
-        denial = await self._denial(call)
+        await self._sandbox.check()
+        denial = await self._denial(call, context.scope)
         started = time.monotonic()
-        invocation = self._start(call, denial)
+        invocation = self._start(call, denial, context)
         try:
             await invocation.wait()
         finally:
-            message, news = self._conclude(call, invocation, time.monotonic() - started, denial)
+            message, news = self._conclude(call, invocation, time.monotonic() - started, denial, context.scope)
         for event in news:
-            await self._hooks.tell(event)
-        await self._session.check()
+            await self._hooks.tell(event, context.scope)
+        await self._sandbox.check()
         return message
 
-    async def _denial(self, call: Call) -> Decision | None:
-        turn, tool = self._session.record.spent.turns - 1, self._tools.get(call.name)
+    async def _denial(self, call: Call, scope: Scope) -> Decision | None:
+        turn, tool = scope.labels["turn"], self._tools.get(call.name)
         if not tool or isinstance(call.input, str):
             return None  # it will not run in any case
         questions = [occasions.before_call(turn, call)]
@@ -66,33 +74,35 @@ class Toolbox:
             with suppress(ValueError):
                 questions.append(occasions.before_command(turn, command, tool.argv(command)))
         for event in questions:
-            if denial := await self._hooks.ask(event):
+            if denial := await self._hooks.ask(event, scope):
                 return denial
         return None
 
-    def _start(self, call: Call, denial: Decision | None) -> Invocation:
+    def _start(self, call: Call, denial: Decision | None, context: TaskContext) -> Invocation:
         if denial:
             return refused(f"The hook {denial.hook_name} denied this call: {denial.action.text}")
         if call.name not in self._tools:
             return refused(f"There is no tool named {call.name}. The tools are: {', '.join(self._tools) or 'none'}.")
         if isinstance(call.input, str):
             return refused("The call's input is not a JSON object. If it was cut off, send less at a time.")
-        return self._tools[call.name].start(call.input)
+        return self._tools[call.name].start(call.input, context)
 
     def _conclude(
-        self, call: Call, invocation: Invocation, seconds: float, denial: Decision | None
+        self, call: Call, invocation: Invocation, seconds: float, denial: Decision | None, scope: Scope
     ) -> tuple[Message, list[HookEvent]]:
         """The result for the model, and what hooks are to be told."""
-        session, result = self._session, invocation.finish()
-        denials = dict.fromkeys(map(describe_denial, session.ledger.flush()))
+        sandbox, result = self._sandbox, invocation.finish()
+        denials = dict.fromkeys(map(describe_denial, sandbox.ledger.flush()))
         notes = "".join(f"\n[murmur] The network policy refused {each}." for each in list(denials)[:MAX_DENIAL_NOTES])
-        message = Message("tool", (Text(session.secrets.mask(result.text + notes)),), call.id, result.is_error)
+        message = Message("tool", (Text(sandbox.secrets.mask(result.text + notes)),), call.id, result.is_error)
         if result.is_skill:
             size, ms = len(message.text.encode()), round(seconds * 1000)
-            session.record.in_turn(SkillCall(skill_name=call.name, output_bytes=size, duration_ms=ms, status="ok"))
+            scope.record(SkillCall(skill_name=call.name, output_bytes=size, duration_ms=ms, status="ok"))
             return message, []
         denied_by = denial.hook_name if denial else None
-        news = [occasions.after_call(session.record.tool_call(call, message, seconds, denied_by))]
-        if result.shell:
-            news.append(occasions.after_command(session.record.shell(result.shell), message.text))
+        news = [occasions.after_call(record_call(scope, call, message, seconds, denied_by))]
+        if result.command:
+            result.command.close()  # only now, since readers expect a command's event after that of its call
+            ran = replace(result.command.event(sandbox.secrets.mask(result.line)), turn=scope.labels["turn"])
+            news.append(occasions.after_command(ran, message.text))
         return message, news

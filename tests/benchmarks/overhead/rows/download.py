@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from unittest import mock
 
 from murmur.manifest.capsule import load_capsule
-from murmur.session.outcome import Outcome
-from murmur.session.session import SessionPlan, open_session
+from murmur.sandbox.recorded import create_sandbox
 from murmur.trace.events import SessionStart
+from murmur.workspace.workspace import WorkspaceSource
 from murmur_sandbox.protocol import Run
 from tests.benchmarks.overhead.figures import digits, ratio
 
@@ -54,22 +54,17 @@ def measure(bench):
 
 
 async def _channel_rate(folder):
-    async def pour():
-        nonlocal seconds
-        command = session.sandbox.run(Run(["wc", "-c"], session.environment, None, None))
+    async with (
+        create_sandbox(load_capsule(folder, print), WorkspaceSource(), print) as sandbox,
+        sandbox.running(SessionStart(), lambda _: None),
+    ):
+        command = sandbox.runtime.run(Run(["wc", "-c"], sandbox.environment, has_input=True))
         began = time.perf_counter()
         for _ in range(BLOCKS):
-            await command.control.write(BLOCK)
-        command.control.write_eof()
+            await command.stdin.write(BLOCK)
+        command.stdin.write_eof()
         assert int(await command.stdout.read()) == SIZE
-        seconds = time.perf_counter() - began
-        return Outcome("ok")
-
-    seconds = None
-    async with open_session(SessionPlan(load_capsule(folder, print), print)) as session:
-        outcome = await session.run(SessionStart(), pour)
-    assert outcome.status == "ok", outcome
-    return SIZE / seconds
+        return SIZE / (time.perf_counter() - began)
 
 
 def _megabytes_a_second(rate):

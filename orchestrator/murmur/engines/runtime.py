@@ -1,14 +1,15 @@
-"""A running sandbox, as a session uses it."""
+"""The host's client of the runtime, which is PID 1 of every sandbox."""
 
 import asyncio
 from contextlib import suppress
-from typing import Protocol
+from typing import NoReturn, Protocol
 
 from murmur.engines.bootstrap import program_command, runtime_bundle
 from murmur.engines.channel import Channel, Stream
 from murmur.engines.command import Command
 from murmur.engines.contract import Engine, Spec
 from murmur.errors import MurError
+from murmur.text import stderr_tail
 from murmur_sandbox import protocol
 from murmur_sandbox.protocol import Configure, ProtocolError, Report, Run
 
@@ -25,7 +26,9 @@ class Doorman(Protocol):
     def note_lookup(self, name: str) -> None: ...
 
 
-class Sandbox:
+class RuntimeClient:
+    """Starts a sandbox on an engine, and then asks its runtime for commands and connections."""
+
     def __init__(self, engine: Engine) -> None:
         self.environment: dict[str, str] = {}  # the image's own
         self.can_write = False
@@ -69,8 +72,8 @@ class Sandbox:
 
     def run(self, run: Run) -> Command:
         """Raises ValueError for a command line too long to send."""
-        command = Command(self.channel, run)
-        self._newest = command.control.number
+        command = Command(self.channel, run, self.until_lost)
+        self._newest = command.stdin.number
         self._busy.set()
         return command
 
@@ -79,13 +82,6 @@ class Sandbox:
         with suppress(TimeoutError):
             async with asyncio.timeout(IDLE_SECONDS):
                 await self._busy.wait()
-
-    async def wait_for(self, command: Command) -> None:
-        """Raises MurError if the sandbox is lost."""
-        try:
-            await command.wait()
-        except ConnectionError:
-            await self.watch()
 
     def purge(self) -> None:
         """Every process that is running now is gone before the next command starts."""
@@ -103,7 +99,7 @@ class Sandbox:
             raise
         return stream
 
-    async def watch(self) -> None:
+    async def until_lost(self) -> NoReturn:
         """Raises when the sandbox is lost, with the reason."""
         assert self._loss
         raise await asyncio.shield(self._loss)
@@ -149,8 +145,8 @@ class Sandbox:
             hint = "raise capabilities.resources.cgroup_memory_bytes; files in /tmp count towards it"
             return MurError("E-RUN-011", "the sandbox ran out of memory", hint)
         status = "" if ending.exit_code is None else f" with status {ending.exit_code}"
-        last_words = "".join(f": {line}" for line in ending.diagnostics.strip().splitlines()[-1:])
+        said = stderr_tail(ending.diagnostics)
         if self._ready.is_set():
-            return MurError("E-RUN-001", f"the sandbox ended{status}{last_words}")
+            return MurError("E-RUN-001", f"the sandbox ended{status}{said}")
         hint = "the image needs Python 3.9 or later, with its whole standard library"
-        return MurError("E-ENG-002", f"the runtime did not start in {self._image}{last_words or status}", hint)
+        return MurError("E-ENG-002", f"the runtime did not start in {self._image}{said or status}", hint)

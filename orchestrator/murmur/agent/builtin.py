@@ -1,0 +1,147 @@
+"""Our own agent: a model in a turn loop, with the capsule's tools and hooks."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+
+from murmur.a2a.peers import declared_peers
+from murmur.a2a.tasks import Task
+from murmur.agent.contract import TaskContext
+from murmur.drivers.messages import Brief, Driver
+from murmur.hooks.contract import HookEvent
+from murmur.hooks.dispatch import Bound, Hooks
+from murmur.manifest.artifacts import HOOK_SECONDS
+from murmur.manifest.capsule import Capsule
+from murmur.manifest.inference import Inference
+from murmur.sandbox.core import SandboxCore
+from murmur.sandbox.recorded import RecordedSandbox
+from murmur.session.conversation.dialogue import Dialogue
+from murmur.session.conversation.history import History
+from murmur.session.conversation.prompt import INVENTORY_FILE, inventory, summary_prompt, system_prompt
+from murmur.session.conversation.turns import TurnLoop
+from murmur.session.conversation.window import Window
+from murmur.session.hooks.output import HookOutput
+from murmur.session.outcome import Outcome
+from murmur.session.tools.contract import SEND_MESSAGE, Tool
+from murmur.session.tools.delegation import Delegation
+from murmur.session.tools.kit import Kit
+from murmur.session.tools.questions import REQUEST_INPUT, RequestInput
+from murmur.session.tools.shell import ShellTool, shell_programs
+from murmur.session.tools.toolbox import Toolbox
+from murmur.trace.events import SessionStart
+from murmur.trace.recorder import ExitStatus
+
+FAILURE_NOTICE_SECONDS = 3  # for hooks to hear of an end that was not planned
+
+
+class BuiltinAgent:
+    """The `Agent` of a capsule that names a model. It can take tasks while `running` is held.
+
+    Making one needs no sandbox, and raises MurError for a prompt or a peer that cannot be used. What only some
+    capsules have is imported only for those.
+    """
+
+    def __init__(self, capsule: Capsule, driver: Driver, kit: Kit, history: History, prompt: str | None) -> None:
+        """`prompt` takes the place of the manifest's system prompt."""
+        self.model = driver.model
+        self.skills = sum(each.entry.runtime == "skill" for each in kit.artifacts)
+        self._driver, self._kit, self._history = driver, kit, history
+        self._inference = capsule.manifest.inference or Inference.model_construct()
+        self._prompt = system_prompt(capsule, prompt, kit.artifacts)
+        self._summary_prompt = summary_prompt(capsule)
+        self._peers = declared_peers(capsule)
+        self._programs = shell_programs(capsule)
+        optional = {SEND_MESSAGE: self._peers, REQUEST_INPUT: capsule.manifest.find_artifact(REQUEST_INPUT)}
+        self.tool_names = tuple(sorted({*self._programs, *filter(optional.get, optional), *kit.tool_names}))
+        self._hook_sandboxes: list[SandboxCore] = []
+        self._held_for_hooks = AsyncExitStack()
+
+    @property
+    def is_healthy(self) -> bool:
+        """Whether no hook has lost its sandbox."""
+        return all(sandbox.is_healthy for sandbox in self._hook_sandboxes)
+
+    def describe(self) -> SessionStart:
+        """The agent's part of a session's first event."""
+        return SessionStart(
+            model=self.model,
+            max_turns=self._inference.max_turns,
+            tools_declared=self.tool_names,
+            system_prompt_source=self._prompt.source,
+            system_prompt_sha256=self._prompt.sha,
+        )
+
+    @asynccontextmanager
+    async def running(self, sandbox: RecordedSandbox, ending: Callable[[], ExitStatus]) -> AsyncIterator[None]:
+        """Starts the hooks and the tools in a sandbox that is up. `ending` says how the session's tasks have gone."""
+        async with AsyncExitStack() as held:
+            hooks = held.enter_context(closing(await self._start_hooks(sandbox)))  # before all else that runs there
+            self._delegation = Delegation(sandbox, self._peers)
+            toolbox = Toolbox(sandbox, await self._start_tools(sandbox, held), hooks, concurrent=[SEND_MESSAGE])
+            self._dialogue = self._make_dialogue(sandbox, hooks, toolbox)
+            facts = {"model": self.model, "tools": [tool.name for tool in toolbox.schemas]}
+            await hooks.tell(HookEvent("on-session-start", facts), sandbox.recorder.session)
+            try:
+                yield
+            except BaseException as error:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(_tell_end(sandbox, hooks, sandbox.explain(error)), FAILURE_NOTICE_SECONDS)
+                raise
+            await _tell_end(sandbox, hooks, ending())
+
+    async def run(self, task: Task, context: TaskContext) -> Outcome:
+        try:
+            return await self._dialogue.run(task, context)
+        finally:
+            await self._delegation.end_task()
+
+    async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
+        await self._dialogue.conclude(task, context, outcome)
+
+    async def aclose(self) -> None:
+        """Stops the hooks' sandboxes. Call it outside the session's work, where a stop cannot cut it short."""
+        await self._held_for_hooks.aclose()
+
+    async def _start_hooks(self, sandbox: RecordedSandbox) -> Hooks:
+        output, manifest = HookOutput(sandbox), sandbox.capsule.manifest
+        bound: list[Bound] = []
+        if self._kit.hooks:
+            from murmur.session.hooks.starter import HookStarter
+
+            starter = HookStarter(sandbox, output, self._driver, self._held_for_hooks)
+            bound = await starter.start(self._kit.hooks, self._summary_prompt)
+            self._hook_sandboxes = [hook.sandbox for hook in starter.sandboxed]
+        identity = {
+            "session_id": sandbox.layout.session_id,
+            "capsule_name": manifest.name,
+            "capsule_version": manifest.version,
+        }
+        return Hooks(bound, output, identity)
+
+    async def _start_tools(self, sandbox: RecordedSandbox, held: AsyncExitStack) -> list[Tool]:
+        tools: list[Tool] = [ShellTool(sandbox, name, program) for name, program in self._programs.items()]
+        if self._peers:
+            tools.append(self._delegation)
+        if sandbox.capsule.manifest.find_artifact(REQUEST_INPUT):
+            tools.append(RequestInput(sandbox))
+        if self._kit.tools:
+            from murmur.session.tools.equipment import equip
+
+            tools += await equip(sandbox, self._kit.tools, self.tool_names, held)
+        return tools
+
+    def _make_dialogue(self, sandbox: RecordedSandbox, hooks: Hooks, toolbox: Toolbox) -> Dialogue:
+        capsule, inference = sandbox.capsule, self._inference
+        brief = Brief(sandbox.secrets.mask(self._prompt.with_preamble(capsule)), toolbox.schemas)
+        sandbox.folder.write(INVENTORY_FILE, inventory(capsule, sandbox.layout, brief))
+        window = Window(sandbox, brief, hooks, self._summary_prompt)
+        loop = TurnLoop(
+            self._driver, brief, toolbox, window, hooks, sandbox.secrets, inference.max_turns, inference.budget
+        )
+        return Dialogue(loop, window, hooks, self._history, inference.pricing, capsule.manifest.max_task_reopens)
+
+
+async def _tell_end(sandbox: RecordedSandbox, hooks: Hooks, ending: ExitStatus) -> None:
+    facts = {"status": ending.status, **sandbox.recorder.totals}
+    await hooks.tell(HookEvent("on-session-end", facts), sandbox.recorder.session)
+    await hooks.drain(HOOK_SECONDS)

@@ -1,0 +1,29 @@
+"""What an agent is, to the worker that gives it tasks."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from murmur.a2a.tasks import Task
+from murmur.session.outcome import Outcome
+from murmur.trace.recorder import Scope, TaskScope
+
+
+@dataclass(frozen=True)
+class TaskContext:
+    """What an agent may use while it works on one task."""
+
+    task: TaskScope
+    scope: Scope  # where events go: the task itself, or one of its turns
+    ask: Callable[[str], Awaitable[str]]  # puts a question to the task's caller, and waits for the reply
+    chain: tuple[str, ...]  # the queues that are waiting for the answer, this task's own last; a peer is told them
+
+
+class Agent(Protocol):
+    """Whatever works on tasks: our turn loop, one program, or a rig's stub."""
+
+    async def run(self, task: Task, context: TaskContext) -> Outcome:
+        """Works until the task has an outcome, or its caller cancels it. To raise is to end the whole session."""
+
+    async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
+        """Hears how a task has ended, even one that was canceled before it ran. A caller cannot cancel this."""

@@ -1,0 +1,169 @@
+"""The one sandbox. Sessions, the Python API, hooks and `mur doctor` all start theirs with `SandboxCore`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from murmur.engines.command import Command
+from murmur.engines.runtime import RuntimeClient
+from murmur.errors import MurError, io_error
+from murmur.network import trust
+from murmur.network.gate import Gate
+from murmur.network.ledger import Ledger, Sink
+from murmur.sandbox.transfer import file_records, put
+from murmur.session.environment import command_environment, user_name
+from murmur.session.spec import SandboxPlan, runtime_settings, sandbox_spec
+from murmur.trace.recorder import ExitStatus, Scope
+from murmur.workspace.workspace import Filesystem
+from murmur_sandbox.protocol import Run
+
+T = TypeVar("T")
+
+
+class SandboxEndedError(MurError):
+    """Work was refused or cut short, because its sandbox has been stopped or has failed."""
+
+    def __init__(self, ending: ExitStatus) -> None:
+        cause = ending.error or MurError("E-API-002", "the sandbox is closed", "start a new one")
+        super().__init__(cause.code, cause.message, cause.hint)
+        self.ending = ending
+
+
+class SandboxCore:
+    """A sandbox behind its gate: it starts commands there, and cuts its users' work short when it ends.
+
+    Call `close` whether or not `start` has succeeded.
+    """
+
+    def __init__(self, plan: SandboxPlan, filesystem: Filesystem, record: Sink) -> None:
+        self.plan = plan
+        self.capsule, self.secrets, self.notify = plan.capsule, plan.secrets, plan.notify
+        self.filesystem = filesystem
+        # Nothing says which command made a connection, so whoever is at work points this at its own scope.
+        self.record_connection = record
+        self.environment: dict[str, str] = {}  # of its commands, once it has started
+        self.runtime = RuntimeClient(plan.engine)
+        self.ledger = Ledger(lambda: self.record_connection)
+        self.gate = Gate(plan.capsule.setup_policy, self.ledger, self.runtime.dial)
+        self._bundle = trust.host_bundle(plan.notify) if plan.capsule.setup_policy.entries else None
+        self.spec = sandbox_spec(plan, filesystem, self.gate.loopback, self._bundle)
+        self._commands: dict[Command, None] = {}  # the recorded ones that are open, oldest first
+        self._watchers: list[asyncio.Task[None]] = []
+        self._supervised: set[asyncio.Task[Any]] = set()
+        self._interruption: ExitStatus | None = None
+
+    @property
+    def is_healthy(self) -> bool:
+        """Whether it has been neither stopped nor lost."""
+        return not self._interruption and not self.runtime.is_lost
+
+    async def start(self) -> None:
+        """Returns when commands can run. Raises MurError, and runs nothing, if it cannot be isolated."""
+        plan, loopback = self.plan, self.gate.loopback
+        await self.runtime.start(self.spec, runtime_settings(plan, self.filesystem, loopback, self.spec), self.gate)
+        self.watch(self.runtime.until_lost)
+        self.watch(self.gate.watch)
+        ours = {"USER": user_name(plan.engine.user[0]), **self.filesystem.variables, **loopback.variables}
+        ours |= await self._trust_variables()
+        self.environment = command_environment(self.capsule, self.runtime.environment, ours, self.secrets)
+
+    def spawn(self, run: Run, line: str, scope: Scope) -> Command:
+        """Starts a command, which is recorded as `line` when it is closed, or when the sandbox is.
+
+        Raises ValueError for a command line that is too long. Our own programs, tools and hooks are in the trace
+        under other events, so those are started with `runtime.run`.
+        """
+
+        def record() -> None:
+            del self._commands[command]
+            scope.record(command.event(line))
+
+        command = self.runtime.run(run)
+        command.on_close = record
+        self._commands[command] = None
+        return command
+
+    async def supervise(self, work: Coroutine[Any, Any, T]) -> T:
+        """Does the work in a task of its own. If the sandbox ends, cancels that and raises SandboxEndedError."""
+        if self._interruption:
+            work.close()
+            raise SandboxEndedError(self._interruption)
+        caller, task = asyncio.current_task(), asyncio.create_task(work)
+        assert caller
+        cancellations = caller.cancelling()
+        self._supervised.add(task)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            if self._interruption and caller.cancelling() == cancellations:
+                raise SandboxEndedError(self._interruption) from None
+            raise
+        finally:
+            self._supervised.discard(task)
+
+    def watch(self, watcher: Callable[[], Awaitable[None]]) -> None:
+        """Runs `watcher` until the sandbox closes. If it raises, the sandbox has failed."""
+
+        async def watch() -> None:
+            try:
+                await watcher()
+            except Exception as error:
+                self._interrupt(self.explain(error))
+
+        self._watchers.append(asyncio.create_task(watch()))
+
+    def stop(self) -> None:
+        """Cancels the work that is under way, and refuses more. The sandbox stays until it is closed."""
+        self._interrupt(ExitStatus("canceled"))
+
+    def explain(self, error: BaseException) -> ExitStatus:
+        """What it means for the sandbox that its work was ended by this exception."""
+        if isinstance(error, SandboxEndedError):
+            return error.ending
+        if isinstance(error, asyncio.CancelledError):
+            return self._interruption or ExitStatus("canceled")
+        if not isinstance(error, MurError):
+            error = MurError("E-RUN-001", f"an internal error: {error!r}")
+        return ExitStatus("failed", error=error)
+
+    async def settle(self) -> None:
+        """Records the connections that are closing, and the repeats that were only counted."""
+        await self.gate.settle()
+        self.ledger.flush()
+
+    async def disconnect(self) -> None:
+        """Ends all work and every connection, and records them. Nothing more is heard from the sandbox."""
+        for watcher in self._watchers:
+            watcher.cancel()
+        self.stop()
+        self.runtime.disconnect()
+        if self._supervised:
+            await asyncio.wait(self._supervised)
+        await self.gate.close()
+        for command in list(self._commands):
+            command.close()
+        self.ledger.flush()
+
+    async def close(self) -> None:
+        """Returns when the sandbox and everything in it is gone."""
+        try:
+            await self.disconnect()
+        finally:
+            await self.runtime.stop()
+
+    async def _trust_variables(self) -> dict[str, str]:
+        """Points TLS clients at the host's CA bundle. Where it could not be mounted, it is sent first."""
+        path = trust.BUNDLE_PATH
+        if self._bundle and all(str(mount.target) != path for mount in self.spec.mounts):
+            path = f"/tmp{path}"
+            try:
+                await put(self.runtime, path, file_records("", self._bundle))
+            except OSError as error:
+                raise io_error(error, f"write {path} in the sandbox") from None
+        return dict.fromkeys(trust.VARIABLES if self._bundle else (), path)
+
+    def _interrupt(self, ending: ExitStatus) -> None:
+        if not self._interruption:
+            self._interruption = ending
+            for task in self._supervised:
+                task.cancel()

@@ -1,0 +1,120 @@
+"""Keeps a session's folder and its sandbox in step when they share no disk: files cross the channel."""
+
+import asyncio
+import contextlib
+
+from murmur.engines.runtime import RuntimeClient
+from murmur.errors import MurError, Notice, Notify
+from murmur.sandbox.transfer import Record, file_records, transfer
+from murmur.session.files.folder import SessionFolder
+from murmur.session.layout import HOME_FOLDER, OUT_FOLDER, Layout
+from murmur.text import shorten
+from murmur_sandbox.programs.files import DATA, FILE, SKIPPED
+
+MAX_OUT_BYTES = 64 << 20  # they are held in memory
+MAX_OUT_FILES = 1000
+SECONDS = 60
+
+
+class FileSync:
+    """Sends in what the host writes to the session's folder, and brings back what the sandbox writes to `out/`."""
+
+    def __init__(self, runtime: RuntimeClient, folder: SessionFolder, layout: Layout, notify: Notify) -> None:
+        self._runtime = runtime
+        self._folder = folder
+        self._inside = layout.inside(layout.folder)
+        self._notify = notify
+        self._waiting = {f"{name}/.keep": b"" for name in (HOME_FOLDER, OUT_FOLDER)}
+        self._brought: set[str] = set()
+        self._warnings: dict[str, None] = {}
+        folder.on_write = self._written
+
+    def take_warnings(self) -> list[str]:
+        """What did not cross since the last call. They name no path of the host, so a task's caller may be told."""
+        warnings, self._warnings = self._warnings, {}
+        return list(warnings)
+
+    async def deliver(self) -> None:
+        """Sends what the host has written since the last time."""
+        files, self._waiting = self._waiting, {}
+        if not files:
+            return
+        refused: set[str] = set()
+        records = (each for name, data in files.items() for each in file_records(name, data))
+        try:
+            async with asyncio.timeout(SECONDS):
+                arguments = ["force-put", str(self._inside)]
+                await transfer(self._runtime, arguments, lambda reply: refused.update({reply.name} & {*files}), records)
+        except (MurError, TimeoutError):
+            refused = set(files)
+        if lost := [name for name in files if name in refused]:
+            paths = shorten(", ".join(f"{self._inside}/{name}" for name in lost), 500)
+            # Those at the top, such as task.md, are our own.
+            self._warn(f"cannot write {paths} in the sandbox", for_caller=any("/" in name for name in lost))
+
+    async def collect(self) -> None:
+        """Brings `out/` back."""
+        found = _Listing()
+        try:
+            async with asyncio.timeout(SECONDS):
+                arguments = ["get-newest", f"{self._inside}/{OUT_FOLDER}", str(MAX_OUT_BYTES)]
+                await transfer(self._runtime, arguments, found.add)
+        except ValueError as error:
+            self._warn(f"cannot bring all of out/ back from the sandbox: {error}")
+        except (MurError, TimeoutError):
+            self._warn("cannot bring all of out/ back from the sandbox: it cannot be read")
+            return
+        else:
+            self._remove(self._brought - found.files.keys())
+        for name, data in found.files.items():
+            if data is not None:
+                self._keep(name, bytes(data))
+        if left := [f"out/{name}" for name, data in found.files.items() if data is None]:
+            self._warn(f"left behind, since out/ is over {MAX_OUT_BYTES >> 20} MiB: {shorten(', '.join(left), 500)}")
+
+    def _keep(self, name: str, data: bytes) -> None:
+        try:
+            self._folder.write(f"{OUT_FOLDER}/{name}", data)
+            self._brought.add(name)
+        except MurError:
+            self._warn(f"left behind, since it cannot be stored: out/{shorten(name, 100)}")
+
+    def _remove(self, names: set[str]) -> None:
+        """By path, which is safe here: no sandbox sees this folder."""
+        self._brought -= names
+        for path in (self._folder.path / OUT_FOLDER / name for name in names):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def _warn(self, message: str, *, for_caller: bool = True) -> None:
+        self._notify(Notice("warning", message))
+        if for_caller:
+            self._warnings[message] = None
+
+    def _written(self, name: str, data: bytes) -> None:
+        if not name.startswith(f"{OUT_FOLDER}/"):
+            self._waiting[name] = data
+
+
+class _Listing:
+    """The files of `out/` as they arrive. One that did not fit is None. `add` raises ValueError past a limit."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, bytearray | None] = {}
+        self._data = bytearray()
+        self._count = self._size = 0
+
+    def add(self, record: Record) -> None:
+        if record.tag == DATA:
+            self._size += len(record.detail)
+            self._data += record.detail
+            if self._size > MAX_OUT_BYTES:
+                raise ValueError(f"it sent over {MAX_OUT_BYTES >> 20} MiB")
+            return
+        self._count, self._data = self._count + 1, bytearray()
+        if self._count > MAX_OUT_FILES + 1:  # with .keep
+            raise ValueError(f"it holds more than {MAX_OUT_FILES:,} files")
+        if record.tag not in (FILE, SKIPPED) or {"", ".", ".."} & set(record.name.split("/")):
+            raise ValueError("a file has a name that is not safe")
+        if record.name.isprintable() and record.name != ".keep":
+            self.files[record.name] = self._data if record.tag == FILE else None

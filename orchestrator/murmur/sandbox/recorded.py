@@ -1,0 +1,195 @@
+"""A session's sandbox: the core, with a workspace and a trace that is closed whatever happens."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
+from dataclasses import replace
+
+from murmur.engines.choice import open_engine
+from murmur.errors import MurError, Notice, Notify
+from murmur.manifest.capsule import Capsule
+from murmur.sandbox.core import SandboxCore, SandboxEndedError
+from murmur.sandbox.file_sync import FileSync
+from murmur.session.credentials import capsule_secrets, secret_variables, secret_warnings
+from murmur.session.environment import withheld_variables
+from murmur.session.files.folder import SessionFolder
+from murmur.session.files.views import surprises
+from murmur.session.layout import Layout
+from murmur.session.logs import ProgramLog
+from murmur.session.setup import run_setup
+from murmur.session.spans import exporting
+from murmur.session.spec import SandboxPlan, wanted_image, within_reach
+from murmur.threads import in_thread
+from murmur.trace.events import Network, SessionStart
+from murmur.trace.recorder import ExitStatus, Recorder
+from murmur.trace.writer import Observer, TraceWriter
+from murmur.workspace.workspace import Filesystem, Workspace, WorkspaceSource, open_workspace
+
+POLL_SECONDS = 1
+
+
+@asynccontextmanager
+async def create_sandbox(
+    capsule: Capsule, source: WorkspaceSource, notify: Notify, observers: Sequence[Observer] = ()
+) -> AsyncIterator["RecordedSandbox"]:
+    """Gets the engine, the image and the session's folder. Enter the sandbox's `running` to start it.
+
+    If it is refused, nothing is left behind.
+    """
+    layout, secrets = Layout.plan(capsule, source.folder), capsule_secrets(capsule)
+    for warning in (*secret_warnings(capsule), *withheld_variables(capsule, secrets), *surprises(capsule, layout)):
+        notify(warning)
+    wanted = wanted_image(capsule, secrets)
+    async with exporting(capsule, layout, notify) as exporters:
+        with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine, ExitStack() as held:
+            image = await engine.prepare(wanted)
+            capsule = within_reach(capsule, layout, engine, notify)
+            workspace = held.enter_context(closing(open_workspace(capsule, layout, source, image, notify)))
+            folder = held.enter_context(closing(SessionFolder(layout)))
+            try:
+                writer = TraceWriter(layout.folder, layout.session_id, [*observers, *exporters])
+                held.callback(writer.close)
+                filesystem = workspace.mount(secrets, held)
+            except MurError:
+                shutil.rmtree(layout.folder, ignore_errors=True)  # no sandbox has seen it
+                raise
+            plan = SandboxPlan(layout.session_id, capsule, engine, image, secrets, notify)
+            recorder = Recorder(writer, capsule.manifest.trace.mode, secrets)
+            yield RecordedSandbox(plan, workspace, filesystem, folder, recorder)
+
+
+class RecordedSandbox(SandboxCore):
+    """The sandbox of a session. It guards the workspace, runs the set-up, and records all from its start to its end."""
+
+    def __init__(
+        self, plan: SandboxPlan, workspace: Workspace, filesystem: Filesystem, folder: SessionFolder, recorder: Recorder
+    ) -> None:
+        super().__init__(plan, filesystem, recorder.session.record)
+        self.workspace = workspace
+        self.layout = workspace.layout
+        self.folder = folder
+        self.recorder = recorder
+        self.ending = ExitStatus("canceled")  # set it before leaving `running`
+        self.file_sync = None if plan.engine.shares_disk else FileSync(self.runtime, folder, self.layout, plan.notify)
+
+    @asynccontextmanager
+    async def running(
+        self, start: SessionStart, on_end: Callable[[ExitStatus], object], env: Mapping[str, str] = {}
+    ) -> AsyncIterator[None]:
+        """Starts the sandbox and its set-up. When this is left, the trace is closed and the sandbox is gone.
+
+        A stop or a MurError, in the start or in the body, is recorded and then raised as SandboxEndedError. `on_end`
+        may record the last events before `session_end`. `env` is added to the variables of every command.
+        """
+        self.recorder.start_session(self._describe(start))
+        failure = None
+        try:
+            await self.supervise(self._prepare(env))
+            yield
+            await self.collect()
+        except BaseException as error:
+            self.ending = self.explain(error)
+            if not isinstance(error, MurError):
+                raise
+            failure = SandboxEndedError(self.ending)
+        finally:
+            try:
+                await self._finish(on_end)
+            finally:
+                await self.runtime.stop()
+        await self._apply_retention()
+        if failure:
+            raise failure
+
+    def open_log(self, name: str) -> ProgramLog:
+        return ProgramLog(self.folder, self.secrets, name)
+
+    async def check(self) -> None:
+        """Raises MurError if the workdir is over its limit, or no longer protected. Call it around each command."""
+        await asyncio.sleep(0)  # a stop that was asked for takes effect here
+        await self.workspace.check()
+        if self.file_sync:
+            await self.file_sync.deliver()
+
+    async def collect(self) -> None:
+        """Makes the host's `out/` hold what the sandbox's does."""
+        if self.file_sync:
+            await self.file_sync.collect()
+
+    def _describe(self, start: SessionStart) -> SessionStart:
+        manifest = self.capsule.manifest
+        grants = manifest.capabilities
+        granted = {
+            "network": grants.network.allow,
+            "filesystem": "filesystem" in grants.model_fields_set,
+            "shell": grants.shell,
+        }
+        return replace(
+            start,
+            capsule_name=manifest.name,
+            capsule_version=manifest.version,
+            capabilities=tuple(name for name, grant in granted.items() if grant),
+            engine=self.plan.engine.name,
+            image=self.spec.image,
+            network_allow=tuple(grants.network.allow),
+        )
+
+    async def _prepare(self, env: Mapping[str, str]) -> None:
+        await self.workspace.begin()
+        self.watch(self._poll)
+        self.folder.log("bootstrap.log", f"starting {self.spec.image} on {self.plan.engine.name}")
+        await self.start()
+        self.folder.log("bootstrap.log", "the sandbox is ready")
+        if self.workspace.is_writable and not self.runtime.can_write:
+            hint = "run mur as its owner: in a sandbox, not even root overrides a file's mode"
+            self.notify(Notice("warning", f"commands cannot write to {self.layout.cwd}", hint))
+        self.environment |= {**secret_variables(self.capsule, for_agent=True), **env}
+        if self.file_sync:
+            await self.file_sync.deliver()
+        if self.capsule.manifest.sandbox.setup.run:
+            await self._set_up()
+
+    async def _set_up(self) -> None:
+        """Afterwards its processes are gone, its connections are closed, and its hosts are out of reach."""
+        session = self.recorder.session
+
+        def record_connection(event: Network) -> None:
+            session.record(replace(event, in_setup=True))
+
+        self.record_connection = record_connection
+        environment = self.environment | secret_variables(self.capsule, for_agent=False)
+        await run_setup(self, environment, session, self.open_log("setup"))
+        self.runtime.purge()
+        await self.gate.settle()
+        await self.gate.narrow(self.capsule.policy)
+        self.ledger.flush()
+        self.record_connection = session.record
+
+    async def _poll(self) -> None:
+        while True:
+            await self.workspace.check()
+            await self.runtime.until_busy()  # with no process in it, nothing can write or read
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _finish(self, on_end: Callable[[ExitStatus], object]) -> None:
+        try:
+            await self.disconnect()
+        except MurError as error:  # its last events did not fit on the disk, but the shorter ones below may
+            self.ending = self.ending if self.ending.error else self.explain(error)
+        if self.ending.problem:
+            self.folder.log("bootstrap.log", self.secrets.mask(self.ending.problem))
+        try:
+            if self.workspace.needs_finalize:  # otherwise the trace need not wait for the engine
+                await self.runtime.stop()
+                await self.workspace.finalize(self.recorder.session)
+        finally:
+            on_end(self.ending)
+            self.recorder.end_session(self.ending)
+
+    async def _apply_retention(self) -> None:
+        manifest = self.capsule.manifest
+        if retain := manifest.trace.retain:
+            from murmur.session.files.retention import apply_retention
+
+            await in_thread(lambda: apply_retention(self.layout.folder, manifest.name, retain, self.notify))

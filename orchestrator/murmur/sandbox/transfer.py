@@ -1,0 +1,121 @@
+"""The one way that files cross the channel: as records, to and from `murmur_sandbox.programs.files`."""
+
+import asyncio
+import errno
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from murmur.engines.bootstrap import program_command
+from murmur.engines.command import OutputBuffer
+from murmur.engines.runtime import RuntimeClient
+from murmur.errors import MurError
+from murmur.text import stderr_tail
+from murmur_sandbox.programs.files import DATA, ERROR, FILE, HEADER, MAX_RECORD, record
+from murmur_sandbox.protocol import Run
+
+STALL_SECONDS = 60  # a command can stop the program that moves the files
+
+
+class Record(NamedTuple):
+    """One record from a sandbox. Nothing in it has been checked but its size."""
+
+    tag: bytes
+    name: str
+    detail: bytes  # a file's mode, a link's target, an error's symbol, or data
+
+    def as_error(self, root: str) -> OSError:
+        """The exception that an ERROR record stands for. `root` is the path that its name starts from."""
+        symbol = self.detail.decode(errors="replace")
+        code = next((number for number, known in errno.errorcode.items() if known == symbol), errno.EIO)
+        reason = "Not a regular file" if code in (errno.EINVAL, errno.ENXIO) else os.strerror(code)
+        return OSError(code, reason, f"{root.rstrip('/')}/{self.name}" if self.name else root)
+
+
+def file_records(name: str, data: bytes, mode: int | None = None) -> Iterator[bytes]:
+    yield record(FILE, os.fsencode(name), b"" if mode is None else b"%o" % mode)
+    yield from data_records(data)
+
+
+def data_records(data: bytes) -> Iterator[bytes]:
+    return (record(DATA, data[start : start + MAX_RECORD]) for start in range(0, len(data), MAX_RECORD))
+
+
+async def put(runtime: RuntimeClient, path: str, records: Iterable[bytes] | AsyncIterable[bytes]) -> None:
+    """Writes files at and below an absolute path. Raises OSError for the first that cannot be written."""
+
+    def on_record(reply: Record) -> None:
+        raise reply.as_error(path)
+
+    await transfer(runtime, ["put", path], on_record, records)
+
+
+async def get(runtime: RuntimeClient, path: str, on_record: Callable[[Record], object], *, folders: bool) -> None:
+    """Reads what is at an absolute path. Raises OSError for the first file that cannot be read."""
+
+    def checked(reply: Record) -> None:
+        if reply.tag == ERROR:
+            raise reply.as_error(path)
+        on_record(reply)
+
+    await transfer(runtime, ["get" if folders else "get-file", path], checked)
+
+
+async def transfer(
+    runtime: RuntimeClient,
+    arguments: list[str],
+    on_record: Callable[[Record], object],
+    records: Iterable[bytes] | AsyncIterable[bytes] = (),
+) -> None:
+    """Runs the program: sends it `records`, and passes on those that it answers with. Raises MurError if it fails."""
+    unread, stderr, loop = bytearray(), OutputBuffer(0, 4096), asyncio.get_running_loop()
+
+    async def receive(data: bytes) -> None:
+        stall.reschedule(loop.time() + STALL_SECONDS)
+        unread.extend(data)
+        for each in _take_records(unread):
+            on_record(each)
+
+    async def send() -> AsyncIterator[bytes]:
+        async for piece in pieces(records):
+            stall.reschedule(loop.time() + STALL_SECONDS)
+            yield piece
+            stall.reschedule(None)  # the caller's own source may take as long as it likes
+        stall.reschedule(loop.time() + STALL_SECONDS)
+
+    run = Run([*program_command("programs/files"), *arguments], runtime.environment, has_input=True, cwd="/")
+    with closing(runtime.run(run)) as command:
+        try:
+            async with asyncio.timeout(STALL_SECONDS) as stall:
+                await command.communicate(receive, stderr.write, send())
+        except TimeoutError:
+            if not stall.expired():
+                raise
+            raise MurError("E-IO-003", f"a file transfer stood still for {STALL_SECONDS} s") from None
+    if command.exit_code or unread:
+        said = stderr_tail(bytes(stderr).decode(errors="replace"))
+        raise MurError("E-IO-003", f"a file transfer was cut short, with exit code {command.exit_code}{said}")
+
+
+async def pieces(source: Iterable[bytes] | AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """Either kind of iterable, as the kind that a command's stdin takes."""
+    if isinstance(source, AsyncIterable):
+        async for piece in source:
+            yield piece
+    else:
+        for piece in source:
+            yield piece
+
+
+def _take_records(buffer: bytearray) -> Iterator[Record]:
+    while len(buffer) >= HEADER.size:
+        tag, size = HEADER.unpack_from(buffer)
+        if size > MAX_RECORD:
+            raise MurError("E-RUN-001", f"the sandbox broke the protocol: it sent a record of {size:,} bytes")
+        if len(buffer) < (end := HEADER.size + size):
+            return
+        payload = bytes(buffer[HEADER.size : end])
+        del buffer[:end]
+        name, _, detail = (b"", b"", payload) if tag == DATA else payload.partition(b"\0")
+        yield Record(tag, os.fsdecode(name), detail)

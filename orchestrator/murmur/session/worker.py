@@ -1,0 +1,107 @@
+"""The one task worker. Sessions, `mur exec` and a rig's stubs all give their tasks to an agent through it."""
+
+import asyncio
+from dataclasses import replace
+
+from murmur.a2a.inbox import Inbox, Ticket
+from murmur.a2a.tasks import File, Task
+from murmur.agent.contract import Agent, TaskContext
+from murmur.session.outcome import Outcome
+from murmur.trace import events
+from murmur.trace.recorder import ExitStatus, Recorder, Scope, TaskScope
+from murmur.trace.traceparent import Traceparent
+
+
+class TaskEnvironment:
+    """What surrounds each task, such as a sandbox and its files. This one is nothing at all."""
+
+    def begin(self, task: Task, scope: Scope) -> None:
+        """Prepares for a task that is about to run."""
+
+    async def end(self, task: Task, outcome: Outcome) -> tuple[tuple[File, ...], list[str]]:
+        """Returns the files that the task has made, and notes for its caller on those that are missing."""
+        return (), []
+
+
+class TaskWorker:
+    """Gives a queue's tasks to an agent, one at a time. It records each, and tells the queue how it ended."""
+
+    def __init__(
+        self,
+        queue: Inbox,
+        agent: Agent,
+        recorder: Recorder,
+        environment: TaskEnvironment,
+        *,
+        joins_traces: bool = False,
+    ) -> None:
+        """With `joins_traces`, a task's spans go into its caller's trace, and not into one of their own."""
+        self._queue = queue
+        self._agent = agent
+        self._recorder = recorder
+        self._environment = environment
+        self._joins_traces = joins_traces
+        self._running: TaskScope | None = None
+
+    async def perform(self, queued: Ticket) -> Outcome:
+        """If this raises, the session is ending, and must call `record_unfinished`."""
+        mask = self._recorder.secrets.mask
+        task = replace(queued.task, text=mask(queued.task.text))
+        scope = self._running = self._record_start(task)
+        chain = (*(task.envelope.chain if task.envelope else ()), self._queue.id)
+        context = TaskContext(scope, scope, self._queue.ask, chain)
+        outcome = Outcome("canceled") if queued.status.is_final else await self._run(queued, task, context)
+        await self._agent.conclude(task, context, outcome)
+        files, notes = await self._environment.end(task, outcome)
+        self._running = None
+        scope.end(outcome)
+        note = "; ".join(filter(None, [outcome.problem, *notes]))
+        self._queue.finish(queued, outcome.state, mask(outcome.answer), mask(note), files)
+        return outcome
+
+    def record_unfinished(self, ending: ExitStatus) -> None:
+        """Closes the queue, and ends in the trace the running task and each message that was accepted after it."""
+        self._queue.close()
+        if scope := self._running:
+            self._running = None
+            scope.end(ending)
+        for task in self._queue.waiting:
+            if task.envelope:
+                self._record_start(task).end(ExitStatus("failed" if ending.error else "canceled", error=ending.error))
+
+    async def _run(self, queued: Ticket, task: Task, context: TaskContext) -> Outcome:
+        """The agent works in an asyncio task of its own, so that a caller can cancel it and not the session."""
+        self._environment.begin(task, context.scope)
+        working = asyncio.create_task(self._agent.run(task, context))
+        try:
+            self._queue.begin(queued, on_cancel=lambda: working.cancelling() or working.cancel())
+            return await working
+        except asyncio.CancelledError:
+            if (serving := asyncio.current_task()) and serving.cancelling():
+                raise
+            return Outcome("canceled")
+        finally:
+            working.cancel()
+
+    def _record_start(self, task: Task) -> TaskScope:
+        parent = None
+        if envelope := task.envelope:
+            parent = Traceparent.parse(envelope.traceparent)
+            received = events.A2aTaskReceived(
+                task_id=task.id,
+                context_id=task.context_id,
+                message_id=envelope.message_id,
+                traceparent_from_caller=envelope.traceparent,
+                caller=envelope.caller or None,
+            )
+            self._recorder.session.record(received)
+        event = events.TaskStart(
+            task_id=task.id,
+            context_id=task.context_id,
+            source=task.source,
+            message_parts_bytes=len(task.text.encode(errors="replace")),
+            trace_id=parent.trace_id if parent and self._joins_traces else None,
+            parent_trace_id=parent.trace_id if parent else None,
+            parent_span_id=parent.span_id if parent else None,
+        )
+        return self._recorder.start_task(event)

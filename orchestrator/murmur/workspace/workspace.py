@@ -1,0 +1,120 @@
+"""The folder that a sandbox works in: a fresh one, the user's own in place, or a copy of that."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from murmur.engines.contract import HOST_IMAGE, Bind, Mount
+from murmur.engines.host_image import host_mounts
+from murmur.errors import Notice, Notify
+from murmur.manifest.capsule import Capsule
+from murmur.secrets import Secrets
+from murmur.session.files.inputs import Guard, Protected, own_code, protected_paths
+from murmur.session.files.protection import Protection
+from murmur.session.files.quota import Quota
+from murmur.session.files.views import declared_views, own_mounts, workspace_view
+from murmur.session.files.volumes import Volumes
+from murmur.session.layout import Layout
+from murmur.trace.recorder import Scope
+
+
+@dataclass(frozen=True)
+class WorkspaceSource:
+    """What a workspace is made from."""
+
+    folder: Path | None = None  # the user's; with none, the workspace is fresh
+    copy: bool = False  # whether the folder, the volumes and the mounts are to be left as they are
+    snapshot_of: Path | None = None  # the folder of a session, whose first snapshot the copy is made from
+    inputs: Sequence[Path] = ()  # files that this launch trusts, beyond those that the manifest names
+
+
+@dataclass(frozen=True)
+class Filesystem:
+    """What one sandbox is shown of the host's disk, and where its commands start."""
+
+    mounts: Sequence[Mount]
+    cwd: PurePosixPath
+    disk: Path  # the folder of the host that its writes go to
+    variables: Mapping[str, str]  # those that depend on the mounts, such as HOME
+    verify_mounts: bool = False  # whether the sandbox must show that those in the workdir are in place
+
+
+def open_workspace(
+    capsule: Capsule, layout: Layout, source: WorkspaceSource, image: str, notify: Notify
+) -> "Workspace":
+    """Each kind is imported only if it is used: git and snapshots are slow to load."""
+    kind = Workspace
+    if source.copy:
+        from murmur.workspace.copied import CopiedWorkspace
+
+        kind = CopiedWorkspace
+    elif layout.is_borrowed:
+        from murmur.workspace.in_place import InPlaceWorkspace
+
+        kind = InPlaceWorkspace
+    return kind(capsule, layout, source, image, notify)
+
+
+class Workspace:
+    """A fresh workspace, which is the session's own folder. It also has all that the other kinds share with it.
+
+    Making one raises MurError if a folder cannot be shown safely. Close it only once its sandbox is gone.
+    """
+
+    keeps_changes = True  # whether what the sandbox writes outside the session's folder outlasts it
+    needs_finalize = False
+
+    def __init__(self, capsule: Capsule, layout: Layout, source: WorkspaceSource, image: str, notify: Notify) -> None:
+        self.layout = layout
+        self.changes = 0  # how many of the user's paths the session has changed, once it is over
+        self.exit_notices: list[Notice] = []  # to be shown last
+        self._capsule, self._source, self._notify = capsule, source, notify
+        self._view = workspace_view(capsule, layout)
+        self._system = host_mounts() if image == HOST_IMAGE else []
+        views = [*declared_views(capsule), *(each for each in self._system if isinstance(each, Bind))]
+        self.protection = Protection(layout.workdir, [self._view, *views])
+        self.protection.refuse_link(layout.folder.parent)
+        self._volumes = Volumes(capsule, layout, image)
+        self._shown = layout.workdir  # the folder of the host that the sandbox takes for the workdir
+        self._written_elsewhere: list[Path] = []
+        self._variables = {"HOME": str(self._volumes.home)}
+
+    @property
+    def is_writable(self) -> bool:
+        return self._view.writable
+
+    def mount(self, secrets: Secrets, held: ExitStack) -> Filesystem:
+        """Protects what must be protected. The session's folder must exist. What it takes is added to `held`."""
+        capsule, layout = self._capsule, self.layout
+        self._inputs = protected_paths(capsule, layout, secrets, self._source.inputs)
+        mounts = self._arrange(held)
+        most = capsule.manifest.capabilities.resources.workdir_max_bytes
+        self._quota = Quota(self._shown, layout.folder, self._volumes.folders + self._written_elsewhere, most)
+        return Filesystem(mounts, layout.inside(layout.cwd), layout.workdir, self._variables, layout.is_borrowed)
+
+    async def begin(self) -> None:
+        """Call it just before the sandbox starts."""
+
+    async def check(self) -> None:
+        """Raises MurError if the workdir is over its limit, or no longer protected."""
+        self.protection.check()
+        await self._quota.check()
+
+    async def finalize(self, session: Scope) -> None:
+        """Keeps the session's work. Call it once the sandbox is gone."""
+
+    def close(self) -> None:
+        self.protection.release()
+
+    def _arrange(self, held: ExitStack, also_protected: Sequence[Protected] = ()) -> list[Mount]:
+        protected = [*self._inputs, *self._volumes.protected, *also_protected]
+        protected += [Protected(path, Guard.READ_ONLY) for path in own_code() if self.protection.is_exposed(path)]
+        fixed = (mount for mount in self._system if not isinstance(mount, Bind))
+        mounts = [*fixed, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]
+        # Hooks get these, without the private git folder: there the agent could make a hook's git run its code.
+        self.hook_mounts = self._volumes.add_to(self._redirect(mounts, held), held, copy=not self.keeps_changes)
+        return self.hook_mounts
+
+    def _redirect(self, mounts: list[Mount], held: ExitStack) -> list[Mount]:
+        return mounts

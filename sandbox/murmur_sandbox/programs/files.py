@@ -1,0 +1,186 @@
+"""Moves files into and out of a sandbox. It runs there as a command, so it can reach only what commands can.
+
+Files travel as records: a tag, a length and a payload. A file is a FILE record and the DATA records after it. Names
+are relative to the path that the command was given, and that path's own name is empty. The host imports this module,
+so both ends share one definition of the format, and one way to read a folder.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import struct
+import sys
+from collections.abc import Iterator
+
+# The tags, with their payloads. Fields are joined by NUL.
+FOLDER = b"D"  # name
+FILE = b"F"  # name, and mode in octal
+LINK = b"L"  # name, target
+DATA = b"B"  # bytes
+SKIPPED = b"S"  # name: it is a pipe, a socket or a device, or there was no room for it
+ERROR = b"E"  # name, errno's symbol: numbers differ between systems
+
+HEADER = struct.Struct("!cI")
+MAX_RECORD = 256 << 10
+
+_READ = os.O_RDONLY | os.O_NONBLOCK  # or opening a pipe would wait for a writer
+
+
+def record(tag: bytes, *fields: bytes) -> bytes:
+    payload = b"\0".join(fields)
+    return HEADER.pack(tag, len(payload)) + payload
+
+
+def pack(fd: int, name: bytes = b"") -> Iterator[bytes]:
+    """The records of an open file or folder. Links in a folder are not followed, even if one appears meanwhile."""
+    mode = os.fstat(fd).st_mode
+    if stat.S_ISREG(mode):
+        yield record(FILE, name, b"%o" % stat.S_IMODE(mode))
+        while data := os.read(fd, MAX_RECORD):
+            yield record(DATA, data)
+    elif stat.S_ISDIR(mode):
+        yield record(FOLDER, name)
+        for entry in sorted(map(os.fsencode, os.listdir(fd))):
+            yield from _pack_entry(fd, entry, os.path.join(name, entry))
+    else:
+        raise OSError(errno.EINVAL, "Not a regular file or a folder")
+
+
+def _pack_entry(folder: int, entry: bytes, name: bytes) -> Iterator[bytes]:
+    try:
+        mode = os.lstat(entry, dir_fd=folder).st_mode
+        if stat.S_ISLNK(mode):
+            yield record(LINK, name, os.readlink(entry, dir_fd=folder))
+            return
+        if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
+            yield record(SKIPPED, name)
+            return
+        fd = os.open(entry, _READ | os.O_NOFOLLOW, dir_fd=folder)
+    except FileNotFoundError:  # a process that still runs has removed it
+        return
+    except OSError as error:
+        error.filename = name
+        raise
+    try:
+        yield from pack(fd, name)
+    finally:
+        os.close(fd)
+
+
+def get(path: bytes, *, folders: bool) -> Iterator[bytes]:
+    try:
+        fd = os.open(path, _READ)
+    except OSError as error:
+        error.filename = None
+        raise
+    if not folders and stat.S_ISDIR(os.fstat(fd).st_mode):
+        raise OSError(errno.EISDIR, "")
+    return pack(fd)
+
+
+def get_newest(folder: bytes, room: int) -> Iterator[bytes]:
+    """The regular files that fit in `room` bytes, newest first, so that old ones never crowd out a task's own."""
+    found = []
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            try:
+                status = os.lstat(path)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode):
+                found.append((-status.st_ctime_ns, path, status.st_size))
+    for _, path, size in sorted(found):
+        name = os.path.relpath(path, folder)
+        if size > room:
+            yield record(SKIPPED, name)
+            continue
+        try:
+            with open(path, "rb") as file:
+                data = file.read(size)
+        except OSError:  # a process that still runs may have removed it
+            continue
+        room -= len(data)
+        yield record(FILE, name, b"644")
+        yield from (record(DATA, data[start : start + MAX_RECORD]) for start in range(0, len(data), MAX_RECORD))
+
+
+def put(root: bytes, *, force: bool) -> Iterator[bytes]:
+    """Writes the records on stdin, up to the first error. With `force` it clears the way, and goes on after one."""
+    source, name, fd = sys.stdin.buffer, b"", None
+    while header := source.read(HEADER.size):
+        tag, size = HEADER.unpack(header)
+        payload = source.read(size)
+        try:
+            if tag == DATA:
+                while fd is not None and payload:
+                    payload = payload[os.write(fd, payload) :]
+                continue
+            if fd is not None:
+                os.close(fd)
+            name, _, detail = payload.partition(b"\0")
+            fd = _create(tag, os.path.join(root, name) if name else root, detail, force=force)
+        except OSError as error:
+            fd = None
+            yield _error(name, error)
+            if not force:
+                return
+
+
+def _create(tag: bytes, path: bytes, detail: bytes, *, force: bool) -> int | None:
+    """Returns a file's descriptor. A file with no mode in its record keeps the one that it has."""
+    _make_folder(path if tag == FOLDER else os.path.dirname(path), force=force)
+    if force and os.path.isdir(path) and not os.path.islink(path):
+        _move_aside(path)
+    if (force or tag == LINK) and os.path.lexists(path):
+        os.unlink(path)
+    if tag == LINK:
+        os.symlink(detail, path)
+    if tag != FILE:
+        return None
+    if detail and os.path.isfile(path) and not os.access(path, os.W_OK):  # as the objects of a repository are
+        os.unlink(path)
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
+    if detail:
+        os.fchmod(fd, int(detail, 8) & 0o777)
+    return fd
+
+
+def _make_folder(path: bytes, *, force: bool) -> None:
+    if os.path.isdir(path):
+        return
+    _make_folder(os.path.dirname(path), force=force)
+    if force and os.path.lexists(path):
+        _move_aside(path)
+    try:
+        os.mkdir(path)
+    except FileExistsError:  # another transfer may have made it
+        if not os.path.isdir(path):
+            raise OSError(errno.ENOTDIR, "") from None
+
+
+def _move_aside(path: bytes) -> None:
+    """What is in the way may be the capsule's work."""
+    os.rename(path, b"%s.%s" % (path, os.urandom(4).hex().encode()))
+
+
+def _error(name: bytes, error: OSError) -> bytes:
+    return record(ERROR, name, errno.errorcode.get(error.errno or 0, "EIO").encode())
+
+
+def main(action: str, path: bytes, *numbers: int) -> None:
+    write = sys.stdout.buffer.writelines
+    try:
+        if action in ("put", "force-put"):
+            write(put(path, force=action == "force-put"))
+        elif action == "get-newest":
+            write(get_newest(path, *numbers))
+        else:
+            write(get(path, folders=action == "get"))
+    except OSError as error:
+        write([_error(error.filename if isinstance(error.filename, bytes) else b"", error)])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], os.fsencode(sys.argv[2]), *map(int, sys.argv[3:]))
