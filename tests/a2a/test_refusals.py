@@ -7,9 +7,9 @@ import socket
 import httpx
 
 from murmur.a2a.listener import open_port
-from murmur.a2a.peers import Peer
 from murmur.manifest.capsule import load_capsule
-from murmur.session.launch import LaunchOptions, launch
+from murmur.session.launch import LaunchOptions
+from murmur.session.standalone import PortOptions, launch_standalone
 from tests.a2a.capsules import HELD, SLEEPS, answer_of, delegate, message, request
 from tests.support.project import Project, bash
 
@@ -101,25 +101,26 @@ def test_a_token_is_required_once_it_is_set_and_commands_never_see_it(capsule):
     assert worker.session.stdouts == ["[]"]
 
 
-def test_launches_in_one_process_take_their_ports_tokens_and_peers_as_options(project, monkeypatch):
+def test_launches_in_one_process_take_their_ports_and_tokens_as_options(project, monkeypatch):
     for name, value in project.env.items():
         monkeypatch.setenv(name, value)
     boss, worker = (Project(project.folder / name, project.home) for name in ("boss", "worker"))
-    boss.scripted([delegate("worker"), "done"])
     worker.scripted(["pong"], **SLEEPS)
 
-    def launched(member, **options):
-        return launch(load_capsule(member.folder, print), LaunchOptions(**options), print)
+    def launched(member, port, task=None):
+        return launch_standalone(load_capsule(member.folder, print), LaunchOptions(task), port, print)
 
     async def scenario():
         tokens = {"boss": TOKEN, "other": "another-token"}
-        async with launched(worker, port=open_port("127.0.0.1", 0), tokens=tokens) as served:
-            serving = asyncio.create_task(served.session.run())
-            async with launched(boss, task="Go.", peers={"worker": Peer(served.address, TOKEN)}) as calling:
-                await calling.session.run()
+        async with launched(worker, PortOptions(listening=open_port("127.0.0.1", 0), tokens=tokens)) as served:
+            serving = asyncio.create_task(served.run())
+            peers = {"worker": {"url": served.entry.url, "token": TOKEN}}
+            boss.scripted([delegate("worker"), "done"], capabilities={"network": {"peers": peers}})
+            async with launched(boss, PortOptions(), "Go.") as calling:
+                await calling.run()
             async with httpx.AsyncClient(headers={"authorization": "Bearer another-token"}, trust_env=False) as other:
                 get = request("tasks/get", id=boss.sessions()[0].event("a2a_send")["task_id"])
-                seen = (await other.post(f"http://{served.address}", json=get)).json()
+                seen = (await other.post(f"http://{served.entry.url}", json=get)).json()
             served.session.stop()
             await serving
             return seen

@@ -17,11 +17,11 @@ from pydantic import BaseModel
 
 import murmur
 from murmur.a2a.dialects import V0_3, V1_0
-from murmur.a2a.roster import Entry
 from murmur.artifacts import registry
 from murmur.manifest.schema import Manifest
 from murmur.rig.result import Result
 from murmur.rig.schema import RigFile
+from murmur.session.registry import Entry
 from murmur.telemetry.stack import plan
 from murmur.trace import events
 from murmur_cli.beta import settings

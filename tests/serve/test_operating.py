@@ -1,9 +1,13 @@
 """Starting, watching, stopping and restarting a server."""
 
+import json
+import os
 import resource
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
+import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -156,3 +160,24 @@ def test_a_bad_tokens_file_is_refused_without_showing_a_token(project, text, exp
     errors = project.mur("serve", ".", "--port", 0, "--tokens", "tokens", timeout=60).stderr
     assert expected in errors
     assert "hush" not in errors
+
+
+def test_ps_gives_the_one_port_and_send_reaches_a_served_session_through_it(project, server):
+    project.scripted([bash("echo x >> tally; wc -l < tally"), "done"])
+    served = server()
+    sessions = [served.session_of(served.caller().send(blocking=True)) for _ in range(2)]
+    listed = [json.loads(line) for line in project.mur("ps", "--json").stdout.splitlines()]
+    assert [each["session_id"] for each in listed] == [session.id for session in sessions]
+    (url,) = {each["url"] for each in listed}
+    assert f"http://{url}" == f"{served.url}/capsules/tester/"
+    assert listening_ports(served.process.pid) == {httpx.URL(served.url).port}
+
+    for address in (url, "tester", sessions[0].id[-8:]):
+        assert project.mur("send", address, "Go.").stdout == "done\n"
+    assert [session.stdouts for session in project.sessions()] == [["1", "2"], ["1"], ["1"], ["1"]]
+
+
+def listening_ports(pid):
+    sockets = {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir() if fd.exists()}
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return {int(row[1].partition(":")[2], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}

@@ -22,7 +22,7 @@ def ps(as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSO
     """List the capsules that are running."""
     from dataclasses import asdict
 
-    from murmur.a2a.roster import running
+    from murmur.session.registry import running
 
     if as_json:
         for entry in running():
@@ -43,11 +43,11 @@ def send(
     ] = None,
 ) -> None:
     """Send a task to a capsule, and print the answer."""
-    from murmur_cli.capsules.send import message_text, peer_at, send_message
+    from murmur_cli.capsules.send import message_text, recipient, send_message
     from murmur_cli.signals import Stopper
 
-    peer, text = peer_at(capsule), message_text(text)
-    raise typer.Exit(Stopper().run(send_message(peer, text, context, timeout, wait=not no_wait)))
+    (peer, its_context), text = recipient(capsule), message_text(text)
+    raise typer.Exit(Stopper().run(send_message(peer, text, context or its_context, timeout, wait=not no_wait)))
 
 
 def stop(
@@ -55,7 +55,7 @@ def stop(
     everything: Annotated[bool, typer.Option("--all", help="Stop every capsule that is running.")] = False,
 ) -> None:
     """Stop capsules, and wait until their sandboxes are gone."""
-    from murmur.a2a.roster import find, running
+    from murmur.session.registry import find, running
 
     if bool(capsules) == everything:
         raise typer.BadParameter("name the capsules to stop, or pass --all")

@@ -8,19 +8,21 @@ from contextlib import aclosing
 from murmur.a2a.access import own_token
 from murmur.a2a.client import Client, PeerError
 from murmur.a2a.peers import Peer, full_url
-from murmur.a2a.roster import find
 from murmur.a2a.tasks import Status
 from murmur.errors import MurError, Notice
 from murmur.ids import new_id
+from murmur.session.registry import find
 from murmur.text import MAX_FILE_BYTES, decode_text
 from murmur_cli.terminal import one_line, printable, say, show_notice
 
 NEEDS_INPUT = 3  # as an exit code
 
 
-def peer_at(address: str) -> Peer:
+def recipient(address: str) -> tuple[Peer, str | None]:
+    """The agent at an address. For the id of a served session, also the context that leads to that session."""
     try:
-        return Peer(find(address).url, own_token())
+        entry = find(address, by_url=True)
+        return Peer(entry.url, own_token()), None if entry.name == address else entry.context_id
     except MurError:
         if ":" not in address:
             raise
@@ -28,7 +30,7 @@ def peer_at(address: str) -> Peer:
         full_url(address)
     except ValueError as error:
         raise MurError("E-A2A-002", f"the address {error}", "give a name from `mur ps`, or a URL") from None
-    return Peer(address, own_token())
+    return Peer(address, own_token()), None
 
 
 def message_text(argument: str) -> str:

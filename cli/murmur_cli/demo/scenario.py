@@ -14,6 +14,7 @@ from murmur.errors import MurError
 from murmur.locations import SESSIONS_FOLDER
 from murmur.manifest.capsule import MANIFEST_FILE, load_capsule
 from murmur.session.launch import LaunchOptions
+from murmur.session.standalone import PortOptions
 from murmur.trace import events
 from murmur.trace.writer import TRACE_FILE
 from murmur_cli.run.attend import Display, attend
@@ -57,7 +58,7 @@ def demonstrate() -> int:
     stopper, options = Stopper(), LaunchOptions(task="Try out your sandbox.")
     try:
         capsule = load_capsule(folder, show_notice)
-        if status := stopper.run(attend(capsule, options, Display(live=True), stopper, [seen.append])):
+        if status := stopper.run(attend(capsule, options, PortOptions(), Display(live=True), stopper, [seen.append])):
             return status
     except MurError:
         shutil.rmtree(folder)

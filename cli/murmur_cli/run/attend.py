@@ -7,7 +7,8 @@ from pathlib import Path
 
 from murmur.manifest.capsule import Capsule
 from murmur.network.advice import PolicyReview
-from murmur.session.launch import Launched, LaunchOptions, launch
+from murmur.session.launch import LaunchOptions
+from murmur.session.standalone import PortOptions, StandaloneSession, launch_standalone
 from murmur.text import compact_json
 from murmur.trace.writer import Observer
 from murmur_cli.run.denials import show_denials
@@ -29,17 +30,18 @@ class Display:
 async def attend(
     capsule: Capsule,
     options: LaunchOptions,
+    port: PortOptions,
     display: Display,
     stopper: Stopper,
     observers: Sequence[Observer] = (),
 ) -> int:
     review = PolicyReview()
     watching: list[Observer] = [review, *([Progress()] if display.live else []), *observers]
-    async with launch(capsule, options, show_notice, watching) as launched:
+    async with launch_standalone(capsule, options, port, show_notice, watching) as launched:
         session = launched.session
         stopper.on_stop = session.stop
         _announce(launched, display)
-        outcome = await session.run(lambda: display.on_ready(session.sandbox.layout.folder))
+        outcome = await launched.run(lambda: display.on_ready(session.sandbox.layout.folder))
     if display.live and outcome.answer:
         remark(f"\n{printable(outcome.answer.strip())}\n")
     if display.advise:
@@ -54,13 +56,13 @@ async def attend(
     return stopper.exit_code if outcome.status == "canceled" else 1
 
 
-def _announce(launched: Launched, display: Display) -> None:
+def _announce(launched: StandaloneSession, display: Display) -> None:
     sandbox, agent = launched.session.sandbox, launched.session.agent
     manifest, layout = sandbox.capsule.manifest, sandbox.layout
     if display.as_json:
         say(compact_json(asdict(launched.entry)).decode())
         return
-    lines = [f"murmur: url {launched.address}", f"session: {layout.session_id}"]
+    lines = [f"murmur: url {launched.entry.url}", f"session: {layout.session_id}"]
     if display.verbose and manifest.inference and manifest.inference.choice:
         lines += [
             f"workdir: {layout.folder}",

@@ -60,6 +60,8 @@ def run(
     """Run a capsule's session in a sandbox."""
     from murmur.manifest.capsule import load_capsule
     from murmur.session.launch import LaunchOptions
+    from murmur.session.standalone import PortOptions
+    from murmur.workspace.workspace import WorkspaceSource
     from murmur_cli.run.attend import Display, attend
     from murmur_cli.signals import Stopper
 
@@ -79,9 +81,12 @@ def run(
         show_notice(Notice("warning", "--containment has no effect: here the container is the boundary"))
     capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
     capsule = capsule.amended("sandbox", engine=engine) if engine else capsule
-    options = LaunchOptions(task, workdir, bind, system_prompt, lifecycle_task_acceptance, lifecycle_after_task)
-    options = replace(options, context=context, resume="@1" if resume and session is None else session)
-    display = Display(as_json, verbose)
+    lifecycle = {"task_acceptance": lifecycle_task_acceptance, "after_task": lifecycle_after_task}
+    overrides = {key: value for key, value in lifecycle.items() if value}
+    capsule = capsule.amended("lifecycle", **overrides)
+    resumed = "@1" if resume and session is None else session
+    options = LaunchOptions(task, WorkspaceSource(workdir), system_prompt, context, resumed)
+    port, display = PortOptions(bind), Display(as_json, verbose)
     if explain_scope:
         from murmur_cli.run.scope import show_scope
 
@@ -89,14 +94,14 @@ def run(
     elif replay is not None:
         from murmur_cli.run.replay import replay_session
 
-        raise typer.Exit(replay_session(capsule, replay, options, display, live=live, strict=strict))
+        raise typer.Exit(replay_session(capsule, replay, options, port, display, live=live, strict=strict))
     else:
         if detach:
             from murmur_cli.run.detach import fork_to_background
 
-            display = Display(as_json, verbose, live=False, on_ready=fork_to_background())
+            display = replace(display, live=False, on_ready=fork_to_background())
         stopper = Stopper()
-        raise typer.Exit(stopper.run(attend(capsule, options, display, stopper)))
+        raise typer.Exit(stopper.run(attend(capsule, options, port, display, stopper)))
 
 
 def with_resume_apart(words: list[str]) -> list[str]:

@@ -8,7 +8,9 @@ from murmur.manifest.capsule import Capsule
 from murmur.session.launch import LaunchOptions
 from murmur.session.replay.player import Difference, Replay
 from murmur.session.replay.recording import read_recording
+from murmur.session.standalone import PortOptions
 from murmur.trace.addresses import resolve_address, resolve_beside
+from murmur.workspace.workspace import WorkspaceSource
 from murmur_cli.run.attend import Display, attend
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, printable, remark, styled
@@ -17,7 +19,14 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
 
 def replay_session(
-    capsule: Capsule, address: str, options: LaunchOptions, display: Display, *, live: bool, strict: bool
+    capsule: Capsule,
+    address: str,
+    options: LaunchOptions,
+    port: PortOptions,
+    display: Display,
+    *,
+    live: bool,
+    strict: bool,
 ) -> int:
     stopper = Stopper()
 
@@ -29,26 +38,26 @@ def replay_session(
         if strict and stopper.on_stop:
             stopper.on_stop()
 
-    trace = resolve_address(address, options.workdir) if options.workdir else resolve_beside(address, capsule.folder)
+    workdir = options.workspace.folder
+    trace = resolve_address(address, workdir) if workdir else resolve_beside(address, capsule.folder)
     replay = Replay(read_recording(trace), show)
-    options = replace(options, driver=replay, tasks=replay.tasks, in_a_copy=True)
     session = trace.parent.resolve()
-    if session.parent.name == PROJECT_FOLDER:
-        options = _from_snapshot(session, options)
+    options = replace(options, driver=replay, tasks=replay.tasks, workspace=_copy_for(session, workdir))
     display = replace(display, advise=live)
-    status = stopper.run(attend(replay.adapt(capsule, live=live), options, display, stopper, [replay]))
+    status = stopper.run(attend(replay.adapt(capsule, live=live), options, port, display, stopper, [replay]))
     remark(f"replay: {replay.differences} of {replay.compared} tool results differ from the recording")
     if replay.differences and not live and capsule.manifest.capabilities.network.allow:
         remark("  hint: the network was closed; --live opens it as the manifest says")
-    if replay.differences and not options.workdir and session.parent.name == PROJECT_FOLDER:
+    if replay.differences and not options.workspace.folder and session.parent.name == PROJECT_FOLDER:
         lent = one_line(str(session.parent.parent))
         remark(f"  hint: the replay began in an empty folder; pass --workdir {lent} to work on a copy of that one")
     return 1 if strict and replay.differences else status
 
 
-def _from_snapshot(session: Path, options: LaunchOptions) -> LaunchOptions:
+def _copy_for(session: Path, workdir: Path | None) -> WorkspaceSource:
+    """A copy of the folder as the session found it, if it has a snapshot; otherwise, as it is now."""
     from murmur.snapshots.history import workdir_of
 
-    if lent := workdir_of(session):
-        return replace(options, workdir=options.workdir or lent, as_found_by=session)
-    return options
+    if session.parent.name == PROJECT_FOLDER and (its_own := workdir_of(session)):
+        return WorkspaceSource(workdir or its_own, copy=True, snapshot_of=session)
+    return WorkspaceSource(workdir, copy=True)

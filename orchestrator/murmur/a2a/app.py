@@ -12,10 +12,10 @@ from murmur.a2a.access import Access
 from murmur.a2a.card import CARD_PATH, Card
 from murmur.a2a.dialects import Json
 from murmur.a2a.files import MAX_FILE_BYTES
-from murmur.a2a.inbox import Desk
 from murmur.a2a.methods import Exchange, failure
 from murmur.a2a.refusals import Code, RpcError
 from murmur.a2a.server import STALL_SECONDS
+from murmur.a2a.service import TaskService
 from murmur.text import compact_json
 
 MAX_BODY_BYTES = 4 << 20  # about a million tokens
@@ -28,11 +28,13 @@ _METHODS = {"/": "POST", CARD_PATH: "GET"}
 class App:
     """Where several share a port, `path` is this one's place on it, and `origin` may say how callers reach the port."""
 
-    def __init__(self, card: Card, desk: Desk, access: Access, path: str = "", origin: str | None = None) -> None:
+    def __init__(
+        self, card: Card, service: TaskService, access: Access, path: str = "", origin: str | None = None
+    ) -> None:
         self._path = path
         self._origin = origin
         self._card = card
-        self._desk = desk
+        self._service = service
         self._access = access
         self._arriving = 0
 
@@ -45,7 +47,7 @@ class App:
                 await _json(self._card_for(request.headers))(scope, receive, send)
                 return
             caller, takes_files = self._access.identify(request.headers), self._card.takes_files
-            exchange = Exchange(self._desk, caller, request.headers, takes_files=takes_files)
+            exchange = Exchange(self._service, caller, request.headers, takes_files=takes_files)
             body = await self._read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if takes_files else 0))
         except RpcError as error:
             headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}.get(error.http_status)

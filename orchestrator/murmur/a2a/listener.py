@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from murmur.a2a.access import TOKEN_VARIABLE, Access
 from murmur.a2a.card import Card
-from murmur.a2a.inbox import Inbox
+from murmur.a2a.service import TaskService
 from murmur.errors import MurError
 from murmur.network.hosts import LOCALHOST, as_address, join_authority
 
@@ -48,9 +48,9 @@ class Listener:
         self._server: Server | None = None
 
     @asynccontextmanager
-    async def serving(self, card: Card, inbox: Inbox) -> AsyncIterator[None]:
+    async def serving(self, card: Card, service: TaskService) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
-        loop.add_reader(self._socket, self._wake, card, inbox)
+        loop.add_reader(self._socket, self._wake, card, service)
         try:
             yield
         finally:
@@ -59,9 +59,9 @@ class Listener:
             else:
                 loop.remove_reader(self._socket)
 
-    def _wake(self, card: Card, inbox: Inbox) -> None:
+    def _wake(self, card: Card, service: TaskService) -> None:
         from murmur.a2a.app import App
         from murmur.a2a.server import Server
 
         asyncio.get_running_loop().remove_reader(self._socket)
-        self._server = Server(self._socket, App(card, inbox, self._access))
+        self._server = Server(self._socket, App(card, service, self._access))

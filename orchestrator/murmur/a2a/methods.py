@@ -1,4 +1,4 @@
-"""One JSON-RPC request, carried out on a desk."""
+"""One JSON-RPC request, carried out on a service."""
 
 import re
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -9,9 +9,9 @@ from pydantic_core import from_json
 from murmur.a2a import params
 from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, bare_events
 from murmur.a2a.files import text_and_files
-from murmur.a2a.inbox import Desk
 from murmur.a2a.params import read_params
 from murmur.a2a.refusals import REASONS, Code, RpcError
+from murmur.a2a.service import TaskService
 from murmur.a2a.store import Query
 from murmur.a2a.tasks import CHAIN_HEADER, Envelope, Incoming, Status
 from murmur.errors import MurError
@@ -36,9 +36,11 @@ def failure(request_id: object, error: RpcError) -> Json:
 
 
 class Exchange:
-    def __init__(self, desk: Desk, caller: str, headers: Mapping[str, str], *, takes_files: bool = False) -> None:
+    def __init__(
+        self, service: TaskService, caller: str, headers: Mapping[str, str], *, takes_files: bool = False
+    ) -> None:
         self._takes_files = takes_files
-        self._desk = desk
+        self._service = service
         self._caller = caller
         self._headers = headers
         self._id: object = None
@@ -71,7 +73,7 @@ class Exchange:
         if method not in _OPERATIONS:
             raise _not_offered(method)
         self._dialect, operation = _OPERATIONS[method]
-        dialect, desk, caller = self._dialect, self._desk, self._caller
+        dialect, service, caller = self._dialect, self._service, self._caller
         match operation:
             case "send":
                 send = read_params(params.Send, given)
@@ -84,13 +86,13 @@ class Exchange:
                 return self._events(self._submit(send), bare=dialect is V0_3 and not send.message.kind)
             case "get":
                 task_id = read_params(params.AnyTask, given).id if dialect is V0_3 else _named(given)
-                return dialect.task(desk.find(caller, task_id))
+                return dialect.task(service.find(caller, task_id))
             case "cancel":
-                return dialect.task(await self._wait(desk.cancel(caller, _named(given)), lambda now: now.is_final))
+                return dialect.task(await self._wait(service.cancel(caller, _named(given)), lambda now: now.is_final))
             case "subscribe" if method == WATCH:
-                return self._events(desk.find(caller, read_params(params.AnyTask, given).id), bare=True)
+                return self._events(service.find(caller, read_params(params.AnyTask, given).id), bare=True)
             case "subscribe":
-                status = desk.find(caller, _named(given))
+                status = service.find(caller, _named(given))
                 if status.is_final and dialect is V1_0:
                     raise RpcError(Code.UNSUPPORTED, f"the task has already ended as {status.state}; use GetTask")
                 return self._events(status, bare=False)
@@ -105,10 +107,12 @@ class Exchange:
         chain = tuple(re.findall("[0-9a-f]{16}", self._headers.get(CHAIN_HEADER, "")))
         envelope = Envelope(message.message_id, self._caller, header if Traceparent.parse(header) else None, chain)
         text, files = text_and_files(message) if self._takes_files else (message.text, ())
-        return self._desk.submit(Incoming(text, envelope, message.context_id or None, message.task_id or None, files))
+        return self._service.submit(
+            Incoming(text, envelope, message.context_id or None, message.task_id or None, files)
+        )
 
     async def _wait(self, status: Status, until: Callable[[Status], bool]) -> Status:
-        async with aclosing(self._desk.follow(self._caller, status)) as changes:
+        async with aclosing(self._service.follow(self._caller, status)) as changes:
             while not until(status):
                 status = await anext(changes)
         return status
@@ -116,7 +120,7 @@ class Exchange:
     async def _events(self, status: Status, *, bare: bool) -> Events:
         """They end when the task does, or when it comes to need its caller."""
         dialect, first = self._dialect, True
-        async with aclosing(self._desk.follow(self._caller, status)) as changes:
+        async with aclosing(self._service.follow(self._caller, status)) as changes:
             async for now in changes:
                 last = now.is_final or not (first or now.is_busy)
                 if bare:
@@ -137,7 +141,7 @@ class Exchange:
         since = listing.status_timestamp_after.timestamp() if listing.status_timestamp_after else 0
         before = int(listing.page_token) if listing.page_token else None
         query = Query(listing.context_id or None, listing.status, since, listing.page_size, before)
-        page = self._desk.store.search(self._caller, query)
+        page = self._service.store.search(self._caller, query)
         return {
             "tasks": [self._dialect.task(each, with_artifacts=listing.include_artifacts) for each in page.statuses],
             "nextPageToken": str(page.next or ""),

@@ -13,6 +13,7 @@ State = Literal[
 
 OWNER = ""  # as a caller's name: whoever launched the capsule
 CHAIN_HEADER = "murmur-chain"
+IN_FOLDER = "in"  # for attached files: at the workdir's top, one could take the name of the trace
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Envelope:
     message_id: str
     caller: str = OWNER
     traceparent: str | None = None
-    chain: tuple[str, ...] = ()  # the inboxes of the capsules that are waiting for the answer
+    chain: tuple[str, ...] = ()  # the queues of the capsules that are waiting for the answer
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Incoming:
     context_id: str | None = None
     task_id: str | None = None  # the task whose question it answers
     files: tuple[File, ...] = ()
+
+    @property
+    def full_text(self) -> str:
+        """Its text, and where the agent will find its files."""
+        listing = "".join(f"\n- {IN_FOLDER}/{file.name}" for file in self.files)
+        return f"{self.text}\n\nAttached files:{listing}".lstrip() if self.files else self.text
 
 
 @dataclass(frozen=True)

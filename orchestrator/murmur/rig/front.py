@@ -8,9 +8,9 @@ from pathlib import Path
 from murmur.a2a.access import Access
 from murmur.a2a.card import Card
 from murmur.a2a.client import Client, PeerError
-from murmur.a2a.inbox import Inbox
 from murmur.a2a.listener import Listener
 from murmur.a2a.peers import Peer
+from murmur.a2a.service import QueueService
 from murmur.a2a.store import TaskStore
 from murmur.a2a.tasks import CHAIN_HEADER, Task
 from murmur.agent.contract import TaskContext
@@ -25,6 +25,7 @@ from murmur.rig.wiring import Wires
 from murmur.secrets import Secrets
 from murmur.session.outcome import Outcome
 from murmur.session.worker import TaskEnvironment, TaskWorker
+from murmur.tasks.queue import TaskQueue
 from murmur.trace.events import SessionStart
 from murmur.trace.recorder import ExitStatus, Recorder
 from murmur.trace.writer import Observer, TraceWriter
@@ -87,17 +88,18 @@ class Front:
         """Takes calls until it is cancelled. `folder` is that of its session."""
         with closing(TraceWriter(folder, folder.name, observers)) as writer, closing(TaskStore(None)) as store:
             recorder = Recorder(writer, "meta", Secrets())
-            inbox = Inbox(Lifecycle(task_acceptance="queue", queue_depth=QUEUE_DEPTH), store)
-            worker = TaskWorker(inbox, self, recorder, TaskEnvironment())
+            queue = TaskQueue(store)
+            service = QueueService(queue, Lifecycle(task_acceptance="queue", queue_depth=QUEUE_DEPTH))
+            worker = TaskWorker(queue, self, recorder, TaskEnvironment())
             card = Card(bare_capsule(self._start.capsule_name).manifest, [])
             recorder.start_session(self._start)
-            async with Listener(wires.port, Access(wires.tokens)).serving(card, inbox):
+            async with Listener(wires.port, Access(wires.tokens)).serving(card, service):
                 try:
                     on_ready()
                     while True:
-                        await worker.perform(await inbox.take())
+                        await worker.perform(await queue.take())
                 finally:
-                    inbox.abandon("canceled", "the rig was stopped")
+                    queue.abandon("canceled", "the rig was stopped")
                     worker.record_unfinished(ExitStatus("canceled"))
                     recorder.end_session(ExitStatus("ok"))
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from murmur.a2a.peers import Peer
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver
 from murmur.drivers.script import Script, ScriptDriver
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.ids import new_id
+from murmur.manifest import capabilities
 from murmur.manifest.capsule import Capsule
 from murmur.rig.faults import FaultyDriver
 from murmur.rig.front import Front, forward, stub
@@ -19,7 +21,8 @@ from murmur.rig.plan import RigPlan
 from murmur.rig.program import HostProgram
 from murmur.rig.schema import Condition
 from murmur.rig.wiring import Wires, new_token
-from murmur.session.launch import LaunchOptions, launch
+from murmur.session.launch import LaunchOptions
+from murmur.session.standalone import PortOptions, launch_standalone
 from murmur.trace.events import Event
 from murmur.trace.writer import TRACE_FILE
 
@@ -58,19 +61,20 @@ class RunningMember:
         self.stop: Callable[[], object] = self.life.cancel
 
     async def _run_capsule(self) -> None:
-        capsule, wires = self._plan.capsules[self.name], self._wires
+        wires = self._wires
+        capsule = _with_peers(self._plan.capsules[self.name], wires.peers)
         async with AsyncExitStack() as held:
             async with self._launching:  # so that an image which several need is built once
                 model = self._open_driver(capsule)
                 if isinstance(model, ScriptDriver) or not self._staging.is_live:
                     capsule = _with_one_model(capsule)
                 driver = FaultyDriver(model, self._condition)
-                options = LaunchOptions(driver=driver, port=wires.port, tokens=wires.tokens, peers=wires.peers)
-                launching = launch(capsule, options, self._notify, [driver, *self._observers])
-                session = (await held.enter_async_context(launching)).session
-            self.trace = session.sandbox.layout.folder / TRACE_FILE
-            self.stop = partial(self._once_started, session.stop)
-            outcome = await session.run(self._become_ready)
+                options, port = LaunchOptions(driver=driver), PortOptions(listening=wires.port, tokens=wires.tokens)
+                launching = launch_standalone(capsule, options, port, self._notify, [driver, *self._observers])
+                launched = await held.enter_async_context(launching)
+            self.trace = launched.session.sandbox.layout.folder / TRACE_FILE
+            self.stop = partial(self._once_started, launched.session.stop)
+            outcome = await launched.run(self._become_ready)
         if outcome.error:
             raise outcome.error
 
@@ -119,6 +123,12 @@ class RunningMember:
 
     def _notify(self, notice: Notice) -> None:
         self._staging.notify(replace(notice, message=f"{self.name}: {notice.message}"))
+
+
+def _with_peers(capsule: Capsule, peers: Mapping[str, Peer]) -> Capsule:
+    """They go into the manifest, so that their tokens are secrets like any other."""
+    written = {name: capabilities.Peer(url=peer.url, token=peer.token) for name, peer in peers.items()}
+    return capsule.amended("capabilities", "network", peers=written)
 
 
 def _with_one_model(capsule: Capsule) -> Capsule:

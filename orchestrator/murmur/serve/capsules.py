@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from murmur.a2a.peers import declared_peers
 from murmur.drivers.builtin import open_driver
 from murmur.engines.build_context import copied_paths
 from murmur.engines.choice import open_engine
@@ -17,8 +16,9 @@ from murmur.manifest.support import check_support
 from murmur.serve.logs import notifier
 from murmur.serve.settings import Settings
 from murmur.session.conversation.prompt import system_prompt
-from murmur.session.credentials import capsule_secrets, secret_variables
+from murmur.session.credentials import capsule_secrets
 from murmur.session.layout import Layout
+from murmur.session.rehearsal import launch_checks
 from murmur.session.spec import wanted_image, within_reach
 from murmur.session.tools.kit import load_kit
 
@@ -46,10 +46,11 @@ async def prepare(capsule: Capsule) -> None:
     """Gets its image, and raises MurError now for whatever would keep every session from starting."""
     notify = notifier(capsule=capsule.manifest.name)
     check_support(capsule, notify, launching=True)
-    await open_driver(capsule, notify).close()
+    await open_driver(capsule, lambda _: None).close()
     system_prompt(capsule, None, (await load_kit(capsule, notify)).artifacts)
-    declared_peers(capsule)
-    secret_variables(capsule, for_agent=False)
+    for subject, check in launch_checks(capsule, notify).items():
+        if subject != "mounts":  # a source may appear later, so each start looks for it
+            check()
     with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine:
         within_reach(capsule, Layout.plan(capsule, None), engine, notify)
         await engine.prepare(wanted_image(capsule, capsule_secrets(capsule)))

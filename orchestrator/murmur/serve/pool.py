@@ -37,14 +37,14 @@ class Pool:
         return sum(context.has_slot for context, key in self._contexts.items() if key[0] == capsule)
 
     def warm(self, capsule: str) -> int:
-        return sum(context.is_ready and context.is_sound for context in self._reserves[capsule].waiting)
+        return sum(context.is_ready and context.is_healthy for context in self._reserves[capsule].waiting)
 
     def open_tasks(self, capsule: str) -> int:
-        return sum(len(context.inbox.open_ids) for context, key in self._contexts.items() if key[0] == capsule)
+        return sum(len(context.queue.open) for context, key in self._contexts.items() if key[0] == capsule)
 
     def why_not(self, message: Incoming, context: Context | None) -> str | None:
         """`context` is the open one that the message is for."""
-        if self.is_draining and not (context and context.inbox.is_asking):
+        if self.is_draining and not (context and context.queue.asking):
             return "the server is shutting down; send it again shortly"
         attached = sum(len(file.data) for file in message.files)
         if attached and attached + sum(each.attached_bytes for each in self._contexts) > MAX_ATTACHED_BYTES:

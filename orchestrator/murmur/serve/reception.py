@@ -4,8 +4,8 @@ import logging
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 
-from murmur.a2a.inbox import Inbox
 from murmur.a2a.refusals import Code, RpcError
+from murmur.a2a.service import QueueService
 from murmur.a2a.tasks import Incoming, Status
 from murmur.ids import made_at, new_id
 from murmur.manifest.capsule import Capsule
@@ -14,19 +14,20 @@ from murmur.serve.journal import Journal
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
 from murmur.serve.pool import Pool
+from murmur.tasks.queue import TaskQueue
 from murmur.trace.writer import Observer
 
 
 class Reception:
     def __init__(
-        self, capsule: Capsule, pool: Pool, metrics: Metrics, observers: Sequence[Observer], idle_seconds: int
+        self, capsule: Capsule, url: str, pool: Pool, metrics: Metrics, observers: Sequence[Observer], idle_seconds: int
     ) -> None:
         name = self._name = capsule.manifest.name
         self.store = Journal(name, self._report)
         self._pool = pool
         self._metrics = metrics
-        self.plan = ContextPlan(capsule, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
-        self._ended = Inbox(capsule.manifest.lifecycle, self.store)  # for tasks with no session
+        self.plan = ContextPlan(capsule, url, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
+        self._ended = QueueService(TaskQueue(self.store), capsule.manifest.lifecycle)  # for tasks with no session
         metrics.add_capsule(name)
         metrics.sessions.labels(name).set_function(lambda: pool.sessions(name))
         metrics.warm.labels(name).set_function(lambda: pool.warm(name))
@@ -58,14 +59,14 @@ class Reception:
         return self._ended.find(caller, task_id)
 
     def follow(self, caller: str, status: Status) -> AsyncGenerator[Status]:
-        return self._inbox_of(caller, status).follow(caller, status)
+        return self._service_of(caller, status).follow(caller, status)
 
     def cancel(self, caller: str, task_id: str) -> Status:
-        return self._inbox_of(caller, self.find(caller, task_id)).cancel(caller, task_id)
+        return self._service_of(caller, self.find(caller, task_id)).cancel(caller, task_id)
 
-    def _inbox_of(self, caller: str, status: Status) -> Inbox:
+    def _service_of(self, caller: str, status: Status) -> QueueService:
         contexts = self._pool.under((self._name, caller, status.context_id))
-        return next((each.inbox for each in contexts if status.task_id in each.inbox.open_ids), self._ended)
+        return next((each.service for each in contexts if status.task_id in each.queue.open), self._ended)
 
     def _report(self, caller: str, status: Status) -> None:
         self._metrics.tasks.labels(self._name, status.state).inc()

@@ -26,7 +26,7 @@ class Reserve:
 
     def take(self) -> Context | None:
         """The oldest, even if it is still starting: a new one would be ready later."""
-        for lost in [each for each in self.waiting if not each.is_sound]:
+        for lost in [each for each in self.waiting if not each.is_healthy]:
             lost.stop()
         context = next((each for each in self.waiting if each.is_open), None)
         if context:

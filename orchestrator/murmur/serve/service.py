@@ -44,12 +44,15 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
         apps, receptions = {}, []
         for capsule in capsules:
             await prepare(capsule)
-            reception = Reception(capsule, pool, metrics, observers, settings.idle_seconds)
+            name = capsule.manifest.name
+            path = f"{CAPSULES_PATH}{name}/"
+            reception = Reception(
+                capsule, address_of(listening) + path, pool, metrics, observers, settings.idle_seconds
+            )
             held.callback(reception.store.close)
             reception.store.recover()
             receptions.append(reception)
-            name = capsule.manifest.name
-            apps[name] = App(_card(capsule), reception, access, f"{CAPSULES_PATH}{name}/", settings.public_url)
+            apps[name] = App(_card(capsule), reception, access, path, settings.public_url)
         _check_writable(settings.sessions)
         await sweep_pods(capsules)  # only now: the journals' locks show that no other server is using them
         await in_thread(lambda: sweep_unused(settings.sessions))

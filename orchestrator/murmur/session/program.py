@@ -9,20 +9,19 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from murmur.a2a.inbox import Inbox
 from murmur.a2a.store import TaskStore
 from murmur.agent.contract import TaskContext
 from murmur.disk import write_all
 from murmur.engines.channel import Stream
 from murmur.engines.command import Command
 from murmur.errors import MurError, io_error
-from murmur.manifest.schema import Lifecycle
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.outcome import Outcome
 from murmur.session.task_environment import SandboxEnvironment
 from murmur.session.tasks import Task
 from murmur.session.worker import TaskWorker
+from murmur.tasks.queue import TaskQueue
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
 from murmur.trace.recorder import ExitStatus
@@ -51,7 +50,7 @@ class Program:
 
     async def run_session(self) -> ExitStatus:
         """Runs the program as a session's only task. Returns when the trace is closed and the sandbox is gone."""
-        sandbox, queue = self._sandbox, Inbox(Lifecycle(), TaskStore(None))
+        sandbox, queue = self._sandbox, TaskQueue(TaskStore(None))
         worker = TaskWorker(queue, self, sandbox.recorder, SandboxEnvironment(sandbox))
         queue.add(Task(shlex.join(self._argv), "exec"))
         with suppress(SandboxEndedError):

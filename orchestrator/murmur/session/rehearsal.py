@@ -1,4 +1,4 @@
-"""The checks of a launch that need no engine."""
+"""The one list of checks that a capsule must pass to launch, for `mur validate`, `doctor` and `serve`."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule, MissingVariableError
 from murmur.manifest.model import model_settings
 from murmur.manifest.support import check_support
-from murmur.session.conversation.prompt import system_prompt
+from murmur.session.conversation.prompt import summary_prompt, system_prompt
 from murmur.session.credentials import secret_warnings
 from murmur.session.files.views import declared_views
 from murmur.telemetry.endpoints import manifest_endpoint
@@ -23,7 +23,7 @@ _AT_LAUNCH_ONLY = ("E-IO-001", "E-RUN-")
 def rehearse(capsule: Capsule, notify: Notify) -> None:
     """Raises for a fault of the manifest's. What a launch would lack here and now is a warning."""
     check_support(capsule, notify, launching=False)
-    for check in launch_checks(capsule, notify):
+    for check in launch_checks(capsule, notify).values():
         try:
             check()
         except MurError as error:
@@ -34,23 +34,23 @@ def rehearse(capsule: Capsule, notify: Notify) -> None:
         notify(_refusal(fault))
 
 
-def launch_checks(capsule: Capsule, notify: Notify) -> list[Callable[[], object]]:
-    """Each raises the MurError that a launch would."""
+def launch_checks(capsule: Capsule, notify: Notify) -> dict[str, Callable[[], object]]:
+    """The checks by their subjects. Each raises the MurError that a launch would."""
     inference, dockerfile = capsule.manifest.inference, capsule.manifest.sandbox.dockerfile
-    checks: list[Callable[[], object]] = [
-        lambda: model_settings(capsule),
-        lambda: system_prompt(capsule),
-        lambda: declared_views(capsule),
-        lambda: declared_peers(capsule),
-        lambda: manifest_endpoint(capsule),
-        lambda: list(map(notify, secret_warnings(capsule))),
-    ]
+    checks: dict[str, Callable[[], object]] = {
+        "model": lambda: model_settings(capsule),
+        "prompt": lambda: (system_prompt(capsule), summary_prompt(capsule)),
+        "mounts": lambda: declared_views(capsule),
+        "peers": lambda: declared_peers(capsule),
+        "collector": lambda: manifest_endpoint(capsule),
+        "secrets": lambda: list(map(notify, secret_warnings(capsule))),
+    }
     if not inference or inference.choice:
-        checks.append(lambda: driver_name(capsule))
+        checks["driver"] = lambda: driver_name(capsule)
     if inference and inference.is_scripted:
-        checks.append(lambda: read_script(script_path(capsule), notify))
+        checks["script"] = lambda: read_script(script_path(capsule), notify)
     if dockerfile:
-        checks.append(lambda: copied_paths(capsule.path(dockerfile)))
+        checks["dockerfile"] = lambda: copied_paths(capsule.path(dockerfile))
     return checks
 
 

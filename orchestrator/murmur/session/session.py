@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 
-from murmur.a2a.inbox import Inbox, Ticket
 from murmur.agent.builtin import BuiltinAgent
 from murmur.errors import MurError, Notice
 from murmur.sandbox.core import SandboxEndedError
@@ -12,22 +11,28 @@ from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.outcome import Outcome
 from murmur.session.task_environment import CapsuleEnvironment
 from murmur.session.worker import TaskWorker
-
-LINGER_SECONDS = 3  # longer than the two that a polling script commonly sleeps
+from murmur.tasks.queue import QueuedTask, TaskQueue
 
 
 class Session:
     """One launch of a capsule. It takes tasks from its queue until its lifecycle ends it, or it is stopped."""
 
-    def __init__(self, sandbox: RecordedSandbox, agent: BuiltinAgent, queue: Inbox, first_task_seconds: float) -> None:
+    def __init__(
+        self,
+        sandbox: RecordedSandbox,
+        agent: BuiltinAgent,
+        queue: TaskQueue,
+        environment: CapsuleEnvironment,
+        first_task_seconds: float,
+    ) -> None:
         """`first_task_seconds` is how long a capsule that does not sleep waits for a task."""
         manifest = sandbox.capsule.manifest
         self.sandbox = sandbox
         self.agent = agent
-        self.queue = queue
+        self._queue = queue
         self.sleeps = manifest.lifecycle.after_task == "sleep"
         self._first_task_seconds = first_task_seconds
-        self._environment = CapsuleEnvironment(sandbox)
+        self._environment = environment
         joins_traces = manifest.observability.propagation == "w3c"
         self._worker = TaskWorker(queue, agent, sandbox.recorder, self._environment, joins_traces=joins_traces)
 
@@ -40,20 +45,17 @@ class Session:
         self.sandbox.stop()
 
     async def run(self, on_ready: Callable[[], object] = lambda: None) -> Outcome:
-        """Returns when the trace is closed and the sandbox is gone. `on_ready` is called once tasks can start."""
+        """Returns when the trace is closed and the sandbox is gone. `on_ready` is called once tasks can start.
+
+        Tasks that have not ended by then stay in the queue, for its owner to abandon.
+        """
         sandbox = self.sandbox
-        try:
-            async with aclosing(self.agent):
-                with suppress(SandboxEndedError):
-                    async with sandbox.running(self.agent.describe(), self._worker.record_unfinished):
-                        sandbox.ending = await sandbox.supervise(self._serve(on_ready))
-        finally:
-            outcome = Outcome.of(sandbox.ending)
-            problem = sandbox.secrets.mask(outcome.problem or "the capsule was stopped")
-            self.queue.abandon("failed" if outcome.state == "failed" else "canceled", problem)
+        async with aclosing(self.agent):
+            with suppress(SandboxEndedError):
+                async with sandbox.running(self.agent.describe(), self._worker.record_unfinished):
+                    sandbox.ending = await sandbox.supervise(self._serve(on_ready))
+        outcome = Outcome.of(sandbox.ending)
         self._environment.write_result(outcome)  # again, now that nothing in the sandbox can replace it
-        if not self.sleeps and outcome.status != "canceled":
-            await self.queue.linger(LINGER_SECONDS)
         return outcome
 
     async def _serve(self, on_ready: Callable[[], object]) -> Outcome:
@@ -63,20 +65,20 @@ class Session:
             try:
                 while queued := await self._next_task():
                     outcome = await self._worker.perform(queued)
-                    if not self.sleeps and self.queue.is_empty:
+                    if not self.sleeps and not self._queue.waiting:
                         break
             finally:
-                self.queue.close()
+                self._queue.close()
         return outcome
 
-    async def _next_task(self) -> Ticket | None:
+    async def _next_task(self) -> QueuedTask | None:
         """None when a sleeping capsule is told to stop, which is how it is meant to end."""
-        seconds = None if self.sleeps or not self.queue.is_empty else self._first_task_seconds
+        seconds = None if self.sleeps or self._queue.waiting else self._first_task_seconds
         if seconds:
             self.sandbox.notify(Notice("note", f"no task was given; waiting {seconds:g} s for a message"))
         try:
             async with asyncio.timeout(seconds):
-                return await self.queue.take()
+                return await self._queue.take()
         except TimeoutError:
             hint = "pass --task, or allow longer with MURMUR_A2A_TIMEOUT_SECS"
             raise MurError("E-RUN-007", f"no task arrived within {seconds:g} s", hint) from None

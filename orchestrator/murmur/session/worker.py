@@ -2,11 +2,13 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
-from murmur.a2a.inbox import Inbox, Ticket
 from murmur.a2a.tasks import File, Task
 from murmur.agent.contract import Agent, TaskContext
+from murmur.errors import MurError
 from murmur.session.outcome import Outcome
+from murmur.tasks.queue import QueuedTask, TaskQueue
 from murmur.trace import events
 from murmur.trace.recorder import ExitStatus, Recorder, Scope, TaskScope
 from murmur.trace.traceparent import Traceparent
@@ -18,6 +20,9 @@ class TaskEnvironment:
     def begin(self, task: Task, scope: Scope) -> None:
         """Prepares for a task that is about to run."""
 
+    def attach(self, files: tuple[File, ...]) -> None:
+        """Gives the running task the files that its caller has sent. Raises MurError."""
+
     async def end(self, task: Task, outcome: Outcome) -> tuple[tuple[File, ...], list[str]]:
         """Returns the files that the task has made, and notes for its caller on those that are missing."""
         return (), []
@@ -28,7 +33,7 @@ class TaskWorker:
 
     def __init__(
         self,
-        queue: Inbox,
+        queue: TaskQueue,
         agent: Agent,
         recorder: Recorder,
         environment: TaskEnvironment,
@@ -43,13 +48,13 @@ class TaskWorker:
         self._joins_traces = joins_traces
         self._running: TaskScope | None = None
 
-    async def perform(self, queued: Ticket) -> Outcome:
+    async def perform(self, queued: QueuedTask) -> Outcome:
         """If this raises, the session is ending, and must call `record_unfinished`."""
         mask = self._recorder.secrets.mask
         task = replace(queued.task, text=mask(queued.task.text))
         scope = self._running = self._record_start(task)
         chain = (*(task.envelope.chain if task.envelope else ()), self._queue.id)
-        context = TaskContext(scope, scope, self._queue.ask, chain)
+        context = TaskContext(scope, scope, partial(self._ask, queued), chain)
         outcome = Outcome("canceled") if queued.status.is_final else await self._run(queued, task, context)
         await self._agent.conclude(task, context, outcome)
         files, notes = await self._environment.end(task, outcome)
@@ -65,13 +70,14 @@ class TaskWorker:
         if scope := self._running:
             self._running = None
             scope.end(ending)
-        for task in self._queue.waiting:
+        for task in (queued.task for queued in self._queue.waiting):
             if task.envelope:
                 self._record_start(task).end(ExitStatus("failed" if ending.error else "canceled", error=ending.error))
 
-    async def _run(self, queued: Ticket, task: Task, context: TaskContext) -> Outcome:
+    async def _run(self, queued: QueuedTask, task: Task, context: TaskContext) -> Outcome:
         """The agent works in an asyncio task of its own, so that a caller can cancel it and not the session."""
         self._environment.begin(task, context.scope)
+        self._environment.attach(queued.take_files())
         working = asyncio.create_task(self._agent.run(task, context))
         try:
             self._queue.begin(queued, on_cancel=lambda: working.cancelling() or working.cancel())
@@ -82,6 +88,14 @@ class TaskWorker:
             return Outcome("canceled")
         finally:
             working.cancel()
+
+    async def _ask(self, queued: QueuedTask, question: str) -> str:
+        reply = await self._queue.ask(queued, question)
+        try:
+            self._environment.attach(queued.take_files())
+        except MurError as error:
+            reply += f"\n\nThe attached files were lost: {error.message}"
+        return reply
 
     def _record_start(self, task: Task) -> TaskScope:
         parent = None

@@ -62,7 +62,7 @@ def _load(check: Check, path: Path | None, env_file: bool) -> Capsule | None:
 def _rehearse(check: Check, keys: Check, capsule: Capsule) -> None:
     steps: list[Callable[[], object]] = [
         lambda: check_support(capsule, check.notify, launching=True),
-        *launch_checks(capsule, check.notify),
+        *launch_checks(capsule, check.notify).values(),
         lambda: check_artifacts(capsule, check.notify),
     ]
     for step in steps:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from docker.errors import NotFound
 
-from murmur.a2a.roster import abandoned_entries
 from murmur.artifacts.store import global_store
 from murmur.engines.docker.daemon import Daemon, NoDaemonError, explain
 from murmur.engines.docker.sdk import DOCKER_ERRORS
 from murmur.errors import MurError, Notice, Notify
 from murmur.session.files.trees import disk_usage
 from murmur.session.files.volumes import abandoned_volumes
+from murmur.session.registry import abandoned_entries
 from murmur.snapshots.history import list_orphans, remove_orphans
 from murmur.snapshots.store import store_folder, stored_workdirs
 from murmur.telemetry.stack.state import links_to_lost_traces

@@ -11,17 +11,21 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from murmur.errors import MurError, Notice, Notify, io_error
+from murmur.errors import MurError, Notice, io_error
 from murmur.ids import made_at
 from murmur.locations import murmur_home
 
+if TYPE_CHECKING:
+    from murmur.sandbox.recorded import RecordedSandbox
+
 _ENTRY_FILE = "session.json"
 _PIPE = "stop"
-_TASKS_FILE = "tasks.db"
+_CONTEXT_FILE = "context"
 _DRAFT_SECONDS = 3600
 
 
@@ -42,18 +46,30 @@ class Entry:
     def is_running(self) -> bool:
         return _poke(_roster() / self.session_id, b"")
 
+    @property
+    def context_id(self) -> str | None:
+        """The context that a served session is for. A message must name it to reach that session."""
+        with contextlib.suppress(OSError, ValueError):
+            return str(json.loads((_roster() / self.session_id / _CONTEXT_FILE).read_bytes()))
+        return None
+
+    def set_context(self, context_id: str) -> None:
+        with contextlib.suppress(OSError):  # the session may not be listed at all
+            (_roster() / self.session_id / _CONTEXT_FILE).write_text(json.dumps(context_id))
+
     def stop(self) -> None:
         """Asks, and does not wait."""
         _poke(_roster() / self.session_id, b".")
 
 
 @contextlib.contextmanager
-def enlisted(entry: Entry, stop: Callable[[], object], notify: Notify) -> Iterator[Path | None]:
-    """Gives the path for the session's task store, or None if the home folder cannot be written."""
+def enlisted(sandbox: "RecordedSandbox", url: str) -> Iterator[Entry]:
+    """Lists a session for `mur ps`, `send` and `stop`. If the home folder cannot be written, that is only a warning."""
+    manifest, layout = sandbox.capsule.manifest, sandbox.layout
+    entry = Entry(url, os.getpid(), layout.session_id, manifest.name, manifest.version, str(layout.folder))
     folder, draft = _roster() / entry.session_id, _roster() / f".{entry.session_id}"
     loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as held:
-        store: Path | None = folder / _TASKS_FILE
         try:
             running()  # clears away what killed sessions left
             draft.mkdir(mode=0o700, parents=True)
@@ -65,13 +81,12 @@ def enlisted(entry: Entry, stop: Callable[[], object], notify: Notify) -> Iterat
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
             problem = io_error(error, f"write to {_roster()}").message
-            notify(Notice("warning", f"{problem}; `mur ps` will not show this session"))
-            store = None
+            sandbox.notify(Notice("warning", f"{problem}; `mur ps` will not show this session"))
         else:
             held.callback(shutil.rmtree, folder, ignore_errors=True)
-            loop.add_reader(pipe, lambda: os.read(pipe, 4096) and stop())
+            loop.add_reader(pipe, lambda: sandbox.stop() if os.read(pipe, 4096) else None)
             held.callback(loop.remove_reader, pipe)
-        yield store
+        yield entry
 
 
 def running() -> list[Entry]:
@@ -95,14 +110,14 @@ def abandoned_entries() -> Iterator[Path]:
                 yield folder
 
 
-def find(address: str) -> Entry:
-    """By the capsule's name, or by its session's id or the end of that."""
+def find(address: str, *, by_url: bool = False) -> Entry:
+    """The session with this capsule's name, or with this id or end of one. `by_url`, those that share a URL are one."""
     entries = running()
     found = [each for each in entries if each.name == address]
     found = found or [each for each in entries if address and each.session_id.endswith(address.lower())]
     if not found:
         raise MurError("E-A2A-002", f"no running capsule matches {address!r}", "`mur ps` lists them")
-    if len(found) > 1:
+    if len({each.url if by_url and each.name == address else each for each in found}) > 1:
         ids = ", ".join(each.session_id for each in found)
         raise MurError("E-A2A-002", f"{address!r} matches {len(found)} sessions: {ids}", "name one by its id")
     return found[0]

@@ -1,0 +1,1 @@
+"""Tasks, how they end, and the queue and the store that hold them."""

@@ -1,0 +1,135 @@
+"""A session's queue of tasks. Whoever owns it puts tasks in and follows them; a worker takes them out."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+
+from murmur.a2a.store import TaskStore
+from murmur.a2a.tasks import File, State, Status, Task
+
+
+class QueuedTask:
+    """A task that has been accepted, and its state."""
+
+    def __init__(self, task: Task, files: tuple[File, ...]) -> None:
+        self.task = task
+        self.status = Status(task.id, task.context_id, "submitted")
+        self.files = files  # those that came with it, or with its last reply, until the worker takes them
+        self.on_cancel: Callable[[], object] | None = None  # set while it runs
+        self.reply: asyncio.Future[str] | None = None  # to its question
+        self.followers: set[asyncio.Queue[Status]] = set()
+
+    def take_files(self) -> tuple[File, ...]:
+        files, self.files = self.files, ()
+        return files
+
+    async def follow(self) -> AsyncGenerator[Status]:
+        """Its status now, and then each change until it ends."""
+        changes: asyncio.Queue[Status] = asyncio.Queue()
+        changes.put_nowait(self.status)
+        self.followers.add(changes)
+        try:
+            while not (status := await changes.get()).is_final:
+                yield status
+            yield status
+        finally:
+            self.followers.remove(changes)
+
+
+class TaskQueue:
+    """Holds tasks from their arrival to their end, and saves each change of state. It knows nothing of A2A."""
+
+    def __init__(self, store: TaskStore) -> None:
+        self.id = os.urandom(8).hex()  # by which a cycle of calls is seen
+        self.store = store
+        self.open: dict[str, QueuedTask] = {}  # those that have not ended, by id, oldest first
+        self.waiting: deque[QueuedTask] = deque()  # a canceled one keeps its place, so that the worker records it
+        self.last_finished: Task | None = None
+        self.is_closed = False
+        self._busy = asyncio.Event()
+        self._idle = asyncio.Event()
+
+    # The owner's side
+
+    @property
+    def asking(self) -> QueuedTask | None:
+        """The task that is waiting for a reply to its question."""
+        return next((each for each in self.open.values() if each.reply and not each.reply.done()), None)
+
+    def add(self, task: Task, files: tuple[File, ...] = ()) -> QueuedTask:
+        queued = QueuedTask(task, files)
+        self.store.save(task.caller, queued.status)
+        self.open[task.id] = queued
+        self.waiting.append(queued)
+        self._idle.clear()
+        self._busy.set()
+        return queued
+
+    def answer(self, queued: QueuedTask, text: str, files: tuple[File, ...]) -> None:
+        """Gives the task that is `asking` its reply."""
+        assert queued.reply
+        self._move(queued, "working")
+        queued.files = files
+        queued.reply.set_result(text)
+
+    def cancel(self, queued: QueuedTask) -> None:
+        """A task that is running ends a moment later."""
+        if queued.on_cancel:
+            queued.on_cancel()
+        else:
+            self._move(queued, "canceled")
+
+    def abandon(self, state: State, note: str) -> None:
+        """Closes the queue, and ends every task that has not ended."""
+        self.close()
+        for queued in list(self.open.values()):
+            self._move(queued, state, note=note)
+
+    async def until_idle(self) -> None:
+        """Waits until the worker has nothing to do."""
+        while not self._idle.is_set():
+            await self._idle.wait()
+
+    async def until_busy(self) -> None:
+        await self._busy.wait()
+
+    # The worker's side
+
+    async def take(self) -> QueuedTask:
+        """Waits for the next task. It may have been canceled meanwhile."""
+        while not self.waiting:
+            self._busy.clear()
+            self._idle.set()
+            await self._busy.wait()
+        return self.waiting.popleft()
+
+    def begin(self, queued: QueuedTask, on_cancel: Callable[[], object]) -> None:
+        queued.on_cancel = on_cancel
+        self._move(queued, "working")
+
+    async def ask(self, queued: QueuedTask, question: str) -> str:
+        """Holds a running task as input-required, until its caller replies."""
+        queued.reply = asyncio.get_running_loop().create_future()
+        self._move(queued, "input-required", note=question)
+        return await queued.reply
+
+    def finish(self, queued: QueuedTask, state: State, answer: str, note: str, files: tuple[File, ...]) -> None:
+        if not queued.status.is_final:
+            self.last_finished = queued.task
+            self._move(queued, state, answer, note, files)
+
+    def close(self) -> None:
+        """Says that no worker will take another task."""
+        self.is_closed = True
+
+    def _move(
+        self, queued: QueuedTask, state: State, answer: str = "", note: str = "", files: tuple[File, ...] = ()
+    ) -> None:
+        status = queued.status = Status(queued.task.id, queued.task.context_id, state, answer, note, files=files)
+        if status.is_final:
+            queued.files = ()
+            del self.open[status.task_id]
+        for follower in queued.followers:
+            follower.put_nowait(status)
+        self.store.save(queued.task.caller, status)
