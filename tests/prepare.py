@@ -11,7 +11,7 @@ from murmur.engines.choice import open_engine
 from murmur.engines.docker.daemon import Daemon, NoDaemonError
 from murmur.engines.docker.images import Images
 from murmur.errors import MurError
-from murmur.manifest.sandbox import Sandbox
+from murmur.manifest.sandbox import SandboxSection
 from murmur_cli.terminal import show_error, show_notice
 
 TEST_IMAGE = "murmur-test-sandbox:latest"
@@ -65,7 +65,7 @@ def build_image():
     try:
         daemon = Daemon.connect()
     except NoDaemonError as error:
-        asyncio.run(open_engine(Sandbox(), show_notice))  # says what to install if there is no engine at all
+        asyncio.run(open_engine(SandboxSection(), show_notice))  # says what to install if there is no engine at all
         print(f"Docker's tests will be skipped: {error}", file=sys.stderr)
         return
     os.environ.pop("MURMUR_IMAGE", None)

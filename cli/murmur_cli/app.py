@@ -10,12 +10,12 @@ import typer
 from murmur.errors import MurError
 from murmur_cli.run.commands import run, with_resume_apart
 from murmur_cli.terminal import prepare_streams, show_error
-from murmur_cli.usage import PlainlyWorded
+from murmur_cli.usage import PlainErrorGroup
 from murmur_cli.version import VersionOption
 
 app = typer.Typer(
     help="Run AI agents in locked containers, under a network policy, with a full trace.",
-    cls=PlainlyWorded,
+    cls=PlainErrorGroup,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they print local variables, and one of those is the key

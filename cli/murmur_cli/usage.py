@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 from murmur.problems import plain_problem
 
 
-class PlainlyWorded(TyperGroup):
+class PlainErrorGroup(TyperGroup):
     """Typer passes on what pydantic says. Every command's arguments are parsed within the top group's `invoke`."""
 
     def invoke(self, ctx: Any) -> Any:

@@ -15,8 +15,8 @@ def validate(
 ) -> None:
     """Check a manifest. This needs no engine, no key and no installed artifact."""
     from murmur.manifest.capsule import load_capsule
-    from murmur.session.rehearsal import rehearse
+    from murmur.session.preflight import check_capsule
 
     capsule = load_capsule(path, show_notice, env_file=not no_env_file)
-    rehearse(capsule, show_notice)
+    check_capsule(capsule, show_notice)
     say(one_line(f"{capsule.document.path} is valid: {capsule.manifest.name} v{capsule.manifest.version}"))

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from murmur.a2a.tasks import Task
+from murmur.agent.conversation.threads import MAX_BYTES, Threads
 from murmur.drivers.messages import Message, Text
-from murmur.session.conversation.threads import MAX_BYTES, Threads
+from murmur.tasks.task import Task
 from tests.a2a.capsules import ASKS, HELD, answer_of, ask, message, note_of, request
 from tests.support.project import bash, eventually
 

@@ -17,8 +17,8 @@ from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.utils import errors
 from starlette.applications import Starlette
 
+from murmur.a2a.errors import REASONS, RpcError
 from murmur.a2a.methods import failure
-from murmur.a2a.refusals import REASONS, RpcError
 from tests.a2a.capsules import ASKS, HELD, ask, delegate, peers
 
 State = types.TaskState

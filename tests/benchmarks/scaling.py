@@ -15,12 +15,12 @@ from murmur.artifacts.lock import read_lock
 from murmur.drivers.script import read_script
 from murmur.manifest.capsule import load_capsule
 from murmur.manifest.variables import read_variables
+from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.gate import Gate
-from murmur.network.ledger import Ledger
 from murmur.network.policy import Policy
 from murmur.rig.plan import load_rig
 from murmur.rig.recording import read_recording
-from murmur.session.tasks import given_task
+from murmur.session.first_task import given_task
 from murmur.trace.summary import summarize
 from murmur_sandbox.protocol import Frame, FrameDecoder, Kind
 from tests.a2a.capsules import SLEEPS, Running
@@ -98,7 +98,7 @@ def connections(_, count):
     async def run():
         async with await asyncio.start_server(answer, "127.0.0.1", backlog=count) as server:
             address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-            gate = Gate(Policy.parse([address]), Ledger(lambda: ignore), None)
+            gate = Gate(Policy.parse([address]), NetworkEventBatcher(lambda: ignore), None)
             request = f"GET http://{address}/ HTTP/1.1\r\nHost: {address}\r\n\r\n".encode()
             clients = [Client([request]) for _ in range(count)]
             for client in clients:

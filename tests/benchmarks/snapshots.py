@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 
 from murmur.ids import new_id
-from murmur.snapshots.history import open_history, remove_orphans, take_first, take_last
-from murmur.snapshots.scan import SETTLED_NS
-from murmur.snapshots.store import DATABASE, store_folder
-from murmur.snapshots.undo import undo
+from murmur.workspace.snapshots.history import open_history, remove_orphans, take_first, take_last
+from murmur.workspace.snapshots.scan import SETTLED_NS
+from murmur.workspace.snapshots.store import DATABASE, store_folder
+from murmur.workspace.snapshots.undo import undo
 
 FILES, IN_A_FOLDER, EDITS, RUNS = 50_000, 10, 20, 5
 RULES = ["__pycache__/", "/build/", *(f"*.made{number}" for number in range(150))]

@@ -16,9 +16,9 @@ from murmur.engines.build_context import plan_build
 from murmur.engines.docker import owners
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.images import Images
-from murmur.snapshots.history import take_first
-from murmur.snapshots.store import DATABASE, store_folder
 from murmur.telemetry.stack.state import StackState
+from murmur.workspace.snapshots.history import take_first
+from murmur.workspace.snapshots.store import DATABASE, store_folder
 from tests.prepare import TEST_IMAGE
 from tests.support.engines import has_engine, require
 from tests.support.project import bash, eventually

@@ -4,11 +4,11 @@ import asyncio
 
 from murmur.drivers.choice import choose_api
 from murmur.drivers.http import HttpDriver
-from murmur.drivers.messages import Brief, Message, Text, ToolSchema
+from murmur.drivers.messages import Message, PromptPrefix, Text, ToolSchema
 from murmur.manifest.model import ModelSettings
 
 BASH = ToolSchema("bash", "Runs a command.", {"type": "object", "properties": {"command": {"type": "string"}}})
-BRIEF = Brief("Be brief.", (BASH,))
+BRIEF = PromptPrefix("Be brief.", (BASH,))
 
 
 def converse(provider, task="Go.", *, brief=BRIEF, notices=None, **settings):

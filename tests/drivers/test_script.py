@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from murmur.drivers.messages import Brief
+from murmur.drivers.messages import PromptPrefix
 from murmur.drivers.script import ScriptDriver, read_script
 from tests.support.project import bash
 
@@ -27,7 +27,7 @@ def test_a_script_that_ends_with_a_call_fails_the_task(project):
 
 def test_a_script_starts_again_after_its_last_answer(project):
     driver = ScriptDriver(read_script(project.write("script.yaml", ["one", "two"]), pytest.fail), "scripted")
-    assert [asyncio.run(driver.reply(Brief(""), [])).message.text for _ in range(3)] == ["one", "two", "one"]
+    assert [asyncio.run(driver.reply(PromptPrefix(""), [])).message.text for _ in range(3)] == ["one", "two", "one"]
 
 
 @pytest.mark.parametrize(

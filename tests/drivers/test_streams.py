@@ -7,7 +7,7 @@ from itertools import repeat
 import pytest
 
 from murmur.drivers import http
-from murmur.drivers.messages import Brief, DriverError, Opaque, Text, ToolSchema, Usage
+from murmur.drivers.messages import DriverError, Opaque, PromptPrefix, Text, ToolSchema, Usage
 from tests.drivers.client import ask, converse
 from tests.support.project import bash
 from tests.support.providers import (
@@ -183,7 +183,7 @@ def test_a_key_is_masked_in_every_part_of_a_reply():
 @pytest.mark.parametrize("kind", [*HOSTED, Responses])
 def test_a_request_may_have_no_system_prompt_and_no_tools(kind):
     with kind(["Hi."]) as provider:
-        assert ask(provider, brief=Brief("")).message.text == "Hi."
+        assert ask(provider, brief=PromptPrefix("")).message.text == "Hi."
     body = provider.requests[0].body
     assert [message["role"] for message in body.get("messages") or body["input"]] == ["user"]
     assert not {"system", "instructions", "tools"} & set(body)
@@ -194,7 +194,7 @@ def test_a_tool_whose_schema_has_variants_is_offered_with_the_properties_of_all(
     add, drop = ({"properties": {"action": {"const": name}, name: {"type": "string"}}} for name in ("add", "drop"))
     schema = {"type": "object", "oneOf": [add, {"$ref": "#/$defs/Drop"}, True], "$defs": {"Drop": drop}, "not": {}}
     with kind(["Hi."]) as provider:
-        ask(provider, brief=Brief("", (ToolSchema("edit", "Edits.", schema),)))
+        ask(provider, brief=PromptPrefix("", (ToolSchema("edit", "Edits.", schema),)))
     (tool,) = provider.requests[0].body["tools"]
     sent = tool.get("input_schema") or tool.get("function", tool)["parameters"]
     either = {"anyOf": [{"const": "add"}, {"const": "drop"}]}

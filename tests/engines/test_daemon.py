@@ -55,10 +55,10 @@ def test_what_is_not_docker_is_no_daemon(answers):
 
 
 def test_nonsense_stops_no_start_and_makes_an_ending_a_lost_connection(answers):
-    async def ending():
+    async def exit_info():
         sandbox = Container(daemon, "name", print)
         await sandbox.start({})
-        await sandbox.ending()
+        await sandbox.exit_info()
 
     daemon = Daemon.connect()
     for nonsense in NONSENSE:
@@ -66,7 +66,7 @@ def test_nonsense_stops_no_start_and_makes_an_ending_a_lost_connection(answers):
         owners.sweep(daemon)
         assert Images(daemon, print).exists("name")
         with pytest.raises(MurError, match="the connection to Docker was lost: its answer makes no sense"):
-            asyncio.run(ending())
+            asyncio.run(exit_info())
 
 
 def test_an_attach_that_stalls_or_rambles_fails_the_start(answers, monkeypatch):

@@ -58,7 +58,7 @@ def test_podman_is_asked_in_its_own_way_for_what_it_does_differently(monkeypatch
             monkeypatch.delenv(name, raising=False)
         daemon = Daemon.connect()
         with closing(daemon.client):
-            ending = asyncio.run(Container(daemon, "gone", print).ending())
+            ending = asyncio.run(Container(daemon, "gone", print).exit_info())
             with pytest.raises(RefusalError, match="python3: executable file not found"):
                 asyncio.run(start(Container(daemon, "gone", print)))
             with pytest.raises(MurError, match=r"would ignore sandbox\.runtime runsc"):

@@ -7,8 +7,8 @@ import re
 import pytest
 import yaml
 
+from murmur.a2a.errors import RpcError
 from murmur.a2a.params import Listing, read_params
-from murmur.a2a.refusals import RpcError
 from murmur.ages import parse_age
 from murmur.artifacts.lock import read_lock
 from murmur.drivers.script import read_script
@@ -19,7 +19,7 @@ from murmur.manifest.document import read_document
 from murmur.manifest.fields import Many, Section, Word
 from murmur.manifest.variables import read_variables
 from murmur.rig.plan import load_rig
-from murmur.session.tasks import given_task
+from murmur.session.first_task import given_task
 from murmur.trace.reader import read_events
 from tests.support.project import bash
 from tests.support.traces import Written

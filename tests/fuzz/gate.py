@@ -7,9 +7,9 @@ from unittest.mock import patch
 
 import h11
 
+from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.dialer import Dialer
 from murmur.network.gate import Gate
-from murmur.network.ledger import Ledger
 from murmur.network.policy import Policy
 
 POLICY = Policy.parse(["a.test", "a.test:80", "192.0.2.0/24", "2001:db8::/32"])
@@ -102,7 +102,7 @@ def through_the_gate(arriving):
             passage.denied.append((event.host, event.port, event.reason))
 
     async def run():
-        gate, client = Gate(POLICY, Ledger(lambda: record), dial_inside), Client(arriving)
+        gate, client = Gate(POLICY, NetworkEventBatcher(lambda: record), dial_inside), Client(arriving)
         watching = asyncio.create_task(gate.watch())
         gate.accept(client, 0)
         for _ in range(2):

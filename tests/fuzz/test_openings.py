@@ -6,7 +6,7 @@ from contextlib import suppress
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from murmur.network.opening import MAX_LINE_BYTES, Opening, read_opening
+from murmur.network.sniffing import MAX_LINE_BYTES, SniffedProtocol, sniff_protocol
 from tests.fuzz.strategies import VERSIONS, client_hello, damaged, names
 
 
@@ -32,15 +32,15 @@ damaged_hellos = damaged(st.sampled_from(HELLOS), [b"\0\0", b"b", b"\x16\3\1\0\0
 def test_a_real_hello_gives_its_name_in_any_records_and_only_when_it_is_whole(name, version, protocols, size, data):
     hello = in_records(client_hello(name, version, protocols), size)
     assert name_for_a_server(hello) == name
-    assert read_opening(hello + data.draw(st.binary(max_size=9))) == Opening("https", name)
-    assert read_opening(hello[: data.draw(st.integers(0, len(hello) - 1))]) is None
+    assert sniff_protocol(hello + data.draw(st.binary(max_size=9))) == SniffedProtocol("https", name)
+    assert sniff_protocol(hello[: data.draw(st.integers(0, len(hello) - 1))]) is None
 
 
 @given(damaged_hellos)
 def test_no_damage_shows_a_server_a_name_that_the_gate_did_not_see(hello):
-    opening = read_opening(hello)
+    opening = sniff_protocol(hello)
     if opening and opening.protocol != "malformed" and (name := name_for_a_server(hello)):
-        assert opening == Opening("https", name)
+        assert opening == SniffedProtocol("https", name)
 
 
 LINES = [b"GET / HTTP/1.1\r\n", b"\r\nget /a HTTP/1.0\n", b"PRI * HTTP/2.0\r\n", b"SSH-2.0-x\r\n", b"\0\0\0\x08"]
@@ -51,4 +51,4 @@ LINES = [b"GET / HTTP/1.1\r\n", b"\r\nget /a HTTP/1.0\n", b"PRI * HTTP/2.0\r\n",
 @example(b"get /" + b"a" * MAX_LINE_BYTES + b" HTTP/1.1\r\n")
 def test_what_arrives_later_never_changes_the_answer(data):
     ends = {*range(40), *range(0, len(data), 1 + len(data) // 40), *range(max(len(data) - 20, 0), len(data))}
-    assert {read_opening(data[:end]) for end in ends} <= {None, read_opening(data)}
+    assert {sniff_protocol(data[:end]) for end in ends} <= {None, sniff_protocol(data)}

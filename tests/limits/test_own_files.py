@@ -2,14 +2,14 @@
 
 import pytest
 
+from murmur.agent.conversation.store import MAX_READ_BYTES, ContextKey, ConversationStore, StoredTask
+from murmur.agent.transcript import text_message
 from murmur.artifacts.archive import Archive, pack
 from murmur.artifacts.manifest import ArtifactManifest
 from murmur.artifacts.package import MAX_FILES, MAX_PATH, File, Package
 from murmur.errors import MurError
-from murmur.hooks.transcript import said
 from murmur.manifest.document import MAX_DEPTH
 from murmur.rig.recording import Recording, read_recording, write_recording
-from murmur.session.conversation.store import MAX_READ_BYTES, ContextKey, ConversationStore, StoredTask
 from murmur.text import MAX_JSON_DEPTH
 from murmur.trace import events
 from murmur.trace.encoding import MAX_LINE_BYTES, Encoder
@@ -49,9 +49,9 @@ def test_a_recording_that_could_not_be_read_back_does_not_replace_the_last(tmp_p
 def test_a_task_that_could_not_be_read_back_is_not_stored_and_hides_no_other(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     store, key = ConversationStore("tester", None), ContextKey("", "a")
-    store.add(key, StoredTask("small", "ok", 0, None, [said("user", "a")]))
+    store.add(key, StoredTask("small", "ok", 0, None, [text_message("user", "a")]))
     with pytest.raises(MurError, match="over the limit of 32 MiB"):
-        store.add(key, StoredTask("large", "ok", 0, None, [said("user", "a" * MAX_READ_BYTES)]))
+        store.add(key, StoredTask("large", "ok", 0, None, [text_message("user", "a" * MAX_READ_BYTES)]))
     assert [task.task_id for task in store.read(key)] == ["small"]
 
 

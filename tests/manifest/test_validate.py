@@ -5,7 +5,7 @@ import pytest
 from murmur.errors import MurError
 from murmur.manifest.capsule import load_capsule
 from murmur.manifest.model import model_settings
-from murmur.session.rehearsal import rehearse
+from murmur.session.preflight import check_capsule
 
 HEAD = """\
 name: a
@@ -27,7 +27,7 @@ def check(project, monkeypatch):
     def check(text):
         warnings = []
         capsule = load_capsule(project.write("murmur.yaml", text).relative_to(project.folder), warnings.append)
-        rehearse(capsule, warnings.append)
+        check_capsule(capsule, warnings.append)
         return capsule, [f"{warning.message} | {warning.hint}" for warning in warnings]
 
     return check

@@ -1,6 +1,6 @@
 import pytest
 
-from murmur.network.opening import read_opening
+from murmur.network.sniffing import sniff_protocol
 from tests.fuzz.strategies import client_hello
 
 HELLO = client_hello("a.test")
@@ -24,4 +24,4 @@ HELLO = client_hello("a.test")
     ids=lambda value: repr(value[:9]),
 )
 def test_the_protocol_is_told_from_the_first_bytes(data, protocol):
-    assert read_opening(data).protocol == protocol
+    assert sniff_protocol(data).protocol == protocol

@@ -21,7 +21,7 @@ from murmur.artifacts import registry
 from murmur.manifest.schema import Manifest
 from murmur.rig.result import Result
 from murmur.rig.schema import RigFile
-from murmur.session.registry import Entry
+from murmur.session.registry import RunningSession
 from murmur.telemetry.stack import plan
 from murmur.trace import events
 from murmur_cli.beta import settings
@@ -72,7 +72,7 @@ def _json(scratch):
     for words in map(str.split, JSON_COMMANDS):
         printed = json.loads(succeeds(recorded, "trace", *words, "--json").stdout)
         yield from _values(f"json trace {words[0]} ", printed)
-    yield from (f"json {command} {each.name}" for command in ("run", "ps") for each in fields(Entry))
+    yield from (f"json {command} {each.name}" for command in ("run", "ps") for each in fields(RunningSession))
 
 
 def _served(project):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from murmur.drivers.messages import Brief, DriverError, Message, Text
+from murmur.drivers.messages import DriverError, Message, PromptPrefix, Text
 from murmur.drivers.script import Script, ScriptDriver
 from murmur.rig.faults import FaultyDriver
 from murmur.rig.schema import Condition
@@ -15,7 +15,7 @@ def test_a_reopened_or_compacted_task_does_not_meet_its_fault_again():
     driver = FaultyDriver(ScriptDriver(Script(replies=["fine"]), "scripted"), Condition(fault="failing"))
 
     def ask():
-        return asyncio.run(driver.reply(Brief("", ()), [Message("user", (Text("Go."),))])).message.text
+        return asyncio.run(driver.reply(PromptPrefix("", ()), [Message("user", (Text("Go."),))])).message.text
 
     driver(TaskStart())
     with pytest.raises(DriverError):

@@ -8,10 +8,10 @@ from datetime import datetime
 from itertools import pairwise
 
 from murmur.manifest.schema import TraceRetention
-from murmur.serve import reserve
-from murmur.session.files.retention import apply_retention
+from murmur.serve import warm_pool
 from murmur.trace.addresses import traces_in
 from murmur.trace.writer import TraceWriter
+from murmur.workspace.retention import apply_retention
 from tests.a2a.capsules import HELD, note_of
 from tests.serve.served import attached, files_of, state_of
 from tests.support.project import Project, Recorded, bash, eventually
@@ -100,8 +100,8 @@ def test_a_sweep_spares_a_session_that_another_server_takes_meanwhile(tmp_path, 
 
     warm("ses_left").close()
     taken = warm("ses_taken")
-    monkeypatch.setattr(reserve, "remove_session", remove_slowly)
-    reserve.sweep_unused(tmp_path)
+    monkeypatch.setattr(warm_pool, "remove_session", remove_slowly)
+    warm_pool.sweep_unused(tmp_path)
     assert [folder.name for folder in tmp_path.iterdir()] == ["ses_taken"]
 
 

@@ -5,7 +5,7 @@ import json
 from contextlib import closing
 
 from murmur.agent.turn_recorder import TurnRecorder
-from murmur.drivers.messages import Body, Brief, Message, Text, Usage, make_reply
+from murmur.drivers.messages import Body, Message, PromptPrefix, Text, Usage, make_reply
 from murmur.secrets import Secrets
 from murmur.trace import encoding, writer
 from murmur.trace.events import SessionStart, TaskStart
@@ -26,7 +26,7 @@ def test_a_late_turn_costs_what_an_early_one_does_and_each_lists_its_whole_reque
         turns = TurnRecorder(recorder.start_task(TaskStart()), None)
         for request in requests:
             del hashes[:], encoded[:]
-            turns.record(Brief("Be brief."), request, make_reply([Text("ok")], Usage()), 0)
+            turns.record(PromptPrefix("Be brief."), request, make_reply([Text("ok")], Usage()), 0)
             costs.append((len(hashes), sum(map(len, encoded))))
     assert costs[99][0] == costs[10][0]
     assert costs[99][1] <= costs[10][1] + 1  # a digit of the token count

@@ -9,9 +9,9 @@ import pytest
 
 from murmur.errors import MurError
 from murmur.ids import new_id
-from murmur.snapshots import restore, scan
-from murmur.snapshots.history import list_orphans, open_history, remove_orphans, take_first, take_last
-from murmur.snapshots.undo import undo
+from murmur.workspace.snapshots import restore, scan
+from murmur.workspace.snapshots.history import list_orphans, open_history, remove_orphans, take_first, take_last
+from murmur.workspace.snapshots.undo import undo
 from tests.support.folders import contents, git
 
 

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from murmur.snapshots import scan, survey
-from murmur.snapshots.scan import Rescan, Scan
-from murmur.snapshots.store import open_store
+from murmur.workspace.snapshots import scan, survey
+from murmur.workspace.snapshots.scan import Rescan, Scan
+from murmur.workspace.snapshots.store import open_store
 
 TREE = """
 git init -q; git init -q b/nested; echo '*.log' > .gitignore; echo '*.tmp' > a/.gitignore

@@ -188,7 +188,7 @@ def test_a_run_that_exports_nothing_never_imports_opentelemetry(project, tempo, 
     done = project.mur("run", "--task", "Go.", env=env | {"PYTHONPROFILEIMPORTTIME": "1"})
 
     assert done.returncode == 0
-    assert "murmur.session.spans" in done.stderr
+    assert "murmur.sandbox.spans" in done.stderr
     assert "opentelemetry" not in done.stderr
     assert not tempo.receiver.requests
 

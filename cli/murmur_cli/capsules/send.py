@@ -8,10 +8,10 @@ from contextlib import aclosing
 from murmur.a2a.access import own_token
 from murmur.a2a.client import Client, PeerError
 from murmur.a2a.peers import Peer, full_url
-from murmur.a2a.tasks import Status
 from murmur.errors import MurError, Notice
 from murmur.ids import new_id
 from murmur.session.registry import find
+from murmur.tasks.task import TaskStatus
 from murmur.text import MAX_FILE_BYTES, decode_text
 from murmur_cli.terminal import one_line, printable, say, show_notice
 
@@ -44,7 +44,7 @@ def message_text(argument: str) -> str:
 
 
 async def send_message(peer: Peer, text: str, context_id: str | None, seconds: int | None, *, wait: bool) -> int:
-    status: Status | None = None
+    status: TaskStatus | None = None
     async with aclosing(Client(peer)) as client:
         try:
             async with asyncio.timeout(seconds):
@@ -60,7 +60,7 @@ async def send_message(peer: Peer, text: str, context_id: str | None, seconds: i
     return _show(status, wait=wait)
 
 
-def _show(status: Status, *, wait: bool) -> int:
+def _show(status: TaskStatus, *, wait: bool) -> int:
     if status.state not in ("submitted", "working", "completed", "input-required"):
         if status.answer:
             say(printable(status.answer))

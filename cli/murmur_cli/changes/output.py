@@ -8,16 +8,16 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
-from murmur.gitfiles import DOT_GIT
-from murmur.snapshots.history import History, earlier_change, open_history, workdir_of
-from murmur.snapshots.patch import is_in_git, patch, shown
-from murmur.snapshots.snapshot import Change, Entry, kept
-from murmur.snapshots.triggers import trigger
-from murmur.snapshots.undo import undo
 from murmur.trace.addresses import resolve_address
 from murmur.trace.events import Commits
 from murmur.trace.reader import read_events
-from murmur_cli.run.parting import address
+from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.snapshots.history import History, earlier_change, open_history, workdir_of
+from murmur.workspace.snapshots.patch import is_in_git, patch, shown
+from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
+from murmur.workspace.snapshots.triggers import trigger
+from murmur.workspace.snapshots.undo import undo
+from murmur_cli.run.exit_summary import address
 from murmur_cli.terminal import one_line, printable, show_notice, write
 from murmur_cli.wording import counted
 
@@ -111,7 +111,7 @@ def _doubts(history: History) -> Iterator[Notice]:
 
 
 def _triggers(history: History, changes: Sequence[Change]) -> Iterator[str]:
-    def read(entry: Entry | None) -> bytes:
+    def read(entry: FileEntry | None) -> bytes:
         return next(history.store.content(entry), b"") if entry else b""
 
     for change in _without_git_contents(changes):
@@ -153,7 +153,7 @@ def _detail(change: Change) -> str:
     return " (now too large, or unreadable)" if kept(old) and not kept(new) else ""
 
 
-def _kind(entry: Entry) -> str:
+def _kind(entry: FileEntry) -> str:
     return _KINDS.get(stat.S_IFMT(entry.mode), "special file")
 
 

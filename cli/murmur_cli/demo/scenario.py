@@ -17,7 +17,7 @@ from murmur.session.launch import LaunchOptions
 from murmur.session.standalone import PortOptions
 from murmur.trace import events
 from murmur.trace.writer import TRACE_FILE
-from murmur_cli.run.attend import Display, attend
+from murmur_cli.run.foreground import Display, run_foreground
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, say, show_notice, styled
 
@@ -58,7 +58,9 @@ def demonstrate() -> int:
     stopper, options = Stopper(), LaunchOptions(task="Try out your sandbox.")
     try:
         capsule = load_capsule(folder, show_notice)
-        if status := stopper.run(attend(capsule, options, PortOptions(), Display(live=True), stopper, [seen.append])):
+        if status := stopper.run(
+            run_foreground(capsule, options, PortOptions(), Display(live=True), stopper, [seen.append])
+        ):
             return status
     except MurError:
         shutil.rmtree(folder)

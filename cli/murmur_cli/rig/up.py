@@ -3,18 +3,19 @@
 import asyncio
 from contextlib import suppress
 
-from murmur.a2a.access import TOKEN_VARIABLE, own_token
-from murmur.rig.member import Staging
+from murmur.a2a.access import own_token
+from murmur.manifest.variables import TOKEN_VARIABLE
+from murmur.rig.endpoints import new_token
+from murmur.rig.member import RunOptions
 from murmur.rig.plan import RigPlan
 from murmur.rig.running import running
-from murmur.rig.wiring import new_token
 from murmur_cli.rig.progress import MergedProgress
 from murmur_cli.terminal import say, show_notice
 
 
 async def serve_rig(plan: RigPlan) -> int:
     token = own_token() or new_token()
-    async with running(plan, Staging(show_notice, MergedProgress(plan.file.members), owner_token=token)) as rig:
+    async with running(plan, RunOptions(show_notice, MergedProgress(plan.file.members), owner_token=token)) as rig:
         width = max(map(len, rig.members))
         for name, member in rig.members.items():
             calls = plan.file.members[name].calls

@@ -62,7 +62,7 @@ def run(
     from murmur.session.launch import LaunchOptions
     from murmur.session.standalone import PortOptions
     from murmur.workspace.workspace import WorkspaceSource
-    from murmur_cli.run.attend import Display, attend
+    from murmur_cli.run.foreground import Display, run_foreground
     from murmur_cli.signals import Stopper
 
     if replay is None and (live or strict):
@@ -101,7 +101,7 @@ def run(
 
             display = replace(display, live=False, on_ready=fork_to_background())
         stopper = Stopper()
-        raise typer.Exit(stopper.run(attend(capsule, options, port, display, stopper)))
+        raise typer.Exit(stopper.run(run_foreground(capsule, options, port, display, stopper)))
 
 
 def with_resume_apart(words: list[str]) -> list[str]:

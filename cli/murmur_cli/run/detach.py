@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from murmur.session.layout import LOGS_FOLDER
+from murmur.workspace.layout import LOGS_FOLDER
 from murmur_cli.signals import STOP_SIGNALS
 
 LOG_FILE = "mur.log"

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
+from murmur.agent.replay.player import Difference, Replay
+from murmur.agent.replay.recording import read_recording
 from murmur.locations import PROJECT_FOLDER
 from murmur.manifest.capsule import Capsule
 from murmur.session.launch import LaunchOptions
-from murmur.session.replay.player import Difference, Replay
-from murmur.session.replay.recording import read_recording
 from murmur.session.standalone import PortOptions
 from murmur.trace.addresses import resolve_address, resolve_beside
 from murmur.workspace.workspace import WorkspaceSource
-from murmur_cli.run.attend import Display, attend
+from murmur_cli.run.foreground import Display, run_foreground
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, printable, remark, styled
 
@@ -44,7 +44,7 @@ def replay_session(
     session = trace.parent.resolve()
     options = replace(options, driver=replay, tasks=replay.tasks, workspace=_copy_for(session, workdir))
     display = replace(display, advise=live)
-    status = stopper.run(attend(replay.adapt(capsule, live=live), options, port, display, stopper, [replay]))
+    status = stopper.run(run_foreground(replay.adapt(capsule, live=live), options, port, display, stopper, [replay]))
     remark(f"replay: {replay.differences} of {replay.compared} tool results differ from the recording")
     if replay.differences and not live and capsule.manifest.capabilities.network.allow:
         remark("  hint: the network was closed; --live opens it as the manifest says")
@@ -56,7 +56,7 @@ def replay_session(
 
 def _copy_for(session: Path, workdir: Path | None) -> WorkspaceSource:
     """A copy of the folder as the session found it, if it has a snapshot; otherwise, as it is now."""
-    from murmur.snapshots.history import workdir_of
+    from murmur.workspace.snapshots.history import workdir_of
 
     if session.parent.name == PROJECT_FOLDER and (its_own := workdir_of(session)):
         return WorkspaceSource(workdir or its_own, copy=True, snapshot_of=session)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.support import check_support
-from murmur.session.scope import explain_scope
+from murmur.session.grants import explain_scope
 from murmur.text import compact_json
 from murmur_cli.terminal import one_line, say, show_notice
 

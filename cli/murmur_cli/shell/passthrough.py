@@ -16,7 +16,7 @@ from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
 from murmur.session.program import STDIN, STDOUT, Program, Terminal
 from murmur.workspace.workspace import WorkspaceSource
 from murmur_cli.run.denials import show_denials
-from murmur_cli.run.parting import show_parting
+from murmur_cli.run.exit_summary import show_exit_summary
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import show_error, show_notice
 
@@ -62,7 +62,7 @@ async def _attend(
             loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*_size()))
         with _raw_terminal() if terminal else nullcontext():
             outcome = await program.run_session()
-    show_parting(sandbox.workspace)
+    show_exit_summary(sandbox.workspace)
     if outcome.error:
         show_error(outcome.error)
         return 1

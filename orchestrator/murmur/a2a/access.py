@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from murmur.a2a.refusals import Code, RpcError
-from murmur.a2a.tasks import OWNER
+from murmur.a2a.errors import Code, RpcError
 from murmur.errors import MurError
+from murmur.manifest.variables import TOKEN_VARIABLE
 from murmur.network.hosts import fold_host, is_loopback, split_authority
+from murmur.tasks.task import OWNER
 
-TOKEN_VARIABLE = "MURMUR_A2A_TOKEN"
 TOKEN_FORM = re.compile("[!-~]*")
 
 

@@ -11,9 +11,9 @@ from starlette.types import Receive, Scope, Send
 from murmur.a2a.access import Access
 from murmur.a2a.card import CARD_PATH, Card
 from murmur.a2a.dialects import Json
+from murmur.a2a.errors import Code, RpcError
 from murmur.a2a.files import MAX_FILE_BYTES
-from murmur.a2a.methods import Exchange, failure
-from murmur.a2a.refusals import Code, RpcError
+from murmur.a2a.methods import RpcCall, failure
 from murmur.a2a.server import STALL_SECONDS
 from murmur.a2a.service import TaskService
 from murmur.text import compact_json
@@ -47,7 +47,7 @@ class App:
                 await _json(self._card_for(request.headers))(scope, receive, send)
                 return
             caller, takes_files = self._access.identify(request.headers), self._card.takes_files
-            exchange = Exchange(self._service, caller, request.headers, takes_files=takes_files)
+            exchange = RpcCall(self._service, caller, request.headers, takes_files=takes_files)
             body = await self._read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if takes_files else 0))
         except RpcError as error:
             headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}.get(error.http_status)

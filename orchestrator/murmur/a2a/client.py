@@ -8,13 +8,13 @@ from typing import Any
 
 import httpx
 
-from murmur.a2a.access import TOKEN_VARIABLE
 from murmur.a2a.card import CARD_PATH
 from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, read_state
 from murmur.a2a.peers import Peer, full_url
-from murmur.a2a.tasks import Status
 from murmur.errors import MurError
+from murmur.manifest.variables import TOKEN_VARIABLE
 from murmur.network.web import web_client
+from murmur.tasks.task import TaskStatus
 from murmur.text import compact_json, shorten
 
 MAX_REPLY_BYTES = 16 << 20
@@ -53,20 +53,20 @@ class Client:
         context_id: str | None = None,
         task_id: str | None = None,
         headers: Mapping[str, str] = {},
-    ) -> Status:
+    ) -> TaskStatus:
         """Returns as soon as the agent has taken the message."""
         dialect = self._dialect = self._dialect or await self._discover()
         message = dialect.message("user", message_id, text, contextId=context_id, taskId=task_id)
         at_once = {"blocking": False} if dialect is V0_3 else {"returnImmediately": True}
         return await self._call("send", {"message": message, "configuration": at_once}, headers)
 
-    async def wait(self, status: Status) -> Status:
+    async def wait(self, status: TaskStatus) -> TaskStatus:
         """Until the task ends, or needs its caller."""
         async for now in self.follow(status):
             status = now
         return status
 
-    async def follow(self, status: Status) -> AsyncIterator[Status]:
+    async def follow(self, status: TaskStatus) -> AsyncIterator[TaskStatus]:
         """What each poll finds, for as long as `wait` would wait."""
         pause = FIRST_POLL_SECONDS
         while status.is_busy:
@@ -75,7 +75,7 @@ class Client:
             status = await self._call("get", {"id": status.task_id}, {})
             yield status
 
-    async def abandon(self, status: Status) -> None:
+    async def abandon(self, status: TaskStatus) -> None:
         """Asks the agent to cancel a task that nobody is waiting for. It may not."""
         if not status.is_final:
             with suppress(PeerError, TimeoutError):
@@ -99,7 +99,7 @@ class Client:
                 return dialect
         return V0_3
 
-    async def _call(self, operation: Operation, params: Json, headers: Mapping[str, str]) -> Status:
+    async def _call(self, operation: Operation, params: Json, headers: Mapping[str, str]) -> TaskStatus:
         dialect = self._dialect or V0_3
         request = {"jsonrpc": "2.0", "id": 1, "method": dialect.methods[operation], "params": params | self._tenant}
         headers = {"content-type": "application/json", "a2a-version": dialect.version, **headers}
@@ -141,11 +141,11 @@ def _interface(card: Json) -> tuple[Dialect, Json]:
     return V0_3, others[0] if others else card
 
 
-def _read_status(result: Json) -> Status:
+def _read_status(result: Json) -> TaskStatus:
     result = result.get("task") or result.get("message") or result
     context_id = str(result.get("contextId") or "")
     if "status" not in result:  # a message, from an agent that answers with no task
-        return Status("", context_id, "completed", _text(result["parts"]))
+        return TaskStatus("", context_id, "completed", _text(result["parts"]))
     state = read_state(result["status"]["state"])
     note = _text((result["status"].get("message") or {}).get("parts", ()))
     answer = "\n\n".join(_text(artifact["parts"]) for artifact in result.get("artifacts") or ())
@@ -154,7 +154,7 @@ def _read_status(result: Json) -> Status:
     elif state == "completed":
         said = [each for each in result.get("history") or () if each.get("role") in ("agent", "ROLE_AGENT")]
         answer, note = answer or note or (_text(said[-1]["parts"]) if said else ""), ""
-    return Status(str(result["id"]), context_id, state, answer, note)
+    return TaskStatus(str(result["id"]), context_id, state, answer, note)
 
 
 def _text(parts: list[Json]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, cast, get_args
 
-from murmur.a2a.tasks import File, State, Status
+from murmur.tasks.task import File, State, TaskStatus
 
 Json = dict[str, Any]
 Operation = Literal["send", "stream", "get", "cancel", "subscribe", "list"]
@@ -31,16 +31,16 @@ class Dialect:
             **{name: value for name, value in ids.items() if value},
         }
 
-    def task(self, status: Status, *, with_artifacts: bool = True) -> Json:
+    def task(self, status: TaskStatus, *, with_artifacts: bool = True) -> Json:
         task = self._kind("task") | {"id": status.task_id, "contextId": status.context_id}
         artifacts = self.artifacts(status) if with_artifacts else []
         return task | {"status": self._status(status)} | ({"artifacts": artifacts} if artifacts else {})
 
-    def sent(self, status: Status) -> Json:
+    def sent(self, status: TaskStatus) -> Json:
         """The result of a send, and the first event of a stream."""
         return self.task(status) if self.has_kinds else {"task": self.task(status)}
 
-    def updates(self, status: Status, *, last: bool) -> Iterator[Json]:
+    def updates(self, status: TaskStatus, *, last: bool) -> Iterator[Json]:
         ids = {"taskId": status.task_id, "contextId": status.context_id}
         for artifact in self.artifacts(status) if status.is_final else ():
             update = ids | {"artifact": artifact, "lastChunk": True}
@@ -48,7 +48,7 @@ class Dialect:
         change = ids | {"status": self._status(status)}
         yield self._kind("status-update") | change | {"final": last} if self.has_kinds else {"statusUpdate": change}
 
-    def artifacts(self, status: Status) -> list[Json]:
+    def artifacts(self, status: TaskStatus) -> list[Json]:
         if status.state == "input-required":
             return [{"artifactId": "prompt", "name": "prompt", "parts": self._parts(status.note)}]
         files = [
@@ -66,7 +66,7 @@ class Dialect:
             return {"kind": "file", "file": {"name": file.name, "mimeType": media_type, "bytes": data}}
         return {"filename": file.name, "mediaType": media_type, "raw": data}
 
-    def _status(self, status: Status) -> Json:
+    def _status(self, status: TaskStatus) -> Json:
         state = status.state if self.has_kinds else f"TASK_STATE_{status.state.upper().replace('-', '_')}"
         time = datetime.fromtimestamp(status.changed, UTC).isoformat(timespec="milliseconds")
         value: Json = {"state": state, "timestamp": time.replace("+00:00", "Z")}
@@ -115,7 +115,7 @@ def read_state(text: str) -> State:
     return cast(State, state)
 
 
-def bare_events(status: Status, *, last: bool) -> Iterator[tuple[str, Json]]:
+def bare_events(status: TaskStatus, *, last: bool) -> Iterator[tuple[str, Json]]:
     """Murmur's own stream: named events, with no JSON-RPC around them."""
     for artifact in V0_3.artifacts(status):
         yield "artifact", {"id": status.task_id, "artifact": artifact}

@@ -2,9 +2,9 @@
 
 import base64
 
+from murmur.a2a.errors import Code, RpcError
 from murmur.a2a.params import Message, Part
-from murmur.a2a.refusals import Code, RpcError
-from murmur.a2a.tasks import File
+from murmur.tasks.task import File
 
 # Each holds for all the files of a message, and again for those of an answer, which travel as base64 in one body.
 MAX_FILE_BYTES = 8 << 20

@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from murmur.a2a.access import TOKEN_VARIABLE, Access
+from murmur.a2a.access import Access
 from murmur.a2a.card import Card
 from murmur.a2a.service import TaskService
 from murmur.errors import MurError
+from murmur.manifest.variables import TOKEN_VARIABLE
 from murmur.network.hosts import LOCALHOST, as_address, join_authority
 
 if TYPE_CHECKING:

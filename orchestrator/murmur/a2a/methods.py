@@ -8,13 +8,13 @@ from pydantic_core import from_json
 
 from murmur.a2a import params
 from murmur.a2a.dialects import V0_3, V1_0, Dialect, Json, Operation, bare_events
+from murmur.a2a.errors import REASONS, Code, RpcError
 from murmur.a2a.files import text_and_files
 from murmur.a2a.params import read_params
-from murmur.a2a.refusals import REASONS, Code, RpcError
 from murmur.a2a.service import TaskService
-from murmur.a2a.store import Query
-from murmur.a2a.tasks import CHAIN_HEADER, Envelope, Incoming, Status
 from murmur.errors import MurError
+from murmur.tasks.store import Query
+from murmur.tasks.task import CHAIN_HEADER, Envelope, IncomingMessage, TaskStatus
 from murmur.text import shorten
 from murmur.trace.traceparent import Traceparent
 
@@ -35,7 +35,7 @@ def failure(request_id: object, error: RpcError) -> Json:
     return {"jsonrpc": "2.0", "id": request_id, "error": detail}
 
 
-class Exchange:
+class RpcCall:
     def __init__(
         self, service: TaskService, caller: str, headers: Mapping[str, str], *, takes_files: bool = False
     ) -> None:
@@ -99,7 +99,7 @@ class Exchange:
             case _:
                 return self._list(read_params(params.Listing, given))
 
-    def _submit(self, send: params.Send) -> Status:
+    def _submit(self, send: params.Send) -> TaskStatus:
         message, wishes = send.message, send.configuration
         if wishes and (wishes.push_notification_config or wishes.task_push_notification_config):
             raise _not_offered("PushNotification")
@@ -108,16 +108,16 @@ class Exchange:
         envelope = Envelope(message.message_id, self._caller, header if Traceparent.parse(header) else None, chain)
         text, files = text_and_files(message) if self._takes_files else (message.text, ())
         return self._service.submit(
-            Incoming(text, envelope, message.context_id or None, message.task_id or None, files)
+            IncomingMessage(text, envelope, message.context_id or None, message.task_id or None, files)
         )
 
-    async def _wait(self, status: Status, until: Callable[[Status], bool]) -> Status:
+    async def _wait(self, status: TaskStatus, until: Callable[[TaskStatus], bool]) -> TaskStatus:
         async with aclosing(self._service.follow(self._caller, status)) as changes:
             while not until(status):
                 status = await anext(changes)
         return status
 
-    async def _events(self, status: Status, *, bare: bool) -> Events:
+    async def _events(self, status: TaskStatus, *, bare: bool) -> Events:
         """They end when the task does, or when it comes to need its caller."""
         dialect, first = self._dialect, True
         async with aclosing(self._service.follow(self._caller, status)) as changes:

@@ -6,9 +6,9 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Fiel
 from pydantic.alias_generators import to_camel
 
 from murmur.a2a.dialects import read_state
-from murmur.a2a.refusals import Code, RpcError
-from murmur.a2a.tasks import State
+from murmur.a2a.errors import Code, RpcError
 from murmur.problems import plain_problem
+from murmur.tasks.task import State
 
 MAX_PARTS = 1000
 

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from murmur.a2a.access import TOKEN_FORM
+from murmur.manifest.capabilities import PEERS_KEY
 from murmur.manifest.capsule import Capsule
 from murmur.network.hosts import fold_host
-
-PEERS_KEY = ("capabilities", "network", "peers")
 
 
 @dataclass(frozen=True)

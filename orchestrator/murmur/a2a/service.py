@@ -5,12 +5,12 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Protocol
 
-from murmur.a2a.refusals import Code, RpcError
-from murmur.a2a.store import Query, TaskStore
-from murmur.a2a.tasks import Incoming, Status, Task
+from murmur.a2a.errors import Code, RpcError
 from murmur.ids import new_id
 from murmur.manifest.schema import Lifecycle
 from murmur.tasks.queue import QueuedTask, TaskQueue
+from murmur.tasks.store import Query, TaskStore
+from murmur.tasks.task import IncomingMessage, Task, TaskStatus
 
 MAX_CANCELED_WAITING = 100
 
@@ -20,10 +20,10 @@ class TaskService(Protocol):
 
     @property
     def store(self) -> TaskStore: ...
-    def submit(self, message: Incoming) -> Status: ...
-    def find(self, caller: str, task_id: str | None) -> Status: ...
-    def follow(self, caller: str, status: Status) -> AsyncGenerator[Status]: ...
-    def cancel(self, caller: str, task_id: str) -> Status: ...
+    def submit(self, message: IncomingMessage) -> TaskStatus: ...
+    def find(self, caller: str, task_id: str | None) -> TaskStatus: ...
+    def follow(self, caller: str, status: TaskStatus) -> AsyncGenerator[TaskStatus]: ...
+    def cancel(self, caller: str, task_id: str) -> TaskStatus: ...
 
 
 class QueueService:
@@ -37,7 +37,7 @@ class QueueService:
         self._collected: str | None = None  # the last task to finish, once its caller has seen that
         self._collection = asyncio.Event()
 
-    def submit(self, message: Incoming) -> Status:
+    def submit(self, message: IncomingMessage) -> TaskStatus:
         """Queues a task, or answers one's question. A rejected message is forgotten, so that it can be sent again."""
         envelope = message.envelope
         if not self._takes_messages:
@@ -49,12 +49,12 @@ class QueueService:
         else:
             task = Task(message.full_text, "a2a", context_id=message.context_id or new_id("ctx"), envelope=envelope)
             if reason := self._why_not(envelope.chain):
-                return Status(task.id, task.context_id, "rejected", note=reason)
+                return TaskStatus(task.id, task.context_id, "rejected", note=reason)
             queued = self.queue.add(task, message.files)
         self.store.link(envelope.caller, envelope.message_id, queued.task.id)
         return queued.status
 
-    def find(self, caller: str, task_id: str | None) -> Status:
+    def find(self, caller: str, task_id: str | None) -> TaskStatus:
         """With no id: the caller's oldest task that has not ended, or else its last."""
         if task_id:
             found = self.store.find(caller, task_id)
@@ -65,7 +65,7 @@ class QueueService:
             raise RpcError(Code.NO_TASK, f"there is no task {task_id or 'yet'}")
         return self._collect(found)
 
-    async def follow(self, caller: str, status: Status) -> AsyncGenerator[Status]:
+    async def follow(self, caller: str, status: TaskStatus) -> AsyncGenerator[TaskStatus]:
         """The task as it is now, and then each change until it ends."""
         queued = self.queue.open.get(status.task_id)
         if not queued:
@@ -75,7 +75,7 @@ class QueueService:
             async for now in changes:
                 yield self._collect(now)
 
-    def cancel(self, caller: str, task_id: str) -> Status:
+    def cancel(self, caller: str, task_id: str) -> TaskStatus:
         status = self.find(caller, task_id)
         if status.is_final:
             raise RpcError(Code.NOT_CANCELABLE, f"the task has already ended as {status.state}")
@@ -91,7 +91,7 @@ class QueueService:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._collection.wait(), seconds)
 
-    def _answered_by(self, message: Incoming) -> QueuedTask | None:
+    def _answered_by(self, message: IncomingMessage) -> QueuedTask | None:
         caller, asking = message.envelope.caller, self.queue.asking
         queued = asking if asking and asking.task.caller == caller else None
         in_context = queued and message.context_id in (None, queued.task.context_id)
@@ -113,7 +113,7 @@ class QueueService:
             return "the queue is full" if self._capacity > 1 else "the capsule is busy, and takes one task at a time"
         return "the capsule is shutting down" if queue.is_closed else None
 
-    def _collect(self, status: Status) -> Status:
+    def _collect(self, status: TaskStatus) -> TaskStatus:
         last = self.queue.last_finished
         if status.is_final and last and status.task_id == last.id:
             self._collected = last.id

@@ -5,29 +5,29 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
 from murmur.a2a.peers import declared_peers
-from murmur.a2a.tasks import Task
 from murmur.agent.contract import TaskContext
-from murmur.drivers.messages import Brief, Driver
-from murmur.hooks.contract import HookEvent
-from murmur.hooks.dispatch import Bound, Hooks
+from murmur.agent.conversation.conversation import Conversation
+from murmur.agent.conversation.history import History
+from murmur.agent.conversation.prompt import INVENTORY_FILE, inventory, summary_prompt, system_prompt
+from murmur.agent.conversation.turns import TurnLoop
+from murmur.agent.conversation.window import ContextWindow
+from murmur.agent.hooks.contract import HookEvent
+from murmur.agent.hooks.dispatch import BoundHook, Hooks
+from murmur.agent.hooks.output import HookOutput
+from murmur.agent.tools.artifacts import ResolvedArtifacts
+from murmur.agent.tools.contract import SEND_MESSAGE, Tool
+from murmur.agent.tools.delegation import Delegation
+from murmur.agent.tools.questions import REQUEST_INPUT, RequestInput
+from murmur.agent.tools.shell import ShellTool, shell_programs
+from murmur.agent.tools.toolbox import Toolbox
+from murmur.drivers.messages import Driver, PromptPrefix
 from murmur.manifest.artifacts import HOOK_SECONDS
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.inference import Inference
 from murmur.sandbox.core import SandboxCore
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.session.conversation.dialogue import Dialogue
-from murmur.session.conversation.history import History
-from murmur.session.conversation.prompt import INVENTORY_FILE, inventory, summary_prompt, system_prompt
-from murmur.session.conversation.turns import TurnLoop
-from murmur.session.conversation.window import Window
-from murmur.session.hooks.output import HookOutput
-from murmur.session.outcome import Outcome
-from murmur.session.tools.contract import SEND_MESSAGE, Tool
-from murmur.session.tools.delegation import Delegation
-from murmur.session.tools.kit import Kit
-from murmur.session.tools.questions import REQUEST_INPUT, RequestInput
-from murmur.session.tools.shell import ShellTool, shell_programs
-from murmur.session.tools.toolbox import Toolbox
+from murmur.tasks.outcome import Outcome
+from murmur.tasks.task import Task
 from murmur.trace.events import SessionStart
 from murmur.trace.recorder import ExitStatus
 
@@ -41,7 +41,9 @@ class BuiltinAgent:
     capsules have is imported only for those.
     """
 
-    def __init__(self, capsule: Capsule, driver: Driver, kit: Kit, history: History, prompt: str | None) -> None:
+    def __init__(
+        self, capsule: Capsule, driver: Driver, kit: ResolvedArtifacts, history: History, prompt: str | None
+    ) -> None:
         """`prompt` takes the place of the manifest's system prompt."""
         self.model = driver.model
         self.skills = sum(each.entry.runtime == "skill" for each in kit.artifacts)
@@ -72,8 +74,8 @@ class BuiltinAgent:
         )
 
     @asynccontextmanager
-    async def running(self, sandbox: RecordedSandbox, ending: Callable[[], ExitStatus]) -> AsyncIterator[None]:
-        """Starts the hooks and the tools in a sandbox that is up. `ending` says how the session's tasks have gone."""
+    async def running(self, sandbox: RecordedSandbox, exit_status: Callable[[], ExitStatus]) -> AsyncIterator[None]:
+        """Starts the hooks and the tools in a sandbox that is up. `exit_status` says how its tasks have gone."""
         async with AsyncExitStack() as held:
             hooks = held.enter_context(closing(await self._start_hooks(sandbox)))  # before all else that runs there
             self._delegation = Delegation(sandbox, self._peers)
@@ -87,7 +89,7 @@ class BuiltinAgent:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(_tell_end(sandbox, hooks, sandbox.explain(error)), FAILURE_NOTICE_SECONDS)
                 raise
-            await _tell_end(sandbox, hooks, ending())
+            await _tell_end(sandbox, hooks, exit_status())
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
         try:
@@ -104,9 +106,9 @@ class BuiltinAgent:
 
     async def _start_hooks(self, sandbox: RecordedSandbox) -> Hooks:
         output, manifest = HookOutput(sandbox), sandbox.capsule.manifest
-        bound: list[Bound] = []
+        bound: list[BoundHook] = []
         if self._kit.hooks:
-            from murmur.session.hooks.starter import HookStarter
+            from murmur.agent.hooks.starter import HookStarter
 
             starter = HookStarter(sandbox, output, self._driver, self._held_for_hooks)
             bound = await starter.start(self._kit.hooks, self._summary_prompt)
@@ -125,23 +127,23 @@ class BuiltinAgent:
         if sandbox.capsule.manifest.find_artifact(REQUEST_INPUT):
             tools.append(RequestInput(sandbox))
         if self._kit.tools:
-            from murmur.session.tools.equipment import equip
+            from murmur.agent.tools.artifact_tools import start_tools
 
-            tools += await equip(sandbox, self._kit.tools, self.tool_names, held)
+            tools += await start_tools(sandbox, self._kit.tools, self.tool_names, held)
         return tools
 
-    def _make_dialogue(self, sandbox: RecordedSandbox, hooks: Hooks, toolbox: Toolbox) -> Dialogue:
+    def _make_dialogue(self, sandbox: RecordedSandbox, hooks: Hooks, toolbox: Toolbox) -> Conversation:
         capsule, inference = sandbox.capsule, self._inference
-        brief = Brief(sandbox.secrets.mask(self._prompt.with_preamble(capsule)), toolbox.schemas)
+        brief = PromptPrefix(sandbox.secrets.mask(self._prompt.with_preamble(capsule)), toolbox.schemas)
         sandbox.folder.write(INVENTORY_FILE, inventory(capsule, sandbox.layout, brief))
-        window = Window(sandbox, brief, hooks, self._summary_prompt)
+        window = ContextWindow(sandbox, brief, hooks, self._summary_prompt)
         loop = TurnLoop(
             self._driver, brief, toolbox, window, hooks, sandbox.secrets, inference.max_turns, inference.budget
         )
-        return Dialogue(loop, window, hooks, self._history, inference.pricing, capsule.manifest.max_task_reopens)
+        return Conversation(loop, window, hooks, self._history, inference.pricing, capsule.manifest.max_task_reopens)
 
 
-async def _tell_end(sandbox: RecordedSandbox, hooks: Hooks, ending: ExitStatus) -> None:
-    facts = {"status": ending.status, **sandbox.recorder.totals}
+async def _tell_end(sandbox: RecordedSandbox, hooks: Hooks, exit_status: ExitStatus) -> None:
+    facts = {"status": exit_status.status, **sandbox.recorder.totals}
     await hooks.tell(HookEvent("on-session-end", facts), sandbox.recorder.session)
     await hooks.drain(HOOK_SECONDS)

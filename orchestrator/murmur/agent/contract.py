@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from murmur.a2a.tasks import Task
-from murmur.session.outcome import Outcome
+from murmur.tasks.outcome import Outcome
+from murmur.tasks.task import Task
 from murmur.trace.recorder import Scope, TaskScope
 
 

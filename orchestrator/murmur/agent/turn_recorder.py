@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from murmur.drivers.messages import Body, Brief, Call, Message, Reply
+from murmur.agent.spending import SentMessages, metered
+from murmur.drivers.messages import Body, Call, Message, PromptPrefix, Reply
 from murmur.manifest.inference import Pricing
-from murmur.session.spending import Tally, metered
 from murmur.text import compact_json, shorten
 from murmur.trace import events
 from murmur.trace.recorder import Scope, TaskScope
@@ -22,9 +22,11 @@ class TurnRecorder:
         self._recorder = task.recorder
         self._prices = prices
         self._stored: set[str] = set()
-        self._sent = Tally()
+        self._sent = SentMessages()
 
-    def record(self, brief: Brief, messages: Sequence[Message], reply: Reply, seconds: float) -> events.Inference:
+    def record(
+        self, brief: PromptPrefix, messages: Sequence[Message], reply: Reply, seconds: float
+    ) -> events.Inference:
         sent = self._sent = self._sent.then(messages)
         event = replace(
             metered(brief, sent, reply, seconds, self._prices),

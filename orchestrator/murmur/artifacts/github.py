@@ -13,7 +13,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 from murmur.artifacts.archive import MAX_ARCHIVE_BYTES, Archive
 from murmur.artifacts.identity import split_platform
 from murmur.artifacts.package import LIMITS
-from murmur.artifacts.registry import Repository
+from murmur.artifacts.registry import GitHubRepository
 from murmur.errors import MurError, Notice, Notify
 from murmur.network.hosts import is_loopback
 from murmur.network.web import web_client
@@ -56,7 +56,7 @@ def _no_meter(label: str, size: int) -> AbstractContextManager[Callable[[int], o
 class Releases:
     """The releases of one repository. Each is asked for once, since requests are rationed."""
 
-    def __init__(self, repository: Repository, notify: Notify, meter: Meter) -> None:
+    def __init__(self, repository: GitHubRepository, notify: Notify, meter: Meter) -> None:
         self.repository = repository
         self._notify = notify
         self._meter = meter

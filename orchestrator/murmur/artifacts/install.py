@@ -25,12 +25,12 @@ GITHUB_PREFIX = "github:"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class InstallResult:
     label: str
     state: Literal["installed", "present", "built-in", "local"]
 
 
-_Found = Archive | Outcome  # the latter has nothing to store
+_Found = Archive | InstallResult  # the latter has nothing to store
 
 
 class Installer:
@@ -43,18 +43,18 @@ class Installer:
         self._stores = stores(project) if project else [global_store()]
         self._sources: Sources | None = None
 
-    def install_declared(self, capsule: Capsule) -> list[Outcome]:
+    def install_declared(self, capsule: Capsule) -> list[InstallResult]:
         found: list[_Found] = []
         errors: list[MurError] = []
         for index, entry in enumerate(capsule.manifest.artifacts):
             with blaming(capsule, ("artifacts", index), errors):
                 if entry.name in BUILT_IN:
-                    found.append(Outcome(entry.name, "built-in"))
+                    found.append(InstallResult(entry.name, "built-in"))
                 elif entry.mcp:
-                    found.append(Outcome(entry.name, "local"))
+                    found.append(InstallResult(entry.name, "local"))
                 elif entry.source:
                     read_local(capsule, entry, self._notify)
-                    found.append(Outcome(entry.name, "local"))
+                    found.append(InstallResult(entry.name, "local"))
                 else:
                     archive = self._find(checked_name(entry.name), checked_version(entry.version))
                     check_entry(entry, archive.package)
@@ -65,7 +65,7 @@ class Installer:
             raise MurErrors(errors)
         return self._commit(found)
 
-    def install(self, reference: str, capsule: Capsule | None) -> list[Outcome]:
+    def install(self, reference: str, capsule: Capsule | None) -> list[InstallResult]:
         """`capsule` supplies the version of a bare name."""
         entries = capsule.manifest.artifacts if capsule and self._project else []
         declared = {entry.name: entry.version for entry in entries if not entry.source and not entry.mcp}
@@ -92,7 +92,7 @@ class Installer:
         else:
             name, at, version = reference.partition("@")
             if name in BUILT_IN:
-                yield Outcome(name, "built-in")
+                yield InstallResult(name, "built-in")
             elif "/" in name:
                 raise BrokenRuleError("it is not a reference", "write name@version, github:owner/repo@tag or ./file")
             else:
@@ -111,7 +111,7 @@ class Installer:
         refusals = []
         for asset in assets:
             if name := next((name for name in BUILT_IN if version_in(asset.name, name)), None):
-                usable[name] = Outcome(name, "built-in")
+                usable[name] = InstallResult(name, "built-in")
                 continue
             archive = releases.download(asset)
             manifest = archive.package.manifest
@@ -145,7 +145,7 @@ class Installer:
         archive.must_be(name, version)
         return archive
 
-    def _commit(self, found: list[_Found]) -> list[Outcome]:
+    def _commit(self, found: list[_Found]) -> list[InstallResult]:
         archives = [each for each in found if isinstance(each, Archive)]
         outcomes = [self._outcome(each) if isinstance(each, Archive) else each for each in found]
         if not self._project or not archives:
@@ -162,14 +162,14 @@ class Installer:
                 lock.write()
         return outcomes
 
-    def _outcome(self, archive: Archive) -> Outcome:
+    def _outcome(self, archive: Archive) -> InstallResult:
         store, manifest = self._stores[0], archive.package.manifest
         present = store.sound_copy(manifest.name, manifest.version)
         if present and present.sha256 == archive.sha256:
-            return Outcome(manifest.label, "present")
+            return InstallResult(manifest.label, "present")
         if present and store.scope == "global":  # other projects' locks may pin what is there
             raise store.already_holds(archive)
-        return Outcome(manifest.label, "installed")
+        return InstallResult(manifest.label, "installed")
 
     def _store(self, archives: list[Archive]) -> None:
         for archive in archives:
@@ -195,6 +195,6 @@ def check_usable(archive: Archive) -> None:
 
 def _unless_built_in(archive: Archive) -> _Found:
     if (name := archive.package.manifest.name) in BUILT_IN:
-        return Outcome(name, "built-in")
+        return InstallResult(name, "built-in")
     check_usable(archive)
     return archive

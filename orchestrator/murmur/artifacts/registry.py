@@ -58,7 +58,7 @@ class _Settings(Section):
 
 
 @dataclass(frozen=True)
-class Repository:
+class GitHubRepository:
     name: str  # owner/repo
     api_url: str
     token: str | None = field(repr=False)
@@ -78,23 +78,23 @@ class Registry:
             notify(Notice("warning", f"registry.default is {registry.default}, but no source has that name"))
         self._sources = sorted(registry.sources, key=lambda source: source.name != registry.default)
 
-    def repositories(self) -> list[Repository]:
+    def repositories(self) -> list[GitHubRepository]:
         """In the order that they are tried."""
         return [self._open(source) for source in self._sources]
 
-    def repository(self, name: str) -> Repository:
+    def repository(self, name: str) -> GitHubRepository:
         """For a `github:` reference: the user's source for this repository, if there is one."""
         matching = (source for source in self._own if source.repo.lower() == name.lower())
         return self._open(next(matching, _Source(name=name, repo=name)))
 
-    def _open(self, source: _Source) -> Repository:
+    def _open(self, source: _Source) -> GitHubRepository:
         api = source.api_url or self._api
         if source in self._own:
             tokens = [source.token]
         else:
             tokens = [own.token for own in self._own if (own.api_url or self._api) == api]
         tokens += [USUAL_TOKEN] if api == self._api else []
-        return Repository(source.repo, api, next(filter(None, map(_expanded, tokens)), None))
+        return GitHubRepository(source.repo, api, next(filter(None, map(_expanded, tokens)), None))
 
     def _vet(self, source: _Source, project: Path, index: int, notify: Notify) -> None:
         document = read_document(project_config(project))

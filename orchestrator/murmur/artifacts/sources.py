@@ -6,7 +6,7 @@ from pathlib import Path
 from murmur.artifacts.archive import Archive
 from murmur.artifacts.github import Asset, Meter, Releases
 from murmur.artifacts.identity import ANY_PLATFORM, SUFFIX, sandbox_platform, split_platform, version_in, version_order
-from murmur.artifacts.registry import Registry, Repository
+from murmur.artifacts.registry import GitHubRepository, Registry
 from murmur.errors import MurError, Notify
 from murmur.manifest.config import global_config
 
@@ -16,7 +16,7 @@ class Sources:
         self._registry = Registry(project, notify)
         self._notify = notify
         self._meter = meter
-        self._open: dict[Repository, Releases] = {}
+        self._open: dict[GitHubRepository, Releases] = {}
 
     def fetch(self, name: str, version: str) -> Archive:
         """A source that fails is not passed over: the next might hold something else under the same name."""
@@ -52,7 +52,7 @@ class Sources:
     def _configured(self) -> Iterator[Releases]:
         return map(self._releases, self._registry.repositories())
 
-    def _releases(self, repository: Repository) -> Releases:
+    def _releases(self, repository: GitHubRepository) -> Releases:
         if repository not in self._open:
             self._open[repository] = Releases(repository, self._notify, self._meter)
         return self._open[repository]
@@ -73,7 +73,7 @@ def _for_this_platform(assets: Iterable[Asset]) -> dict[str, Asset]:
     return {stem: asset for each in wanted for stem, platform, asset in archives if platform == each}
 
 
-def _access_hint(repositories: list[Repository]) -> str:
+def _access_hint(repositories: list[GitHubRepository]) -> str:
     if all(repository.token for repository in repositories):
         return "check the spelling, and that the token may read the repository"
     return "check the spelling; a private repository needs a token, in GITHUB_TOKEN or on its source"

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from murmur.drivers.api import Json, StreamError, token_count
 from murmur.drivers.messages import (
     Block,
-    Brief,
     Call,
     Message,
     Opaque,
+    PromptPrefix,
     Reply,
     Text,
     Usage,
@@ -41,7 +41,7 @@ class AnthropicApi:
     def headers(self, api_key: str | None) -> dict[str, str]:
         return {"anthropic-version": API_VERSION} | ({"x-api-key": api_key} if api_key else {})
 
-    def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json:
+    def request(self, settings: ModelSettings, brief: PromptPrefix, messages: Sequence[Message]) -> Json:
         body: Json = {
             "model": settings.model,
             "max_tokens": settings.max_tokens,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from murmur.drivers.messages import Brief, Message, Reply
+from murmur.drivers.messages import Message, PromptPrefix, Reply
 from murmur.manifest.model import ModelSettings
 
 Json = dict[str, Any]
@@ -30,7 +30,7 @@ class Api(Protocol):
 
     def headers(self, api_key: str | None) -> dict[str, str]: ...
 
-    def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json: ...
+    def request(self, settings: ModelSettings, brief: PromptPrefix, messages: Sequence[Message]) -> Json: ...
 
     def assembler(self) -> Assembler: ...
 

@@ -14,7 +14,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_aft
 
 from murmur.drivers.api import Api, StreamError
 from murmur.drivers.cleaning import clean_reply, encode_request, quote
-from murmur.drivers.messages import Brief, DriverError, Message, Reply
+from murmur.drivers.messages import DriverError, Message, PromptPrefix, Reply
 from murmur.drivers.refusals import Refusal, read_refusal
 from murmur.errors import Notice, Notify
 from murmur.manifest.model import ModelSettings
@@ -71,7 +71,7 @@ class HttpDriver:
             httpx.AsyncClient, self._endpoint, headers=api.headers(settings.api_key), timeout=TIMEOUT
         )
 
-    async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
+    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
         request = self._api.request(self._settings, brief, messages) | self._settings.config
         body = encode_request({name: value for name, value in request.items() if value is not None})
         retrying = AsyncRetrying(

@@ -102,7 +102,7 @@ class ToolSchema:
 
 
 @dataclass(frozen=True)
-class Brief:
+class PromptPrefix:
     """What the model is told before any message. It is the same in every turn, so that it can be cached."""
 
     system: str
@@ -149,7 +149,7 @@ class Driver(Protocol):
     @property
     def model(self) -> str: ...
 
-    async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
+    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
         """The model's next whole reply. Raises DriverError."""
 
     async def close(self) -> None: ...

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 from murmur.drivers.api import Json, StreamError, bearer, token_count
 from murmur.drivers.messages import (
     Block,
-    Brief,
     Call,
     Message,
     Opaque,
+    PromptPrefix,
     Reply,
     Text,
     Usage,
@@ -38,7 +38,7 @@ class OpenAiApi:
     def headers(self, api_key: str | None) -> dict[str, str]:
         return bearer(api_key)
 
-    def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json:
+    def request(self, settings: ModelSettings, brief: PromptPrefix, messages: Sequence[Message]) -> Json:
         system_role = "developer" if _REASONING_MODEL.match(settings.model) else "system"
         system = [{"role": system_role, "content": brief.system}] if brief.system.strip() else []
         body: Json = {

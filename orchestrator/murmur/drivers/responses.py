@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from murmur.drivers.api import Json, StreamError, bearer, token_count
 from murmur.drivers.messages import (
     Block,
-    Brief,
     Call,
     Message,
     Opaque,
+    PromptPrefix,
     Reply,
     Text,
     Usage,
@@ -32,7 +32,7 @@ class ResponsesApi:
     def headers(self, api_key: str | None) -> dict[str, str]:
         return bearer(api_key)
 
-    def request(self, settings: ModelSettings, brief: Brief, messages: Sequence[Message]) -> Json:
+    def request(self, settings: ModelSettings, brief: PromptPrefix, messages: Sequence[Message]) -> Json:
         body: Json = {
             "model": settings.model,
             "max_output_tokens": settings.max_tokens,

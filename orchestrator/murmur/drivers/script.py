@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from murmur.drivers.messages import Block, Brief, Call, DriverError, Message, Reply, Text, Usage, make_reply
+from murmur.drivers.messages import Block, Call, DriverError, Message, PromptPrefix, Reply, Text, Usage, make_reply
 from murmur.errors import MurError, Notify
 from murmur.manifest import fields
 from murmur.manifest.capsule import Capsule
@@ -70,7 +70,7 @@ class ScriptDriver:
         self._replies = script.replies
         self._played = 0
 
-    async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
+    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
         if self._played == len(self._replies) and self._replies[-1].tool_calls:
             raise DriverError("the script has no more replies", "end it with a reply that is only text")
         scripted = self._replies[self._played % len(self._replies)]

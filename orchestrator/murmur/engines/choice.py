@@ -6,10 +6,10 @@ from typing import get_args
 
 from murmur.engines.contract import HOST_IMAGE, Engine
 from murmur.errors import MurError, Notice, Notify
-from murmur.manifest.sandbox import EngineName, Sandbox
+from murmur.manifest.sandbox import EngineName, SandboxSection
 
 
-async def open_engine(sandbox: Sandbox, notify: Notify) -> Engine:
+async def open_engine(sandbox: SandboxSection, notify: Notify) -> Engine:
     name = sandbox.engine or os.environ.get("MURMUR_ENGINE") or None
     if name and name not in (names := get_args(EngineName)):
         raise MurError("E-ENG-001", f"MURMUR_ENGINE is {name!r}", f"set it to one of {', '.join(names)}")

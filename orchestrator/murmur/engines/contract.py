@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from murmur.errors import MurError
-from murmur.network.wire import Dial
+from murmur.network.streams import Dial
 
 HOST_IMAGE = "host"
 SESSION_LABEL = "murmur.session"
@@ -78,7 +78,7 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class Ending:
+class ExitInfo:
     exit_code: int | None = None
     oom_killed: bool = False
     diagnostics: str = ""
@@ -98,7 +98,7 @@ class Attachment(Protocol):
 
     async def drain(self) -> None: ...
 
-    async def ending(self) -> Ending:
+    async def exit_info(self) -> ExitInfo:
         """Why `read` gave nothing. Raises MurError if the engine itself could not start the sandbox."""
 
     async def stop(self) -> None:

@@ -18,7 +18,7 @@ DIAL_SECONDS = 10
 IDLE_SECONDS = 60
 
 
-class Doorman(Protocol):
+class EgressHandler(Protocol):
     """Who hears of a sandbox's attempts to reach out."""
 
     def accept(self, client: Stream, listener: int) -> None: ...
@@ -48,9 +48,9 @@ class RuntimeClient:
     def is_lost(self) -> bool:
         return self._channel is not None and not self._channel.is_open
 
-    async def start(self, spec: Spec, settings: Configure, doorman: Doorman) -> None:
+    async def start(self, spec: Spec, settings: Configure, egress: EgressHandler) -> None:
         """Call `stop` whether or not this succeeds."""
-        self._image, self._settings, self._doorman = spec.image, settings, doorman
+        self._image, self._settings, self._egress = spec.image, settings, egress
         attachment = await self._engine.start(spec, program_command("boot"))
         attachment.write(runtime_bundle())
         self._channel = Channel(attachment, self._on_message)
@@ -123,12 +123,12 @@ class RuntimeClient:
                 self.can_write, self._unmounted = writable, unmounted
                 self._ready.set()
             case protocol.Accepted(listener) if stream and listener < len(self._settings.listeners):
-                self._doorman.accept(stream, listener)
+                self._egress.accept(stream, listener)
             case protocol.Idle(newest):
                 if newest == self._newest:
                     self._busy.clear()
             case protocol.Lookup(name):
-                self._doorman.note_lookup(name)
+                self._egress.note_lookup(name)
             case _:
                 raise ProtocolError(f"an unexpected {type(message).__name__}")
 
@@ -138,7 +138,7 @@ class RuntimeClient:
             hint = None if self._ready.is_set() else f"check that python3 in {self._image} prints nothing at start"
             return MurError("E-RUN-001", f"the sandbox broke the protocol: it sent {violation}", hint)
         try:
-            ending = await self.channel.attachment.ending()
+            ending = await self.channel.attachment.exit_info()
         except MurError as error:
             return error
         if ending.oom_killed:

@@ -18,6 +18,7 @@ from murmur.manifest.fields import (
 
 MIB = 1 << 20
 GIB = 1 << 30
+PEERS_KEY = ("capabilities", "network", "peers")
 MAX_ALLOW_ENTRIES = 5000  # a name takes two sockets in the sandbox, and all of them must fit in one frame
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from murmur.errors import MurError
-from murmur.manifest.slips import slip_in, syntax_error
+from murmur.manifest.yaml_errors import explain_yaml_error, syntax_error
 from murmur.text import MAX_FILE_BYTES, join_surrogates, read_text, shorten
 
 Key = tuple[str | int, ...]
@@ -141,7 +141,7 @@ class _Builder:
                 )
             self._count(name_node, depth)
             name = join_surrogates(name, "surrogatepass")
-            if not name_node.style and not name.isascii() and (slip := slip_in(name)):
+            if not name_node.style and not name.isascii() and (slip := explain_yaml_error(name)):
                 raise self.error(name_node.start_mark, *slip)
             if name == "<<" and not name_node.style:
                 for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:

@@ -41,7 +41,7 @@ class Mount(Section):
         return str(target)
 
 
-class Setup(Section):
+class SetupSection(Section):
     run: Many[Word] = Field(default=[])
     allow: Many[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
 
@@ -61,14 +61,14 @@ class Secret(Section):
         return {"value": data} if isinstance(data, str) else data
 
 
-class Sandbox(Section):
+class SandboxSection(Section):
     engine: EngineName | None = None
     image: Word | None = None
     dockerfile: Word | None = None
     runtime: Word | None = None
     mounts: Many[Mount] = Field(default=[])
     hosts: dict[HostName, IpAddress] = Field(default_factory=dict)
-    setup: Setup = Field(default_factory=Setup.model_construct)
+    setup: SetupSection = Field(default_factory=SetupSection.model_construct)
     volumes: Many[InnerPath] = Field(default=[])
     secrets: dict[str, Secret] = Field(default_factory=dict)
 

@@ -9,7 +9,7 @@ from murmur.manifest.capabilities import Capabilities
 from murmur.manifest.document import Key
 from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Count, Many, Section, Text, Word, missing, repeats
 from murmur.manifest.inference import Context, Inference
-from murmur.manifest.sandbox import Sandbox
+from murmur.manifest.sandbox import SandboxSection
 from murmur.trace.events import Capture
 
 Acceptance = Literal["none", "single", "queue"]
@@ -27,7 +27,7 @@ class Lifecycle(Section):
     delegation_deadline_secs: Count = 600
 
 
-class Listener(Section):
+class NetworkSection(Section):
     internal_port: Annotated[int, Field(ge=0, le=65535)] = Field(0, examples=[52222])
 
 
@@ -65,9 +65,9 @@ class Manifest(Section):
     inference: Inference | None = None
     context: Context = Field(default_factory=Context.model_construct)
     capabilities: Capabilities = Field(default_factory=Capabilities.model_construct)
-    sandbox: Sandbox = Field(default_factory=Sandbox.model_construct)
+    sandbox: SandboxSection = Field(default_factory=SandboxSection.model_construct)
     lifecycle: Lifecycle = Field(default_factory=Lifecycle.model_construct)
-    network: Listener = Field(default_factory=Listener.model_construct)
+    network: NetworkSection = Field(default_factory=NetworkSection.model_construct)
     observability: Observability = Field(default_factory=Observability.model_construct)
     trace: Trace = Field(default_factory=Trace.model_construct)
     config: Any = None

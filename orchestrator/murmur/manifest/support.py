@@ -43,7 +43,7 @@ _CONTEXT_HOOKS = ("murmur-hook-compact", "murmur-hook-memory")
 
 
 @dataclass(frozen=True)
-class Gap:
+class UnsupportedKey:
     key: Key
     problem: str
     hint: str | None = None
@@ -62,45 +62,47 @@ def check_support(capsule: Capsule, notify: Notify, *, launching: bool) -> None:
         raise MurErrors(refusals)
 
 
-def _gaps(capsule: Capsule) -> Iterator[Gap]:
+def _gaps(capsule: Capsule) -> Iterator[UnsupportedKey]:
     manifest = capsule.manifest
     for name, problem in _WITHOUT_EFFECT.items():
         if key := _written(capsule, name):
-            yield Gap(key, problem)
+            yield UnsupportedKey(key, problem)
     if manifest.sandbox.setup.allow and not manifest.sandbox.setup.run:
-        yield Gap(("sandbox", "setup", "allow"), "has no effect without sandbox.setup.run")
+        yield UnsupportedKey(("sandbox", "setup", "allow"), "has no effect without sandbox.setup.run")
     if key := _written(capsule, "trace.include_tool_output"):
-        yield Gap(key, "is an old key", f"write `capture: {manifest.trace.mode}`")
+        yield UnsupportedKey(key, "is an old key", f"write `capture: {manifest.trace.mode}`")
     if manifest.mur_version:
         from importlib.metadata import version  # slow to load
 
         if manifest.mur_version != (ours := version("murmur-orchestrator")):
-            yield Gap(("mur_version",), f"is {manifest.mur_version}, and this is mur {ours}")
+            yield UnsupportedKey(("mur_version",), f"is {manifest.mur_version}, and this is mur {ours}")
     if manifest.inference and manifest.inference.transport == "process":
         problem = "a model's own command line would run outside the sandbox"
         hint = "use `transport: http` with murmur-driver-anthropic or murmur-driver-openai"
-        yield Gap(("inference", "transport"), problem, hint, "E-RUN-006")
+        yield UnsupportedKey(("inference", "transport"), problem, hint, "E-RUN-006")
     for index, artifact in enumerate(manifest.artifacts):
         yield from _artifact_gaps(("artifacts", index), artifact)
         if artifact.name in _CONTEXT_HOOKS and not manifest.context.max_tokens:
             hint = "set it to the size of the model's context window"
-            yield Gap(("artifacts", index), f"{artifact.name} does nothing without context.max_tokens", hint)
+            yield UnsupportedKey(("artifacts", index), f"{artifact.name} does nothing without context.max_tokens", hint)
 
 
-def _artifact_gaps(key: Key, artifact: Artifact) -> Iterator[Gap]:
+def _artifact_gaps(key: Key, artifact: Artifact) -> Iterator[UnsupportedKey]:
     name, grants = artifact.name, artifact.capabilities
     if grants and artifact.runtime != "hook" and (grants.network or grants.filesystem):
         problem = f"grants cannot be narrowed for one {artifact.runtime}: a session has one sandbox"
-        yield Gap((*key, "capabilities"), problem, "narrow the capsule's own capabilities", "E-CAP-003")
+        yield UnsupportedKey((*key, "capabilities"), problem, "narrow the capsule's own capabilities", "E-CAP-003")
     elif grants and grants.state and artifact.runtime != "hook":
-        yield Gap((*key, "capabilities", "state"), "has no effect: only a hook has a sandbox of its own to keep it in")
+        yield UnsupportedKey(
+            (*key, "capabilities", "state"), "has no effect: only a hook has a sandbox of its own to keep it in"
+        )
     elif grants and grants.network and grants.network.peers:
-        yield Gap((*key, "capabilities", "network", "peers"), "has no effect: only an agent has peers")
+        yield UnsupportedKey((*key, "capabilities", "network", "peers"), "has no effect: only an agent has peers")
     if name in _INSTEAD:
-        yield Gap(key, f"{name} is WASM, which does not run here", _INSTEAD[name], "E-RUN-008")
+        yield UnsupportedKey(key, f"{name} is WASM, which does not run here", _INSTEAD[name], "E-RUN-008")
     elif artifact.runtime == "driver" and name not in DRIVERS:
         hint = f"the drivers are {', '.join(DRIVERS)}; the OpenAI one suits most servers"
-        yield Gap(key, f"{name} is not a built-in driver, and WASM does not run here", hint, "E-RUN-006")
+        yield UnsupportedKey(key, f"{name} is not a built-in driver, and WASM does not run here", hint, "E-RUN-006")
 
 
 def _written(capsule: Capsule, dotted: str) -> Key | None:

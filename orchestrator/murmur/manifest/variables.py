@@ -10,6 +10,7 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.text import read_text
 
 ENV_FILE = ".env"
+TOKEN_VARIABLE = "MURMUR_A2A_TOKEN"
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 

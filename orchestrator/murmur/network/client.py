@@ -9,8 +9,8 @@ from murmur.network import socks
 from murmur.network.dialer import DeniedError, Dialer, Link, UnreachableError
 from murmur.network.entries import DEFAULT_PORTS, Destination
 from murmur.network.http import HttpExchange
+from murmur.network.streams import Lookahead
 from murmur.network.tunnel import serve_tunnel
-from murmur.network.wire import Lookahead
 
 
 async def serve_client(client: Lookahead, leads_to: Destination | None, dialer: Dialer) -> None:

@@ -1,4 +1,4 @@
-"""The only code that opens a socket for a capsule. It asks the policy first, and tells the ledger."""
+"""The only code that opens a socket for a capsule. It asks the policy first, and tells the batcher."""
 
 import asyncio
 import os
@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from ipaddress import ip_address
 
+from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.entries import Destination
 from murmur.network.hosts import LOCALHOST, LOCALHOST_ADDRESSES, Address, as_address, is_loopback
-from murmur.network.ledger import Ledger
 from murmur.network.loopback import HOSTNAME
 from murmur.network.policy import Policy, Reason, Verdict
 from murmur.network.proxies import Proxy, proxy_for
-from murmur.network.wire import Dial, Lookahead, SocketWire, Wire
+from murmur.network.streams import ByteStream, Dial, Lookahead, SocketStream
 from murmur.trace.events import Network
 
 CONNECT_SECONDS = 30
@@ -22,7 +22,7 @@ NEXT_ADDRESS_SECONDS = 4  # for each address but the last, so that a dead IPv6 r
 
 
 class DeniedError(Exception):
-    """Already in the ledger. Its text is for the client."""
+    """Already in the batcher. Its text is for the client."""
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(f"the network policy refused {verdict.destination}: {Reason(str(verdict.reason)).explanation}")
@@ -35,7 +35,7 @@ class UnreachableError(Exception):
 class Link:
     """An open connection, which counts its bytes. With no verdict, it leads to the capsule's own server."""
 
-    def __init__(self, wire: Wire, destination: Destination, verdict: Verdict | None = None) -> None:
+    def __init__(self, wire: ByteStream, destination: Destination, verdict: Verdict | None = None) -> None:
         self.destination = destination
         self.verdict = verdict
         self.plain_proxy: Proxy | None = None  # if set, requests must be in a proxy's form
@@ -68,14 +68,14 @@ class Link:
 
 
 class Dialer:
-    def __init__(self, policy: Policy, ledger: Ledger, dial_inside: Dial) -> None:
+    def __init__(self, policy: Policy, batcher: NetworkEventBatcher, dial_inside: Dial) -> None:
         self.policy = policy
-        self._ledger = ledger
+        self._batcher = batcher
         self._dial_inside = dial_inside
 
     def deny(self, destination: Destination, reason: Reason | None) -> DeniedError:
         verdict = Verdict(destination, reason=reason)
-        self._ledger.deny(verdict)
+        self._batcher.deny(verdict)
         return DeniedError(verdict)
 
     def require(self, destination: Destination) -> Verdict:
@@ -92,7 +92,7 @@ class Dialer:
         if link := await self._open_inside(destination):
             return link
         verdict = self.require(destination)
-        sink, started = self._ledger.current_sink(), time.monotonic()
+        sink, started = self._batcher.current_sink(), time.monotonic()
 
         def record(link: Link | None, error: str | None = None) -> None:
             event = Network(
@@ -106,7 +106,7 @@ class Dialer:
             )
             if link:
                 event = replace(event, bytes_sent=link.sent, bytes_received=link.received)
-            self._ledger.allow(event, sink)
+            self._batcher.allow(event, sink)
 
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -151,7 +151,7 @@ class Dialer:
             raise
         return link
 
-    async def _connect(self, verdict: Verdict) -> SocketWire:
+    async def _connect(self, verdict: Verdict) -> SocketStream:
         """Resolves once, and connects to an address that was checked, so that DNS cannot change its answer."""
         destination = verdict.destination
         assert destination.port
@@ -162,10 +162,10 @@ class Dialer:
         for address in usable[:-1]:
             try:
                 async with asyncio.timeout(NEXT_ADDRESS_SECONDS):
-                    return await SocketWire.connect(address, destination.port)
+                    return await SocketStream.connect(address, destination.port)
             except OSError:
                 continue
-        return await SocketWire.connect(usable[-1], destination.port)
+        return await SocketStream.connect(usable[-1], destination.port)
 
     async def _resolve(self, host: str) -> list[Address]:
         if address := self.policy.pins.get(host) or as_address(host):

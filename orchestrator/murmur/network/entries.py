@@ -31,7 +31,7 @@ class Destination:
 
 
 @dataclass(frozen=True)
-class Entry:
+class PolicyEntry:
     text: str
     host: str = ""  # a folded name or address; for a wildcard, its parent domain
     wildcard: bool = False
@@ -55,7 +55,7 @@ class Entry:
         return host == self.host or any({host, self.host} == {LOCALHOST, each} for each in LOCALHOST_ADDRESSES)
 
 
-def parse_entry(text: str) -> Entry:
+def parse_entry(text: str) -> PolicyEntry:
     """Raises ValueError with a phrase that follows the entry, such as "has a path"."""
     scheme, separator, rest = text.strip().rpartition("://")
     scheme = scheme.lower()
@@ -80,10 +80,10 @@ def parse_entry(text: str) -> Entry:
     port = port or DEFAULT_PORTS.get(scheme)
     if port is None and is_loopback(host):
         raise ValueError("needs a port, or it would open every service on this machine")
-    return Entry(text, host, wildcard, port=port, scheme=scheme or None)
+    return PolicyEntry(text, host, wildcard, port=port, scheme=scheme or None)
 
 
-def _parse_block(text: str, address: str, suffix: str) -> Entry:
+def _parse_block(text: str, address: str, suffix: str) -> PolicyEntry:
     bits, separator, port = suffix.partition(":")
     try:
         block = ip_network(f"{address}/{bits}")
@@ -91,7 +91,7 @@ def _parse_block(text: str, address: str, suffix: str) -> Entry:
         raise ValueError(f"is not a CIDR block ({error})") from None
     if block.is_loopback and not separator:
         raise ValueError("needs a port, or it would open every service on this machine")
-    return Entry(text, block=block, port=parse_port(port) if separator else None)
+    return PolicyEntry(text, block=block, port=parse_port(port) if separator else None)
 
 
 def parse_destination(url: str) -> Destination:

@@ -3,27 +3,27 @@
 import asyncio
 from contextlib import suppress
 
+from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.dialer import Dialer
 from murmur.network.entries import Destination
 from murmur.network.hosts import fold_host
-from murmur.network.ledger import Ledger
 from murmur.network.loopback import Loopback
 from murmur.network.policy import Policy, Reason
-from murmur.network.wire import Dial, Lookahead, Wire
+from murmur.network.streams import ByteStream, Dial, Lookahead
 from murmur_sandbox.protocol import MAX_CONNECTIONS
 
 SETTLE_SECONDS = 0.1
 
 
 class Gate:
-    def __init__(self, policy: Policy, ledger: Ledger, dial_inside: Dial) -> None:
+    def __init__(self, policy: Policy, batcher: NetworkEventBatcher, dial_inside: Dial) -> None:
         self.loopback = Loopback.of(policy)
         self._dial = dial_inside
-        self._dialer = Dialer(policy, ledger, self.dial_inside)
+        self._dialer = Dialer(policy, batcher, self.dial_inside)
         self._serving: set[asyncio.Task[None]] = set()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
-    def accept(self, client: Wire, listener: int) -> None:
+    def accept(self, client: ByteStream, listener: int) -> None:
         from murmur.network.client import serve_client  # many sessions never connect, and need no HTTP parser
         from murmur.network.http import UNKNOWN
 
@@ -49,7 +49,7 @@ class Gate:
         raise await asyncio.shield(self._failure)
 
     async def settle(self) -> None:
-        """Gives connections that are closing a moment to reach the ledger."""
+        """Gives connections that are closing a moment to reach the batcher."""
         if self._serving:
             await asyncio.wait(self._serving, timeout=SETTLE_SECONDS)
 
@@ -63,7 +63,7 @@ class Gate:
             task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
 
-    async def dial_inside(self, address: str, port: int) -> Wire:
+    async def dial_inside(self, address: str, port: int) -> ByteStream:
         """Connects to a server of the sandbox's own. Raises OSError."""
         if any((each.address, each.port) == (address, port) and each.leads_to for each in self.loopback.listeners):
             raise ConnectionRefusedError  # one of the relay's listeners, which leads straight back here

@@ -11,7 +11,7 @@ from murmur.network.dialer import DeniedError, Dialer, Link, UnreachableError
 from murmur.network.entries import Destination
 from murmur.network.policy import Reason
 from murmur.network.requests import Target, forwarded, read_target
-from murmur.network.wire import Lookahead, Wire, splice
+from murmur.network.streams import ByteStream, Lookahead, splice
 
 MAX_HEAD_BYTES = 128 << 10  # above what servers take
 UNKNOWN = Destination("?", None)
@@ -20,7 +20,7 @@ _HEAD_TOO_LARGE = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
 
 
 class _Peer:
-    def __init__(self, wire: Wire, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+    def __init__(self, wire: ByteStream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.wire = wire
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD_BYTES)
 

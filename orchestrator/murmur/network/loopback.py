@@ -14,7 +14,7 @@ PROXY_PORT = 31280
 
 
 @dataclass(frozen=True)
-class Listener:
+class RelayPort:
     address: str
     port: int
     leads_to: Destination | None = None  # None for the proxy
@@ -22,12 +22,12 @@ class Listener:
 
 @dataclass(frozen=True)
 class Loopback:
-    listeners: tuple[Listener, ...]
+    listeners: tuple[RelayPort, ...]
     aliases: dict[str, str]  # each exact name's own address, for programs that ignore the proxy
 
     @classmethod
     def of(cls, policy: Policy) -> "Loopback":
-        proxy = Listener(str(RELAY_ADDRESS), PROXY_PORT)
+        proxy = RelayPort(str(RELAY_ADDRESS), PROXY_PORT)
         listeners = {(proxy.address, proxy.port): proxy}
         aliases: dict[str, str] = {}
         for entry in policy.entries:
@@ -41,7 +41,7 @@ class Loopback:
                 addresses = [aliases.setdefault(entry.host, str(RELAY_ADDRESS + 1 + len(aliases)))]
             for address in addresses:
                 for port in [entry.port] if entry.port else DEFAULT_PORTS.values():
-                    listeners.setdefault((address, port), Listener(address, port, Destination(entry.host, port)))
+                    listeners.setdefault((address, port), RelayPort(address, port, Destination(entry.host, port)))
         return cls(tuple(listeners.values()), aliases)
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from ipaddress import IPv4Address, ip_network
 
-from murmur.network.entries import Destination, Entry, parse_entry
+from murmur.network.entries import Destination, PolicyEntry, parse_entry
 from murmur.network.hosts import Address, as_address, fold_host, is_loopback
 
 # Cloud metadata services that are not link-local, and are just as dangerous.
@@ -45,7 +45,7 @@ _EXPLANATIONS = {
 @dataclass(frozen=True)
 class Verdict:
     destination: Destination
-    entry: Entry | None = None
+    entry: PolicyEntry | None = None
     reason: Reason | None = None
 
     @property
@@ -55,7 +55,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Policy:
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[PolicyEntry, ...] = ()
     pins: Mapping[str, Address] = field(default_factory=dict)
 
     @classmethod
@@ -92,7 +92,7 @@ class Policy:
         return verdict
 
 
-def _spells_out(entry: Entry, address: Address) -> bool:
+def _spells_out(entry: PolicyEntry, address: Address) -> bool:
     """A wide block, such as 0.0.0.0/0, does not reach the local addresses that happen to be in it."""
     if entry.block is None or not _is_local(address):
         return True

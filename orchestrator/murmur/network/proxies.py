@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from murmur.network.entries import DEFAULT_PORTS, Destination
 from murmur.network.hosts import as_address, is_loopback, split_authority
-from murmur.network.wire import Lookahead, SocketWire
+from murmur.network.streams import Lookahead, SocketStream
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Proxy:
     port: int
     headers: list[tuple[bytes, bytes]] = field(repr=False)
 
-    async def connect(self) -> SocketWire:
-        wire = await SocketWire.connect(self.host, self.port)
+    async def connect(self) -> SocketStream:
+        wire = await SocketStream.connect(self.host, self.port)
         if self.scheme == "https":
             await wire.start_tls(self.host)
         return wire

@@ -7,7 +7,7 @@ from murmur.network.entries import Destination
 from murmur.network.hosts import fold_host
 from murmur.network.http import UNKNOWN
 from murmur.network.policy import Reason
-from murmur.network.wire import Lookahead
+from murmur.network.streams import Lookahead
 
 VERSION = 5
 _NO_LOGIN, _NO_METHOD = 0, 0xFF

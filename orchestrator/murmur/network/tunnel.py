@@ -8,9 +8,9 @@ from murmur.network.dialer import Dialer, Link
 from murmur.network.entries import DEFAULT_PORTS
 from murmur.network.hosts import fold_host
 from murmur.network.http import HttpExchange
-from murmur.network.opening import Opening, looks_like_tls, read_opening
 from murmur.network.policy import Reason
-from murmur.network.wire import Lookahead, pump, splice, upload
+from murmur.network.sniffing import SniffedProtocol, looks_like_tls, sniff_protocol
+from murmur.network.streams import Lookahead, pump, splice, upload
 
 PATIENCE_SECONDS = 0.05  # for the rest of a first line, before it is taken for a protocol that has no lines
 
@@ -34,10 +34,10 @@ async def serve_tunnel(client: Lookahead, link: Link, dialer: Dialer) -> None:
         await HttpExchange(client, dialer, link.destination, link).serve()
 
 
-async def _watch_opening(client: Lookahead, link: Link, dialer: Dialer) -> Opening | None:
+async def _watch_opening(client: Lookahead, link: Link, dialer: Dialer) -> SniffedProtocol | None:
     """None if the client closed without a word. What was read and not yet sent is put back."""
     seen, sent = b"", 0
-    while (opening := read_opening(seen)) is None:
+    while (opening := sniff_protocol(seen)) is None:
         impatient = len(seen) > sent and not looks_like_tls(seen) and _takes_any_protocol(link, dialer)
         try:
             async with asyncio.timeout(PATIENCE_SECONDS if impatient else None):
@@ -47,7 +47,7 @@ async def _watch_opening(client: Lookahead, link: Link, dialer: Dialer) -> Openi
             sent = len(seen)
             continue
         if not more:
-            opening = Opening("tcp") if seen else None
+            opening = SniffedProtocol("tcp") if seen else None
             break
         seen += more
     if sent and opening and opening.protocol != "tcp":  # a request sent slowly, to slip past the check
@@ -63,7 +63,7 @@ def _takes_any_protocol(link: Link, dialer: Dialer) -> bool:
     return any(entry.matches(destination) and (entry.port or not shared) for entry in dialer.policy.entries)
 
 
-def _check(opening: Opening, link: Link, dialer: Dialer) -> None:
+def _check(opening: SniffedProtocol, link: Link, dialer: Dialer) -> None:
     if opening.protocol == "malformed":
         raise dialer.deny(link.destination, Reason.MALFORMED)
     destination = link.destination = replace(link.destination, scheme=opening.protocol)

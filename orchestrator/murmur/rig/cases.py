@@ -10,16 +10,16 @@ from pathlib import Path
 
 from murmur.a2a.client import Client
 from murmur.a2a.peers import Peer
-from murmur.a2a.tasks import Status
 from murmur.errors import MurError, Notify
 from murmur.ids import new_id
 from murmur.rig.checks import Mismatch, mismatches
-from murmur.rig.member import Staging, Watcher
+from murmur.rig.member import RunOptions, Watcher
 from murmur.rig.models import Mode, Models
 from murmur.rig.plan import RigPlan
 from murmur.rig.result import Result
 from murmur.rig.running import running
 from murmur.rig.schema import Case
+from murmur.tasks.task import TaskStatus
 from murmur.telemetry.assembly import spans_of
 from murmur.telemetry.span import Span
 from murmur.trace.events import Event, TaskStart
@@ -69,7 +69,7 @@ async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch:
             watch(name, event)
 
     models = Models(plan.recording_path(case), case, mode)
-    staging = Staging(notify, keep, case.given, models.open, is_live=models.mode == "live")
+    staging = RunOptions(notify, keep, case.given, models.open, is_live=models.mode == "live")
     traces: dict[str, Path] = {}
     result, failures, errors = Result(), [], models.problems
     try:
@@ -94,7 +94,7 @@ async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch:
     )
 
 
-async def _send(peer: Peer, case: Case, trace: Path | None) -> Status:
+async def _send(peer: Peer, case: Case, trace: Path | None) -> TaskStatus:
     try:
         async with aclosing(Client(peer)) as client, asyncio.timeout(case.timeout):
             return await client.wait(await client.send(new_id("msg"), case.message))

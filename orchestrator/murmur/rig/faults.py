@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from murmur.drivers.messages import Brief, Driver, DriverError, Message, Reply
+from murmur.drivers.messages import Driver, DriverError, Message, PromptPrefix, Reply
 from murmur.rig.schema import Condition
 from murmur.trace.events import Event, TaskStart
 
 
-async def suffer(condition: Condition) -> None:
+async def inject_fault(condition: Condition) -> None:
     """Awaited at the start of each task."""
     if condition.slow:
         await asyncio.sleep(condition.slow)
@@ -25,10 +25,10 @@ class FaultyDriver:
         self._driver = driver
         self._condition = condition
 
-    async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
+    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
         if self._is_new_task:
             self._is_new_task = False
-            await suffer(self._condition)
+            await inject_fault(self._condition)
         return await self._driver.reply(brief, messages)
 
     async def close(self) -> None:

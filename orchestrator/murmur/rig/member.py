@@ -15,12 +15,12 @@ from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.ids import new_id
 from murmur.manifest import capabilities
 from murmur.manifest.capsule import Capsule
+from murmur.rig.endpoints import MemberEndpoint, new_token
 from murmur.rig.faults import FaultyDriver
-from murmur.rig.front import Front, forward, stub
 from murmur.rig.plan import RigPlan
 from murmur.rig.program import HostProgram
 from murmur.rig.schema import Condition
-from murmur.rig.wiring import Wires, new_token
+from murmur.rig.stub_server import StubServer, forward, stub
 from murmur.session.launch import LaunchOptions
 from murmur.session.standalone import PortOptions, launch_standalone
 from murmur.trace.events import Event
@@ -32,7 +32,7 @@ Watcher = Callable[[str, Event], None]  # given a member's name, and each event 
 
 
 @dataclass(frozen=True)
-class Staging:
+class RunOptions:
     """What one run of a rig adds to its plan."""
 
     notify: Notify
@@ -46,7 +46,9 @@ class Staging:
 class RunningMember:
     """It starts when it is made. `life` ends with it, and raises MurError if it failed."""
 
-    def __init__(self, name: str, plan: RigPlan, staging: Staging, wires: Wires, launching: asyncio.Lock) -> None:
+    def __init__(
+        self, name: str, plan: RigPlan, staging: RunOptions, wires: MemberEndpoint, launching: asyncio.Lock
+    ) -> None:
         self.name = name
         self.trace: Path | None = None
         self.ready = asyncio.get_running_loop().create_future()
@@ -106,7 +108,7 @@ class RunningMember:
                 await held.enter_async_context(program.running(folder / "command.log", self._notify))
                 respond = forward(program.peer)
             self.trace = folder / TRACE_FILE
-            front = Front(self.name, self.kind, respond, self._condition)
+            front = StubServer(self.name, self.kind, respond, self._condition)
             await front.serve(self._wires, folder, self._observers, self._become_ready)
 
     def failure(self, doing: str) -> MurError | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NoReturn
 
 from murmur.drivers.builtin import open_driver
-from murmur.drivers.messages import Brief, Driver, DriverError, Message, Reply
+from murmur.drivers.messages import Driver, DriverError, Message, PromptPrefix, Reply
 from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule, MissingVariableError
 from murmur.rig.recording import (
@@ -71,7 +71,7 @@ class _Recorder:
         self._capsule = capsule
         self._models = models
 
-    async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
+    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
         name = self._capsule.manifest.name
         replies = self._place_for(name, brief, messages)
         try:
@@ -86,7 +86,7 @@ class _Recorder:
     async def close(self) -> None:
         await self._driver.close()
 
-    def _place_for(self, name: str, brief: Brief, messages: Sequence[Message]) -> list[StoredReply]:
+    def _place_for(self, name: str, brief: PromptPrefix, messages: Sequence[Message]) -> list[StoredReply]:
         recording = self._models.recording
         if _asks_for_summary(messages):
             return recording.summaries.setdefault(name, [])
@@ -111,7 +111,7 @@ class _Player:
         self._replies: deque[StoredReply] = deque()
         self._summaries = deque(models.recording.summaries.get(self._name, ()))
 
-    async def reply(self, brief: Brief, messages: Sequence[Message]) -> Reply:
+    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
         if _asks_for_summary(messages):
             if not self._summaries:
                 self._give_up(f"it has no more summaries for {self._name}, whose conversation is being compacted")
@@ -125,7 +125,7 @@ class _Player:
     async def close(self) -> None:
         pass
 
-    def _begin_task(self, brief: Brief, message: str) -> None:
+    def _begin_task(self, brief: PromptPrefix, message: str) -> None:
         if not self._stored:
             self._give_up(f"it has no replies for {self._name}")
         if changes := list(self._changes(self._stored, brief)):
@@ -136,7 +136,7 @@ class _Player:
         self._unplayed.remove(task)
         self._replies = deque(task.replies)
 
-    def _changes(self, stored: StoredMember, brief: Brief) -> Iterator[str]:
+    def _changes(self, stored: StoredMember, brief: PromptPrefix) -> Iterator[str]:
         if stored.model != self.model:
             yield f"the model of {self._name} was {stored.model}, and is {self.model}"
         then, now = stored.tools, tool_digests(brief)

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from murmur.a2a.access import TOKEN_FORM
-from murmur.a2a.peers import PEERS_KEY, Peer, full_url
+from murmur.a2a.peers import Peer, full_url
 from murmur.drivers.script import Script, read_script
 from murmur.errors import MurError, MurErrors, Notify
 from murmur.locations import SESSIONS_FOLDER
+from murmur.manifest.capabilities import PEERS_KEY
 from murmur.manifest.capsule import Capsule, load_capsule
 from murmur.manifest.document import Document, Key, read_document
 from murmur.manifest.validation import unknown_keys, validate

@@ -10,10 +10,10 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from murmur.a2a.access import TOKEN_VARIABLE
 from murmur.a2a.peers import Peer, full_url
 from murmur.errors import MurError, Notice, Notify, io_error
-from murmur.rig.wiring import LOOPBACK, new_token
+from murmur.manifest.variables import TOKEN_VARIABLE
+from murmur.rig.endpoints import LOOPBACK, new_token
 
 START_SECONDS = 60
 GRACE_SECONDS = 3

@@ -9,12 +9,12 @@ import yaml
 from pydantic import Field
 
 from murmur.disk import replace_file
-from murmur.drivers.messages import Block, Body, Brief, Call, Reply, Text, Usage, make_reply
+from murmur.drivers.messages import Block, Body, Call, PromptPrefix, Reply, Text, Usage, make_reply
 from murmur.errors import MurError, io_error
 from murmur.manifest.document import parse_document, read_document
 from murmur.manifest.fields import Section
-from murmur.manifest.slips import slip_in
 from murmur.manifest.validation import validate
+from murmur.manifest.yaml_errors import explain_yaml_error
 from murmur.text import decode_text
 
 FORMAT = 1
@@ -69,7 +69,7 @@ class Recording(Section):
     summaries: dict[str, list[StoredReply]] = Field(default_factory=dict)  # for compaction, by member
 
 
-def tool_digests(brief: Brief) -> dict[str, str]:
+def tool_digests(brief: PromptPrefix) -> dict[str, str]:
     """Enough to name the tool that has changed, without storing each one's schema."""
     return {tool.name: Body.of_json(tool.to_json()).sha[:12] for tool in brief.tools}
 
@@ -106,7 +106,7 @@ def write_recording(path: Path, recording: Recording) -> None:
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Lines are written as lines, unless one holds a character that YAML would take for a line's end."""
-        needs_quotes = re.search("[\x85\u2028\u2029]", text) or slip_in(text)
+        needs_quotes = re.search("[\x85\u2028\u2029]", text) or explain_yaml_error(text)
         style = '"' if needs_quotes else "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 

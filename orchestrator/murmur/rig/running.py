@@ -6,9 +6,9 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from murmur.errors import MurError
-from murmur.rig.member import RunningMember, Staging
+from murmur.rig.endpoints import assign_endpoints
+from murmur.rig.member import RunningMember, RunOptions
 from murmur.rig.plan import RigPlan
-from murmur.rig.wiring import wire
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ class RunningRig:
 
 
 @asynccontextmanager
-async def running(plan: RigPlan, staging: Staging) -> AsyncIterator[RunningRig]:
+async def running(plan: RigPlan, staging: RunOptions) -> AsyncIterator[RunningRig]:
     """Entered when every member is ready. When it is left, no sandbox or program of the rig remains."""
     dead = {name for name, condition in staging.given.items() if condition.fault == "dead"}
     with ExitStack() as ports:
-        wired, launching = wire(plan.file.members, dead, staging.owner_token, ports), asyncio.Lock()
+        wired, launching = assign_endpoints(plan.file.members, dead, staging.owner_token, ports), asyncio.Lock()
         members = {
             name: RunningMember(name, plan, staging, wired[name], launching) for name in wired if name not in dead
         }

@@ -8,11 +8,11 @@ from murmur.engines.command import Command
 from murmur.engines.runtime import RuntimeClient
 from murmur.errors import MurError, io_error
 from murmur.network import trust
+from murmur.network.batcher import NetworkEventBatcher, Sink
 from murmur.network.gate import Gate
-from murmur.network.ledger import Ledger, Sink
+from murmur.sandbox.environment import command_environment, user_name
+from murmur.sandbox.spec import SandboxPlan, runtime_settings, sandbox_spec
 from murmur.sandbox.transfer import file_records, put
-from murmur.session.environment import command_environment, user_name
-from murmur.session.spec import SandboxPlan, runtime_settings, sandbox_spec
 from murmur.trace.recorder import ExitStatus, Scope
 from murmur.workspace.workspace import Filesystem
 from murmur_sandbox.protocol import Run
@@ -23,10 +23,10 @@ T = TypeVar("T")
 class SandboxEndedError(MurError):
     """Work was refused or cut short, because its sandbox has been stopped or has failed."""
 
-    def __init__(self, ending: ExitStatus) -> None:
-        cause = ending.error or MurError("E-API-002", "the sandbox is closed", "start a new one")
+    def __init__(self, exit_status: ExitStatus) -> None:
+        cause = exit_status.error or MurError("E-API-002", "the sandbox is closed", "start a new one")
         super().__init__(cause.code, cause.message, cause.hint)
-        self.ending = ending
+        self.exit_status = exit_status
 
 
 class SandboxCore:
@@ -43,8 +43,8 @@ class SandboxCore:
         self.record_connection = record
         self.environment: dict[str, str] = {}  # of its commands, once it has started
         self.runtime = RuntimeClient(plan.engine)
-        self.ledger = Ledger(lambda: self.record_connection)
-        self.gate = Gate(plan.capsule.setup_policy, self.ledger, self.runtime.dial)
+        self.batcher = NetworkEventBatcher(lambda: self.record_connection)
+        self.gate = Gate(plan.capsule.setup_policy, self.batcher, self.runtime.dial)
         self._bundle = trust.host_bundle(plan.notify) if plan.capsule.setup_policy.entries else None
         self.spec = sandbox_spec(plan, filesystem, self.gate.loopback, self._bundle)
         self._commands: dict[Command, None] = {}  # the recorded ones that are open, oldest first
@@ -119,7 +119,7 @@ class SandboxCore:
     def explain(self, error: BaseException) -> ExitStatus:
         """What it means for the sandbox that its work was ended by this exception."""
         if isinstance(error, SandboxEndedError):
-            return error.ending
+            return error.exit_status
         if isinstance(error, asyncio.CancelledError):
             return self._interruption or ExitStatus("canceled")
         if not isinstance(error, MurError):
@@ -129,7 +129,7 @@ class SandboxCore:
     async def settle(self) -> None:
         """Records the connections that are closing, and the repeats that were only counted."""
         await self.gate.settle()
-        self.ledger.flush()
+        self.batcher.flush()
 
     async def disconnect(self) -> None:
         """Ends all work and every connection, and records them. Nothing more is heard from the sandbox."""
@@ -142,7 +142,7 @@ class SandboxCore:
         await self.gate.close()
         for command in list(self._commands):
             command.close()
-        self.ledger.flush()
+        self.batcher.flush()
 
     async def close(self) -> None:
         """Returns when the sandbox and everything in it is gone."""
@@ -162,8 +162,8 @@ class SandboxCore:
                 raise io_error(error, f"write {path} in the sandbox") from None
         return dict.fromkeys(trust.VARIABLES if self._bundle else (), path)
 
-    def _interrupt(self, ending: ExitStatus) -> None:
+    def _interrupt(self, exit_status: ExitStatus) -> None:
         if not self._interruption:
-            self._interruption = ending
+            self._interruption = exit_status
             for task in self._supervised:
                 task.cancel()

@@ -6,9 +6,9 @@ import contextlib
 from murmur.engines.runtime import RuntimeClient
 from murmur.errors import MurError, Notice, Notify
 from murmur.sandbox.transfer import Record, file_records, transfer
-from murmur.session.files.folder import SessionFolder
-from murmur.session.layout import HOME_FOLDER, OUT_FOLDER, Layout
 from murmur.text import shorten
+from murmur.workspace.folder import SessionFolder
+from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, Layout
 from murmur_sandbox.programs.files import DATA, FILE, SKIPPED
 
 MAX_OUT_BYTES = 64 << 20  # they are held in memory

@@ -10,20 +10,20 @@ from murmur.engines.choice import open_engine
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.sandbox.core import SandboxCore, SandboxEndedError
+from murmur.sandbox.credentials import capsule_secrets, secret_variables, secret_warnings
+from murmur.sandbox.environment import withheld_variables
 from murmur.sandbox.file_sync import FileSync
-from murmur.session.credentials import capsule_secrets, secret_variables, secret_warnings
-from murmur.session.environment import withheld_variables
-from murmur.session.files.folder import SessionFolder
-from murmur.session.files.views import surprises
-from murmur.session.layout import Layout
-from murmur.session.logs import ProgramLog
-from murmur.session.setup import run_setup
-from murmur.session.spans import exporting
-from murmur.session.spec import SandboxPlan, wanted_image, within_reach
+from murmur.sandbox.logs import ProgramLog
+from murmur.sandbox.setup import run_setup
+from murmur.sandbox.spans import exporting
+from murmur.sandbox.spec import SandboxPlan, check_engine_support, wanted_image
 from murmur.threads import in_thread
 from murmur.trace.events import Network, SessionStart
 from murmur.trace.recorder import ExitStatus, Recorder
 from murmur.trace.writer import Observer, TraceWriter
+from murmur.workspace.folder import SessionFolder
+from murmur.workspace.layout import Layout
+from murmur.workspace.views import workdir_warnings
 from murmur.workspace.workspace import Filesystem, Workspace, WorkspaceSource, open_workspace
 
 POLL_SECONDS = 1
@@ -38,13 +38,17 @@ async def create_sandbox(
     If it is refused, nothing is left behind.
     """
     layout, secrets = Layout.plan(capsule, source.folder), capsule_secrets(capsule)
-    for warning in (*secret_warnings(capsule), *withheld_variables(capsule, secrets), *surprises(capsule, layout)):
+    for warning in (
+        *secret_warnings(capsule),
+        *withheld_variables(capsule, secrets),
+        *workdir_warnings(capsule, layout),
+    ):
         notify(warning)
     wanted = wanted_image(capsule, secrets)
     async with exporting(capsule, layout, notify) as exporters:
         with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine, ExitStack() as held:
             image = await engine.prepare(wanted)
-            capsule = within_reach(capsule, layout, engine, notify)
+            capsule = check_engine_support(capsule, layout, engine, notify)
             workspace = held.enter_context(closing(open_workspace(capsule, layout, source, image, notify)))
             folder = held.enter_context(closing(SessionFolder(layout)))
             try:
@@ -70,7 +74,7 @@ class RecordedSandbox(SandboxCore):
         self.layout = workspace.layout
         self.folder = folder
         self.recorder = recorder
-        self.ending = ExitStatus("canceled")  # set it before leaving `running`
+        self.exit_status = ExitStatus("canceled")  # set it before leaving `running`
         self.file_sync = None if plan.engine.shares_disk else FileSync(self.runtime, folder, self.layout, plan.notify)
 
     @asynccontextmanager
@@ -89,10 +93,10 @@ class RecordedSandbox(SandboxCore):
             yield
             await self.collect()
         except BaseException as error:
-            self.ending = self.explain(error)
+            self.exit_status = self.explain(error)
             if not isinstance(error, MurError):
                 raise
-            failure = SandboxEndedError(self.ending)
+            failure = SandboxEndedError(self.exit_status)
         finally:
             try:
                 await self._finish(on_end)
@@ -163,7 +167,7 @@ class RecordedSandbox(SandboxCore):
         self.runtime.purge()
         await self.gate.settle()
         await self.gate.narrow(self.capsule.policy)
-        self.ledger.flush()
+        self.batcher.flush()
         self.record_connection = session.record
 
     async def _poll(self) -> None:
@@ -176,20 +180,20 @@ class RecordedSandbox(SandboxCore):
         try:
             await self.disconnect()
         except MurError as error:  # its last events did not fit on the disk, but the shorter ones below may
-            self.ending = self.ending if self.ending.error else self.explain(error)
-        if self.ending.problem:
-            self.folder.log("bootstrap.log", self.secrets.mask(self.ending.problem))
+            self.exit_status = self.exit_status if self.exit_status.error else self.explain(error)
+        if self.exit_status.problem:
+            self.folder.log("bootstrap.log", self.secrets.mask(self.exit_status.problem))
         try:
             if self.workspace.needs_finalize:  # otherwise the trace need not wait for the engine
                 await self.runtime.stop()
                 await self.workspace.finalize(self.recorder.session)
         finally:
-            on_end(self.ending)
-            self.recorder.end_session(self.ending)
+            on_end(self.exit_status)
+            self.recorder.end_session(self.exit_status)
 
     async def _apply_retention(self) -> None:
         manifest = self.capsule.manifest
         if retain := manifest.trace.retain:
-            from murmur.session.files.retention import apply_retention
+            from murmur.workspace.retention import apply_retention
 
             await in_thread(lambda: apply_retention(self.layout.folder, manifest.name, retain, self.notify))

@@ -7,20 +7,20 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from murmur.agent.conversation.prompt import system_prompt
+from murmur.agent.tools.artifacts import load_artifacts
 from murmur.drivers.builtin import open_driver
 from murmur.engines.build_context import copied_paths
 from murmur.engines.choice import open_engine
 from murmur.locations import SESSIONS_FOLDER
 from murmur.manifest.capsule import Capsule, load_capsule
 from murmur.manifest.support import check_support
+from murmur.sandbox.credentials import capsule_secrets
+from murmur.sandbox.spec import check_engine_support, wanted_image
 from murmur.serve.logs import notifier
 from murmur.serve.settings import Settings
-from murmur.session.conversation.prompt import system_prompt
-from murmur.session.credentials import capsule_secrets
-from murmur.session.layout import Layout
-from murmur.session.rehearsal import launch_checks
-from murmur.session.spec import wanted_image, within_reach
-from murmur.session.tools.kit import load_kit
+from murmur.session.preflight import preflight_checks
+from murmur.workspace.layout import Layout
 
 QUEUE_DEPTH = 8
 
@@ -47,12 +47,12 @@ async def prepare(capsule: Capsule) -> None:
     notify = notifier(capsule=capsule.manifest.name)
     check_support(capsule, notify, launching=True)
     await open_driver(capsule, lambda _: None).close()
-    system_prompt(capsule, None, (await load_kit(capsule, notify)).artifacts)
-    for subject, check in launch_checks(capsule, notify).items():
+    system_prompt(capsule, None, (await load_artifacts(capsule, notify)).artifacts)
+    for subject, check in preflight_checks(capsule, notify).items():
         if subject != "mounts":  # a source may appear later, so each start looks for it
             check()
     with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine:
-        within_reach(capsule, Layout.plan(capsule, None), engine, notify)
+        check_engine_support(capsule, Layout.plan(capsule, None), engine, notify)
         await engine.prepare(wanted_image(capsule, capsule_secrets(capsule)))
 
 

@@ -8,21 +8,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from murmur.a2a.service import QueueService
-from murmur.a2a.store import TaskStore
-from murmur.a2a.tasks import Incoming, Status
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
 from murmur.serve.environment import ServedEnvironment
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
-from murmur.session.files.retention import remove_session
 from murmur.session.launch import LaunchOptions, launch
-from murmur.session.registry import Entry, enlisted
+from murmur.session.registry import RunningSession, registered
 from murmur.session.session import Session
 from murmur.tasks.queue import TaskQueue
+from murmur.tasks.store import TaskStore
+from murmur.tasks.task import IncomingMessage, TaskStatus
 from murmur.threads import in_thread
 from murmur.trace.addresses import is_withheld
 from murmur.trace.writer import Observer
+from murmur.workspace.retention import remove_session
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Context:
         self._labels = {"capsule": plan.capsule.manifest.name}
         self._sleeps = lifecycle.after_task == "sleep"
         self._session: Session | None = None
-        self._entry: Entry | None = None
+        self._entry: RunningSession | None = None
         self._ready = asyncio.Event()
         self._assigned = asyncio.Event()
         self._awaited_since = 0.0  # from when a caller and a slot were both there
@@ -85,7 +85,7 @@ class Context:
         self._awaited_since = time.monotonic()
         self._assigned.set()
 
-    def submit(self, message: Incoming) -> Status:
+    def submit(self, message: IncomingMessage) -> TaskStatus:
         status = self.service.submit(message)
         if not status.is_final:
             self.idle_since = None
@@ -113,7 +113,7 @@ class Context:
             async with slots:
                 self.has_slot, self._awaited_since = True, time.monotonic()
                 async with launch(capsule, options, self.queue, self._notify, plan.observers) as session:
-                    with enlisted(session.sandbox, plan.url) as entry:
+                    with registered(session.sandbox, plan.url) as entry:
                         await self._run_session(session, entry)
         except Exception as error:
             self._cause = self._explain(error)
@@ -123,7 +123,7 @@ class Context:
             folder = self._session.sandbox.layout.folder
             await in_thread(lambda: remove_session(folder, notifier(**self._labels)))
 
-    async def _run_session(self, session: Session, entry: Entry) -> None:
+    async def _run_session(self, session: Session, entry: RunningSession) -> None:
         self._session, self._entry = session, entry
         self._labels["session_id"] = entry.session_id
         if self._assigned.is_set():

@@ -1,10 +1,10 @@
 """Carries a served task's files: in with its message, and out with its answer."""
 
-from murmur.a2a.tasks import IN_FOLDER, File, Task
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.serve.outputs import Outputs
-from murmur.session.outcome import Outcome
+from murmur.serve.outputs import OutputCollector
 from murmur.session.task_environment import CapsuleEnvironment
+from murmur.tasks.outcome import Outcome
+from murmur.tasks.task import IN_FOLDER, File, Task
 from murmur.threads import in_thread
 from murmur.trace.recorder import Scope
 
@@ -12,7 +12,7 @@ from murmur.trace.recorder import Scope
 class ServedEnvironment(CapsuleEnvironment):
     def __init__(self, sandbox: RecordedSandbox) -> None:
         super().__init__(sandbox)
-        self._outputs = Outputs(sandbox.layout.folder)
+        self._outputs = OutputCollector(sandbox.layout.folder)
         self._running: Task | None = None
 
     def begin(self, task: Task, scope: Scope) -> None:
@@ -30,6 +30,6 @@ class ServedEnvironment(CapsuleEnvironment):
         if task is not self._running:  # it was canceled while it waited
             return (), []
         await self._sandbox.collect()
-        collected = await in_thread(self._outputs.harvest)
+        collected = await in_thread(self._outputs.collect)
         file_sync = self._sandbox.file_sync
         return collected.files, [*(file_sync.take_warnings() if file_sync else ()), collected.note]

@@ -4,7 +4,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
-from murmur.a2a.tasks import State, Status
+from murmur.tasks.task import State, TaskStatus
 from murmur.trace import events
 from murmur.trace.writer import Observer
 
@@ -41,7 +41,7 @@ class Metrics:
     def add_capsule(self, capsule: str) -> None:
         """A counter that first appears at 1 has no rate, so an alert would miss the first failure."""
         for state in get_args(State):
-            if Status("", "", state).is_final:
+            if TaskStatus("", "", state).is_final:
                 self.tasks.labels(capsule, state)
 
     def observer(self, capsule: str) -> Observer:

@@ -11,9 +11,9 @@ from itertools import islice
 from pathlib import Path
 
 from murmur.a2a.files import MAX_FILE_BYTES, MAX_FILES
-from murmur.a2a.tasks import File
-from murmur.session.layout import OUT_FOLDER
+from murmur.tasks.task import File
 from murmur.text import shorten
+from murmur.workspace.layout import OUT_FOLDER
 
 MAX_ENTRIES = 10_000
 MAX_DEPTH = 16
@@ -24,7 +24,7 @@ _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 @dataclass(frozen=True)
-class Harvest:
+class CollectedOutputs:
     files: tuple[File, ...]
     left_out: tuple[str, ...]
 
@@ -34,13 +34,13 @@ class Harvest:
         return f"left out, since {limits}: {shorten(', '.join(self.left_out), 500)}" if self.left_out else ""
 
 
-class Outputs:
+class OutputCollector:
     def __init__(self, session_folder: Path) -> None:
         self._folder = session_folder / OUT_FOLDER
         # By content, since an engine with no shared disk writes every file anew.
         self._seen: dict[str, bytes] = {}
 
-    def harvest(self) -> Harvest:
+    def collect(self) -> CollectedOutputs:
         """The regular files that are new or changed since the last time."""
         files: list[File] = []
         left_out, seen, room = [], {}, MAX_FILE_BYTES
@@ -63,7 +63,7 @@ class Outputs:
             if next(entries, None):
                 left_out.append("and more")
         self._seen = seen
-        return Harvest(tuple(files), tuple(left_out))
+        return CollectedOutputs(tuple(files), tuple(left_out))
 
 
 def _walk(name: str, parent: int | None, prefix: str) -> Generator[tuple[str, int]]:

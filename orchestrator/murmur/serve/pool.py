@@ -2,31 +2,31 @@
 
 import asyncio
 
-from murmur.a2a.tasks import Incoming
 from murmur.errors import MurError
 from murmur.serve.context import Context, ContextPlan
-from murmur.serve.reserve import Reserve
+from murmur.serve.warm_pool import WarmPool
+from murmur.tasks.task import IncomingMessage
 
 MAX_ATTACHED_BYTES = 128 << 20  # the files of tasks that wait are in memory
 
 Key = tuple[str, str, str]  # a capsule's name, a caller, and the id of a context
 
 
-class Pool:
+class ContextPool:
     def __init__(self, max_sessions: int) -> None:
         self.is_draining = False
         self._max_sessions = max_sessions
         self._slots = asyncio.Semaphore(max_sessions)  # a new sandbox waits for the one that it replaces to go
         self._contexts: dict[Context, Key] = {}  # with those that are closing
         self._warm: set[Context] = set()  # likewise
-        self._reserves: dict[str, Reserve] = {}  # by capsule
+        self._reserves: dict[str, WarmPool] = {}  # by capsule
 
     def keep_warm(self, plan: ContextPlan, count: int) -> None:
         def start() -> Context | None:
             """Only in a slot that is free now, so that no message ever queues behind it."""
             return self._start(plan) if len(self._contexts) + len(self._warm) < self._max_sessions else None
 
-        reserve = self._reserves[plan.capsule.manifest.name] = Reserve(count, start)
+        reserve = self._reserves[plan.capsule.manifest.name] = WarmPool(count, start)
         reserve.refill()
 
     def under(self, key: Key) -> list[Context]:
@@ -42,7 +42,7 @@ class Pool:
     def open_tasks(self, capsule: str) -> int:
         return sum(len(context.queue.open) for context, key in self._contexts.items() if key[0] == capsule)
 
-    def why_not(self, message: Incoming, context: Context | None) -> str | None:
+    def why_not(self, message: IncomingMessage, context: Context | None) -> str | None:
         """`context` is the open one that the message is for."""
         if self.is_draining and not (context and context.queue.asking):
             return "the server is shutting down; send it again shortly"

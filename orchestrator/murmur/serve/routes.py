@@ -7,18 +7,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from murmur.a2a.errors import Code, RpcError
 from murmur.a2a.methods import failure
-from murmur.a2a.refusals import Code, RpcError
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
-from murmur.serve.pool import Pool
+from murmur.serve.pool import ContextPool
 from murmur.text import shorten
 
 CAPSULES_PATH = "/capsules/"
 
 
 class Routes:
-    def __init__(self, capsules: Mapping[str, ASGIApp], pool: Pool, metrics: Metrics) -> None:
+    def __init__(self, capsules: Mapping[str, ASGIApp], pool: ContextPool, metrics: Metrics) -> None:
         self._capsules = capsules
         self._pool = pool
         self._metrics = metrics

@@ -17,16 +17,16 @@ from murmur.a2a.server import Server
 from murmur.errors import MurError, io_error
 from murmur.manifest.capsule import Capsule
 from murmur.network.hosts import as_address
+from murmur.serve.capsule_service import CapsuleService
 from murmur.serve.capsules import load_capsules, prepare, sweep_pods
-from murmur.serve.journal import Journal
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
-from murmur.serve.pool import Pool
-from murmur.serve.reception import Reception
-from murmur.serve.reserve import sweep_unused
+from murmur.serve.pool import ContextPool
 from murmur.serve.routes import CAPSULES_PATH, Routes
 from murmur.serve.settings import Settings
+from murmur.serve.task_store import PersistentTaskStore
 from murmur.serve.tokens import read_tokens
+from murmur.serve.warm_pool import sweep_unused
 from murmur.threads import in_thread
 from murmur.trace.writer import Observer
 
@@ -38,7 +38,7 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
     """The port answers while this is held. Leaving it drains the server."""
     capsules = load_capsules(paths, settings)
     access = Access(read_tokens(settings.tokens)) if settings.tokens else Access.from_environment()
-    pool, metrics = Pool(settings.max_sessions), Metrics(settings.max_sessions)
+    pool, metrics = ContextPool(settings.max_sessions), Metrics(settings.max_sessions)
     async with AsyncExitStack() as held:
         listening = held.enter_context(_listen(settings, access))
         apps, receptions = {}, []
@@ -46,7 +46,7 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
             await prepare(capsule)
             name = capsule.manifest.name
             path = f"{CAPSULES_PATH}{name}/"
-            reception = Reception(
+            reception = CapsuleService(
                 capsule, address_of(listening) + path, pool, metrics, observers, settings.idle_seconds
             )
             held.callback(reception.store.close)
@@ -99,7 +99,7 @@ def _check_writable(sessions: Path) -> None:
         raise io_error(error, f"write to {sessions}") from None
 
 
-async def _tidy(journals: Sequence[Journal]) -> NoReturn:
+async def _tidy(journals: Sequence[PersistentTaskStore]) -> NoReturn:
     while True:
         for journal in journals:
             try:

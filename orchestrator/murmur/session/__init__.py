@@ -1,1 +1,1 @@
-"""A session: one sandbox, its gate and its record, and the agent that works in it."""
+"""A session: the checks before a launch, the launch itself, and the worker that gives tasks to an agent."""

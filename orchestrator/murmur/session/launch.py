@@ -7,6 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 from murmur.agent.builtin import BuiltinAgent
+from murmur.agent.conversation.history import History, Resumed, conversation_store
+from murmur.agent.tools.artifacts import ResolvedArtifacts, load_artifacts
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver
 from murmur.errors import MurError, Notify
@@ -14,12 +16,11 @@ from murmur.manifest.capsule import Capsule
 from murmur.manifest.schema import Lifecycle
 from murmur.manifest.support import check_support
 from murmur.sandbox.recorded import create_sandbox
-from murmur.session.conversation.history import History, Resumed, conversation_store
+from murmur.session.first_task import given_task, waiting_task
 from murmur.session.session import Session
 from murmur.session.task_environment import CapsuleEnvironment
-from murmur.session.tasks import Task, given_task, waiting_task
-from murmur.session.tools.kit import Kit, load_kit
 from murmur.tasks.queue import TaskQueue
+from murmur.tasks.task import Task
 from murmur.trace.writer import Observer
 from murmur.workspace.workspace import WorkspaceSource
 
@@ -51,7 +52,7 @@ async def launch(
     async with AsyncExitStack() as held:
         driver = options.driver or open_driver(capsule, notify)
         held.push_async_callback(driver.close)
-        kit = await load_kit(capsule, notify)
+        kit = await load_artifacts(capsule, notify)
         resumed = _resumed(capsule, options)
         tasks = _in_context(tasks, options, resumed, kit, lifecycle)
         history = History(conversation_store(capsule), resumed, notify, threaded=lifecycle.conversation == "threaded")
@@ -77,13 +78,13 @@ def _resumed(capsule: Capsule, options: LaunchOptions) -> Resumed | None:
     if options.resume is None:
         return None
 
-    from murmur.session.conversation.resume import find_resumed
+    from murmur.agent.conversation.resume import find_resumed
 
     return find_resumed(capsule, options.resume, options.workspace.folder)
 
 
 def _in_context(
-    tasks: Sequence[Task], options: LaunchOptions, resumed: Resumed | None, kit: Kit, lifecycle: Lifecycle
+    tasks: Sequence[Task], options: LaunchOptions, resumed: Resumed | None, kit: ResolvedArtifacts, lifecycle: Lifecycle
 ) -> Sequence[Task]:
     context = resumed.key.context_id if resumed else options.context
     if context and not tasks:

@@ -9,7 +9,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from murmur.a2a.store import TaskStore
 from murmur.agent.contract import TaskContext
 from murmur.disk import write_all
 from murmur.engines.channel import Stream
@@ -17,11 +16,12 @@ from murmur.engines.command import Command
 from murmur.errors import MurError, io_error
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.session.outcome import Outcome
 from murmur.session.task_environment import SandboxEnvironment
-from murmur.session.tasks import Task
 from murmur.session.worker import TaskWorker
+from murmur.tasks.outcome import Outcome
 from murmur.tasks.queue import TaskQueue
+from murmur.tasks.store import TaskStore
+from murmur.tasks.task import Task
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart
 from murmur.trace.recorder import ExitStatus
@@ -55,8 +55,8 @@ class Program:
         queue.add(Task(shlex.join(self._argv), "exec"))
         with suppress(SandboxEndedError):
             async with sandbox.running(SessionStart(), worker.record_unfinished):
-                sandbox.ending = await sandbox.supervise(worker.perform(await queue.take()))
-        return sandbox.ending
+                sandbox.exit_status = await sandbox.supervise(worker.perform(await queue.take()))
+        return sandbox.exit_status
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
         with closing(self._start(task, context)) as command:

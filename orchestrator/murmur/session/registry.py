@@ -30,7 +30,7 @@ _DRAFT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Entry:
+class RunningSession:
     url: str
     pid: int
     session_id: str
@@ -44,30 +44,30 @@ class Entry:
 
     @property
     def is_running(self) -> bool:
-        return _poke(_roster() / self.session_id, b"")
+        return _poke(_registry() / self.session_id, b"")
 
     @property
     def context_id(self) -> str | None:
         """The context that a served session is for. A message must name it to reach that session."""
         with contextlib.suppress(OSError, ValueError):
-            return str(json.loads((_roster() / self.session_id / _CONTEXT_FILE).read_bytes()))
+            return str(json.loads((_registry() / self.session_id / _CONTEXT_FILE).read_bytes()))
         return None
 
     def set_context(self, context_id: str) -> None:
         with contextlib.suppress(OSError):  # the session may not be listed at all
-            (_roster() / self.session_id / _CONTEXT_FILE).write_text(json.dumps(context_id))
+            (_registry() / self.session_id / _CONTEXT_FILE).write_text(json.dumps(context_id))
 
     def stop(self) -> None:
         """Asks, and does not wait."""
-        _poke(_roster() / self.session_id, b".")
+        _poke(_registry() / self.session_id, b".")
 
 
 @contextlib.contextmanager
-def enlisted(sandbox: "RecordedSandbox", url: str) -> Iterator[Entry]:
+def registered(sandbox: "RecordedSandbox", url: str) -> Iterator[RunningSession]:
     """Lists a session for `mur ps`, `send` and `stop`. If the home folder cannot be written, that is only a warning."""
     manifest, layout = sandbox.capsule.manifest, sandbox.layout
-    entry = Entry(url, os.getpid(), layout.session_id, manifest.name, manifest.version, str(layout.folder))
-    folder, draft = _roster() / entry.session_id, _roster() / f".{entry.session_id}"
+    entry = RunningSession(url, os.getpid(), layout.session_id, manifest.name, manifest.version, str(layout.folder))
+    folder, draft = _registry() / entry.session_id, _registry() / f".{entry.session_id}"
     loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as held:
         try:
@@ -80,7 +80,7 @@ def enlisted(sandbox: "RecordedSandbox", url: str) -> Iterator[Entry]:
             draft.rename(folder)  # only now, or it could be taken for dead
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
-            problem = io_error(error, f"write to {_roster()}").message
+            problem = io_error(error, f"write to {_registry()}").message
             sandbox.notify(Notice("warning", f"{problem}; `mur ps` will not show this session"))
         else:
             held.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -89,13 +89,13 @@ def enlisted(sandbox: "RecordedSandbox", url: str) -> Iterator[Entry]:
         yield entry
 
 
-def running() -> list[Entry]:
+def running() -> list[RunningSession]:
     """Oldest first."""
     entries = []
-    for folder in sorted(_roster().glob("ses_*")):
+    for folder in sorted(_registry().glob("ses_*")):
         with contextlib.suppress(OSError, ValueError, TypeError):  # it is ending, or is another user's
             if _poke(folder, b""):
-                entries.append(Entry(**json.loads((folder / _ENTRY_FILE).read_bytes())))
+                entries.append(RunningSession(**json.loads((folder / _ENTRY_FILE).read_bytes())))
             else:
                 shutil.rmtree(folder)
     return entries
@@ -103,14 +103,14 @@ def running() -> list[Entry]:
 
 def abandoned_entries() -> Iterator[Path]:
     """The folders of sessions that were killed, with those that were killed as they enlisted."""
-    for folder in sorted(_roster().glob("*ses_*")):
+    for folder in sorted(_registry().glob("*ses_*")):
         with contextlib.suppress(OSError):  # it is ending, or is another user's
             is_enlisting = folder.name.startswith(".") and time.time() - folder.stat().st_mtime < _DRAFT_SECONDS
             if not is_enlisting and not _poke(folder, b""):
                 yield folder
 
 
-def find(address: str, *, by_url: bool = False) -> Entry:
+def find(address: str, *, by_url: bool = False) -> RunningSession:
     """The session with this capsule's name, or with this id or end of one. `by_url`, those that share a URL are one."""
     entries = running()
     found = [each for each in entries if each.name == address]
@@ -123,7 +123,7 @@ def find(address: str, *, by_url: bool = False) -> Entry:
     return found[0]
 
 
-def _roster() -> Path:
+def _registry() -> Path:
     return murmur_home() / "running"
 
 

@@ -8,9 +8,9 @@ from murmur.agent.builtin import BuiltinAgent
 from murmur.errors import MurError, Notice
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.session.outcome import Outcome
 from murmur.session.task_environment import CapsuleEnvironment
 from murmur.session.worker import TaskWorker
+from murmur.tasks.outcome import Outcome
 from murmur.tasks.queue import QueuedTask, TaskQueue
 
 
@@ -53,8 +53,8 @@ class Session:
         async with aclosing(self.agent):
             with suppress(SandboxEndedError):
                 async with sandbox.running(self.agent.describe(), self._worker.record_unfinished):
-                    sandbox.ending = await sandbox.supervise(self._serve(on_ready))
-        outcome = Outcome.of(sandbox.ending)
+                    sandbox.exit_status = await sandbox.supervise(self._serve(on_ready))
+        outcome = Outcome.of(sandbox.exit_status)
         self._environment.write_result(outcome)  # again, now that nothing in the sandbox can replace it
         return outcome
 

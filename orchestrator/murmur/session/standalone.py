@@ -9,14 +9,14 @@ from murmur.a2a.access import Access
 from murmur.a2a.card import Card
 from murmur.a2a.listener import Listener, open_port
 from murmur.a2a.service import QueueService
-from murmur.a2a.store import TaskStore
 from murmur.errors import Notify
 from murmur.manifest.capsule import Capsule
 from murmur.session.launch import LaunchOptions, launch
-from murmur.session.outcome import Outcome
-from murmur.session.registry import Entry, enlisted
+from murmur.session.registry import RunningSession, registered
 from murmur.session.session import Session
+from murmur.tasks.outcome import Outcome
 from murmur.tasks.queue import TaskQueue
+from murmur.tasks.store import TaskStore
 from murmur.trace.writer import Observer
 
 LINGER_SECONDS = 3  # longer than the two that a polling script commonly sleeps
@@ -36,7 +36,7 @@ class StandaloneSession:
     """A session whose port is open, and which `mur ps` lists as `entry`."""
 
     session: Session
-    entry: Entry
+    entry: RunningSession
     service: QueueService
 
     async def run(self, on_ready: Callable[[], object] = lambda: None) -> Outcome:
@@ -45,9 +45,9 @@ class StandaloneSession:
         try:
             outcome = await session.run(on_ready)
         finally:
-            problem = sandbox.secrets.mask(sandbox.ending.problem or "the capsule was stopped")
+            problem = sandbox.secrets.mask(sandbox.exit_status.problem or "the capsule was stopped")
             self.service.queue.abandon(
-                "failed" if Outcome.of(sandbox.ending).state == "failed" else "canceled", problem
+                "failed" if Outcome.of(sandbox.exit_status).state == "failed" else "canceled", problem
             )
         if not session.sleeps and outcome.status != "canceled":
             await self.service.linger(LINGER_SECONDS)
@@ -65,7 +65,7 @@ async def launch_standalone(
         listener = Listener(listening, Access.from_environment() if port.tokens is None else Access(port.tokens))
         queue = TaskQueue(held.enter_context(closing(TaskStore(None))))
         session = await held.enter_async_context(launch(capsule, options, queue, notify, observers))
-        entry = held.enter_context(enlisted(session.sandbox, listener.address))
+        entry = held.enter_context(registered(session.sandbox, listener.address))
         service = QueueService(queue, manifest.lifecycle)
         await held.enter_async_context(listener.serving(Card(manifest, list(session.agent.tool_names)), service))
         yield StandaloneSession(session, entry, service)

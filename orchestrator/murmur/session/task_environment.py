@@ -1,13 +1,13 @@
 """What a sandbox is given before each task, and what is taken from it afterwards."""
 
-from murmur.a2a.tasks import File, Task
 from murmur.errors import MurError, Notice
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.session.layout import OUT_FOLDER
-from murmur.session.outcome import Outcome
-from murmur.session.tasks import TASK_FILE
+from murmur.session.first_task import TASK_FILE
 from murmur.session.worker import TaskEnvironment
+from murmur.tasks.outcome import Outcome
+from murmur.tasks.task import File, Task
 from murmur.trace.recorder import Scope
+from murmur.workspace.layout import OUT_FOLDER
 
 RESULT_FILE = f"{OUT_FOLDER}/result.txt"
 

@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import replace
 from functools import partial
 
-from murmur.a2a.tasks import File, Task
 from murmur.agent.contract import Agent, TaskContext
 from murmur.errors import MurError
-from murmur.session.outcome import Outcome
+from murmur.tasks.outcome import Outcome
 from murmur.tasks.queue import QueuedTask, TaskQueue
+from murmur.tasks.task import File, Task
 from murmur.trace import events
 from murmur.trace.recorder import ExitStatus, Recorder, Scope, TaskScope
 from murmur.trace.traceparent import Traceparent
@@ -64,15 +64,17 @@ class TaskWorker:
         self._queue.finish(queued, outcome.state, mask(outcome.answer), mask(note), files)
         return outcome
 
-    def record_unfinished(self, ending: ExitStatus) -> None:
+    def record_unfinished(self, exit_status: ExitStatus) -> None:
         """Closes the queue, and ends in the trace the running task and each message that was accepted after it."""
         self._queue.close()
         if scope := self._running:
             self._running = None
-            scope.end(ending)
+            scope.end(exit_status)
         for task in (queued.task for queued in self._queue.waiting):
             if task.envelope:
-                self._record_start(task).end(ExitStatus("failed" if ending.error else "canceled", error=ending.error))
+                self._record_start(task).end(
+                    ExitStatus("failed" if exit_status.error else "canceled", error=exit_status.error)
+                )
 
     async def _run(self, queued: QueuedTask, task: Task, context: TaskContext) -> Outcome:
         """The agent works in an asyncio task of its own, so that a caller can cancel it and not the session."""

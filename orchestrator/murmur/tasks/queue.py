@@ -5,8 +5,8 @@ import os
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 
-from murmur.a2a.store import TaskStore
-from murmur.a2a.tasks import File, State, Status, Task
+from murmur.tasks.store import TaskStore
+from murmur.tasks.task import File, State, Task, TaskStatus
 
 
 class QueuedTask:
@@ -14,19 +14,19 @@ class QueuedTask:
 
     def __init__(self, task: Task, files: tuple[File, ...]) -> None:
         self.task = task
-        self.status = Status(task.id, task.context_id, "submitted")
+        self.status = TaskStatus(task.id, task.context_id, "submitted")
         self.files = files  # those that came with it, or with its last reply, until the worker takes them
         self.on_cancel: Callable[[], object] | None = None  # set while it runs
         self.reply: asyncio.Future[str] | None = None  # to its question
-        self.followers: set[asyncio.Queue[Status]] = set()
+        self.followers: set[asyncio.Queue[TaskStatus]] = set()
 
     def take_files(self) -> tuple[File, ...]:
         files, self.files = self.files, ()
         return files
 
-    async def follow(self) -> AsyncGenerator[Status]:
+    async def follow(self) -> AsyncGenerator[TaskStatus]:
         """Its status now, and then each change until it ends."""
-        changes: asyncio.Queue[Status] = asyncio.Queue()
+        changes: asyncio.Queue[TaskStatus] = asyncio.Queue()
         changes.put_nowait(self.status)
         self.followers.add(changes)
         try:
@@ -126,7 +126,7 @@ class TaskQueue:
     def _move(
         self, queued: QueuedTask, state: State, answer: str = "", note: str = "", files: tuple[File, ...] = ()
     ) -> None:
-        status = queued.status = Status(queued.task.id, queued.task.context_id, state, answer, note, files=files)
+        status = queued.status = TaskStatus(queued.task.id, queued.task.context_id, state, answer, note, files=files)
         if status.is_final:
             queued.files = ()
             del self.open[status.task_id]

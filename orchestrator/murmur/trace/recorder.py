@@ -64,10 +64,13 @@ class Recorder:
         event = replace(event, trace_id=event.trace_id or os.urandom(16).hex(), span_id=os.urandom(8).hex())
         return TaskScope(self, self.session.record(event))
 
-    def end_session(self, ending: ExitStatus) -> None:
+    def end_session(self, exit_status: ExitStatus) -> None:
         self.session.record(
             events.SessionEnd(
-                **self.totals, duration_ms=elapsed_ms(self._began), exit_status=ending.status, error=ending.problem
+                **self.totals,
+                duration_ms=elapsed_ms(self._began),
+                exit_status=exit_status.status,
+                error=exit_status.problem,
             )
         )
 
@@ -132,14 +135,14 @@ class TaskScope(Scope):
         tokens = counts["input_tokens"] + counts["output_tokens"]
         return Spent(counts["turns"], tokens, self.usd, time.monotonic() - self._began, counts["reopen_count"])
 
-    def end(self, ending: ExitStatus) -> None:
+    def end(self, exit_status: ExitStatus) -> None:
         counts: dict[str, Any] = {name: self.counts[name] for name in (*_TOTALS, "reopen_count")}
         self.record(
             events.TaskEnd(
                 task_id=self.task_id,
-                exit_status=ending.status,
+                exit_status=exit_status.status,
                 duration_ms=elapsed_ms(self._began),
-                error=ending.problem,
+                error=exit_status.problem,
                 **counts,
             )
         )

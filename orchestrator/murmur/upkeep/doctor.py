@@ -18,19 +18,19 @@ from murmur.manifest.model import model_settings
 from murmur.manifest.support import check_support
 from murmur.network.entries import DEFAULT_PORTS
 from murmur.network.hosts import fold_host, is_loopback
+from murmur.sandbox.credentials import capsule_secrets
 from murmur.secrets import Secrets
-from murmur.session.credentials import capsule_secrets
-from murmur.session.rehearsal import launch_checks
+from murmur.session.preflight import preflight_checks
 from murmur.telemetry.stack.containers import Containers, check_ports
 from murmur.telemetry.stack.plan import StackPlan, plan_stack
 from murmur.telemetry.stack.probes import is_listening
+from murmur.upkeep.engine_check import check_engine
 from murmur.upkeep.findings import Check, Finding
-from murmur.upkeep.trial import try_engine
 
 _NO_INFERENCE = "E-RUN-004"  # `mur exec` and `mur shell` need none
 
 
-async def examine(path: Path | None, *, env_file: bool) -> list[Finding]:
+async def run_checks(path: Path | None, *, env_file: bool) -> list[Finding]:
     """With no `path`, the manifest is that of the current folder, if it has one."""
     manifest, keys, home, ports = Check("manifest"), Check("keys"), Check("home"), Check("ports")
     secrets = Secrets()
@@ -39,14 +39,14 @@ async def examine(path: Path | None, *, env_file: bool) -> list[Finding]:
     if capsule := _load(manifest, path, env_file):
         with keys.trying():
             secrets = capsule_secrets(capsule)
-        _rehearse(manifest, keys, capsule)
+        _check_manifest(manifest, keys, capsule)
         _check_model(keys, ports, capsule)
         _check_own_port(ports, capsule)
     _check_home(home)
     with home.trying():
         _check_stack_ports(ports, plan_stack(home.notify))
     home.ok(str(murmur_home()))
-    checks = [manifest, keys, home, *await try_engine(capsule or bare_capsule("doctor"), secrets), ports]
+    checks = [manifest, keys, home, *await check_engine(capsule or bare_capsule("doctor"), secrets), ports]
     return [finding.masked(secrets) for check in checks for finding in check.findings]
 
 
@@ -59,10 +59,10 @@ def _load(check: Check, path: Path | None, env_file: bool) -> Capsule | None:
     return None
 
 
-def _rehearse(check: Check, keys: Check, capsule: Capsule) -> None:
+def _check_manifest(check: Check, keys: Check, capsule: Capsule) -> None:
     steps: list[Callable[[], object]] = [
         lambda: check_support(capsule, check.notify, launching=True),
-        *launch_checks(capsule, check.notify).values(),
+        *preflight_checks(capsule, check.notify).values(),
         lambda: check_artifacts(capsule, check.notify),
     ]
     for step in steps:

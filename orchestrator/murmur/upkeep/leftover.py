@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from murmur.session.files.trees import disk_usage, remove_tree
+from murmur.workspace.trees import disk_usage, remove_tree
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ from murmur.artifacts.store import global_store
 from murmur.engines.docker.daemon import Daemon, NoDaemonError, explain
 from murmur.engines.docker.sdk import DOCKER_ERRORS
 from murmur.errors import MurError, Notice, Notify
-from murmur.session.files.trees import disk_usage
-from murmur.session.files.volumes import abandoned_volumes
 from murmur.session.registry import abandoned_entries
-from murmur.snapshots.history import list_orphans, remove_orphans
-from murmur.snapshots.store import store_folder, stored_workdirs
 from murmur.telemetry.stack.state import links_to_lost_traces
 from murmur.upkeep.in_docker import docker_leftovers
 from murmur.upkeep.leftover import Leftover
+from murmur.workspace.snapshots.history import list_orphans, remove_orphans
+from murmur.workspace.snapshots.store import store_folder, stored_workdirs
+from murmur.workspace.trees import disk_usage
+from murmur.workspace.volumes import abandoned_volumes
 
 
 def prune_leftovers(notify: Notify, *, dry_run: bool) -> Iterator[Leftover | MurError]:

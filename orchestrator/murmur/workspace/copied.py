@@ -11,9 +11,9 @@ from pathlib import Path
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import MurError
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
-from murmur.session.layout import WORKSPACE
-from murmur.snapshots.history import rewind_git, unpack_first
 from murmur.workspace.in_place import GitWorkspace
+from murmur.workspace.layout import WORKSPACE
+from murmur.workspace.snapshots.history import rewind_git, unpack_first
 
 
 class CopiedWorkspace(GitWorkspace):
@@ -23,7 +23,7 @@ class CopiedWorkspace(GitWorkspace):
 
     def _redirect(self, mounts: list[Mount], held: ExitStack) -> list[Mount]:
         """The same mounts, so the same protection, over the copy."""
-        if self.layout.is_borrowed:
+        if self.layout.has_user_folder:
             temporary = tempfile.TemporaryDirectory(prefix="murmur-copy-", ignore_cleanup_errors=True)
             self._shown = Path(held.enter_context(temporary)).resolve() / "workdir"
             try:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from murmur.engines.contract import Mount
-from murmur.session.files.inputs import Protected
-from murmur.session.files.snapshots import Snapshots
-from murmur.session.git.checkout import Checkout
 from murmur.trace.recorder import Scope
+from murmur.workspace.git.checkout import Checkout
+from murmur.workspace.protected_paths import Protected
+from murmur.workspace.snapshots.before_after import Snapshots
 from murmur.workspace.workspace import Workspace
 
 
@@ -17,7 +17,7 @@ class GitWorkspace(Workspace):
     _git: Checkout | None = None
 
     def _arrange(self, held: ExitStack, also_protected: Sequence[Protected] = ()) -> list[Mount]:
-        if not self.layout.is_borrowed:
+        if not self.layout.has_user_folder:
             return super()._arrange(held, also_protected)
         git = self._git = Checkout(self._capsule, self.layout, self._notify, returns_commits=self.keeps_changes)
         mounts = super()._arrange(held, [*also_protected, *git.protected])

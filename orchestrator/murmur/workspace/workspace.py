@@ -10,13 +10,13 @@ from murmur.engines.host_image import host_mounts
 from murmur.errors import Notice, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
-from murmur.session.files.inputs import Guard, Protected, own_code, protected_paths
-from murmur.session.files.protection import Protection
-from murmur.session.files.quota import Quota
-from murmur.session.files.views import declared_views, own_mounts, workspace_view
-from murmur.session.files.volumes import Volumes
-from murmur.session.layout import Layout
 from murmur.trace.recorder import Scope
+from murmur.workspace.layout import Layout
+from murmur.workspace.protected_paths import Guard, Protected, own_code, protected_paths
+from murmur.workspace.protection import Protection
+from murmur.workspace.quota import Quota
+from murmur.workspace.views import declared_views, own_mounts, workspace_view
+from murmur.workspace.volumes import Volumes
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def open_workspace(
         from murmur.workspace.copied import CopiedWorkspace
 
         kind = CopiedWorkspace
-    elif layout.is_borrowed:
+    elif layout.has_user_folder:
         from murmur.workspace.in_place import InPlaceWorkspace
 
         kind = InPlaceWorkspace
@@ -91,7 +91,7 @@ class Workspace:
         mounts = self._arrange(held)
         most = capsule.manifest.capabilities.resources.workdir_max_bytes
         self._quota = Quota(self._shown, layout.folder, self._volumes.folders + self._written_elsewhere, most)
-        return Filesystem(mounts, layout.inside(layout.cwd), layout.workdir, self._variables, layout.is_borrowed)
+        return Filesystem(mounts, layout.inside(layout.cwd), layout.workdir, self._variables, layout.has_user_folder)
 
     async def begin(self) -> None:
         """Call it just before the sandbox starts."""

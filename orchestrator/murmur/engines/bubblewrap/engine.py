@@ -13,7 +13,7 @@ from murmur.engines.bubblewrap.seccomp import seccomp_program
 from murmur.engines.contract import HOST_IMAGE, Build, Spec
 from murmur.engines.host_image import check_host
 from murmur.errors import MurError, Notice, Notify
-from murmur.network.wire import Dial
+from murmur.network.streams import Dial
 
 INSTALL = "on Debian and Ubuntu, `sudo apt-get install bubblewrap`; on Fedora, `sudo dnf install bubblewrap`"
 # They need a cgroup, which only a daemon or root can make.

@@ -6,7 +6,7 @@ import re
 import socket
 import subprocess
 
-from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
+from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, ExitInfo
 from murmur.engines.host_image import PATH
 from murmur.engines.socket_attachment import SocketAttachment
 from murmur.errors import MurError
@@ -46,14 +46,14 @@ class Process(SocketAttachment):
             return await self.reader.read(WINDOW)
         return b""
 
-    async def ending(self) -> Ending:
+    async def exit_info(self) -> ExitInfo:
         await self.stop()
         said = self._said.decode(errors="replace").strip()
         if said.startswith("bwrap:"):
             forbidden = re.search("namespace|uid map|RTM_NEW|mount proc", said)
             raise MurError("E-ENG-003", f"cannot start the sandbox: {said}", _ALLOW_NAMESPACES if forbidden else None)
         code = self._process.returncode or 0
-        return Ending(code if code >= 0 else 128 - code, diagnostics=said)
+        return ExitInfo(code if code >= 0 else 128 - code, diagnostics=said)
 
     async def stop(self) -> None:
         """bwrap exits once the runtime has, and by then the kernel has ended all else in the sandbox."""

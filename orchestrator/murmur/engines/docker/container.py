@@ -10,7 +10,7 @@ from typing import Any
 
 import h11
 
-from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
+from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, ExitInfo
 from murmur.engines.docker.daemon import CALL_SECONDS, Daemon, connection_lost, explain
 from murmur.engines.docker.endpoint import NONSENSE, RefusalError, reading_answers, refusal
 from murmur.engines.socket_attachment import SocketAttachment
@@ -83,7 +83,7 @@ class Container(SocketAttachment):
                 self._diagnostics = (self._diagnostics + data)[-MAX_DIAGNOSTIC_BYTES:]
         return b""
 
-    async def ending(self) -> Ending:
+    async def exit_info(self) -> ExitInfo:
         self.hang_up()
         try:
             with reading_answers():
@@ -97,7 +97,7 @@ class Container(SocketAttachment):
         # `oom` is sent for any process in the container, so it must come just before the end, with no `kill`.
         causes = [event for event in events if event.get("Action") in ("oom", "kill")]
         oom = code == 137 and bool(causes) and causes[-1]["Action"] == "oom"
-        return Ending(code, oom, self._diagnostics.decode(errors="replace"))
+        return ExitInfo(code, oom, self._diagnostics.decode(errors="replace"))
 
     def _last_events(self) -> list[dict[str, Any]]:
         """The container has removed itself, but the daemon remembers its latest events."""

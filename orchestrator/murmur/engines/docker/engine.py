@@ -13,7 +13,7 @@ from murmur.engines.docker.images import Images, empty_image
 from murmur.engines.docker.limits import limit_options
 from murmur.engines.docker.mounts import mount_options
 from murmur.errors import MurError, Notify
-from murmur.network.wire import Dial
+from murmur.network.streams import Dial
 from murmur.threads import in_thread
 
 

@@ -48,14 +48,14 @@ class Images:
         return True
 
     def _make(self, source: str | Build, name: str, build_hint: str) -> None:
-        from murmur.engines.docker import making
+        from murmur.engines.docker import pull_build
 
         if isinstance(source, Build):
-            making.build(self._daemon, source, name, build_hint, self._notify)
+            pull_build.build(self._daemon, source, name, build_hint, self._notify)
         elif source == HOST_IMAGE:
-            making.import_empty(self._daemon, empty_image())
+            pull_build.import_empty(self._daemon, empty_image())
         else:
-            making.pull(self._daemon, name, _PULL_HINT, self._notify)
+            pull_build.pull(self._daemon, name, _PULL_HINT, self._notify)
 
 
 def image_name(image: str | Build | None) -> str:

@@ -7,7 +7,7 @@ import os
 import socket
 
 from murmur.errors import MurError
-from murmur.network.wire import Dial
+from murmur.network.streams import Dial
 
 VARIABLE = "MURMUR_POD_IP"
 ATTEMPTS = 3  # so that one lost packet does not pass for a closed network

@@ -13,7 +13,7 @@ from murmur.engines.kubernetes.manifest import INSTANCE_LABEL, USER, pod_manifes
 from murmur.engines.kubernetes.pod import Pod
 from murmur.engines.kubernetes.settings import Settings, read_settings
 from murmur.errors import MurError, Notice, Notify
-from murmur.network.wire import Dial
+from murmur.network.streams import Dial
 
 # A Pod has no field for these: the first two are a setting of its node's kubelet.
 UNAPPLIED = ("cgroup_pids_max", "max_processes", "cgroup_io_bytes_per_sec")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import aiohttp
 
-from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, Ending
+from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, ExitInfo
 from murmur.engines.kubernetes import status
 from murmur.engines.kubernetes.api import Json, Pods
 from murmur.errors import MurError, Notice, Notify
@@ -71,14 +71,14 @@ class Pod:
             self._has_room.clear()
             await self._has_room.wait()
 
-    async def ending(self) -> Ending:
+    async def exit_info(self) -> ExitInfo:
         said = self._diagnostics.decode(errors="replace")
         with contextlib.suppress(TimeoutError, MurError):
             async with asyncio.timeout(REASON_SECONDS):
-                while not (ending := status.ending(await self._pods.get(self._name))):
+                while not (ending := status.exit_info(await self._pods.get(self._name))):
                     await asyncio.sleep(POLL_SECONDS[1])
                 return replace(ending, diagnostics=ending.diagnostics or said)
-        return Ending(diagnostics=said or "the connection to its Pod was lost")
+        return ExitInfo(diagnostics=said or "the connection to its Pod was lost")
 
     async def stop(self) -> None:
         if self._sending:

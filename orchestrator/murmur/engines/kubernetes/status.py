@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from murmur.engines.contract import Ending, no_python
+from murmur.engines.contract import ExitInfo, no_python
 from murmur.engines.kubernetes.api import Json
 from murmur.engines.kubernetes.manifest import LOCK_CONTAINER
 from murmur.errors import MurError
@@ -41,15 +41,15 @@ def waiting_for(pod: Json) -> str:
     return "its containers to be created"
 
 
-def ending(pod: Json | None) -> Ending | None:
+def exit_info(pod: Json | None) -> ExitInfo | None:
     """None while the status does not yet say."""
     if pod is None or pod["metadata"].get("deletionTimestamp"):
-        return Ending(diagnostics="its Pod was deleted")
+        return ExitInfo(diagnostics="its Pod was deleted")
     if pod["status"].get("reason"):  # an eviction
-        return Ending(diagnostics=_words(pod["status"]))
+        return ExitInfo(diagnostics=_words(pod["status"]))
     for container in pod["status"].get("containerStatuses", []):
         if ended := container["state"].get("terminated"):
-            return Ending(ended["exitCode"], ended.get("reason") == "OOMKilled")
+            return ExitInfo(ended["exitCode"], ended.get("reason") == "OOMKilled")
     return None
 
 

@@ -1,0 +1,73 @@
+"""Launches a capsule, and stays with it: the lines on stdout, the progress on stderr, and the exit code."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from murmur.manifest.capsule import Capsule
+from murmur.network.advice import PolicyReview
+from murmur.session.launch import LaunchOptions
+from murmur.session.standalone import PortOptions, StandaloneSession, launch_standalone
+from murmur.text import compact_json
+from murmur.trace.writer import Observer
+from murmur_cli.run.denials import show_denials
+from murmur_cli.run.exit_summary import show_exit_summary
+from murmur_cli.run.progress import Progress
+from murmur_cli.signals import Stopper
+from murmur_cli.terminal import one_line, printable, remark, say, show_error, show_notice
+
+
+@dataclass(frozen=True)
+class Display:
+    as_json: bool = False
+    verbose: bool = False
+    live: bool = field(default_factory=lambda: sys.stderr.isatty())
+    advise: bool = True  # on denials
+    on_ready: Callable[[Path], object] = lambda _: None  # given the session's folder, once its sandbox is up
+
+
+async def run_foreground(
+    capsule: Capsule,
+    options: LaunchOptions,
+    port: PortOptions,
+    display: Display,
+    stopper: Stopper,
+    observers: Sequence[Observer] = (),
+) -> int:
+    review = PolicyReview()
+    watching: list[Observer] = [review, *([Progress()] if display.live else []), *observers]
+    async with launch_standalone(capsule, options, port, show_notice, watching) as launched:
+        session = launched.session
+        stopper.on_stop = session.stop
+        _announce(launched, display)
+        outcome = await launched.run(lambda: display.on_ready(session.sandbox.layout.folder))
+    if display.live and outcome.answer:
+        remark(f"\n{printable(outcome.answer.strip())}\n")
+    if display.advise:
+        show_denials(review)
+    if outcome.error:
+        show_error(outcome.error)
+    show_exit_summary(session.sandbox.workspace)
+    if not display.as_json:
+        say(f"status:  {outcome.status}")
+    if outcome.status == "ok" or (session.sleeps and (stopper.received or outcome.status == "canceled")):
+        return 0
+    return stopper.exit_code if outcome.status == "canceled" else 1
+
+
+def _announce(launched: StandaloneSession, display: Display) -> None:
+    sandbox, agent = launched.session.sandbox, launched.session.agent
+    manifest, layout = sandbox.capsule.manifest, sandbox.layout
+    if display.as_json:
+        say(compact_json(asdict(launched.entry)).decode())
+        return
+    lines = [f"murmur: url {launched.entry.url}", f"session: {layout.session_id}"]
+    if display.verbose and manifest.inference and manifest.inference.choice:
+        lines += [
+            f"workdir: {layout.folder}",
+            f"manifest: {manifest.name} v{manifest.version}",
+            f"driver: {manifest.inference.choice.artifact} ({agent.model})",
+            *([f"skills: {agent.skills} installed"] if agent.skills else []),
+        ]
+    say("\n".join(map(one_line, lines)))

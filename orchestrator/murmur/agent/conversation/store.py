@@ -1,0 +1,125 @@
+"""Stored conversations: under `~/.murmur/conversations/<store>/`, a file for each context and a line for each task."""
+
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from murmur.agent.transcript import is_paired, message_json, parse_message
+from murmur.disk import exclusively, remove_drafts, replace_file
+from murmur.drivers.messages import Message
+from murmur.errors import MurError, io_error
+from murmur.locations import murmur_home
+from murmur.manifest.inference import ConversationRetention
+from murmur.text import compact_json
+
+MAX_READ_BYTES = 32 << 20  # from a file's end: some forty full context windows
+
+
+class ContextKey(NamedTuple):
+    caller: str
+    context_id: str
+
+
+class StoredTask(NamedTuple):
+    task_id: str
+    status: str
+    time: float
+    after: str | None  # the id of the message that these go on from
+    messages: Sequence[Message]
+    seeds: Sequence[Message] = ()  # shown before them; apart, or memory would seed its own seeds
+
+
+def store_name(text: str) -> str:
+    """A file's name for any text. Two texts never share one, even where names ignore case."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,99}", text):
+        return text
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
+    return f"{re.sub(r'[^a-z0-9]+', '-', text.lower())[:40].strip('-')}+{digest}"
+
+
+class ConversationStore:
+    def __init__(self, store: str, retain: ConversationRetention | None) -> None:
+        self.folder = murmur_home() / "conversations" / store_name(store)
+        self._retain = retain or ConversationRetention.model_construct()
+
+    def read(self, key: ContextKey) -> list[StoredTask]:
+        """Oldest first. A line that is torn or has expired is left out."""
+        path = self._path(key)
+        try:
+            with path.open("rb") as file:
+                file.seek(max(os.fstat(file.fileno()).st_size - MAX_READ_BYTES, 0))
+                tasks = [task for task in map(_parse, file) if task]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise io_error(error, f"read {path}") from None
+        return [task for task in tasks if not self._has_expired(task.time)]
+
+    def add(self, key: ContextKey, task: StoredTask) -> None:
+        path, line = self._path(key), _line(task)
+        if len(line) > MAX_READ_BYTES:  # it could not be read back, and would hide all that came before it
+            raise MurError("E-IO-003", f"the task is over the limit of {MAX_READ_BYTES >> 20} MiB")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with exclusively(self.folder):
+                with path.open("ab+") as file:
+                    file.seek(max(file.tell() - 1, 0))
+                    is_torn = file.read(1) not in (b"", b"\n")
+                    file.write(b"\n" * is_torn + line)
+                if self._retain.max_messages or self._retain.max_age:
+                    self._prune(key)
+        except OSError as error:
+            raise io_error(error, f"write {path}") from None
+
+    def _prune(self, key: ContextKey) -> None:
+        """Whole tasks go, so that no call loses its result. The newest always stays."""
+        tasks = self.read(key)
+        count = sum(len(task.messages) for task in tasks)
+        while len(tasks) > 1 and count > (self._retain.max_messages or count):
+            count -= len(tasks.pop(0).messages)
+        remove_drafts(self.folder, "*.jsonl")  # or they would keep what has expired
+        replace_file(self._path(key), b"".join(map(_line, tasks)))
+        for path in self.folder.glob("*.jsonl") if self._retain.max_age else ():
+            if self._has_expired(path.stat().st_mtime):
+                path.unlink()
+
+    def _has_expired(self, moment: float) -> bool:
+        return self._retain.max_age is not None and time.time() - moment > self._retain.max_age
+
+    def _path(self, key: ContextKey) -> Path:
+        return self.folder / f"{'@'.join(store_name(part) for part in reversed(key) if part)}.jsonl"
+
+
+def thread_to(last: StoredTask, tasks: Sequence[StoredTask]) -> list[Message]:
+    """The conversation as it stood when this task ended, as far back as it is kept."""
+    by_ending = {task.messages[-1].id: task for task in tasks}
+    chain = [last]
+    while before := by_ending.pop(chain[-1].after or "", None):
+        chain.append(before)
+    return [message for task in reversed(chain) for message in (*task.seeds, *task.messages)]
+
+
+def _line(task: StoredTask) -> bytes:
+    written = {"messages": [*map(message_json, task.messages)], "seeds": [*map(message_json, task.seeds)]}
+    return compact_json(task._asdict() | written) + b"\n"
+
+
+def _parse(line: bytes) -> StoredTask | None:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        value = json.loads(line)
+        messages, seeds = _messages(value["messages"]), _messages(value.get("seeds", ()))
+        if messages and is_paired([*seeds, *messages]):
+            after = value["after"] and str(value["after"])
+            return StoredTask(str(value["task_id"]), str(value["status"]), float(value["time"]), after, messages, seeds)
+    return None
+
+
+def _messages(values: Iterable[Any]) -> list[Message]:
+    return [replace(parse_message(each), id=str(each["id"])) for each in values]

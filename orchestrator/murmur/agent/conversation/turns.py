@@ -1,0 +1,62 @@
+"""The turn loop."""
+
+import time
+from dataclasses import dataclass, replace
+
+from murmur.agent.contract import TaskContext
+from murmur.agent.conversation.window import ContextWindow
+from murmur.agent.hooks.dispatch import Hooks
+from murmur.agent.hooks.hook_events import after_reply
+from murmur.agent.spending import overspent
+from murmur.agent.tools.toolbox import Toolbox
+from murmur.agent.turn_recorder import TurnRecorder
+from murmur.drivers.cleaning import clean_reply
+from murmur.drivers.messages import Driver, DriverError, Message, PromptPrefix
+from murmur.errors import MurError
+from murmur.manifest.inference import Budget
+from murmur.secrets import Secrets
+from murmur.tasks.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class TurnLoop:
+    driver: Driver
+    brief: PromptPrefix
+    toolbox: Toolbox
+    window: ContextWindow
+    hooks: Hooks
+    secrets: Secrets
+    max_turns: int
+    budget: Budget | None
+
+    async def run(self, messages: list[Message], context: TaskContext, turns: TurnRecorder) -> Outcome:
+        """Goes on with a conversation until the model answers. `messages` changes as it does."""
+        while context.task.spent.turns < self.max_turns:
+            if not overspent(self.budget, context.task.spent):
+                await self.window.make_room(messages, turns.latest)  # which may itself call a model
+            if exhausted := overspent(self.budget, context.task.spent):
+                return Outcome("budget_exhausted", error=exhausted)
+
+            started = time.monotonic()
+            try:
+                reply = await self.driver.reply(self.brief, messages)
+            except DriverError as error:
+                return Outcome("failed", error=error)
+            calls = reply.message.calls  # they run as they were written, whatever is kept of them
+            if self.secrets.are_within([block.to_json() for block in reply.message.content]):
+                reply = clean_reply(reply, self.secrets)
+            turn = turns.record(self.brief, messages, reply, time.monotonic() - started)
+            messages.append(reply.message)
+            self.window.used = turn.input_tokens + turn.output_tokens
+            await self.hooks.tell(after_reply(turn, messages), turns.latest)
+
+            if calls:
+                messages += await self.toolbox.perform_all(calls, replace(context, scope=turns.latest))
+            elif reply.stop_reason == "max_tokens":
+                cut = MurError("E-RUN-007", "the answer was cut off at the token limit", "raise inference.max_tokens")
+                return Outcome("failed", reply.message.text, error=cut)
+            else:
+                return Outcome("ok", reply.message.text)
+
+        message = f"there was no answer within {self.max_turns} turns"
+        return Outcome("max_turns_reached", error=MurError("E-RUN-007", message, "raise inference.max_turns"))

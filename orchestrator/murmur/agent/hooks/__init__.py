@@ -1,0 +1,1 @@
+"""Hooks: what they are told, what they may answer, the order they run in, their sandboxes, and the built-in ones."""

@@ -1,0 +1,58 @@
+"""A capsule's artifacts, sorted by what a session does with them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from murmur.agent.tools.contract import SEND_MESSAGE
+from murmur.agent.tools.questions import REQUEST_INPUT
+from murmur.drivers.messages import tool_name
+from murmur.errors import Notify
+from murmur.manifest.capsule import Capsule
+from murmur.manifest.support import DRIVERS
+from murmur.threads import in_thread
+
+if TYPE_CHECKING:
+    from murmur.artifacts.resolve import Resolved
+
+
+class ResolvedArtifacts(NamedTuple):
+    artifacts: Sequence["Resolved"] = ()
+    tools: Sequence["Resolved"] = ()  # skills and MCP servers too
+    hooks: Sequence["Resolved"] = ()
+
+    @property
+    def tool_names(self) -> list[str]:
+        """An MCP server stands for its tools, which are not known until it runs."""
+        return [tool_name(each.entry.name) for each in self.tools]
+
+    @property
+    def remembers(self) -> bool:
+        """Whether a hook seeds tasks from stored conversations."""
+        seeding = (each for each in self.hooks if each.package.manifest.commit_policy == "seed-context")
+        return any(each.entry.reads("conversation") for each in seeding)
+
+
+async def load_artifacts(capsule: Capsule, notify: Notify) -> ResolvedArtifacts:
+    manifest = capsule.manifest
+    if all(entry.name in DRIVERS for entry in manifest.artifacts):
+        return ResolvedArtifacts()
+
+    from murmur.artifacts.resolve import resolve_artifacts
+
+    artifacts = await in_thread(lambda: resolve_artifacts(capsule, notify))
+    not_callable = (REQUEST_INPUT, manifest.inference and manifest.inference.system_prompt_artifact)
+    tools = [each for each in artifacts if each.package.manifest.runtime in ("tool", "skill")]
+    hooks = [each for each in artifacts if each.package.manifest.runtime == "hook"]
+    kit = ResolvedArtifacts(artifacts, [each for each in tools if each.entry.name not in not_callable], hooks)
+    _check_names(capsule, kit)
+    return kit
+
+
+def _check_names(capsule: Capsule, kit: ResolvedArtifacts) -> None:
+    grants = capsule.manifest.capabilities
+    taken = {*map(tool_name, grants.shell.allow if grants.shell else ())}
+    taken |= {SEND_MESSAGE} if grants.network.peers else set()
+    for artifact, name in zip(kit.tools, kit.tool_names, strict=True):
+        if name in taken and not artifact.entry.mcp:
+            raise capsule.error("E-MAN-003", (*artifact.key, "name"), f"another tool is named {name}", "rename one")
+        taken.add(name)

@@ -1,0 +1,108 @@
+"""Carries out one call of the model's: approves it, runs it, records it, and words the result."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+
+from murmur.agent.contract import TaskContext
+from murmur.agent.hooks import hook_events
+from murmur.agent.hooks.contract import HookEvent
+from murmur.agent.hooks.dispatch import Decision, Hooks
+from murmur.agent.tools.contract import Invocation, Tool, refused
+from murmur.agent.tools.shell import ShellTool
+from murmur.agent.turn_recorder import record_call
+from murmur.drivers.messages import Call, Message, Text
+from murmur.network.advice import describe_denial
+from murmur.sandbox.recorded import RecordedSandbox
+from murmur.trace.events import SkillCall
+from murmur.trace.recorder import Scope
+
+MAX_DENIAL_NOTES = 10
+
+
+class Toolbox:
+    def __init__(
+        self, sandbox: RecordedSandbox, tools: Iterable[Tool], hooks: Hooks, concurrent: Collection[str] = ()
+    ) -> None:
+        """`concurrent` names the tools whose calls need not wait for each other."""
+        self._concurrent = concurrent
+        self._sandbox = sandbox
+        self._hooks = hooks
+        self._tools = {tool.schema.name: tool for tool in tools}
+        self.schemas = tuple(self._tools[name].schema for name in sorted(self._tools))
+
+    async def perform_all(self, calls: Sequence[Call], context: TaskContext) -> list[Message]:
+        """In order, since a later call may need an earlier one's files. A row of concurrent calls runs at once."""
+        self._sandbox.record_connection = context.scope.record
+        results = []
+        for at_once, row in groupby(calls, lambda call: call.name in self._concurrent):
+            if not at_once:
+                results += [await self.perform(call, context) for call in row]
+                continue
+            # Every call is left to end, and so to be recorded, before a failure goes on.
+            running = (self.perform(call, context) for call in row)
+            for result in await asyncio.gather(*running, return_exceptions=True):
+                if isinstance(result, BaseException):
+                    raise result
+                results.append(result)
+        return results
+
+    async def perform(self, call: Call, context: TaskContext) -> Message:
+        """A call that is interrupted is still recorded."""
+        await self._sandbox.check()
+        denial = await self._denial(call, context.scope)
+        started = time.monotonic()
+        invocation = self._start(call, denial, context)
+        try:
+            await invocation.wait()
+        finally:
+            message, news = self._conclude(call, invocation, time.monotonic() - started, denial, context.scope)
+        for event in news:
+            await self._hooks.tell(event, context.scope)
+        await self._sandbox.check()
+        return message
+
+    async def _denial(self, call: Call, scope: Scope) -> Decision | None:
+        turn, tool = scope.labels["turn"], self._tools.get(call.name)
+        if not tool or isinstance(call.input, str):
+            return None  # it will not run in any case
+        questions = [hook_events.before_call(turn, call)]
+        if isinstance(tool, ShellTool) and isinstance(command := call.input.get("command"), str):
+            with suppress(ValueError):
+                questions.append(hook_events.before_command(turn, command, tool.argv(command)))
+        for event in questions:
+            if denial := await self._hooks.ask(event, scope):
+                return denial
+        return None
+
+    def _start(self, call: Call, denial: Decision | None, context: TaskContext) -> Invocation:
+        if denial:
+            return refused(f"The hook {denial.hook_name} denied this call: {denial.action.text}")
+        if call.name not in self._tools:
+            return refused(f"There is no tool named {call.name}. The tools are: {', '.join(self._tools) or 'none'}.")
+        if isinstance(call.input, str):
+            return refused("The call's input is not a JSON object. If it was cut off, send less at a time.")
+        return self._tools[call.name].start(call.input, context)
+
+    def _conclude(
+        self, call: Call, invocation: Invocation, seconds: float, denial: Decision | None, scope: Scope
+    ) -> tuple[Message, list[HookEvent]]:
+        """The result for the model, and what hooks are to be told."""
+        sandbox, result = self._sandbox, invocation.finish()
+        denials = dict.fromkeys(map(describe_denial, sandbox.batcher.flush()))
+        notes = "".join(f"\n[murmur] The network policy refused {each}." for each in list(denials)[:MAX_DENIAL_NOTES])
+        message = Message("tool", (Text(sandbox.secrets.mask(result.text + notes)),), call.id, result.is_error)
+        if result.is_skill:
+            size, ms = len(message.text.encode()), round(seconds * 1000)
+            scope.record(SkillCall(skill_name=call.name, output_bytes=size, duration_ms=ms, status="ok"))
+            return message, []
+        denied_by = denial.hook_name if denial else None
+        news = [hook_events.after_call(record_call(scope, call, message, seconds, denied_by))]
+        if result.command:
+            result.command.close()  # only now, since readers expect a command's event after that of its call
+            ran = replace(result.command.event(sandbox.secrets.mask(result.line)), turn=scope.labels["turn"])
+            news.append(hook_events.after_command(ran, message.text))
+        return message, news

@@ -1,0 +1,81 @@
+"""Turns the gate's decisions into `network` events, at a rate that a capsule cannot raise."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from murmur.network.hosts import join_authority
+from murmur.network.policy import Reason, Verdict
+from murmur.trace.events import Network
+
+MAX_ALLOWED_EVENTS = 256  # in one call; after that, connections to one place are folded
+MAX_DESTINATIONS = 64  # in one call; after that, new ones are folded under OTHERS
+OTHERS = "*"
+
+Sink = Callable[[Network], object]
+
+
+class NetworkEventBatcher:
+    """The first denial of a destination is written at once. Repeats are counted, and written by `flush`.
+
+    `current_sink` gives the place for events of the present turn, which a connection may outlive.
+    """
+
+    def __init__(self, current_sink: Callable[[], Sink]) -> None:
+        self.current_sink = current_sink
+        self._allowed = 0
+        self._denied: dict[object, Network] = {}
+        self._folded: dict[object, tuple[Network, Sink]] = {}
+        self._watchers: dict[object, list[str]] = {}
+
+    @contextmanager
+    def watching_denials(self) -> Iterator[list[str]]:
+        """Gives a list that gains each `host:port` which is denied meanwhile, whoever flushes."""
+        key = object()
+        try:
+            yield self._watchers.setdefault(key, [])
+        finally:
+            del self._watchers[key]
+
+    def deny(self, verdict: Verdict) -> None:
+        where = verdict.destination
+        event = Network(decision="denied", host=where.host, port=where.port, scheme=where.scheme, reason=verdict.reason)
+        place = join_authority(where.host, where.port)
+        for places in self._watchers.values():
+            if place not in places and len(places) < MAX_DESTINATIONS:
+                places.append(place)
+        if _key(event) not in self._denied and len(self._denied) >= MAX_DESTINATIONS:
+            event = Network(decision="denied", host=OTHERS, reason=Reason.TOO_MANY)
+        if _key(event) in self._denied:
+            self._fold(event, self.current_sink())
+        else:
+            self._denied[_key(event)] = event
+            self.current_sink()(event)
+
+    def allow(self, event: Network, sink: Sink) -> None:
+        self._allowed += 1
+        if self._allowed <= MAX_ALLOWED_EVENTS:
+            sink(event)
+        elif _key(event) in self._folded or len(self._folded) < 2 * MAX_DESTINATIONS:
+            self._fold(event, sink)
+        else:
+            self._fold(replace(event, host=OTHERS, port=None, scheme=None, error=None), sink)
+
+    def flush(self) -> list[Network]:
+        """Writes what was folded. Returns the distinct denials since the last flush."""
+        folded, denied = self._folded, self._denied
+        self._allowed, self._folded, self._denied = 0, {}, {}
+        for event, sink in folded.values():
+            sink(event)
+        return list(denied.values())
+
+    def _fold(self, event: Network, sink: Sink) -> None:
+        if held := self._folded.get(_key(event)):
+            earlier, sink = held
+            sums = ("count", "bytes_sent", "bytes_received", "duration_ms")
+            event = replace(event, **{name: getattr(earlier, name) + getattr(event, name) for name in sums})
+        self._folded[_key(event)] = (event, sink)
+
+
+def _key(event: Network) -> object:
+    return event.host, event.port, event.scheme, event.rule, event.reason, event.error is None

@@ -1,0 +1,139 @@
+"""A two-way stream of bytes, whether it is a socket or a stream of the channel."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from murmur_sandbox.protocol import CHUNK, WINDOW
+
+
+class ByteStream(Protocol):
+    """Each method raises OSError once the other end is gone."""
+
+    @property
+    def at_eof(self) -> bool: ...
+
+    async def read(self) -> bytes:
+        """Some bytes, or none at the end. Cancelling it loses nothing."""
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the other end is behind."""
+
+    def write_eof(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class _Reader(asyncio.StreamReader):
+    """Gives what arrived before a reset first: often it is the server's reason."""
+
+    failure: BaseException | None = None
+
+    def set_exception(self, exc: BaseException) -> None:
+        self.failure = exc
+        self.feed_eof()
+
+
+class SocketStream:
+    def __init__(self, reader: _Reader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    @classmethod
+    async def connect(cls, host: str, port: int) -> "SocketStream":
+        loop = asyncio.get_running_loop()
+        reader = _Reader(limit=CHUNK)
+        transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), host, port)
+        return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
+
+    @classmethod
+    async def listen(cls, host: str, port: int, on_accept: Callable[["SocketStream"], None]) -> asyncio.Server:
+        def connection() -> asyncio.StreamReaderProtocol:
+            reader = _Reader(limit=CHUNK)
+            return asyncio.StreamReaderProtocol(reader, lambda _, writer: on_accept(cls(reader, writer)))
+
+        return await asyncio.get_running_loop().create_server(connection, host, port)
+
+    async def start_tls(self, server_name: str) -> None:
+        import ssl
+
+        await self._writer.start_tls(ssl.create_default_context(), server_hostname=server_name)
+
+    @property
+    def at_eof(self) -> bool:
+        return self._reader.at_eof()
+
+    async def read(self) -> bytes:
+        data = await self._reader.read(WINDOW)  # all that it holds, which spares a copy
+        if not data and self._reader.failure:
+            raise ConnectionResetError(str(self._reader.failure))
+        return data
+
+    async def write(self, data: bytes) -> None:
+        self._writer.write(data)
+        await self._writer.drain()
+
+    def write_eof(self) -> None:
+        if self._writer.can_write_eof():
+            self._writer.write_eof()
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+Dial = Callable[[str, int], Awaitable[ByteStream]]  # connects from inside a sandbox
+
+
+class Lookahead:
+    """A wire whose first bytes can be examined, and then put back."""
+
+    def __init__(self, wire: ByteStream) -> None:
+        self._wire = wire
+        self._held = b""
+        self.write, self.write_eof, self.close = wire.write, wire.write_eof, wire.close
+
+    @property
+    def at_eof(self) -> bool:
+        return not self._held and self._wire.at_eof
+
+    def unread(self, data: bytes) -> None:
+        self._held = data + self._held
+
+    async def read(self) -> bytes:
+        held, self._held = self._held, b""
+        return held or await self._wire.read()
+
+    async def read_exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := await self.read()):
+                raise ConnectionResetError("closed in mid-message")
+            data += more
+        self.unread(data[size:])
+        return data[:size]
+
+
+async def pump(source: ByteStream, sink: ByteStream) -> None:
+    """Copies one direction to its end, and passes the end on."""
+    while data := await source.read():
+        await sink.write(data)
+    sink.write_eof()
+
+
+async def splice(client: ByteStream, server: ByteStream) -> None:
+    async with asyncio.TaskGroup() as both:
+        both.create_task(pump(server, client))
+        await upload(client, server)
+
+
+async def upload(client: ByteStream, server: ByteStream) -> None:
+    """Like `pump`, but a server that stops listening may still have something to say."""
+    while data := await client.read():
+        try:
+            await server.write(data)
+        except OSError:
+            return
+    try:
+        server.write_eof()
+    except OSError:
+        return

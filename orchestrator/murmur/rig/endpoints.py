@@ -1,0 +1,45 @@
+"""A port for each member, and a token for each edge."""
+
+import secrets
+import socket
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from murmur.a2a.listener import address_of, open_port
+from murmur.a2a.peers import Peer
+from murmur.rig.schema import Member
+from murmur.tasks.task import OWNER
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class MemberEndpoint:
+    """One member's."""
+
+    port: socket.socket
+    address: str
+    tokens: dict[str, str] = field(repr=False)  # that it accepts, by caller
+    peers: dict[str, Peer]
+
+
+def new_token() -> str:
+    return secrets.token_hex(16)
+
+
+def assign_endpoints(
+    members: Mapping[str, Member], dead: set[str], owner_token: str, held: ExitStack
+) -> dict[str, MemberEndpoint]:
+    """Every port is bound before any member starts, so they may start in any order."""
+    wired = {}
+    for name in members:
+        port = held.enter_context(socket.socket() if name in dead else open_port(LOOPBACK, 0))
+        if name in dead:
+            port.bind((LOOPBACK, 0))  # it refuses connections, and no other program can take its place
+        wired[name] = MemberEndpoint(port, address_of(port), {OWNER: owner_token}, {})
+    for name, member in members.items():
+        for callee in member.calls:
+            token = wired[callee].tokens[name] = new_token()
+            wired[name].peers[callee] = Peer(wired[callee].address, token)
+    return wired

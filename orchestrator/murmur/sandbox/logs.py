@@ -1,0 +1,44 @@
+"""The log of set-up, a hook or a server, which it cannot use to fill the disk."""
+
+import codecs
+
+from murmur.drivers.messages import tool_name
+from murmur.secrets import Secrets
+from murmur.workspace.folder import SessionFolder
+from murmur.workspace.layout import LOGS_FOLDER
+
+MAX_CHARACTERS = 4 << 20
+LINE_CHARACTERS = 16 << 10  # a longer line is broken
+
+
+class ProgramLog:
+    def __init__(self, folder: SessionFolder, secrets: Secrets, name: str) -> None:
+        self._folder = folder
+        self._secrets = secrets
+        self._file = f"{tool_name(name)}.log"
+        self._room = MAX_CHARACTERS
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._held = ""
+        self.name = f"{LOGS_FOLDER}/{self._file}"
+
+    def write(self, text: str) -> str:
+        """Returns the text with its secrets masked."""
+        text = self._secrets.mask(text)
+        if self._room > 0 and text.strip():
+            self._room -= len(text)
+            ending = "" if self._room > 0 else "\n[murmur] The log is full."
+            self._folder.log(self._file, text.rstrip() + ending)
+        return text
+
+    def feed(self, data: bytes) -> str:
+        """Logs a piece of a stream, or its end if there is no data. Returns what it has logged.
+
+        That is whole lines, so that no read splits a secret.
+        """
+        held = self._held + self._decoder.decode(data)
+        end = held.rfind("\n") + 1 if data else len(held)
+        if len(held) - end > LINE_CHARACTERS + self._secrets.longest:
+            held = self._secrets.mask(held)
+            end = max(0, len(held) - self._secrets.longest)
+        self._held = held[end:]
+        return self.write(held[:end])

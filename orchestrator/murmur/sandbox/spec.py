@@ -1,0 +1,102 @@
+"""From a manifest to what an engine and the runtime are asked for."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from murmur.engines.build_context import plan_build
+from murmur.engines.contract import Build, Content, Engine, Limits, Spec
+from murmur.errors import MurError, Notify
+from murmur.manifest.capsule import Capsule
+from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
+from murmur.network.trust import BUNDLE_PATH
+from murmur.sandbox.environment import account_files
+from murmur.secrets import Secrets
+from murmur.workspace.layout import WORKSPACE, Layout
+from murmur.workspace.protected_paths import private_paths
+from murmur.workspace.workspace import Filesystem
+from murmur_sandbox.protocol import Configure
+
+
+@dataclass(frozen=True)
+class SandboxPlan:
+    """What a sandbox is started from. Its policy and its limits are the capsule's."""
+
+    name: str  # what the engine knows it by
+    capsule: Capsule
+    engine: Engine
+    image: str
+    secrets: Secrets
+    notify: Notify
+
+
+def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
+    sandbox = capsule.manifest.sandbox
+    if sandbox.dockerfile:
+        dockerfile = capsule.path(sandbox.dockerfile)
+        return plan_build(dockerfile.parent.resolve() / dockerfile.name, private_paths(capsule, secrets))
+    return sandbox.image
+
+
+def check_engine_support(capsule: Capsule, layout: Layout, engine: Engine, notify: Notify) -> Capsule:
+    """On an engine that lacks the host's disk, refuses what needs it, and drops what is only quicker with it."""
+    if engine.shares_disk:
+        return capsule
+    for name, wanted in (("--workdir", layout.has_user_folder), ("sandbox.mounts", capsule.manifest.sandbox.mounts)):
+        if wanted:
+            hint = "put the files in the image or send them with the task, or use the docker engine"
+            raise MurError(
+                "E-ENG-003", f"the {engine.name} engine refuses {name}: it has no disk of this machine", hint
+            )
+
+    from murmur.artifacts.builtin import BUILT_IN
+
+    for index, entry in enumerate(capsule.manifest.artifacts):
+        if entry.runtime != "hook" or entry.name in BUILT_IN:
+            continue
+        for grant in ("filesystem", "state"):  # the hook would judge an empty folder
+            if getattr(entry.capabilities, grant, None):
+                problem = f"is refused by the {engine.name} engine: a hook's Pod shares no disk"
+                key = ("artifacts", index, "capabilities", grant)
+                raise capsule.error("E-ENG-003", key, problem, "remove it, or use the docker engine")
+    if capsule.manifest.sandbox.volumes:
+        notify(capsule.warning(("sandbox", "volumes"), f"are not kept by the {engine.name} engine"))
+    return capsule.amended("sandbox", volumes=[])
+
+
+def sandbox_spec(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, bundle: bytes | None) -> Spec:
+    resources = plan.capsule.manifest.capabilities.resources
+    files = {path: text.encode() for path, text in (loopback.files | account_files(plan.engine.user)).items()}
+    files |= {BUNDLE_PATH: bundle} if bundle and plan.engine.shares_disk else {}  # it is too big for a Pod's spec
+    generated = [Content(PurePosixPath(path), data) for path, data in files.items()]
+    by_target = {mount.target: mount for mount in (*filesystem.mounts, *generated)}
+    limits = Limits(
+        memory_bytes=resources.cgroup_memory_bytes,
+        processes=resources.process_limit,
+        cpu_percent=resources.cgroup_cpu_percent,
+        io_bytes_per_sec=resources.cgroup_io_bytes_per_sec,
+        written=frozenset(resources.model_fields_set),
+        workdir_bytes=resources.workdir_max_bytes,
+    )
+    ordered = tuple(by_target[target] for target in sorted(by_target))
+    return Spec(
+        plan.name, plan.image, HOSTNAME, ordered, limits, filesystem.disk, plan.capsule.manifest.sandbox.runtime
+    )
+
+
+def runtime_settings(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, spec: Spec) -> Configure:
+    resources = plan.capsule.manifest.capabilities.resources
+    return Configure(
+        cwd=str(filesystem.cwd),
+        listeners=[(listener.address, listener.port) for listener in loopback.listeners],
+        nameserver=str(RELAY_ADDRESS),
+        rlimits={
+            "RLIMIT_NOFILE": resources.max_open_files,
+            "RLIMIT_FSIZE": resources.max_file_size_bytes,
+            "RLIMIT_CPU": resources.cpu_seconds,
+            "RLIMIT_CORE": 0,
+            "RLIMIT_DATA": resources.memory_bytes,
+        },
+        mount_points=[
+            str(each.target) for each in spec.mounts if filesystem.verify_mounts and WORKSPACE in each.target.parents
+        ],
+    )

@@ -1,0 +1,89 @@
+"""One served capsule, as callers see it: it takes each message to its context, and each query to its task."""
+
+import logging
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
+
+from murmur.a2a.errors import Code, RpcError
+from murmur.a2a.service import QueueService
+from murmur.ids import made_at, new_id
+from murmur.manifest.capsule import Capsule
+from murmur.serve.context import ContextPlan
+from murmur.serve.logs import log
+from murmur.serve.metrics import Metrics
+from murmur.serve.pool import ContextPool
+from murmur.serve.task_store import PersistentTaskStore
+from murmur.tasks.queue import TaskQueue
+from murmur.tasks.task import IncomingMessage, TaskStatus
+from murmur.trace.writer import Observer
+
+
+class CapsuleService:
+    def __init__(
+        self,
+        capsule: Capsule,
+        url: str,
+        pool: ContextPool,
+        metrics: Metrics,
+        observers: Sequence[Observer],
+        idle_seconds: int,
+    ) -> None:
+        name = self._name = capsule.manifest.name
+        self.store = PersistentTaskStore(name, self._report)
+        self._pool = pool
+        self._metrics = metrics
+        self.plan = ContextPlan(capsule, url, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
+        self._ended = QueueService(TaskQueue(self.store), capsule.manifest.lifecycle)  # for tasks with no session
+        metrics.add_capsule(name)
+        metrics.sessions.labels(name).set_function(lambda: pool.sessions(name))
+        metrics.warm.labels(name).set_function(lambda: pool.warm(name))
+        metrics.open_tasks.labels(name).set_function(lambda: pool.open_tasks(name))
+
+    def submit(self, message: IncomingMessage) -> TaskStatus:
+        caller = message.envelope.caller
+        if earlier := self.store.find_by_message(caller, message.envelope.message_id):
+            return earlier
+        context_id = message.context_id or new_id("ctx")
+        if message.task_id:
+            asker = self.find(caller, message.task_id)
+            if asker.state != "input-required":
+                raise RpcError(Code.UNSUPPORTED, f"the task is {asker.state}, not waiting for input; leave out taskId")
+            context_id = asker.context_id
+        message, key = replace(message, context_id=message.context_id or context_id), (self._name, caller, context_id)
+        context = next((each for each in self._pool.under(key) if each.is_open), None)
+        if reason := self._pool.why_not(message, context):
+            status = TaskStatus(new_id("tsk"), context_id, "rejected", note=reason)
+        elif message.task_id and not context:
+            raise RpcError(Code.UNSUPPORTED, "the task's session is ending")
+        else:
+            status = (context or self._pool.open(key, self.plan)).submit(message)
+        if status.state == "rejected":
+            self._report(caller, status)
+        return status
+
+    def find(self, caller: str, task_id: str | None) -> TaskStatus:
+        return self._ended.find(caller, task_id)
+
+    def follow(self, caller: str, status: TaskStatus) -> AsyncGenerator[TaskStatus]:
+        return self._service_of(caller, status).follow(caller, status)
+
+    def cancel(self, caller: str, task_id: str) -> TaskStatus:
+        return self._service_of(caller, self.find(caller, task_id)).cancel(caller, task_id)
+
+    def _service_of(self, caller: str, status: TaskStatus) -> QueueService:
+        contexts = self._pool.under((self._name, caller, status.context_id))
+        return next((each.service for each in contexts if status.task_id in each.queue.open), self._ended)
+
+    def _report(self, caller: str, status: TaskStatus) -> None:
+        self._metrics.tasks.labels(self._name, status.state).inc()
+        if status.state != "rejected" and (arrived := made_at(status.task_id)):
+            self._metrics.task_seconds.labels(self._name).observe(status.changed - arrived / 1000)
+        log(
+            f"task {status.state}",
+            logging.WARNING if status.state in ("failed", "rejected") else logging.INFO,
+            capsule=self._name,
+            caller=caller,
+            context_id=status.context_id,
+            task_id=status.task_id,
+            note=status.note,
+        )

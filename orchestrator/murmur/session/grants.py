@@ -1,0 +1,80 @@
+"""Every grant of a capsule, in words. It needs no engine and no key, and changes nothing."""
+
+import os
+from pathlib import Path
+
+from murmur.engines.bubblewrap.engine import UNAPPLIED
+from murmur.engines.contract import HOST_IMAGE, Build
+from murmur.manifest.capsule import Capsule
+from murmur.sandbox.credentials import capsule_secrets
+from murmur.sandbox.environment import passed_variables
+from murmur.sandbox.spec import wanted_image
+from murmur.workspace.git.survey import can_commit, survey_workdir
+from murmur.workspace.layout import WORKSPACE, Layout
+from murmur.workspace.protected_paths import Guard, protected_paths
+from murmur.workspace.views import declared_views, workspace_view
+
+_GUARDS = {Guard.READ_ONLY: "read-only", Guard.HIDDEN: "hidden"}
+
+
+def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]]:
+    manifest, secrets = capsule.manifest, capsule_secrets(capsule)
+    grants, sandbox = manifest.capabilities, manifest.sandbox
+    image = wanted_image(capsule, secrets) or os.environ.get("MURMUR_IMAGE")
+    engine = sandbox.engine or os.environ.get("MURMUR_ENGINE")
+    unapplied: tuple[str, ...] = ()
+    if engine == "bubblewrap":
+        image, unapplied = sandbox.image or HOST_IMAGE, ("processes", *UNAPPLIED)
+    limits = grants.resources.model_dump(exclude={"max_processes", "cgroup_pids_max"})
+    limits |= {"processes": grants.resources.process_limit, "deadline_seconds": grants.limits.deadline_seconds}
+    endpoint = manifest.model_setting("endpoint")
+    return {
+        "sandbox": [
+            f"engine: {engine or 'docker, else bubblewrap'}",
+            f"image: {f'built from {image.dockerfile}' if isinstance(image, Build) else image or 'the default'}",
+            *([f"runtime: {sandbox.runtime}"] if sandbox.runtime else []),
+        ],
+        "network": [*grants.network.allow, *(f"{name} is pinned to {pin}" for name, pin in sandbox.hosts.items())],
+        "peers": [f"{name}: {peer.url}" for name, peer in grants.network.peers.items()],
+        "tools": [
+            *(grants.shell.allow if grants.shell else ()),
+            *(f"{each.name} ({each.runtime})" for each in manifest.artifacts if each.runtime in ("tool", "skill")),
+        ],
+        "hooks": [
+            f"{each.name}: {each.capabilities.model_dump_json(exclude_unset=True) if each.capabilities else 'none'}"
+            for each in manifest.artifacts
+            if each.runtime == "hook"
+        ],
+        "set-up": [*map(secrets.mask, sandbox.setup.run), *(f"also reaches {each}" for each in sandbox.setup.allow)],
+        "secrets": [f"{name}: set-up{' and the agent' * each.agent}" for name, each in sandbox.secrets.items()],
+        "files": _files(capsule, Layout.plan(capsule, workdir)),
+        "variables from the host": list(passed_variables(capsule, secrets)),
+        "limits": [
+            f"{name}: " + ("not applied" if name in unapplied else f"{value:,}") for name, value in limits.items()
+        ],
+        "called by the host, not open to commands": [
+            *([f"model: {endpoint[1]}"] if endpoint else []),
+            *([f"spans: {spans}"] if (spans := manifest.observability.otel_endpoint) else []),
+        ],
+    }
+
+
+def _files(capsule: Capsule, layout: Layout) -> list[str]:
+    views = [workspace_view(capsule, layout), *declared_views(capsule)]
+    lines = [f"{view.target}: {'read-write' if view.writable else 'read-only'}, from {view.source}" for view in views]
+    survey = survey_workdir(layout) if layout.has_user_folder else None
+    protected = protected_paths(capsule, layout, capsule_secrets(capsule), ()) + (survey.protected if survey else [])
+    guarded = sorted(protected, key=lambda each: each.guard)
+    covered = {
+        view.target / each.path.resolve().relative_to(view.source): _GUARDS[each.guard]
+        for each in guarded
+        for view in views
+        if each.guard in _GUARDS
+        and each.path.resolve().is_relative_to(view.source)
+        and (each.reserved or each.path.exists() or each.path.parent == layout.folder)
+    }
+    if survey and survey.repository and can_commit(capsule, layout):
+        covered[layout.inside(layout.cwd / ".git")] = "a private copy, whose commits come back as mur/<session>"
+    lines += [f"{target}: {how}" for target, how in sorted(covered.items())]
+    lines += [f"{WORKSPACE / name}: a volume, in place of the host's" for name in capsule.manifest.sandbox.volumes]
+    return [line.replace(layout.session_id, "<session>") for line in lines]

@@ -1,1 +1,0 @@
-"""A session's hooks, each in a sandbox of its own."""

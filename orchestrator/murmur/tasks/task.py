@@ -1,0 +1,81 @@
+"""A task, the message that it came in, and what a caller may know of it."""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from murmur.ids import new_id
+
+State = Literal[
+    "submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled", "rejected"
+]
+
+OWNER = ""  # as a caller's name: whoever launched the capsule
+CHAIN_HEADER = "murmur-chain"
+IN_FOLDER = "in"  # for attached files: at the workdir's top, one could take the name of the trace
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """What came with a message's text."""
+
+    message_id: str
+    caller: str = OWNER
+    traceparent: str | None = None
+    chain: tuple[str, ...] = ()  # the queues of the capsules that are waiting for the answer
+
+
+@dataclass(frozen=True)
+class IncomingMessage:
+    text: str
+    envelope: Envelope
+    context_id: str | None = None
+    task_id: str | None = None  # the task whose question it answers
+    files: tuple[File, ...] = ()
+
+    @property
+    def full_text(self) -> str:
+        """Its text, and where the agent will find its files."""
+        listing = "".join(f"\n- {IN_FOLDER}/{file.name}" for file in self.files)
+        return f"{self.text}\n\nAttached files:{listing}".lstrip() if self.files else self.text
+
+
+@dataclass(frozen=True)
+class Task:
+    text: str
+    source: Literal["task_md", "a2a", "exec"] = "task_md"
+    file: Path | None = None  # what it was read from
+    id: str = field(default_factory=lambda: new_id("tsk"))
+    context_id: str = field(default_factory=lambda: new_id("ctx"))
+    envelope: Envelope | None = None
+
+    @property
+    def caller(self) -> str:
+        return self.envelope.caller if self.envelope else OWNER
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    task_id: str
+    context_id: str
+    state: State
+    answer: str = ""
+    note: str = ""  # the question that it waits on, or why it ended badly
+    changed: float = field(default_factory=time.time)
+    files: tuple[File, ...] = ()  # that it made
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in ("completed", "failed", "canceled", "rejected")
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it will move on with nothing more from its caller."""
+        return self.state in ("submitted", "working")

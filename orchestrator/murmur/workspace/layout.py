@@ -1,0 +1,46 @@
+"""Where a session's files are, on the host and in its sandbox."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from murmur.errors import MurError
+from murmur.ids import new_id
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
+from murmur.manifest.capsule import Capsule
+
+WORKSPACE = PurePosixPath("/workspace")
+HOME_FOLDER = ".capsule-home"
+OUT_FOLDER = "out"
+LOGS_FOLDER = "logs"
+
+
+@dataclass(frozen=True)
+class Layout:
+    session_id: str
+    workdir: Path
+    folder: Path  # the session's own: its records, its home and its result
+    scope: str = "."
+
+    @classmethod
+    def plan(cls, capsule: Capsule, workdir: Path | None) -> "Layout":
+        session_id, scope = new_id("ses"), capsule.manifest.capabilities.filesystem.scope
+        if workdir is None:
+            folder = (capsule.sessions or capsule.folder / SESSIONS_FOLDER).resolve() / session_id
+            return cls(session_id, folder, folder, scope)
+        if not workdir.is_dir():
+            problem = "is not a folder" if workdir.exists() else "not found"
+            raise MurError("E-IO-001", f"the workdir {workdir} {problem}", "--workdir takes a folder that exists")
+        workdir = workdir.resolve()
+        return cls(session_id, workdir, workdir / PROJECT_FOLDER / session_id, scope)
+
+    @property
+    def has_user_folder(self) -> bool:
+        """Whether the workdir is a folder of the user's, rather than one made for this session."""
+        return self.workdir != self.folder
+
+    @property
+    def cwd(self) -> Path:
+        return self.workdir / self.scope
+
+    def inside(self, path: Path) -> PurePosixPath:
+        return WORKSPACE / path.relative_to(self.workdir)

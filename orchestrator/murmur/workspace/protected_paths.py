@@ -1,0 +1,135 @@
+"""What a capsule must not read or change: its records, and all that the next launch or git will trust."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+from murmur.engines.build_context import IGNORE_FILE, copied_paths
+from murmur.errors import MurError
+from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER, murmur_home
+from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule
+from murmur.manifest.document import Document, parse_document
+from murmur.manifest.model import driver_config
+from murmur.manifest.variables import ENV_FILE
+from murmur.secrets import Secrets
+from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
+from murmur.workspace.layout import LOGS_FOLDER, Layout
+from murmur_sandbox import protocol
+
+RECORDS = (TRACE_FILE, BLOBS_FOLDER, LOGS_FOLDER)
+
+
+class Guard(IntEnum):
+    """Each includes those before it."""
+
+    PINNED = 1  # cannot be renamed, removed or replaced
+    READ_ONLY = 2
+    HIDDEN = 3
+
+
+@dataclass(frozen=True)
+class Protected:
+    path: Path
+    guard: Guard
+    reserved: bool = False  # if it is absent, it cannot be created
+    stand_in: bytes = b""  # what a hidden file seems to hold
+
+
+def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:
+    """What must not be copied into an image."""
+    holds_key = _holds_secrets(capsule.document, secrets)
+    names = (ENV_FILE, SESSIONS_FOLDER, PROJECT_FOLDER, *([capsule.document.path.name] if holds_key else []))
+    return [murmur_home(), *(capsule.folder.resolve() / name for name in names)]
+
+
+def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: Iterable[Path]) -> list[Protected]:
+    """`also` holds the launch inputs that the manifest does not name."""
+    filesystem = capsule.manifest.capabilities.filesystem
+    return [
+        *_beside_the_manifest(capsule, secrets),
+        *(Protected(path, Guard.READ_ONLY, reserved=True) for path in _named_files(capsule)),
+        *(Protected(path.absolute(), Guard.READ_ONLY) for path in also),
+        *(Protected(layout.workdir / name, Guard.READ_ONLY, reserved=True) for name in filesystem.read_only),
+        *(Protected(layout.folder / name, Guard.READ_ONLY) for name in RECORDS),
+        *(_in_a_borrowed_workdir(layout) if layout.has_user_folder else ()),
+        *_in_mounts(capsule),
+        Protected(layout.cwd, Guard.PINNED, reserved=True),
+        Protected(murmur_home(), Guard.HIDDEN),
+    ]
+
+
+def own_code() -> list[Path]:
+    """Where `mur` itself is installed, which may well be the project's virtual environment."""
+    packages = [sys.modules.get("murmur_cli"), sys.modules["murmur"], protocol]
+    return [
+        Path(sys.prefix).resolve(),
+        *(Path(str(each.__file__)).parent.resolve() for each in packages if each),
+    ]
+
+
+def _beside_the_manifest(capsule: Capsule, secrets: Secrets) -> Iterator[Protected]:
+    manifest, folder = capsule.document.path.absolute(), capsule.folder
+    if _holds_secrets(capsule.document, secrets):
+        yield Protected(manifest, Guard.HIDDEN, stand_in=_masked(capsule.document, secrets).encode())
+    yield Protected(manifest, Guard.READ_ONLY, reserved=True)  # `mur exec` runs without one
+    yield Protected(folder / LOCK_FILE, Guard.READ_ONLY, reserved=True)
+    yield _env_file(folder / ENV_FILE)
+    for name in (SESSIONS_FOLDER, PROJECT_FOLDER):
+        yield Protected(folder / name, Guard.HIDDEN, reserved=True)
+
+
+def _holds_secrets(document: Document, secrets: Secrets) -> bool:
+    return secrets.are_in(document.text) or secrets.are_within(document.data)
+
+
+def _masked(document: Document, secrets: Secrets) -> str:
+    """As it is written, unless escapes would let a secret through. Then only its values, as JSON."""
+    text = secrets.mask(document.text)
+    with suppress(MurError):  # a mask in the middle of a value may spoil the YAML
+        if not secrets.are_within(parse_document(text, document.path).data):
+            return text
+    return json.dumps(secrets.mask_within(document.data), indent=2) + "\n"
+
+
+def _env_file(path: Path) -> Protected:
+    is_virtualenv = (path / "pyvenv.cfg").is_file() or (path / "conda-meta").is_dir()
+    return Protected(path, Guard.PINNED if is_virtualenv else Guard.HIDDEN, reserved=True)
+
+
+def _named_files(capsule: Capsule) -> Iterator[Path]:
+    manifest = capsule.manifest
+    names = [artifact.source for artifact in manifest.artifacts]
+    if inference := manifest.inference:
+        script = driver_config(capsule).get("script") if inference.is_scripted else None
+        names += [inference.system_prompt_file, inference.compaction.system_prompt_file, script]
+    yield from (capsule.path(name) for name in names if isinstance(name, str))
+    if manifest.sandbox.dockerfile:
+        dockerfile = capsule.path(manifest.sandbox.dockerfile)
+        # A build has the network, so whatever it reads could be made to send the workdir anywhere.
+        yield from (dockerfile, dockerfile.with_name(IGNORE_FILE), *copied_paths(dockerfile))
+
+
+def _in_a_borrowed_workdir(layout: Layout) -> Iterator[Protected]:
+    workdir = layout.workdir
+    yield Protected(workdir / PROJECT_FOLDER, Guard.HIDDEN)
+    yield Protected(workdir / SESSIONS_FOLDER, Guard.HIDDEN)
+    yield Protected(workdir / MANIFEST_FILE, Guard.READ_ONLY, reserved=True)
+    yield Protected(workdir / "rig.yaml", Guard.READ_ONLY)  # it may name commands to run on the host
+    for folder in {workdir, layout.cwd}:
+        yield _env_file(folder / ENV_FILE)
+        yield Protected(folder / ".git", Guard.READ_ONLY, reserved=True)
+    if workdir.name.startswith("ses_"):  # going on in the folder of an earlier session
+        yield from (Protected(workdir / name, Guard.HIDDEN) for name in RECORDS)
+
+
+def _in_mounts(capsule: Capsule) -> Iterator[Protected]:
+    for mount in capsule.manifest.sandbox.mounts:
+        source = capsule.path(mount.source)
+        # If it could be swapped for a link, the next launch would mount whatever that named.
+        yield Protected(source, Guard.PINNED)
+        if mount.writable:
+            yield Protected(source / ".git", Guard.READ_ONLY)

@@ -1,0 +1,136 @@
+"""Turns protected paths into mounts, in every view that would show them, and sees that they stay in place."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from murmur.engines.contract import Bind, Blank, Content, Mount
+from murmur.errors import MurError, io_error
+from murmur.placeholders import Placeholders
+from murmur.workspace.protected_paths import Guard, Protected
+
+MAX_LINKS = 40  # as in the kernel
+_HANDLE = getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK) | os.O_NOFOLLOW
+
+
+class Protection:
+    def __init__(self, workdir: Path, views: list[Bind]) -> None:
+        self._views = views
+        # With a scope, this session cannot write all of the workdir, but an earlier one may have.
+        self._exposed = [workdir, *(view.source for view in views if view.writable)]
+        self._hidden: list[Path] = []
+        self._placeholders = Placeholders()
+        self._handles: dict[Path, int] = {}
+
+    def is_exposed(self, path: Path) -> bool:
+        return any(_is_within(path, each) for each in self._exposed)
+
+    def refuse_link(self, path: Path) -> None:
+        if path.is_symlink() and self.is_exposed(path.parent):
+            message = f"{path} is a symbolic link, which the capsule could redirect"
+            raise MurError("E-CAP-002", message, "put the file or folder itself there, or use another workdir")
+
+    def mounts(self, protected: Iterable[Protected]) -> list[Mount]:
+        strongest: dict[Path, Protected] = {}
+        for each in protected:
+            try:
+                for step in self._settle(each):
+                    if step.path not in strongest or step.guard > strongest[step.path].guard:
+                        strongest[step.path] = step
+            except OSError as error:
+                raise io_error(error, f"protect {each.path}") from None
+        self._hidden = [path for path, each in strongest.items() if each.guard is Guard.HIDDEN]
+        mounts: dict[PurePosixPath, Mount] = {view.target: view for view in self._views}
+        for path in sorted(strongest):  # a folder before what is in it
+            if any(path == view.source and view.writable for view in self._views):
+                self._remember(path)
+            for view in self._views:
+                if mount := self._cover(strongest[path], view, mounts):
+                    mounts[mount.target] = mount
+                    self._remember(path)
+        return list(mounts.values())
+
+    def check(self) -> None:
+        """When the host replaces a file, as editors do to save, the kernel drops the mount that covered it."""
+        for path, handle in self._handles.items():  # a folder before what is in it
+            try:
+                status = path.lstat()
+                intact = os.path.samestat(os.fstat(handle), status)
+                if intact and stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IXUSR:
+                    path.chmod(status.st_mode | stat.S_IRWXU)  # a command has locked us, and itself, out
+            except OSError:
+                intact = False
+            if not intact:
+                what = f"the empty folder that held the name {path}" if path in self._placeholders else path
+                message = f"{what} was replaced or removed on the host, so the sandbox no longer protects it"
+                raise MurError("E-CAP-003", message, "start the session again")
+
+    def release(self) -> None:
+        """Only once the sandbox is gone."""
+        while self._handles:
+            os.close(self._handles.popitem()[1])
+        self._placeholders.release()
+
+    def walk(self, path: Path) -> Iterator[Path]:
+        """Each step to the real place of an absolute path. Raises MurError at a link that a sandbox could have made."""
+        step, pending, links = Path("/"), list(path.parts[1:]), 0
+        while pending:
+            part = pending.pop(0)
+            step = step.parent if part == ".." else step / part
+            if not os.path.islink(step):
+                yield step
+                continue
+            self.refuse_link(step)
+            if (links := links + 1) > MAX_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+            step, pending = Path("/"), [*(step.parent / os.readlink(step)).parts[1:], *pending]
+
+    def _settle(self, protected: Protected) -> Iterator[Protected]:
+        """Finds the real path, and pins each folder on the way: renaming one would undo the rest."""
+        path, steps = Path("/"), []
+        for path in self.walk(protected.path):
+            if protected.reserved and self._can_be_planted(path):
+                self._placeholders.hold(path)
+            elif protected.reserved:
+                self._placeholders.adopt(path)
+            if not os.path.exists(path):
+                return
+            steps.append(Protected(path, Guard.PINNED))
+        yield from steps
+        yield replace(protected, path=path)
+
+    def _can_be_planted(self, path: Path) -> bool:
+        writable = (view.source for view in self._views if view.writable)
+        in_reach = any(_is_within(path, each) or _is_within(each, path) for each in writable)
+        return in_reach and self.is_exposed(path.parent) and path.parent.is_dir()
+
+    def _cover(self, protected: Protected, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
+        path, guard = protected.path, protected.guard
+        if _is_within(view.source, path):
+            # What is hidden is given to no build, so a session's folder may lie in a build's context.
+            is_input = guard is Guard.READ_ONLY and not any(_is_within(view.source, each) for each in self._hidden)
+            if (is_input and view.writable) or (guard is Guard.HIDDEN and path == view.source):
+                hint = "it is a record, a secret, or an input of the next launch; mount or copy something narrower"
+                raise MurError("E-CAP-002", f"{path} must be protected, so it cannot be {view.target}", hint)
+            return None
+        if not _is_within(path, view.source):
+            return None
+        target = view.target / path.relative_to(view.source)
+        above = next(mounts[parent] for parent in target.parents if parent in mounts)
+        if not isinstance(above, Bind):
+            return None
+        if guard is Guard.HIDDEN:
+            return Blank(target) if path.is_dir() else Content(target, protected.stand_in)
+        return Bind(target, path, writable=guard is Guard.PINNED) if above.writable else None
+
+    def _remember(self, path: Path) -> None:
+        if path not in self._handles:  # held open, or a new file could be given the same inode
+            self._handles[path] = os.open(path, _HANDLE)
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    """A start asks this hundreds of times, and `Path.is_relative_to` parses its argument again each time."""
+    return path.parts[: len(folder.parts)] == folder.parts

@@ -1,0 +1,103 @@
+"""`trace.retain`: removes a capsule's old sessions, and never one that is running."""
+
+import os
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from murmur.errors import MurError, Notice, Notify
+from murmur.locations import PROJECT_FOLDER
+from murmur.manifest.schema import TraceRetention
+from murmur.trace.addresses import created_at, traces_in
+from murmur.trace.events import SessionStart, TaskStart
+from murmur.trace.reader import is_running, read_events
+from murmur.trace.writer import TRACE_FILE
+from murmur.workspace.trees import remove_tree
+
+STARTING_SECONDS = 60  # a session's folder is made a moment before its trace is locked
+
+
+def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify: Notify) -> None:
+    """Looks beside the session folder `own`, which is always kept. Capsules may share the place."""
+    rank, has_removed = 0, False
+    for trace in reversed(traces_in(own.parent)):
+        if (created := created_at(trace)) is None or _capsule_of(trace) != capsule_name:
+            continue
+        rank += 1
+        age = time.time() - created / 1000
+        if retain.max_age and age > retain.max_age:
+            age -= _seconds_before_a_task(trace)
+        expired = rank > (retain.max_sessions or rank) or age > (retain.max_age or age)
+        if expired and trace.parent != own and not is_running(trace):
+            remove_session(trace.parent, notify)
+            has_removed = True
+    for folder in filter(_never_began, own.parent.glob("ses_*")):
+        remove_session(folder, notify)
+    if has_removed and own.parent.name == PROJECT_FOLDER:
+        _remove_snapshots(own.parent.parent, notify)
+
+
+def _capsule_of(trace: Path) -> str | None:
+    """None for a session that is still starting, or a trace that cannot be read."""
+    try:
+        first = next(read_events(trace), None)
+    except MurError:
+        return None
+    return first.capsule_name if isinstance(first, SessionStart) else None
+
+
+def _never_began(folder: Path) -> bool:
+    """Whether `mur` was killed before the first event. Such a folder names no capsule, and holds nothing to lose."""
+    trace = folder / TRACE_FILE
+    with suppress(OSError, RecursionError):
+        status = folder.lstat()
+        is_settled = stat.S_ISDIR(status.st_mode) and time.time() - status.st_mtime > STARTING_SECONDS
+        return is_settled and created_at(trace) is not None and _is_blank(folder) and not is_running(trace)
+    return False
+
+
+def _is_blank(path: Path) -> bool:
+    status = path.lstat()
+    if stat.S_ISDIR(status.st_mode):
+        children = sorted(path.iterdir(), key=lambda child: child.name != TRACE_FILE)  # which mostly settles it
+        return all(map(_is_blank, children))
+    return not status.st_size or path.name in (".gitignore", ".git")  # ours, and its draft
+
+
+def _seconds_before_a_task(trace: Path) -> float:
+    """A warm sandbox may have waited for days, and its session is no older for that."""
+    with suppress(MurError):
+        events = read_events(trace)
+        start, task = next(events, None), next((each for each in events if isinstance(each, TaskStart)), None)
+        if start and start.timestamp and task and task.timestamp:
+            return (task.timestamp - start.timestamp) / 1000
+    return 0
+
+
+def remove_session(folder: Path, notify: Notify) -> None:
+    try:
+        lent = _lent_within(folder)
+        if any(is_running(trace) for workdir in lent for trace in traces_in(workdir / PROJECT_FOLDER)):
+            return
+        remove_tree(folder)
+        for workdir in lent:
+            _remove_snapshots(workdir, notify)
+    except FileNotFoundError:
+        pass  # another launch is removing it too
+    except (OSError, RecursionError, MurError) as error:
+        notify(Notice("warning", f"cannot remove the session {folder}: {error}"))
+
+
+def _lent_within(folder: Path) -> list[Path]:
+    """This folder and those inside it, as far as they have been a session's `--workdir`."""
+    return [Path(parent).parent for parent, _, _ in os.walk(folder) if os.path.basename(parent) == PROJECT_FOLDER]
+
+
+def _remove_snapshots(workdir: Path, notify: Notify) -> None:
+    from murmur.workspace.snapshots.history import remove_orphans
+
+    try:
+        remove_orphans(workdir)
+    except MurError as error:
+        notify(Notice("warning", f"trace.retain {error.message}", error.hint))

@@ -1,0 +1,27 @@
+"""How two snapshots differ."""
+
+from murmur.workspace.snapshots.snapshot import Change, FileEntry, Snapshot, alike, kept
+from murmur.workspace.snapshots.store import Store
+
+
+def compare(store: Store, old: Snapshot, new: Snapshot) -> list[Change]:
+    """A folder comes before what is in it. Of what is left out, only that it came, went or was written is known."""
+    changes = []
+    for prefix in old.folders.keys() | new.folders.keys():
+        one, other = old.folders.get(prefix), new.folders.get(prefix)
+        if one and other and one.listing == other.listing:
+            continue
+        was, now = store.listing(old, prefix), store.listing(new, prefix)
+        names = (name for name in was.keys() | now.keys() if _differ(was.get(name), now.get(name)))
+        changes += [Change(prefix + name, was.get(name), now.get(name)) for name in names]
+    return in_order(changes)
+
+
+def in_order(changes: list[Change]) -> list[Change]:
+    return sorted(changes, key=lambda change: change.path.split("/"))
+
+
+def _differ(old: FileEntry | None, new: FileEntry | None) -> bool:
+    if old and new and not (kept(old) and kept(new)):
+        return (old.mode, old.version[:2]) != (new.mode, new.version[:2])
+    return not (old and new and alike(old, new))

@@ -1,0 +1,176 @@
+"""A session's snapshots, from the first to their removal."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from murmur.disk import is_gone
+from murmur.errors import MurError
+from murmur.locations import PROJECT_FOLDER
+from murmur.trace.reader import is_running
+from murmur.trace.writer import TRACE_FILE
+from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.snapshots.comparison import compare
+from murmur.workspace.snapshots.restore import unpack
+from murmur.workspace.snapshots.scan import Rescan, Scan, WholeScan
+from murmur.workspace.snapshots.snapshot import Change, Snapshot
+from murmur.workspace.snapshots.store import SnapshotRecord, Store, open_store, store_folder, stored_workdirs
+
+GIT_STATE = ("HEAD", "index", "packed-refs", "refs")
+
+
+class History:
+    """A session's record, in a store that is held open."""
+
+    def __init__(self, store: Store, workdir: Path, session_id: str) -> None:
+        self.store, self.workdir, self.session_id = store, workdir, session_id
+        self.record = store.records()[session_id]
+        self.before = store.snapshot(self.record.before)
+
+    def now(self) -> Snapshot:
+        return Rescan(self.store, self.workdir, self.before).take()
+
+    def changes(self, now: Snapshot | None = None) -> list[Change]:
+        """Up to the session's end, or with no snapshot of that, up to now."""
+        after = self.store.snapshot(self.record.after) if self.record.after else now or self.now()
+        return compare(self.store, self.before, after)
+
+    @property
+    def is_undone(self) -> bool:
+        return len(self.record.reversals) % 2 == 1
+
+    def running(self) -> list[str]:
+        """The sessions at work in the workdir."""
+        return [each for each in self.store.records() if is_running(self._trace(each))]
+
+    def overlapping(self) -> list[str]:
+        """The other sessions that had the workdir at the same time."""
+        spans = {session_id: self._span(session_id, record) for session_id, record in self.store.records().items()}
+        start, end = spans.pop(self.session_id)
+        return [session_id for session_id, span in spans.items() if span[0] < end and start < span[1]]
+
+    def _span(self, session_id: str, record: SnapshotRecord) -> tuple[float, float]:
+        if record.ended_at or is_running(self._trace(session_id)):
+            return record.started_at, record.ended_at or float("inf")
+        with suppress(OSError):
+            return record.started_at, self._trace(session_id).stat().st_mtime_ns
+        return record.started_at, record.started_at
+
+    def _trace(self, session_id: str) -> Path:
+        return _session_folder(self.workdir, session_id) / TRACE_FILE
+
+
+def take_first(workdir: Path, session_id: str, excluded: Collection[str]) -> dict[str, str]:
+    """Returns the paths that could not be stored, with the reasons."""
+    with open_store(workdir) as store:
+        last = next(reversed(store.records().values()), None)
+        scan = Scan(store, workdir, excluded, store.snapshot(last.after or last.before) if last else None)
+        before = scan.take()
+        git = _git_state(store, workdir / DOT_GIT, last.git if last else None)
+        store.save(session_id, SnapshotRecord(store.put_value(before), before.taken_at, git))
+    return scan.skipped
+
+
+def take_last(workdir: Path, session_id: str) -> list[Change]:
+    with open_history(workdir, session_id) as history:
+        store, after = history.store, history.now()
+        store.save(session_id, history.record._replace(after=store.put_value(after), ended_at=after.taken_at))
+        return compare(store, history.before, after)
+
+
+def workdir_of(session: Path) -> Path | None:
+    """The workdir of the session in this folder, if there is a snapshot of it."""
+    if not (workdir := _stored_workdir(session)):
+        return None
+    with open_store(workdir) as store:
+        return workdir if session.name in store.records() else None
+
+
+def earlier_change(session: Path) -> str | None:
+    """The last session before the one in this folder that changed the workdir, and has not been undone."""
+    if not (workdir := _stored_workdir(session)):
+        return None
+    with open_store(workdir) as store:
+        for session_id, record in reversed(store.records().items()):
+            if session_id < session.name and record.after and not is_gone(_session_folder(workdir, session_id)):
+                history = History(store, workdir, session_id)
+                if not history.is_undone and any(change.is_kept for change in history.changes()):
+                    return session_id
+    return None
+
+
+@contextmanager
+def open_history(workdir: Path, session_id: str) -> Iterator[History]:
+    with open_store(workdir) as store:
+        if session_id not in store.records():
+            raise MurError("E-SNP-001", f"the snapshots of {session_id} have been removed")
+        yield History(store, workdir, session_id)
+
+
+def unpack_first(session: Path, folder: Path) -> list[str]:
+    """Writes out the workdir as the session found it. Returns the paths that were there, but are not stored."""
+    with open_history(session.parent.parent, session.name) as history:
+        return unpack(history.store, history.before, folder)
+
+
+def rewind_git(session: Path, git: Path) -> None:
+    """Gives a copy of the workdir's `.git` the refs and the index that the session found."""
+    with open_history(session.parent.parent, session.name) as history:
+        if not history.record.git or not _is_real_folder(git):
+            return
+        for path in (git / name for name in GIT_STATE):
+            if _is_real_folder(path):
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+        unpack(history.store, history.store.snapshot(history.record.git), git)
+
+
+def list_orphans(workdir: Path | None = None) -> list[Path]:
+    """The folders of sessions that are gone, but still have snapshots. By default, those of every workdir."""
+    orphans = []
+    for each in _with_stores(workdir):
+        with open_store(each) as store:
+            orphans += _orphans(store, each)
+    return orphans
+
+
+def remove_orphans(workdir: Path | None = None) -> list[Path]:
+    """Removes the snapshots of what `list_orphans` gives, and returns that."""
+    removed = []
+    for each in _with_stores(workdir):
+        with open_store(each) as store:
+            if (orphans := _orphans(store, each)) or not store.records():
+                store.remove(folder.name for folder in orphans)
+            removed += orphans
+    return removed
+
+
+def _stored_workdir(session: Path) -> Path | None:
+    records = session.resolve().parent
+    return records.parent if records.name == PROJECT_FOLDER and store_folder(records.parent).is_dir() else None
+
+
+def _with_stores(workdir: Path | None) -> list[Path]:
+    return [each for each in ([workdir] if workdir else stored_workdirs()) if store_folder(each).is_dir()]
+
+
+def _orphans(store: Store, workdir: Path) -> list[Path]:
+    return [folder for each in store.records() if is_gone(folder := _session_folder(workdir, each))]
+
+
+def _session_folder(workdir: Path, session_id: str) -> Path:
+    return workdir / PROJECT_FOLDER / session_id
+
+
+def _git_state(store: Store, git: Path, previous: str | None) -> str | None:
+    if not _is_real_folder(git) or not os.path.isfile(git / "HEAD") or (git / "reftable").exists():
+        return None
+    others = set(os.listdir(git)).difference(GIT_STATE)
+    return store.put_value(WholeScan(store, git, others, store.snapshot(previous) if previous else None).take())
+
+
+def _is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()

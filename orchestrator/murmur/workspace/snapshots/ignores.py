@@ -1,0 +1,64 @@
+"""The rules of `.gitignore`, and where they come from."""
+
+import os
+import re
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from murmur.workspace.gitfiles import global_config_files, plain_bytes, real, user_file
+from murmur.workspace.snapshots.git_state import GitState
+from murmur.workspace.snapshots.snapshot import RuleFile, Rules
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+IGNORE_FILE = ".gitignore"
+
+
+def rule_file(folder: str | Path, data: bytes) -> Rules:
+    return (RuleFile(os.path.join(folder, ""), os.fsdecode(data).removeprefix("\ufeff")),) if data else ()
+
+
+def repository_rules(repository: GitState) -> Rules:
+    return rule_file(repository.top, _users_rules()) + rule_file(repository.top, repository.excludes)
+
+
+def inherited_rules(workdir: Path, repository: GitState | None) -> Rules:
+    """Those from above the workdir. There are none if they would leave all of it out."""
+    if not repository:
+        return ()
+    rules = repository_rules(repository)
+    for folder in reversed(workdir.parents):
+        if folder.is_relative_to(repository.top):
+            rules += rule_file(folder, plain_bytes(folder / IGNORE_FILE))
+    return () if matches(rules, f"{workdir}/") else rules
+
+
+def matches(rules: Rules, path: str) -> bool:
+    """`path` is absolute, and a folder's ends in a slash."""
+    for base, text in reversed(rules):
+        inside = path.removeprefix(base).replace("\n", "\0")  # to a regular expression, a newline ends the name
+        if (verdict := _compiled(text).check_file(inside).include) is not None:
+            return verdict
+    return False
+
+
+@lru_cache(maxsize=256)
+def _compiled(text: str) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec  # a snapshot that meets no new name does without
+
+    patterns: list[Any] = []
+    for line in text.replace("\r\n", "\n").split("\n"):
+        with suppress(ValueError, re.error):  # git passes over a bad pattern too
+            patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns
+    return GitIgnoreSpec(patterns, backend="simple")
+
+
+def _users_rules() -> bytes:
+    """`core.excludesFile`, from the user's own config. Git is not asked, since PATH may lead into the workdir."""
+    config = b"\n".join(plain_bytes(real(file)) for file in global_config_files())
+    named = re.findall(rb'(?im)^\s*excludesfile\s*=\s*"?([^"#;\r\n\0]+)', config)
+    path = Path(os.path.expanduser(os.fsdecode(named[-1].strip()))) if named else user_file("ignore")
+    return plain_bytes(real(path))

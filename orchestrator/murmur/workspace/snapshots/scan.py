@@ -1,0 +1,279 @@
+"""Takes a snapshot. It looks at the status of every file, and reads only those that the last snapshot does not hold."""
+
+import os
+import stat
+import time
+from collections.abc import Collection
+from contextlib import nullcontext, suppress
+from functools import cache, lru_cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from murmur.locations import PROJECT_FOLDER
+from murmur.placeholders import is_placeholder
+from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.snapshots.disk import file_at, folder_at, parent_of
+from murmur.workspace.snapshots.git_state import GitState
+from murmur.workspace.snapshots.ignores import IGNORE_FILE, inherited_rules, matches, repository_rules, rule_file
+from murmur.workspace.snapshots.snapshot import ITSELF, FileEntry, Folder, Listing, Rules, Snapshot, kept
+from murmur.workspace.snapshots.store import Store
+from murmur.workspace.snapshots.survey import entries_key, key_of, unchanged_folders
+from murmur.workspace.snapshots.triggers import ALWAYS_KEPT
+
+MAX_FILE_BYTES = 1 << 30
+MAX_RULE_BYTES = 1 << 20
+MAX_DEPTH = 128  # each level holds a descriptor
+PIECE_BYTES = 4 << 20
+SETTLED_NS = 2 * 10**9  # the coarsest clock of a file system: a newer file can change again and keep its times
+
+_RECORDS = frozenset({DOT_GIT, f"{DOT_GIT}/", f"{PROJECT_FOLDER}/"})
+_UNSEEN = Folder("", "", "", [], [])
+
+Statuses = dict[str, os.stat_result]  # by name; a folder's ends in a slash
+
+
+class _Place(NamedTuple):
+    prefix: str
+    rules: Rules
+    repository: GitState | None = None
+
+
+class Scan:
+    """One walk. `previous` only saves work. `skipped` gives the reason for each path that could not be stored."""
+
+    def __init__(self, store: Store, workdir: Path, excluded: Collection[str], previous: Snapshot | None) -> None:
+        self.skipped: dict[str, str] = {}
+        self._store = store
+        self._workdir = workdir
+        self._previous = previous or Snapshot(0, {}, {}, [])
+        self._unchanged: set[str] = set()
+        self._inner: dict[str, list[str]] = {}  # the folders in each of the previous snapshot's
+        for prefix in filter(None, self._previous.folders):
+            name = prefix[:-1].rpartition("/")[2] + "/"
+            self._inner.setdefault(prefix.removesuffix(name), []).append(name)
+        self._snapshot = Snapshot(time.time_ns(), {}, {}, sorted(excluded))
+        self._excluded: dict[str, set[str]] = {}
+        for path in excluded:
+            name = path.rpartition("/")[2]
+            self._excluded.setdefault(path.removesuffix(name), set()).add(name)
+
+    def take(self) -> Snapshot:
+        itself = self._workdir.lstat()
+        with folder_at(None, self._workdir) as fd:
+            self._unchanged = self._survey()
+            self._walk(fd, self._top(), {ITSELF: itself})
+        return self._snapshot
+
+    def _survey(self) -> set[str]:
+        """The folders that need no walk, if the rules above them are as they were.
+
+        One that brings or brought rules is always walked: they may come from other files, or be new to the previous
+        snapshot, which followed those of its session's start. So is one with a name that is now excluded.
+        """
+        keys = {prefix: folder.entries_key for prefix, folder in self._previous.folders.items()}
+        unchanged = unchanged_folders(str(self._workdir), keys, unless={IGNORE_FILE, DOT_GIT, PROJECT_FOLDER})
+        return unchanged - self._previous.rules.keys() - self._excluded.keys()
+
+    def _top(self) -> _Place:
+        repository = GitState.around(self._workdir)
+        return _Place("", inherited_rules(self._workdir, repository), repository)
+
+    def _entered(self, fd: int, place: _Place, statuses: Statuses) -> _Place:
+        """With the rules that this folder brings."""
+        path = self._absolute(place)
+        if DOT_GIT in statuses or f"{DOT_GIT}/" in statuses or (not place.prefix and _has_git(self._workdir)):
+            repository = GitState(Path(path))
+            place = _Place(place.prefix, repository_rules(repository), repository)
+        if IGNORE_FILE in statuses:
+            with suppress(OSError), file_at(fd, IGNORE_FILE) as file:
+                place = place._replace(rules=place.rules + rule_file(path, file.read(MAX_RULE_BYTES)))
+        return place
+
+    def _ignored(self, place: _Place, statuses: Statuses, matched: list[str]) -> set[str]:
+        path, repository = self._absolute(place), place.repository
+        untracked = {name for name in matched if not (repository and repository.tracks(path + name))}
+        return untracked | (_RECORDS & statuses.keys())
+
+    def _below(self, place: _Place, name: str) -> _Place:
+        return _Place(place.prefix + name, place.rules, place.repository)
+
+    def _ignores_the_same(self, place: _Place, seen: Folder) -> bool:
+        """For a folder that has not changed, though what is tracked may have."""
+        return not (seen.matched or seen.ignored) or self._ignored(place, {}, seen.matched) == set(seen.ignored)
+
+    def _walk(self, fd: int, outer: _Place, itself: Statuses) -> None:
+        statuses = self._list(fd, outer.prefix) | itself
+        place = self._entered(fd, outer, statuses)
+        if place.rules != _rules_at(self._snapshot, place.prefix):
+            self._snapshot.rules[place.prefix] = place.rules
+        seen = self._previous.folders.get(place.prefix, _UNSEEN)
+        names_key = key_of(_rules_key(place.rules), "\0".join(statuses))
+        matched = seen.matched if names_key == seen.names_key else self._matched(place, statuses)
+        ignored = self._ignored(place, statuses, matched)
+        folders = [name for name in statuses if name[-1] == "/" and name not in ignored]
+        ignored.update([name for name in folders if not self._descend(fd, self._below(place, name))])
+
+        key = entries_key([name.rstrip("/") for name in statuses], statuses.values())
+        if (key, names_key, sorted(ignored)) == (seen.entries_key, seen.names_key, seen.ignored):
+            self._snapshot.folders[place.prefix] = seen
+            return
+        skipped = len(self.skipped)
+        listing = self._store.put_value(self._read(fd, place.prefix, statuses, ignored))
+        if len(self.skipped) > skipped or not all(_is_settled(each, self._snapshot) for each in statuses.values()):
+            key = ""  # the next snapshot must look again
+        self._snapshot.folders[place.prefix] = Folder(listing, key, names_key, matched, sorted(ignored))
+
+    def _descend(self, fd: int | None, place: _Place) -> bool:
+        """`fd` is that of the folder above, unless that was carried over unopened."""
+        if self._carry_over(place):
+            return True
+        path = place.prefix[:-1]
+        try:
+            if place.prefix.count("/") > MAX_DEPTH:
+                raise OSError(f"over {MAX_DEPTH} folders deep")
+            above = parent_of(self._workdir, path) if fd is None else nullcontext((fd, path.rpartition("/")[2]))
+            with above as (parent, name), folder_at(parent, name) as folder:
+                self._walk(folder, place, {})
+        except OSError as error:
+            self._skip(place.prefix, error)
+            return False
+        return True
+
+    def _carry_over(self, place: _Place) -> bool:
+        """Takes a folder from the previous snapshot, and goes on below it. False if it has to be walked."""
+        if place.prefix not in self._unchanged or place.rules != _rules_at(self._previous, place.prefix):
+            return False
+        seen = self._previous.folders[place.prefix]
+        if not self._ignores_the_same(place, seen):
+            return False
+        for name in self._inner.get(place.prefix, ()):
+            was_read = self._descend(None, self._below(place, name))
+            if not was_read:  # it must then be listed as left out
+                return False
+        self._snapshot.folders[place.prefix] = seen
+        return True
+
+    def _list(self, fd: int, prefix: str) -> Statuses:
+        statuses, excluded = {}, self._excluded.get(prefix, ())
+        for name in sorted(os.listdir(fd)):
+            if name in excluded:
+                continue
+            try:
+                status = os.lstat(name, dir_fd=fd)
+            except FileNotFoundError:
+                continue
+            if not stat.S_ISDIR(status.st_mode):
+                statuses[name] = status
+            elif not (is_placeholder(status) and _is_empty(fd, name)):
+                statuses[f"{name}/"] = status
+        return statuses
+
+    def _matched(self, place: _Place, statuses: Statuses) -> list[str]:
+        path = self._absolute(place)
+        names = (name for name in statuses if name != ITSELF and place.prefix + name not in ALWAYS_KEPT)
+        return [name for name in names if matches(place.rules, path + name)]
+
+    def _read(self, fd: int, prefix: str, statuses: Statuses, ignored: set[str]) -> Listing:
+        listing, known = {}, self._store.listing(self._previous, prefix)
+        for marked, status in statuses.items():
+            name = marked.rstrip("/")
+            entry = FileEntry(status.st_mode, status.st_ino, _version(status), (status.st_uid, status.st_gid), None)
+            if marked in ignored:
+                listing[name] = entry
+            elif (old := kept(known.get(name))) and old[:-1] == entry[:-1] and _is_settled(status, self._previous):
+                listing[name] = old
+            else:
+                listing[name] = entry._replace(content=self._content(fd, prefix, name, status))
+        return listing
+
+    def _content(self, fd: int, prefix: str, name: str, status: os.stat_result) -> tuple[str, ...] | None:
+        try:
+            match stat.S_IFMT(status.st_mode):
+                case stat.S_IFDIR | stat.S_IFIFO:
+                    return ()
+                case stat.S_IFLNK:
+                    return (self._store.put(os.fsencode(os.readlink(name, dir_fd=fd))),)
+                case stat.S_IFREG if status.st_size > MAX_FILE_BYTES:
+                    raise OSError(f"over {MAX_FILE_BYTES >> 30} GiB")
+                case stat.S_IFREG:
+                    with file_at(fd, name) as file:
+                        starts = range(0, status.st_size, PIECE_BYTES)
+                        return tuple(self._store.put(file.read(min(PIECE_BYTES, status.st_size - at))) for at in starts)
+        except OSError as error:
+            self._skip(prefix + name, error)
+        return None
+
+    def _skip(self, path: str, error: OSError) -> None:
+        self.skipped[path] = error.strerror.lower() if error.strerror else str(error)
+
+    def _absolute(self, place: _Place) -> str:
+        return f"{self._workdir}/{place.prefix}"
+
+
+class WholeScan(Scan):
+    """One that follows no rules."""
+
+    def _matched(self, place: _Place, statuses: Statuses) -> list[str]:
+        return []
+
+
+class Rescan(Scan):
+    """A later walk, by the rules of the first: nothing that the capsule writes changes what is left out."""
+
+    def __init__(self, store: Store, workdir: Path, first: Snapshot) -> None:
+        super().__init__(store, workdir, first.excluded, first)
+        self._first = first
+        self._first_listing = cache(partial(store.listing, first))
+
+    def _top(self) -> _Place:
+        return _Place("", ())
+
+    def _entered(self, fd: int, place: _Place, statuses: Statuses) -> _Place:
+        rules = self._first.rules.get(place.prefix)
+        return place if rules is None else _Place(place.prefix, rules)
+
+    def _ignored(self, place: _Place, statuses: Statuses, matched: list[str]) -> set[str]:
+        ignored = statuses.keys() & self._first.folders.get(place.prefix, _UNSEEN).ignored
+        if others := set(matched) - ignored:
+            listing = self._first_listing(place.prefix)
+            ignored |= {name for name in others if not kept(listing.get(name.rstrip("/")))}
+        return ignored
+
+    def _ignores_the_same(self, place: _Place, seen: Folder) -> bool:
+        return True
+
+    def _below(self, place: _Place, name: str) -> _Place:
+        """A new repository is kept whole. So is a folder in a file's place, which an undo must be able to clear."""
+        is_new = place.prefix + name not in self._first.folders
+        whole = is_new and (name in _RECORDS or kept(self._first_listing(place.prefix).get(name[:-1])))
+        return _Place(place.prefix + name, () if whole else place.rules)
+
+
+def _rules_at(snapshot: Snapshot, prefix: str) -> Rules | None:
+    while prefix and prefix not in snapshot.rules:
+        prefix = prefix[: prefix.rfind("/", 0, -1) + 1]
+    return snapshot.rules.get(prefix)
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _is_settled(status: os.stat_result, snapshot: Snapshot) -> bool:
+    """Whether any change since that snapshot would show in the status."""
+    return stat.S_ISDIR(status.st_mode) or status.st_ctime_ns < snapshot.taken_at - SETTLED_NS
+
+
+@lru_cache(maxsize=256)
+def _rules_key(rules: Rules) -> str:
+    return key_of(*map(tuple, rules))
+
+
+def _has_git(folder: Path) -> bool:
+    return os.path.isfile(folder / DOT_GIT) or os.path.isfile(folder / DOT_GIT / "HEAD")
+
+
+def _is_empty(parent: int, name: str) -> bool:
+    with suppress(OSError), folder_at(parent, name) as fd:
+        return not os.listdir(fd)
+    return False

@@ -1,0 +1,44 @@
+"""Measures, opens up and removes folders that a capsule has had. No link is followed."""
+
+import os
+import shutil
+import stat
+from collections.abc import Container, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+
+def disk_usage(roots: Iterable[Path], skipped: Container[str] = ()) -> int:
+    pending, linked, total = list(map(str, roots)), set(), 0
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if entry.is_dir(follow_symlinks=False):
+                        pending += [entry.path] if entry.path not in skipped else []
+                    elif status.st_ino in linked:
+                        continue
+                    elif status.st_nlink > 1:
+                        linked.add(status.st_ino)
+                    total += status.st_blocks * 512
+    return total
+
+
+def make_accessible(folder: Path) -> None:
+    """Undoes each `chmod` that would keep us from reading or emptying it."""
+    pending = [folder]
+    while pending:
+        path = pending.pop()
+        with suppress(OSError):
+            mode = path.lstat().st_mode
+            needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+            if mode & needed != needed and not stat.S_ISLNK(mode):
+                path.chmod(mode | needed)
+            if stat.S_ISDIR(mode):
+                pending += path.iterdir()
+
+
+def remove_tree(folder: Path) -> None:
+    make_accessible(folder)  # Go's module cache, for one, is made of read-only folders
+    shutil.rmtree(folder)

@@ -1,0 +1,70 @@
+"""The folders of the host that a sandbox is shown, before any part of them is protected."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from murmur.engines.contract import Bind, Blank, Mount
+from murmur.errors import MurError, Notice
+from murmur.locations import SESSIONS_FOLDER, murmur_home
+from murmur.manifest.capsule import Capsule
+from murmur.manifest.document import Key
+from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, WORKSPACE, Layout
+
+
+def workspace_view(capsule: Capsule, layout: Layout) -> Bind:
+    if murmur_home().resolve().is_relative_to(layout.workdir):
+        message = f"the workdir {layout.workdir} contains {murmur_home()}, which every launch trusts"
+        raise MurError("E-CAP-002", message, "use a narrower folder, such as the project's")
+    frozen = (layout.workdir / name for name in capsule.manifest.capabilities.filesystem.read_only)
+    return Bind(layout.inside(layout.cwd), layout.cwd, writable=not any(map(layout.cwd.is_relative_to, frozen)))
+
+
+def declared_views(capsule: Capsule) -> list[Bind]:
+    """`sandbox.mounts`."""
+    views = []
+    for index, mount in enumerate(capsule.manifest.sandbox.mounts):
+        key, source = ("sandbox", "mounts", index, "source"), capsule.path(mount.source).resolve()
+        if not source.exists():
+            raise capsule.error("E-IO-001", key, f"{source} not found", "a source is a path from the manifest's folder")
+        if not source.is_dir() and not source.is_file():
+            hint = "a socket or a device would be a way round the network policy"
+            raise capsule.error("E-CAP-002", key, f"{source} is not a file or a folder", hint)
+        if murmur_home().resolve().is_relative_to(source) or _controls_the_machine(source):
+            problem = f"{source} would open this machine to the capsule"
+            raise capsule.error("E-CAP-002", key, problem, "mount a narrower folder")
+        views.append(Bind(PurePosixPath(mount.target), source, mount.writable))
+    return views
+
+
+def workdir_warnings(capsule: Capsule, layout: Layout) -> Iterator[Notice]:
+    """Where a user's folder will not look to the capsule as the user may expect."""
+    if not layout.has_user_folder:
+        return
+    filesystem, section = capsule.manifest.capabilities.filesystem, ("capabilities", "filesystem")
+    named: dict[Key, str] = {(*section, "read_only", index): name for index, name in enumerate(filesystem.read_only)}
+    for key, name in {(*section, "scope"): filesystem.scope, **named}.items():
+        if not os.path.lexists(layout.workdir / name):
+            yield capsule.warning(key, f"there is no {name} in {layout.workdir}")
+    records = layout.workdir / SESSIONS_FOLDER
+    if records.is_dir() and any(not name.startswith(("ses_", ".")) for name in os.listdir(records)):
+        yield Notice("warning", f"{records} is hidden from the capsule, since sessions are recorded under that name")
+
+
+def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
+    """Unless the session's folder is the writable workspace itself, it is read-only but for two folders."""
+    if workspace.source == layout.folder and workspace.writable:
+        return []
+    mounts: list[Mount] = [Blank(WORKSPACE)] if layout.has_user_folder and workspace.target != WORKSPACE else []
+    mounts.append(Bind(layout.inside(layout.folder), layout.folder))
+    for name in (HOME_FOLDER, OUT_FOLDER):
+        mounts.append(Bind(layout.inside(layout.folder / name), layout.folder / name, writable=True))
+    return mounts
+
+
+def _controls_the_machine(path: Path) -> bool:
+    """Whether it holds the kernel's controls, or the sockets of Docker, systemd and the desktop."""
+    sockets = (Path("/run"), Path(f"/run/user/{os.getuid()}"))
+    if any(folder.resolve().is_relative_to(path) for folder in sockets):
+        return True
+    return any(map(path.is_relative_to, ("/proc", "/sys", "/dev"))) and not path.is_relative_to("/dev/shm")
