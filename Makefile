@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in "$$(/usr/bin/python3 -c 'import ensurepip' 2>/dev/nul
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-cluster test-install test-model bench fuzz lint pins schemas
+.PHONY: demo test test-cluster test-install test-integrations test-model bench fuzz lint pins schemas
 
 demo: .venv/.run  ## A scripted agent in a real sandbox
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v bwrap >/dev/null \
@@ -27,6 +27,10 @@ test-install: .venv/.dev  ## A built wheel and a git URL, each in a clean enviro
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -n 2 -m install tests/install $(ARGS)
 
+test-integrations: .venv/.integrations  ## Other frameworks' own suites and commands, against our sandbox.
+	@$(BIN)/python -m tests.prepare
+	$(BIN)/pytest -n 4 --dist worksteal -m integration tests/integrations $(ARGS)
+
 test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs micromamba.
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -m model $(ARGS)
@@ -38,14 +42,14 @@ bench: .venv/.dev  ## The figures of docs/performance.md. ARGS may name rows, or
 fuzz: .venv/.dev  ## The property tests, with new random inputs: EXAMPLES of them for each property.
 	FUZZ_EXAMPLES=$(or $(EXAMPLES),1000) $(BIN)/pytest -m hypothesis --timeout 0 $(ARGS)
 
-lint: .venv/.dev
+lint: .venv/.integrations
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
 pins:  ## Rewrite constraints.txt after a change of dependencies. Needs uv.
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml -o constraints.txt
 
 schemas: .venv/.run  ## Rewrite docs/schemas after a change to the keys of the manifest or the rig.
@@ -65,3 +69,8 @@ $(BIN)/pip:
 	@echo "Installing mur and its test tools into .venv" >&2
 	@$(PIP) --editable '.[dev]'
 	@touch .venv/.run $@
+
+.venv/.integrations: .venv/.dev
+	@echo "Installing the frameworks that mur plugs into" >&2
+	@$(PIP) --editable '.[dev,inspect]'
+	@touch $@

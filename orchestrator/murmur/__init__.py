@@ -1,17 +1,34 @@
 """Runs AI agents in locked containers. What this file exports is the public API; the rest may change."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from murmur.errors import MurError
     from murmur.rig.api import Rig
+    from murmur.sandbox.api import AsyncSandbox
+    from murmur.sandbox.blocking import Process, Sandbox
+    from murmur.sandbox.process import AsyncProcess, ExecResult
 
-__all__ = ["Rig"]
+__all__ = ["AsyncProcess", "AsyncSandbox", "ExecResult", "MurError", "Process", "Rig", "Sandbox"]
 
+_MODULES = {
+    "AsyncProcess": "sandbox.process",
+    "AsyncSandbox": "sandbox.api",
+    "ExecResult": "sandbox.process",
+    "MurError": "errors",
+    "Process": "sandbox.blocking",
+    "Rig": "rig.api",
+    "Sandbox": "sandbox.blocking",
+}
 
-def __getattr__(name: str) -> "type[Rig]":
-    """Every command imports this package, and few need what a rig loads."""
-    if name != "Rig":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from murmur.rig.api import Rig
+if not TYPE_CHECKING:  # or a type checker would accept any name
 
-    return Rig
+    def __getattr__(name: str) -> type:
+        """Imports a public name when it is first used. Every command imports this package, and few need them."""
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from logging import Logger
 
 
 class MurError(Exception):
@@ -13,6 +16,12 @@ class MurError(Exception):
         self.code = code
         self.message = message
         self.hint = hint
+        if hint:
+            self.add_note(f"hint: {hint}")  # for a program's traceback
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets it cross to another process, as from a worker of a pool."""
+        return MurError, (self.code, self.message, self.hint)
 
 
 class MurErrors(MurError):  # noqa: N818
@@ -33,6 +42,12 @@ class Notice:
 
 
 Notify = Callable[[Notice], None]
+
+
+def log_notice(logger: "Logger", notice: Notice) -> None:
+    """Tells a notice to a program that uses us as a library."""
+    text = f"{notice.message} ({notice.hint})" if notice.hint else notice.message
+    (logger.warning if notice.level == "warning" else logger.info)(text)
 
 
 def io_error(error: OSError, doing: str, hint: str | None = None) -> MurError:

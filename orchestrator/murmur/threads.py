@@ -1,16 +1,21 @@
-"""Blocking calls, made without holding up the event loop or the process's exit."""
+"""Where asyncio meets blocking code: each kind calls the other, and clean-up outlasts a cancellation."""
 
 import asyncio
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from murmur.errors import MurError
 
 T = TypeVar("T")
 
+EXIT_SECONDS = 1  # for a loop's thread to end: it may be waiting for a DNS lookup that nobody needs
+
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, it has no pool to queue in, and nothing waits for a call that was cancelled."""
+    """Makes a blocking call. Unlike `asyncio.to_thread`, it queues in no pool, and no exit waits for it."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -22,3 +27,70 @@ async def in_thread(call: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(outcome)
+
+
+async def wait_uninterrupted(*tasks: asyncio.Task[Any]) -> None:
+    """Waits until the tasks have ended. A cancellation that comes meanwhile is raised only then."""
+    interruption = None
+    while running := [task for task in tasks if not task.done()]:
+        try:
+            await asyncio.wait(running)
+        except asyncio.CancelledError as error:
+            interruption = error
+    if interruption:
+        raise interruption
+
+
+class LoopThread:
+    """Runs coroutines for blocking callers, on a thread of its own. The caller's thread may have a loop already.
+
+    The thread lives while a call is under way, or between `hold` and `release`.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders: set[object] = set()
+        self._pid = os.getpid()
+
+    @property
+    def is_forked(self) -> bool:
+        """Whether this process is a copy, made by fork, of the one that has the thread."""
+        return bool(self._holders) and self._pid != os.getpid()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Waits for the work. If the wait is interrupted, as by Ctrl-C, the work is cancelled."""
+        if self.is_forked:
+            work.close()
+            raise MurError("E-API-002", "this belongs to the process that started it", "start another after the fork")
+        self.hold(work)
+        try:
+            future = asyncio.run_coroutine_threadsafe(work, self._loop)
+            try:
+                return future.result()
+            finally:
+                future.cancel()
+        finally:
+            self.release(work)
+
+    def hold(self, holder: object) -> None:
+        with self._lock:
+            if not self._holders:
+                self._pid, self._loop, self._unheld = os.getpid(), asyncio.new_event_loop(), asyncio.Event()
+                self._thread = threading.Thread(
+                    target=_serve, args=(self._loop, self._unheld), name="murmur", daemon=True
+                )
+                self._thread.start()
+            self._holders.add(holder)
+
+    def release(self, holder: object) -> None:
+        with self._lock:
+            if holder in self._holders:
+                self._holders.remove(holder)
+                if not self._holders:
+                    self._loop.call_soon_threadsafe(self._unheld.set)
+                    self._thread.join(EXIT_SECONDS)
+
+
+def _serve(loop: asyncio.AbstractEventLoop, until: asyncio.Event) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.run(until.wait())

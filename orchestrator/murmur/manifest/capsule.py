@@ -88,9 +88,9 @@ def _amended(model: Any, section: tuple[str, ...], values: dict[str, object]) ->
     return model and model.model_copy(update=values)
 
 
-def bare_capsule(name: str) -> Capsule:
-    """A capsule with no grants, as if its manifest were in the current folder."""
-    document = Document(Path(MANIFEST_FILE), {"name": name, "version": "0"}, {})
+def bare_capsule(name: str, folder: Path = Path()) -> Capsule:
+    """A capsule with no grants, as if its manifest were in this folder."""
+    document = Document(folder / MANIFEST_FILE, {"name": name, "version": "0"}, {})
     return Capsule(validate(Manifest, document), document, {})
 
 

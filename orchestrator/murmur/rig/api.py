@@ -5,15 +5,16 @@ import logging
 import os
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from murmur.errors import Notice
+from murmur.errors import log_notice
 from murmur.rig.cases import Verdict, run_case
 from murmur.rig.plan import load_rig
 from murmur.rig.result import Result
 
-_log = logging.getLogger("murmur")
+_notify = partial(log_notice, logging.getLogger("murmur"))
 
 
 class Rig:
@@ -36,11 +37,6 @@ class Rig:
         if not verdict.passed:
             raise AssertionError("\n".join([case, *verdict.explanation()]))
         return verdict.result
-
-
-def _notify(notice: Notice) -> None:
-    text = f"{notice.message} ({notice.hint})" if notice.hint else notice.message
-    _log.log(logging.WARNING if notice.level == "warning" else logging.INFO, text)
 
 
 def _on_a_thread(work: Coroutine[Any, Any, Verdict]) -> Verdict:

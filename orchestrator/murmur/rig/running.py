@@ -9,6 +9,7 @@ from murmur.errors import MurError
 from murmur.rig.endpoints import assign_endpoints
 from murmur.rig.member import RunningMember, RunOptions
 from murmur.rig.plan import RigPlan
+from murmur.threads import wait_uninterrupted
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,11 @@ async def _until_ready(members: list[RunningMember]) -> None:
 
 async def _stop(members: Iterable[RunningMember]) -> None:
     """An interruption that comes now is put off until they have all ended."""
-    members, interruption = list(members), None
+    members = list(members)
     for member in members:
         member.stop()
-    while lives := [member.life for member in members if not member.life.done()]:
-        try:
-            await asyncio.wait(lives)
-        except asyncio.CancelledError as error:
-            interruption = error
-    for member in members:
-        member.failure("has ended")  # a MurError is in its trace by now
-    if interruption:
-        raise interruption
+    try:
+        await wait_uninterrupted(*(member.life for member in members))
+    finally:
+        for member in members:
+            member.failure("has ended")  # a MurError is in its trace by now

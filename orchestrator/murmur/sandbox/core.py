@@ -108,13 +108,16 @@ class SandboxCore:
             try:
                 await watcher()
             except Exception as error:
-                self._interrupt(self.explain(error))
+                self.stop(self.explain(error))
 
         self._watchers.append(asyncio.create_task(watch()))
 
-    def stop(self) -> None:
+    def stop(self, why: ExitStatus | None = None) -> None:
         """Cancels the work that is under way, and refuses more. The sandbox stays until it is closed."""
-        self._interrupt(ExitStatus("canceled"))
+        if not self._interruption:
+            self._interruption = why or ExitStatus("canceled")
+            for task in self._supervised:
+                task.cancel()
 
     def explain(self, error: BaseException) -> ExitStatus:
         """What it means for the sandbox that its work was ended by this exception."""
@@ -161,9 +164,3 @@ class SandboxCore:
             except OSError as error:
                 raise io_error(error, f"write {path} in the sandbox") from None
         return dict.fromkeys(trust.VARIABLES if self._bundle else (), path)
-
-    def _interrupt(self, exit_status: ExitStatus) -> None:
-        if not self._interruption:
-            self._interruption = exit_status
-            for task in self._supervised:
-                task.cancel()

@@ -52,11 +52,15 @@ async def create_sandbox(
             workspace = held.enter_context(closing(open_workspace(capsule, layout, source, image, notify)))
             folder = held.enter_context(closing(SessionFolder(layout)))
             try:
+                if layout.trace_copy:
+                    copy = held.enter_context(closing(TraceWriter(layout.trace_copy, layout.session_id)))
+                    observers = [copy.write, *observers]
                 writer = TraceWriter(layout.folder, layout.session_id, [*observers, *exporters])
                 held.callback(writer.close)
                 filesystem = workspace.mount(secrets, held)
             except MurError:
-                shutil.rmtree(layout.folder, ignore_errors=True)  # no sandbox has seen it
+                for made in filter(None, (layout.folder, layout.trace_copy)):
+                    shutil.rmtree(made, ignore_errors=True)  # no sandbox has seen it
                 raise
             plan = SandboxPlan(layout.session_id, capsule, engine, image, secrets, notify)
             recorder = Recorder(writer, capsule.manifest.trace.mode, secrets)

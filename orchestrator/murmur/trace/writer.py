@@ -35,7 +35,7 @@ class TraceWriter:
         self._observers = observers
         self._withheld: list[Event] | None = None
         try:
-            (folder / BLOBS_FOLDER).mkdir(mode=0o700)
+            (folder / BLOBS_FOLDER).mkdir(mode=0o700, parents=True)
             self._blobs = os.open(folder / BLOBS_FOLDER, os.O_RDONLY | os.O_DIRECTORY)
             self._trace = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o644)
             fcntl.flock(self._trace, fcntl.LOCK_EX)
@@ -53,6 +53,12 @@ class TraceWriter:
             session_id=self._session_id,
             timestamp=time.time_ns() // 1_000_000,
         )
+        self.write(event)
+        self._announce(event)
+        return event
+
+    def write(self, event: Event) -> None:
+        """Adds an event that has its ids and its time."""
         line = self._encoder.encode(event)
         try:
             write_all(self._trace, line)
@@ -60,8 +66,6 @@ class TraceWriter:
             os.ftruncate(self._trace, self._size)  # half a line would spoil the next one too
             raise io_error(error, f"write {self._path}") from None
         self._size += len(line)
-        self._announce(event)
-        return event
 
     def withhold(self) -> None:
         """Until `publish`, events reach the file but no observer, and the session is in no listing."""

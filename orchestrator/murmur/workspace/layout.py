@@ -20,6 +20,8 @@ class Layout:
     workdir: Path
     folder: Path  # the session's own: its records, its home and its result
     scope: str = "."
+    # With a user's folder, `mur undo` needs the session's own to be in it. This one gets the trace too.
+    trace_copy: Path | None = None
 
     @classmethod
     def plan(cls, capsule: Capsule, workdir: Path | None) -> "Layout":
@@ -31,7 +33,9 @@ class Layout:
             problem = "is not a folder" if workdir.exists() else "not found"
             raise MurError("E-IO-001", f"the workdir {workdir} {problem}", "--workdir takes a folder that exists")
         workdir = workdir.resolve()
-        return cls(session_id, workdir, workdir / PROJECT_FOLDER / session_id, scope)
+        folder = workdir / PROJECT_FOLDER / session_id
+        elsewhere = capsule.sessions and capsule.sessions.resolve() / session_id
+        return cls(session_id, workdir, folder, scope, None if elsewhere == folder else elsewhere)
 
     @property
     def has_user_folder(self) -> bool:

@@ -59,6 +59,7 @@ def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: It
         *_in_mounts(capsule),
         Protected(layout.cwd, Guard.PINNED, reserved=True),
         Protected(murmur_home(), Guard.HIDDEN),
+        *([Protected(capsule.sessions, Guard.HIDDEN)] if capsule.sessions else ()),
     ]
 
 

@@ -1,0 +1,280 @@
+"""`murmur.AsyncSandbox`: the sandbox as a Python program uses it. docs/python.md is its manual."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from murmur.engines.command import Command, OutputBuffer
+from murmur.errors import MurError, log_notice
+from murmur.ids import new_id
+from murmur.sandbox import arguments
+from murmur.sandbox.arguments import Content, StrPath
+from murmur.sandbox.core import SandboxEndedError
+from murmur.sandbox.files import Files
+from murmur.sandbox.ports import LOOPBACK, Ports
+from murmur.sandbox.process import AsyncProcess, ExecResult
+from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
+from murmur.threads import wait_uninterrupted
+from murmur.trace.events import SessionStart, TaskStart
+from murmur.trace.recorder import ExitStatus, TaskScope
+from murmur.trace.writer import TRACE_FILE
+from murmur.workspace.workspace import WorkspaceSource
+from murmur_sandbox.protocol import Run
+
+MAX_OUTPUT = 10 << 20
+MAX_READ = 1 << 30
+
+T = TypeVar("T")
+
+_log = logging.getLogger("murmur.sandbox")
+_log.addHandler(logging.NullHandler())  # or Python would print warnings on stderr
+_notify = partial(log_notice, _log)
+
+
+class AsyncSandbox:
+    """An isolated place to run commands, with a trace of all that happens in it. Use it with `async with`.
+
+    With no arguments it has the default image, an empty working folder, and no network.
+
+    A command that fails or times out is a result. A file call raises the usual OSError. All else is a MurError.
+    """
+
+    def __init__(
+        self,
+        *,
+        image: str | None = None,
+        allow: Sequence[str] = (),
+        workdir: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        engine: str | None = None,
+        manifest: StrPath | None = None,
+        sessions: StrPath | None = None,
+    ) -> None:
+        """Checks the arguments, and starts nothing.
+
+        Args:
+            image: A container image that has python3.
+            allow: The hosts that commands may reach, as entries of `capabilities.network.allow`.
+            workdir: A folder of this machine to work in, in place of an empty one.
+            env: Variables for every command.
+            engine: "docker", "bubblewrap" or "kubernetes".
+            manifest: A `murmur.yaml` or its folder, for limits, mounts, set-up and secrets. Other arguments win.
+            sessions: The folder in which the session is recorded.
+        """
+        self._capsule = arguments.make_capsule(manifest, image, engine, allow, sessions, _notify)
+        folder = None if workdir is None else Path(arguments.to_path(workdir, "workdir")).absolute()
+        self._source = WorkspaceSource(folder)
+        self._env = arguments.to_environment(env)
+        self._life: asyncio.Task[None] | None = None
+        self._core: RecordedSandbox | None = None  # once it is up
+        self._task: TaskScope | None = None
+        self._closing = asyncio.Event()
+        self._exit_status = ExitStatus("ok")
+
+    @property
+    def session_id(self) -> str:
+        """The id by which `mur trace` knows this sandbox."""
+        return self._started().layout.session_id
+
+    @property
+    def trace(self) -> Path:
+        """The path of its `trace.jsonl`, which stays when the sandbox has gone."""
+        layout = self._started().layout
+        return (layout.trace_copy or layout.folder) / TRACE_FILE
+
+    async def __aenter__(self) -> Self:
+        return await self.start()
+
+    async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            self._exit_status = ExitStatus("failed", error=MurError("E-RUN-007", f"the caller raised {error!r:.500}"))
+        elif error:
+            self._exit_status = ExitStatus("canceled")
+        await self.close()
+
+    async def start(self) -> Self:
+        """Starts the sandbox, and returns it when commands can run. `async with` does this."""
+        if self._life or self._closing.is_set():
+            raise MurError("E-API-002", "a sandbox can be started only once", "make a new one")
+        ready = asyncio.get_running_loop().create_future()
+        # In a task of its own, so that it is taken down in order whatever becomes of the caller's.
+        self._life = asyncio.create_task(self._live(ready))
+        try:
+            await asyncio.wait([ready, self._life], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            self._life.cancel()
+            await wait_uninterrupted(self._life)
+            raise
+        if not ready.done():
+            raise (None if self._life.cancelled() else self._life.exception()) or SandboxEndedError(self._exit_status)
+        return self
+
+    async def close(self) -> None:
+        """Kills all that still runs, and returns when the sandbox is gone and its trace is complete."""
+        self._check_loop()
+        self._closing.set()
+        if not self._life or self._life.done():
+            return
+        if not self._core and not self._life.cancelling():
+            self._life.cancel()
+        await wait_uninterrupted(self._life)
+        if not self._life.cancelled():
+            self._life.result()
+
+    async def exec(
+        self,
+        command: str | Sequence[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: Content | None = None,  # noqa: A002
+        timeout: float | None = None,
+        max_output: int = MAX_OUTPUT,
+    ) -> ExecResult:
+        """Runs a command to its end. If the call is cancelled, the command is killed.
+
+        Args:
+            command: A program and its arguments, or a str for `sh -c`.
+            cwd: Where it runs. A relative path is from the working folder.
+            env: Variables to add.
+            input: Its stdin: text, bytes or an open file. By default that is empty.
+            timeout: The seconds after which it is killed, with all that it has started.
+            max_output: The bytes to keep of stdout, and again of stderr. Past that, the middle is left out.
+        """
+        stdin = None if input is None else arguments.to_pieces(input, "input")
+        cap = arguments.to_count(max_output, "max_output")
+        stdout, stderr = OutputBuffer.of_both_ends(cap), OutputBuffer.of_both_ends(cap)
+
+        async def run(core: RecordedSandbox) -> ExecResult:
+            with core.batcher.watching_denials() as denied:
+                with closing(self._spawn(command, cwd, env, timeout, cap, has_input=stdin is not None)) as running:
+                    await running.communicate(stdout.write, stderr.write, stdin)
+                core.batcher.flush()
+            is_cut, oom_killed = max(running.sizes) > cap, bool(running.exited and running.exited.oom_killed)
+            outputs = bytes(stdout), bytes(stderr)
+            return ExecResult(running.exit_code, *outputs, running.timed_out, is_cut, denied, oom_killed)
+
+        return await self._call(run)
+
+    async def spawn(
+        self,
+        command: str | Sequence[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        max_output: int = MAX_OUTPUT,
+    ) -> AsyncProcess:
+        """Starts a command in the background. As for `exec`, but `max_output` counts unread bytes."""
+        limit = arguments.to_count(max_output, "max_output")
+
+        async def run(core: RecordedSandbox) -> AsyncProcess:
+            return AsyncProcess(self._spawn(command, cwd, env, timeout, None, has_input=True), limit, core.supervise)
+
+        return await self._call(run)
+
+    async def read_file(self, path: StrPath, *, max_bytes: int = MAX_READ) -> bytes:
+        """Returns a file's bytes. One that is over `max_bytes` raises OSError with EFBIG: `download` it instead."""
+        name, limit = arguments.to_path(path, "path"), arguments.to_count(max_bytes, "max_bytes")
+        return await self._call(lambda _: self._files.read(name, limit))
+
+    async def write_file(self, path: StrPath, content: Content) -> None:
+        """Writes text, bytes or an open file's content to a file, and makes the folders above it."""
+        name, pieces = arguments.to_path(path, "path"), arguments.to_pieces(content, "content")
+        await self._call(lambda _: self._files.write(name, pieces))
+
+    async def upload(self, source: StrPath, target: StrPath) -> None:
+        """Copies a file or a whole folder of this machine to the path `target` in the sandbox."""
+        paths = Path(arguments.to_path(source, "source")).absolute(), arguments.to_path(target, "target")
+        await self._call(lambda _: self._files.upload(*paths))
+
+    async def download(self, source: StrPath, target: StrPath) -> None:
+        """Copies a file or a whole folder of the sandbox to the path `target` on this machine."""
+        paths = arguments.to_path(source, "source"), Path(arguments.to_path(target, "target")).absolute()
+        await self._call(lambda _: self._files.download(*paths))
+
+    async def expose(self, port: int) -> str:
+        """Publishes a port of the sandbox on this machine's loopback, and returns `http://127.0.0.1:PORT`."""
+        inside = arguments.to_count(port, "port", 65535)
+        return f"http://{LOOPBACK}:{await self._call(lambda _: self._ports.expose(inside))}"
+
+    def _started(self) -> RecordedSandbox:
+        if not self._core:
+            problem = "the sandbox did not start" if self._life and self._life.done() else "the sandbox is not started"
+            raise MurError("E-API-002", problem, "use it in a `with` block, or call start()")
+        return self._core
+
+    async def _call(self, work: Callable[[RecordedSandbox], Coroutine[Any, Any, T]]) -> T:
+        """Every call goes through here, so that each ends when the sandbox does."""
+
+        async def checked() -> T:
+            try:
+                await core.check()
+            except MurError as error:
+                core.stop(core.explain(error))
+                raise
+            return await work(core)
+
+        core = self._started()
+        self._check_loop()
+        return await core.supervise(checked())
+
+    def _check_loop(self) -> None:
+        if self._life and not self._life.done() and self._life.get_loop() is not asyncio.get_running_loop():
+            raise MurError("E-API-002", "the sandbox belongs to another event loop", "from threads, use murmur.Sandbox")
+
+    def _spawn(
+        self,
+        command: str | Sequence[StrPath],
+        cwd: StrPath | None,
+        env: Mapping[str, str] | None,
+        timeout: float | None,
+        cap: int | None,
+        *,
+        has_input: bool,
+    ) -> Command:
+        core, (argv, line) = self._started(), arguments.to_argv(command)
+        limits = core.capsule.manifest.capabilities.limits
+        run = Run(
+            argv,
+            core.environment | arguments.to_environment(env),
+            limits.written_deadline if timeout is None else arguments.to_seconds(timeout),
+            cap,
+            has_input=has_input,
+            cwd="" if cwd is None else arguments.to_path(cwd, "cwd"),
+        )
+        assert self._task
+        try:
+            return core.spawn(run, line, self._task)
+        except ValueError as error:
+            raise MurError("E-RUN-011", f"the command line is too long: {error}", "pass the data as input") from None
+
+    async def _live(self, ready: asyncio.Future[None]) -> None:
+        """The sandbox's whole life. The trace has one task, which holds all the calls."""
+
+        def end_task(status: ExitStatus) -> None:
+            if self._task:
+                self._task.end(status)
+
+        try:
+            async with create_sandbox(self._capsule, self._source, _notify) as core:
+                async with core.running(SessionStart(), end_task, self._env):
+                    task = self._task = core.recorder.start_task(
+                        TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api")
+                    )
+                    core.record_connection = task.record
+                    self._files, self._ports, self._core = Files(core, task), Ports(core.gate, task), core
+                    with closing(self._ports):
+                        ready.set_result(None)
+                        await core.supervise(self._closing.wait())
+                    await core.settle()
+                    core.exit_status = self._exit_status
+                for notice in core.workspace.exit_notices:
+                    _notify(notice)
+        except SandboxEndedError:
+            if not ready.done():  # afterwards, each call is told the reason
+                raise

@@ -1,0 +1,134 @@
+"""Checks what a caller of the Python API passes, before any of it reaches a sandbox."""
+
+import math
+import os
+import shlex
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, get_args
+
+from murmur.errors import MurError, Notify
+from murmur.manifest.capsule import Capsule, bare_capsule, load_capsule
+from murmur.manifest.sandbox import EngineName
+from murmur.manifest.support import check_support
+from murmur.threads import in_thread
+
+StrPath = str | os.PathLike[str]
+Content = str | bytes | IO[bytes] | IO[str]
+
+PIECE_BYTES = 1 << 20
+SCRIPT_CHARACTERS = 30_000  # Linux takes 128 KiB in one argument, and a character is up to four bytes
+
+
+def bad_argument(name: str, problem: str, hint: str | None = None) -> MurError:
+    return MurError("E-API-001", f"{name}: {problem}", hint)
+
+
+def make_capsule(
+    manifest: StrPath | None,
+    image: str | None,
+    engine: str | None,
+    allow: Sequence[str],
+    sessions: StrPath | None,
+    notify: Notify,
+) -> Capsule:
+    """The manifest, or one that grants nothing, with the other arguments laid over it."""
+    if manifest is None:
+        capsule = bare_capsule("sandbox", Path.cwd())
+    else:
+        capsule = load_capsule(Path(to_path(manifest, "manifest")).absolute(), notify)
+    check_support(capsule, notify, launching=True)
+    if engine is not None:
+        if engine not in (names := get_args(EngineName)):
+            raise bad_argument("engine", f"there is no engine {engine!r}", f"pass one of {', '.join(names)}")
+        capsule = capsule.amended("sandbox", engine=engine)
+    if image is not None:
+        if not _text(image, "image").strip():
+            raise bad_argument("image", "it is empty", "leave it out for the default image")
+        capsule = capsule.amended("sandbox", image=image, dockerfile=None)
+    if sessions is not None:
+        capsule = replace(capsule, sessions=Path(to_path(sessions, "sessions")).absolute())
+    return capsule.allowing(_texts([allow] if isinstance(allow, str) else allow, "allow"), "allow")
+
+
+def to_argv(command: str | Sequence[StrPath]) -> tuple[list[str], str]:
+    """What to run, and how the trace shows it."""
+    if isinstance(command, str):
+        script = _text(command, "command")
+        parts = [script[start : start + SCRIPT_CHARACTERS] for start in range(0, len(script), SCRIPT_CHARACTERS)]
+        if len(parts) < 2:
+            return ["sh", "-c", script], script
+        joined = "".join(f"${{{number}}}" for number in range(1, len(parts) + 1))
+        return ["sh", "-c", f'eval "set --; {joined}"', "sh", *parts], script
+    if not (argv := _texts(command, "command")) or not argv[0]:
+        raise bad_argument("command", "it is empty", 'pass ["program", "argument"], or a str for sh')
+    return argv, shlex.join(argv)
+
+
+def to_environment(env: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(env, Mapping | None):
+        raise bad_argument("env", f"it must be a dict, not {type(env).__name__}")
+    for name in env or ():
+        if not _text(name, "env") or "=" in name:
+            raise bad_argument("env", f"{name!r} is not a variable's name")
+    return {name: _text(value, f"env[{name!r}]") for name, value in (env or {}).items()}
+
+
+def to_path(path: StrPath, name: str) -> str:
+    if not (text := _text(path, name)):
+        raise bad_argument(name, "it is empty")
+    return text
+
+
+def to_seconds(timeout: float) -> float:
+    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
+        raise bad_argument("timeout", f"{timeout!r} is not a number of seconds above 0", "pass None for no limit")
+    return float(timeout)
+
+
+def to_count(value: int, name: str, most: float = math.inf) -> int:
+    if type(value) is not int or not 0 < value <= most:
+        limits = "above 0" if most == math.inf else f"from 1 to {most}"
+        raise bad_argument(name, f"{value!r} is not a whole number {limits}")
+    return value
+
+
+def to_bytes(data: str | bytes, name: str) -> bytes:
+    if not isinstance(data, str | bytes | bytearray | memoryview):
+        raise bad_argument(name, f"it must be str or bytes, not {type(data).__name__}")
+    return data.encode(errors="replace") if isinstance(data, str) else bytes(data)
+
+
+def to_pieces(content: Content, name: str) -> AsyncIterator[bytes]:
+    """Text, bytes or an open file, a piece at a time, so that none is copied whole."""
+
+    async def slices(whole: str | bytes) -> AsyncIterator[bytes]:
+        for start in range(0, len(whole), PIECE_BYTES):
+            yield to_bytes(whole[start : start + PIECE_BYTES], name)
+
+    async def reads(file: IO[bytes] | IO[str]) -> AsyncIterator[bytes]:
+        while piece := await in_thread(partial(getattr(file, "read1", file.read), PIECE_BYTES)):
+            yield to_bytes(piece, name)
+
+    if isinstance(content, str | bytes | bytearray | memoryview):
+        return slices(content)
+    if not hasattr(content, "read"):
+        raise bad_argument(name, f"it must be str, bytes or an open file, not {type(content).__name__}")
+    return reads(content)
+
+
+def _texts(values: Sequence[StrPath], name: str) -> list[str]:
+    if not isinstance(values, list | tuple):
+        raise bad_argument(name, f"it must be a list or a str, not {type(values).__name__}")
+    return [_text(value, f"{name}[{index}]") for index, value in enumerate(values)]
+
+
+def _text(value: StrPath, name: str) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str):
+        raise bad_argument(name, f"it must be a str, not {type(text).__name__}")
+    if "\0" in text:
+        raise bad_argument(name, "it holds a NUL character")
+    return str.__str__(text)  # a subclass, such as an enum's member, could not be sent

@@ -1,0 +1,197 @@
+"""`murmur.Sandbox`: `AsyncSandbox` for code that does not await. Each sandbox has an event loop on its own thread."""
+
+import atexit
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from murmur.sandbox.api import MAX_OUTPUT, MAX_READ, AsyncSandbox
+from murmur.sandbox.arguments import Content, StrPath
+from murmur.sandbox.process import AsyncProcess, AsyncReader, AsyncWriter, ExecResult
+from murmur.threads import LoopThread
+
+
+class Sandbox:
+    """An isolated place to run commands, with a trace of all that happens in it. Use it in a `with` block.
+
+    With no arguments it has the default image, an empty working folder, and no network. It works from any thread, and
+    inside a running event loop. `AsyncSandbox` describes each argument.
+
+    A command that fails or times out is a result. A file call raises the usual OSError. All else is a MurError.
+    """
+
+    def __init__(
+        self,
+        *,
+        image: str | None = None,
+        allow: Sequence[str] = (),
+        workdir: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        engine: str | None = None,
+        manifest: StrPath | None = None,
+        sessions: StrPath | None = None,
+    ) -> None:
+        self._inner = AsyncSandbox(
+            image=image, allow=allow, workdir=workdir, env=env, engine=engine, manifest=manifest, sessions=sessions
+        )
+        self._thread = LoopThread()
+        self._is_new = True
+
+    @property
+    def session_id(self) -> str:
+        """The id by which `mur trace` knows this sandbox."""
+        return self._inner.session_id
+
+    @property
+    def trace(self) -> Path:
+        """The path of its `trace.jsonl`, which stays when the sandbox has gone."""
+        return self._inner.trace
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: object) -> None:
+        if self._thread.is_forked:
+            return
+        try:
+            self._thread.run(self._inner.__aexit__(kind, error, traceback))
+        finally:
+            self._thread.release(self)
+            atexit.unregister(self.close)
+
+    def start(self) -> Self:
+        """Starts the sandbox, and returns it when commands can run. `with` does this."""
+        is_first, self._is_new = self._is_new, False
+        if is_first:
+            self._thread.hold(self)
+        try:
+            self._thread.run(self._inner.start())
+        except BaseException as error:
+            if is_first:
+                self.__exit__(type(error), error, None)
+            raise
+        atexit.register(self.close)
+        return self
+
+    def close(self) -> None:
+        """Kills all that still runs, and returns when the sandbox is gone and its trace is complete."""
+        self.__exit__(None, None, None)
+
+    def exec(
+        self,
+        command: str | Sequence[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        input: Content | None = None,  # noqa: A002
+        timeout: float | None = None,
+        max_output: int = MAX_OUTPUT,
+    ) -> ExecResult:
+        """Runs a command to its end: a program and its arguments, or a str for `sh -c`. Ctrl-C kills it."""
+        return self._thread.run(
+            self._inner.exec(command, cwd=cwd, env=env, input=input, timeout=timeout, max_output=max_output)
+        )
+
+    def spawn(
+        self,
+        command: str | Sequence[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        max_output: int = MAX_OUTPUT,
+    ) -> "Process":
+        """Starts a command in the background."""
+        starting = self._inner.spawn(command, cwd=cwd, env=env, timeout=timeout, max_output=max_output)
+        return Process(self._thread.run(starting), self._thread)
+
+    def read_file(self, path: StrPath, *, max_bytes: int = MAX_READ) -> bytes:
+        """Returns a file's bytes. One that is over `max_bytes` raises OSError with EFBIG: `download` it instead."""
+        return self._thread.run(self._inner.read_file(path, max_bytes=max_bytes))
+
+    def write_file(self, path: StrPath, content: Content) -> None:
+        """Writes text, bytes or an open file's content to a file, and makes the folders above it."""
+        self._thread.run(self._inner.write_file(path, content))
+
+    def upload(self, source: StrPath, target: StrPath) -> None:
+        """Copies a file or a whole folder of this machine to the path `target` in the sandbox."""
+        self._thread.run(self._inner.upload(source, target))
+
+    def download(self, source: StrPath, target: StrPath) -> None:
+        """Copies a file or a whole folder of the sandbox to the path `target` on this machine."""
+        self._thread.run(self._inner.download(source, target))
+
+    def expose(self, port: int) -> str:
+        """Publishes a port of the sandbox on this machine's loopback, and returns `http://127.0.0.1:PORT`."""
+        return self._thread.run(self._inner.expose(port))
+
+
+class Process:
+    """A command that runs in the background, as `Sandbox.spawn` gives it. It is killed when the sandbox closes."""
+
+    def __init__(self, inner: AsyncProcess, thread: LoopThread) -> None:
+        self.stdin = Writer(inner.stdin, thread)
+        self.stdout = Reader(inner.stdout, thread)
+        self.stderr = Reader(inner.stderr, thread)
+        self._inner = inner
+        self._thread = thread
+
+    @property
+    def exit_code(self) -> int | None:
+        """None while it runs."""
+        return self._inner.exit_code
+
+    @property
+    def timed_out(self) -> bool:
+        return self._inner.timed_out
+
+    def wait(self, timeout: float | None = None) -> int:
+        """Returns the exit code. After `timeout` seconds it raises TimeoutError, and the command runs on."""
+        return self._thread.run(self._inner.wait(timeout))
+
+    def signal(self, sig: int | str = "SIGTERM") -> None:
+        """Signals the command's process group. Nothing happens if it has ended."""
+        self._thread.run(self._inner.signal(sig))
+
+    def kill(self) -> None:
+        """Kills the command, and all that it has started."""
+        self._thread.run(self._inner.kill())
+
+
+class Reader:
+    """One output of a running command. Iterate over it for lines. `AsyncReader` says how much it holds."""
+
+    def __init__(self, inner: AsyncReader, thread: LoopThread) -> None:
+        self._inner = inner
+        self._thread = thread
+
+    @property
+    def truncated(self) -> bool:
+        return self._inner.truncated
+
+    def read(self, size: int = -1) -> bytes:
+        """Up to `size` bytes as soon as there are some, or by default all until the end. At the end it is empty."""
+        return self._thread.run(self._inner.read(size))
+
+    def readline(self) -> bytes:
+        """The next line, with its newline."""
+        return self._thread.run(self._inner.readline())
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.readline, b"")
+
+
+class Writer:
+    """The stdin of a running command."""
+
+    def __init__(self, inner: AsyncWriter, thread: LoopThread) -> None:
+        self._inner = inner
+        self._thread = thread
+
+    def write(self, data: str | bytes) -> None:
+        """Waits while the command is behind. Raises BrokenPipeError once it takes no more."""
+        self._thread.run(self._inner.write(data))
+
+    def close(self) -> None:
+        """Tells the command that its input has ended."""
+        self._thread.run(self._inner.close())

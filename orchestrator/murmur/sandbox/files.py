@@ -1,0 +1,138 @@
+"""File calls on a session's sandbox. Each acts as the sandbox's user, inside it, and is one event of the trace."""
+
+import errno
+import io
+import os
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from murmur.errors import MurError, Notice
+from murmur.sandbox.host_files import Extractor, open_source, real_path
+from murmur.sandbox.recorded import RecordedSandbox
+from murmur.sandbox.transfer import Record, data_records, file_records, get, put
+from murmur.text import shorten
+from murmur.trace.events import FileTransfer
+from murmur.trace.recorder import Scope, elapsed_ms
+from murmur.workspace.layout import WORKSPACE
+from murmur_sandbox.programs.files import DATA, FILE, HEADER, SKIPPED, pack
+
+
+class Files:
+    """Reads and writes a sandbox's files. A relative path is from its working folder. Errors are OSError."""
+
+    def __init__(self, sandbox: RecordedSandbox, scope: Scope) -> None:
+        self._sandbox = sandbox
+        self._scope = scope
+
+    async def read(self, path: str, max_bytes: int) -> bytes:
+        content = io.BytesIO()
+
+        def keep(record: Record) -> None:
+            moved.count(record.tag, len(record.detail))
+            if moved.size > max_bytes:
+                raise OSError(errno.EFBIG, f"File is over max_bytes, which is {max_bytes:,}", inside)
+            content.write(record.detail if record.tag == DATA else b"")
+
+        with self._recording("read", path) as (inside, moved):
+            await get(self._sandbox.runtime, inside, keep, folders=False)
+        return content.getvalue()
+
+    async def write(self, path: str, content: AsyncIterable[bytes]) -> None:
+        async def records() -> AsyncIterator[bytes]:
+            for each in file_records("", b""):
+                yield moved.counted(each)
+            async for piece in content:
+                for each in data_records(piece):
+                    yield moved.counted(each)
+
+        with self._recording("write", path) as (inside, moved):
+            await put(self._sandbox.runtime, inside, records())
+
+    async def upload(self, source: Path, target: str) -> None:
+        def records(fd: int) -> Iterator[bytes]:
+            try:
+                for each in pack(fd):
+                    if each.startswith(SKIPPED):
+                        skipped.append(os.fsdecode(each[HEADER.size :]))
+                    else:
+                        yield moved.counted(each)
+            except OSError as error:
+                name = os.fsdecode(error.filename) if isinstance(error.filename, bytes) else ""
+                raise OSError(error.errno, error.strerror, str(source / name)) from None
+
+        skipped: list[str] = []
+        with self._recording("upload", target) as (inside, moved):
+            real = real_path(source, self._sandbox.workspace.protection)
+            self._refuse_loop(real, inside, outward=False)
+            with open_source(real) as fd:
+                await put(self._sandbox.runtime, inside, records(fd))
+        self._warn("pipes, sockets and devices were not uploaded", skipped)
+
+    async def download(self, source: str, target: Path) -> None:
+        def write(record: Record) -> None:
+            moved.count(record.tag, len(record.detail))
+            extractor.add(record)
+
+        sandbox = self._sandbox
+        with self._recording("download", source) as (inside, moved):
+            real = real_path(target, sandbox.workspace.protection)
+            self._refuse_loop(real, inside, outward=True)
+            room = sandbox.capsule.manifest.capabilities.resources.workdir_max_bytes
+            with closing(Extractor(real, room)) as extractor:
+                await get(sandbox.runtime, inside, write, folders=True)
+                extractor.finish()
+        self._warn("pipes, sockets, devices and links that lead outside were not downloaded", extractor.skipped)
+
+    def _refuse_loop(self, on_host: Path, inside: str, *, outward: bool) -> None:
+        """The workdir is on both sides. A copy onto itself would empty its files, and one into itself never end."""
+        layout, place = self._sandbox.layout, Path(os.path.normpath(inside))
+        if self._sandbox.file_sync or not place.is_relative_to(WORKSPACE):
+            return
+        same = layout.workdir / place.relative_to(WORKSPACE)
+        source, target = (same, on_host) if outward else (on_host, same)
+        if target.is_relative_to(source):
+            problem = "Source and target are the same" if target == source else "The target is inside the source"
+            raise OSError(errno.EINVAL, f"{problem}, since {layout.workdir} is the sandbox's {WORKSPACE}", str(on_host))
+
+    def _warn(self, message: str, names: list[str]) -> None:
+        if names:
+            self._sandbox.notify(Notice("warning", f"{message}: {shorten(', '.join(map(repr, names)), 500)}"))
+
+    @contextmanager
+    def _recording(self, operation: str, path: str) -> Iterator[tuple[str, "_Moved"]]:
+        """Gives the absolute path in the sandbox. A transfer that fails or is cancelled is recorded too."""
+        inside, moved, began = os.path.join(self._sandbox.filesystem.cwd, path), _Moved(), time.monotonic()
+        problem: str | None = "it was cut short"
+        try:
+            yield inside, moved
+            problem = None
+        except (OSError, MurError) as error:
+            problem = getattr(error, "strerror", None) or str(error)
+            raise
+        finally:
+            self._scope.record(
+                FileTransfer(
+                    operation=operation,
+                    path=inside,
+                    files=moved.files,
+                    size_bytes=moved.size,
+                    duration_ms=elapsed_ms(began),
+                    error=problem,
+                )
+            )
+
+
+class _Moved:
+    """What a transfer has carried so far."""
+
+    files = size = 0
+
+    def count(self, tag: bytes, size: int) -> None:
+        self.files += tag == FILE
+        self.size += size if tag == DATA else 0
+
+    def counted(self, encoded: bytes) -> bytes:
+        self.count(*HEADER.unpack_from(encoded))
+        return encoded

@@ -1,0 +1,135 @@
+"""The host's end of an upload or a download. A sandbox may be changing these folders, so no link is followed."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from murmur.errors import MurError
+from murmur.sandbox.transfer import Record
+from murmur.workspace.protection import Protection
+from murmur_sandbox.programs.files import DATA, FILE, FOLDER, LINK
+
+ENTRY_BYTES = 4096  # what a file, a folder or a link counts as, so that empty ones cannot fill the disk
+
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def real_path(path: Path, protection: Protection) -> Path:
+    """Resolves the user's own links. Raises MurError for one that lies where a sandbox can write."""
+    return [Path("/"), *protection.walk(path.absolute())][-1]
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[int]:
+    """Opens the file or folder at a real path."""
+    with _named(path), _open_folder(path.parent.parts[1:], create=False) as parent:
+        fd = os.open(path.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+class Extractor:
+    """Writes the records of a download at a real path. A file appears whole or not at all, and never outside."""
+
+    def __init__(self, target: Path, room: int) -> None:
+        self.skipped: list[str] = []  # links that lead outside, and what is neither a file nor a folder
+        self._target = target
+        self._room = room
+        self._held = ExitStack()  # for the file that is being written
+        self._open: tuple[BinaryIO, int, str, Path] | None = None  # it, its folder, its draft's name, and its path
+
+    def add(self, record: Record) -> None:
+        self._room -= len(record.detail) if record.tag == DATA else ENTRY_BYTES
+        if self._room < 0:
+            raise OSError(errno.EFBIG, "Over capabilities.resources.workdir_max_bytes", str(self._target))
+        if record.tag == DATA:
+            if self._open:
+                with _named(self._open[3]):
+                    self._open[0].write(record.detail)
+            return
+        self.finish()
+        parts = record.name.split("/") if record.name else []
+        if {"", ".", ".."} & set(parts):
+            raise MurError("E-RUN-001", "the sandbox broke the protocol: it sent a file's name that is not safe")
+        path = self._target.joinpath(*parts)
+        with _named(path):
+            if record.tag == FOLDER:
+                with _open_folder(path.parts[1:], create=True):
+                    pass
+            elif record.tag == FILE:
+                self._begin_file(path, record.detail)
+            elif record.tag == LINK and _stays_inside(record.detail, len(parts) - 1):
+                parent, draft = self._draft_beside(path)
+                with self._held:
+                    os.symlink(record.detail, draft, dir_fd=parent)
+                    os.rename(draft, path.name, src_dir_fd=parent, dst_dir_fd=parent)
+            else:
+                self.skipped.append(record.name)
+
+    def finish(self) -> None:
+        """Gives the last file its name."""
+        if self._open:
+            (file, parent, draft, path), self._open = self._open, None
+            with self._held, _named(path):
+                file.close()
+                os.rename(draft, path.name, src_dir_fd=parent, dst_dir_fd=parent)
+
+    def close(self) -> None:
+        """Removes a file that is not finished."""
+        with suppress(OSError):
+            self._held.close()
+
+    def _begin_file(self, path: Path, octal_mode: bytes) -> None:
+        mode = 0o644
+        with suppress(ValueError):
+            mode = int(octal_mode, 8) & 0o777 | 0o400  # never setuid
+        parent, draft = self._draft_beside(path)
+        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)
+        self._open = self._held.enter_context(open(fd, "wb")), parent, draft, path  # noqa: SIM115
+
+    def _draft_beside(self, path: Path) -> tuple[int, str]:
+        parent = self._held.enter_context(_open_folder(path.parent.parts[1:], create=True))
+        draft = f".download-{os.urandom(8).hex()}"
+
+        def remove() -> None:
+            with suppress(FileNotFoundError):
+                os.unlink(draft, dir_fd=parent)
+
+        self._held.callback(remove)
+        return parent, draft
+
+
+def _stays_inside(target: bytes, depth: int) -> bool:
+    """Whether a link this deep leads to a place in the download. After another link, `..` could go anywhere."""
+    parts = [part for part in target.split(b"/") if part not in (b"", b".")]
+    ups = parts.count(b"..")
+    return not target.startswith(b"/") and b"\0" not in target and ups <= depth and b".." not in parts[ups:]
+
+
+@contextmanager
+def _open_folder(parts: tuple[str, ...], *, create: bool) -> Iterator[int]:
+    fd = os.open("/", _FOLDER)
+    try:
+        for part in parts:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=fd)
+            fd, above = os.open(part, _FOLDER, dir_fd=fd), fd
+            os.close(above)
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def _named(path: Path) -> Iterator[None]:
+    """An error names the whole path, and not the part that was being opened."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None

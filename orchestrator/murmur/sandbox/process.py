@@ -1,0 +1,191 @@
+"""A command of the Python API: its result once it has ended, or its streams while it runs."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from murmur.engines.command import Command
+from murmur.errors import MurError
+from murmur.sandbox.arguments import bad_argument, to_bytes
+
+Supervise = Callable[[Coroutine[Any, Any, None]], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    """How a command ended, and what it wrote."""
+
+    exit_code: int  # 128 + n after signal n; 127 for a program that is not found
+    stdout_bytes: bytes = field(repr=False)
+    stderr_bytes: bytes = field(repr=False)
+    timed_out: bool = False
+    truncated: bool = False  # an output was over `max_output`, so its middle is left out
+    denied: list[str] = field(default_factory=list)  # each host:port that the policy refused while it ran
+    oom_killed: bool = False  # the sandbox ran out of memory while it ran, and a process was killed
+
+    @cached_property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @cached_property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+    def __repr__(self) -> str:
+        flags = {name: getattr(self, name) for name in ("timed_out", "truncated", "denied", "oom_killed")}
+        rest = "".join(f", {name}={value!r}" for name, value in flags.items() if value)
+        return f"ExecResult(exit_code={self.exit_code}, stdout={self.stdout!r:.400}, stderr={self.stderr!r:.400}{rest})"
+
+
+class AsyncReader:
+    """One output of a running command. Iterate over it for lines.
+
+    It holds up to the process's `max_output` of unread bytes. Past that, a reader that has been used makes the command
+    wait. One that never has drops its oldest bytes and sets `truncated`, so a server whose log nobody reads runs on.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.truncated = False
+        self._limit = limit
+        self._unread = bytearray()
+        self._is_used = False
+        self._has_ended = False
+        self._failure: BaseException | None = None
+        self._changed = asyncio.Event()
+
+    async def read(self, size: int = -1) -> bytes:
+        """Up to `size` bytes as soon as there are some, or by default all until the end. At the end it is empty."""
+        if size < 0:
+            parts = []
+            while part := await self.read(self._limit):
+                parts.append(part)
+            return b"".join(parts)
+        await self._until(lambda: self._unread or not size)
+        return self._take(size)
+
+    async def readline(self) -> bytes:
+        """The next line, with its newline. One that is longer than `max_output` comes in pieces."""
+        await self._until(lambda: b"\n" in self._unread or len(self._unread) >= self._limit)
+        return self._take(self._unread.find(b"\n") + 1 or len(self._unread))
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if line := await self.readline():
+            return line
+        raise StopAsyncIteration
+
+    async def _write(self, data: bytes) -> None:
+        self._unread += data
+        self._changed.set()
+        while len(self._unread) > self._limit and self._is_used:
+            self._changed.clear()
+            await self._changed.wait()
+        if len(self._unread) > self._limit:
+            del self._unread[: len(self._unread) - self._limit]
+            self.truncated = True
+
+    def _end(self, failure: BaseException | None) -> None:
+        self._has_ended, self._failure = True, failure
+        self._changed.set()
+
+    async def _until(self, ready: Callable[[], object]) -> None:
+        self._is_used = True
+        while not ready() and not self._has_ended:
+            self._changed.clear()
+            await self._changed.wait()
+        if self._failure and not self._unread:
+            raise self._failure
+
+    def _take(self, size: int) -> bytes:
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
+        self._changed.set()
+        return data
+
+
+class AsyncWriter:
+    """The stdin of a running command."""
+
+    def __init__(self, command: Command, supervise: Supervise) -> None:
+        self._command = command
+        self._supervise = supervise
+        self._is_closed = False
+
+    async def write(self, data: str | bytes) -> None:
+        """Waits while the command is behind. Raises BrokenPipeError once it takes no more."""
+        await self._supervise(self._write(to_bytes(data, "data")))
+
+    async def close(self) -> None:
+        """Tells the command that its input has ended."""
+        self._is_closed = True
+        self._command.stdin.write_eof()
+
+    async def _write(self, data: bytes) -> None:
+        try:
+            if self._is_closed:
+                raise BrokenPipeError
+            await self._command.stdin.write(data)
+        except ConnectionError:
+            raise BrokenPipeError("the command has ended, or its stdin is closed") from None
+
+
+class AsyncProcess:
+    """A command that runs in the background, as `AsyncSandbox.spawn` gives it. It is killed when the sandbox closes."""
+
+    def __init__(self, command: Command, max_output: int, supervise: Supervise) -> None:
+        self.stdin = AsyncWriter(command, supervise)
+        self.stdout = AsyncReader(max_output)
+        self.stderr = AsyncReader(max_output)
+        self._command = command
+        self._supervise = supervise
+        self._failure: MurError | None = None
+        self._following = asyncio.create_task(self._follow())
+
+    @property
+    def exit_code(self) -> int | None:
+        """None while it runs."""
+        return self._command.exited.code if self._command.exited else None
+
+    @property
+    def timed_out(self) -> bool:
+        return self._command.timed_out
+
+    async def wait(self, timeout: float | None = None) -> int:
+        """Returns the exit code. After `timeout` seconds it raises TimeoutError, and the command runs on."""
+        if not self._following.done() and not (await asyncio.wait([self._following], timeout=timeout))[0]:
+            raise TimeoutError(f"the command is still running after {timeout:g} s")
+        if self._failure:
+            raise self._failure
+        return self._command.exit_code
+
+    async def signal(self, sig: int | str = "SIGTERM") -> None:
+        """Signals the command's process group. Nothing happens if it has ended."""
+        try:
+            name = (signal.Signals[sig] if isinstance(sig, str) else signal.Signals(sig)).name
+        except (KeyError, ValueError):
+            raise bad_argument("sig", f"{sig!r} is not a signal", 'pass signal.SIGINT or "SIGINT"') from None
+        await self._supervise(self._send(name))
+
+    async def kill(self) -> None:
+        """Kills the command, and all that it has started."""
+        await self.signal("SIGKILL")
+
+    async def _send(self, name: str) -> None:
+        self._command.signal(name)
+
+    async def _follow(self) -> None:
+        try:
+            try:
+                await self._supervise(self._command.communicate(self.stdout._write, self.stderr._write))
+            finally:
+                self._command.close()
+        except MurError as error:
+            self._failure = error
+        finally:
+            self.stdout._end(self._failure)
+            self.stderr._end(self._failure)
