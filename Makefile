@@ -29,7 +29,7 @@ test-install: .venv/.dev  ## A built wheel and a git URL, each in a clean enviro
 
 test-integrations: .venv/.integrations  ## Other frameworks' own suites and commands, against our sandbox.
 	@$(BIN)/python -m tests.prepare
-	$(BIN)/pytest -n 4 --dist worksteal -m integration tests/integrations $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal -m integration tests/integrations tests/install $(ARGS)
 
 test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs micromamba.
 	@$(BIN)/python -m tests.prepare

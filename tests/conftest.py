@@ -1,5 +1,6 @@
 import os
 import ssl
+from unittest import mock
 
 import pytest
 import trustme
@@ -40,6 +41,14 @@ def project(request, tmp_path):
         project.use_engine(os.environ.get("MURMUR_ENGINE") or "bubblewrap")
     yield project
     project.close()
+
+
+@pytest.fixture
+def in_project(project, monkeypatch):
+    """Gives this process the project's folder and variables, for a test of the Python API."""
+    monkeypatch.chdir(project.folder)
+    with mock.patch.dict(os.environ, project.env, clear=True):
+        yield project
 
 
 @pytest.fixture

@@ -5,11 +5,14 @@ import tomllib
 from importlib.metadata import distributions
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
+INTEGRATIONS = ROOT / "orchestrator/murmur/integrations"
 
 
-def imported_names():
-    for file in (*(ROOT / "cli").rglob("*.py"), *(ROOT / "orchestrator").rglob("*.py")):
+def imported_names(files):
+    for file in files:
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -17,8 +20,12 @@ def imported_names():
                 yield node.module
 
 
-def test_every_package_that_is_imported_is_declared_with_a_lower_bound():
-    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+@pytest.mark.parametrize("extra", [None, pytest.param("inspect", marks=pytest.mark.integration)])
+def test_every_package_that_is_imported_is_declared_with_a_lower_bound(extra):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = project["dependencies"] + project["optional-dependencies"].get(extra, [])
+    sources = (*(ROOT / "cli").rglob("*.py"), *(ROOT / "orchestrator").rglob("*.py"))
+    files = INTEGRATIONS.glob(f"{extra}*.py") if extra else (each for each in sources if each.parent != INTEGRATIONS)
     declared = [re.fullmatch(r"([a-z0-9-]+)>=[0-9.]+", each)[1] for each in required]
     # By module, since several distributions share the names `opentelemetry` and `google`.
     provided = {
@@ -27,4 +34,4 @@ def test_every_package_that_is_imported_is_declared_with_a_lower_bound():
         for line in next(iter(distributions(name=name))).read_text("RECORD").splitlines()
     }
     own = {*sys.stdlib_module_names, "murmur", "murmur_cli", "murmur_sandbox"}
-    assert {name for name in imported_names() if name.partition(".")[0] not in own} - provided == set()
+    assert {name for name in imported_names(files) if name.partition(".")[0] not in own} - provided == set()

@@ -113,6 +113,10 @@ def observability(scene):
     scene.substitutions["https://otlp.example.com"] = stack.otlp_url
 
 
+def python(scene):
+    """It starts from an empty folder."""
+
+
 def repositories(scene):
     place = "//packages.example.com/npm/"
     scene.project.write(scene.project.home / ".npmrc", f"registry=https:{place}\n{place}:_authToken=npm_token\n")
@@ -176,6 +180,7 @@ SCENES = {
     "install.md": install,
     "network.md": network,
     "observability.md": observability,
+    "python.md": python,
     "repositories.md": repositories,
     "rigs.md": rigs,
     "running.md": running,

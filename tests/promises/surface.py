@@ -9,7 +9,8 @@ import re
 import tempfile
 import typing
 from contextlib import closing
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
+from functools import cached_property
 from pathlib import Path
 
 import yaml
@@ -21,6 +22,7 @@ from murmur.artifacts import registry
 from murmur.manifest.schema import Manifest
 from murmur.rig.result import Result
 from murmur.rig.schema import RigFile
+from murmur.sandbox import blocking, process
 from murmur.session.registry import RunningSession
 from murmur.telemetry.stack import plan
 from murmur.trace import events
@@ -88,16 +90,21 @@ def _served(project):
 
 
 def _python():
-    for kind in (*(getattr(murmur, name) for name in murmur.__all__), Result):
+    returned = (Result, process.AsyncReader, process.AsyncWriter, blocking.Reader, blocking.Writer)
+    for kind in (*(getattr(murmur, name) for name in murmur.__all__), *returned):
+        is_made_by_users = kind.__name__ in ("Rig", "Sandbox", "AsyncSandbox")
         for name, member in vars(kind).items():
-            if inspect.isfunction(member) and (name[0] != "_" or (name == "__init__" and kind is not Result)):
+            if inspect.isfunction(member) and (name[0] != "_" or (name == "__init__" and is_made_by_users)):
                 _, *parameters = inspect.signature(member).parameters.values()
-                yield from (
-                    f"python {kind.__name__}.{name}({each.replace(annotation=each.empty)})" for each in parameters
-                )
-            elif isinstance(member, property):
+                shown = [each.replace(annotation=each.empty) for each in parameters]
+                yield from (f"python {kind.__name__}.{name}({each})" for each in shown or [""])
+            elif isinstance(member, property | cached_property):
                 yield f"python {kind.__name__}.{name}"
-    yield from (f"python Result.{each.name}" for each in fields(Result) if each.name[0] != "_")
+        if is_dataclass(kind):
+            yield from (f"python {kind.__name__}.{each.name}" for each in fields(kind) if each.name[0] != "_")
+        elif kind.__module__.startswith("murmur.sandbox") or kind is murmur.MurError:
+            attributes = re.findall(r"self\.([a-z]\w*) = ", inspect.getsource(kind.__init__))
+            yield from (f"python {kind.__name__}.{name}" for name in attributes)
 
 
 def _events():

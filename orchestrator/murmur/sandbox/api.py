@@ -91,7 +91,8 @@ class AsyncSandbox:
 
     async def __aexit__(self, kind: type[BaseException] | None, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Exception):
-            self._exit_status = ExitStatus("failed", error=MurError("E-RUN-007", f"the caller raised {error!r:.500}"))
+            problem = f"the caller raised {type(error).__name__}"  # its text could hold a secret that we do not know
+            self._exit_status = ExitStatus("failed", error=MurError("E-RUN-007", problem))
         elif error:
             self._exit_status = ExitStatus("canceled")
         await self.close()
