@@ -9,13 +9,13 @@ import os
 import select
 import sys
 
-PATIENCE_SECONDS = 120  # a Pod whose orchestrator died before attaching would otherwise wait for ever
+TIMEOUT_SECONDS = 120  # a Pod whose orchestrator died before attaching would otherwise wait for ever
 
 
 def receive(size: int) -> bytes:
     data = b""
     while len(data) < size:
-        more = select.select([0], [], [], PATIENCE_SECONDS)[0] and os.read(0, size - len(data))
+        more = select.select([0], [], [], TIMEOUT_SECONDS)[0] and os.read(0, size - len(data))
         if not more:
             sys.exit(0)
         data += more

@@ -8,6 +8,8 @@ _ROOT = "/sys/fs/cgroup/"
 
 
 class Counter:
+    """One number in the first of these files that exists. With a `label`, it is the number after that word."""
+
     def __init__(self, label: bytes, *files: str) -> None:
         self._label = label
         self._fd = None
@@ -26,6 +28,8 @@ class Counter:
 
 
 class Cgroup:
+    """The counters that explain why a command was killed, or could not fork."""
+
     def __init__(self) -> None:
         self.oom_kills = Counter(b"oom_kill", "memory.events", "memory/memory.oom_control")
         self.refused_forks = Counter(b"max", "pids.events", "pids/pids.events")

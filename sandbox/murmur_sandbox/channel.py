@@ -27,6 +27,8 @@ LINGER_SECONDS = 0.01
 
 
 class Channel:
+    """Reads the host's frames from stdin, and batches ours to stdout."""
+
     def __init__(self, loop: Loop, on_message: Callable[[int, Request], None]) -> None:
         self.loop = loop
         self.streams: dict[int, Callable[[Frame], None]] = {}  # what handles the frames of each
@@ -37,19 +39,19 @@ class Channel:
         loop.watch(0, READABLE, self._receive)
 
     def send(self, frame: Frame) -> None:
-        """Frames leave together, since each write wakes every process between here and the host."""
+        """Queues a frame for this turn of the loop. Frames leave together: each write wakes several processes."""
         self._add(frame, 0)
 
     def send_soon(self, frame: Frame) -> None:
-        """For what nobody is waiting for. All that a quick command has to say then leaves in one write."""
+        """Queues a frame that nobody is waiting for. All that a quick command has to say then leaves in one write."""
         self._add(frame, LINGER_SECONDS)
 
     def tell(self, stream: int, report: Report) -> None:
         self.send(report_frame(stream, report))
 
-    def _add(self, frame: Frame, patience: float) -> None:
-        if not patience or not self._unsent:
-            self.loop.set_timer(self, patience, self._flush)
+    def _add(self, frame: Frame, delay: float) -> None:
+        if not delay or not self._unsent:
+            self.loop.set_timer(self, delay, self._flush)
         self._unsent += frame.encode()
         if len(self._unsent) >= CHUNK:
             self._flush()

@@ -87,6 +87,8 @@ class Command:
 
 
 class Commands:
+    """Starts the commands that the host asks for, and reports how each ends."""
+
     def __init__(self, channel: Channel, settings: Configure, oom_score: OomScore) -> None:
         self._channel = channel
         self._spawner = Spawner(settings, oom_score)

@@ -12,6 +12,8 @@ WRITABLE = 0x4  # EPOLLOUT
 
 
 class Loop:
+    """Calls back when a descriptor is ready or a timer is due."""
+
     def __init__(self) -> None:
         self._epoll = select.epoll()
         self._watched: dict[int, Callback] = {}
@@ -35,14 +37,14 @@ class Loop:
 
     def run(self) -> None:
         while True:
-            for fd, _ in self._epoll.poll(self._patience()):
+            for fd, _ in self._epoll.poll(self._timeout()):
                 if fd in self._watched:
                     self._watched[fd]()
             now = time.monotonic()
             for owner in [owner for owner, (due, _) in self._timers.items() if due <= now]:
                 self._timers.pop(owner)[1]()
 
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         if not self._timers:
             return -1
         soonest = min(due for due, _ in self._timers.values())

@@ -16,12 +16,12 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def become_undumpable() -> None:
-    """A process that is not dumpable cannot be traced, and its descriptors and memory cannot be opened."""
+    """Keeps commands from tracing the runtime, and from opening its descriptors or its memory."""
     _checked(_prctl(_PR_SET_DUMPABLE, 0))
 
 
 def drop_capabilities() -> None:
-    """Gives up, for good, any that the engine left for setting up."""
+    """Gives up, for good, any capabilities that the engine left for setting up."""
     header, sets = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     _checked(_libc.capget(header, sets))
     if not any(sets):
@@ -35,7 +35,7 @@ def drop_capabilities() -> None:
 
 
 def _freeze_devices() -> None:
-    """Under bubblewrap these are the host's own nodes, whose modes a sandbox started by root could change."""
+    """Remounts the devices read-only. Under bubblewrap they are the host's, and root could change their modes."""
     for name in _DEVICES:
         path = f"/dev/{name}".encode()
         flags = _MS_READ_ONLY_REMOUNT | os.statvfs(path).f_flag & _MS_NOSUID_NOEXEC

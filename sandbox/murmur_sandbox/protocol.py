@@ -30,6 +30,8 @@ class ProtocolError(Exception):
 
 
 class Kind(IntEnum):
+    """What a frame carries."""
+
     MESSAGE = 1
     DATA = 2
     CREDIT = 3  # the receiver has room for this many more bytes
@@ -39,6 +41,8 @@ class Kind(IntEnum):
 
 
 class Frame(NamedTuple):
+    """The unit that crosses the channel."""
+
     kind: Kind
     stream: int
     payload: bytes = b""
@@ -73,7 +77,7 @@ class FrameDecoder:
 
 
 def keep_buffers_mapped() -> None:
-    """Once glibc has freed a block this large, it reuses smaller ones. Until then, each chunk faults in new pages."""
+    """Makes glibc reuse the memory of chunks, which it does once it has freed a block this large."""
     bytes(4 * WINDOW)
 
 
@@ -200,7 +204,7 @@ def request_frame(stream: int, request: Request) -> Frame:
 
 
 def read_request(frame: Frame) -> Request:
-    """It checks nothing: the runtime's own code comes the same way."""
+    """Decodes a request. It checks nothing: the runtime's own code comes the same way."""
     name, *values = marshal.loads(frame.payload)
     return next(kind for kind in REQUESTS if kind.__name__ == name)(*values)
 

@@ -17,6 +17,8 @@ _DIAL_SECONDS = 0.5  # loopback answers at once, unless the server's backlog is 
 
 
 class Relay:
+    """Joins TCP connections inside the sandbox to streams of the channel, in either direction."""
+
     def __init__(self, channel: Channel, listeners: list[tuple[str, int]]) -> None:
         self._channel = channel
         self._numbers = itertools.count(2, 2)
@@ -41,7 +43,7 @@ class Relay:
             self._channel.tell(number, Dialed())
 
     def _listen(self) -> None:
-        """Past the cap, new connections wait in the kernel's backlog."""
+        """Accepts connections while there is room. Past the cap, new connections wait in the kernel's backlog."""
         for index, listener in self._listeners:
             if self._open < MAX_CONNECTIONS:
                 self._channel.loop.watch(listener.fileno(), READABLE, self._acceptor(index, listener))

@@ -19,6 +19,8 @@ from murmur_sandbox.spawn import OomScore
 
 
 class Runtime:
+    """Gives each of the host's requests to the part that carries it out."""
+
     def __init__(self, loop: Loop, oom_score: OomScore) -> None:
         self._oom_score = oom_score
         self._channel = Channel(loop, self._on_message)

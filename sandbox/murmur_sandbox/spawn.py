@@ -27,10 +27,10 @@ class OomScore:
             self._fd = os.open("/proc/self/oom_score_adj", os.O_RDWR)
             self._usual = os.read(self._fd, 16)
 
-    def volunteer(self) -> None:
+    def maximize(self) -> None:
         self._set(b"1000")
 
-    def withdraw(self) -> None:
+    def restore(self) -> None:
         self._set(self._usual)
 
     def _set(self, score: bytes) -> None:
@@ -50,7 +50,7 @@ def find_binary(name: str, env: dict[str, str]) -> str:
 
 
 class Spawner:
-    """All that can be is worked out before the fork: after it, each page that Python touches has to be copied."""
+    """Forks and executes commands. It works out all it can first: after a fork, each page that is touched is copied."""
 
     def __init__(self, settings: Configure, oom_score: OomScore) -> None:
         self._cwd = settings.cwd
@@ -62,11 +62,11 @@ class Spawner:
     def spawn(self, binary: str, run: Run, stdio: tuple[int, int, int]) -> int:
         """Returns the new process's id, which is also that of its session. Raises OSError if it cannot fork."""
         # The child could set its own score only if it were dumpable, and it holds a copy of our memory.
-        self._oom_score.volunteer()
+        self._oom_score.maximize()
         try:
             return os.fork() or self._become(binary, run, stdio)
         finally:
-            self._oom_score.withdraw()
+            self._oom_score.restore()
 
     def _become(self, binary: str, run: Run, stdio: tuple[int, int, int]) -> NoReturn:
         status, subject = 126, run.argv[0]

@@ -117,11 +117,20 @@ def test_a_link_that_is_planted_in_the_workdir_redirects_no_upload_or_download(p
 def test_a_copy_onto_or_into_itself_is_refused_and_loses_nothing(project, open_box):
     file = project.write("data/file", "kept")
     box = open_box(workdir=".")
-    for call in (box.upload, box.download):
-        for target in ("data", "data/inner"):
-            with pytest.raises(OSError, match="is the sandbox's /workspace"):
-                call("data", target)
+    for call, target in ((box.upload, "data"), (box.download, "data"), (box.download, "data/inner")):
+        with pytest.raises(OSError, match="is the sandbox's /workspace"):
+            call("data", target)
     assert (file.read_text(), os.listdir(file.parent)) == ("kept", ["file"])
+    box.upload("data", "data/inner")
+    assert sorted(listing(file.parent)) == ["file", "inner", "inner/file"]
+
+
+def test_the_current_folder_can_be_uploaded_though_the_sessions_are_recorded_in_it(project, open_box):
+    project.write("logs/app.log", "mine")
+    box, _ = open_box(), open_box()
+    assert box.exec("ls -A").stdout == ""
+    box.upload(".", ".")
+    assert box.exec("find . -mindepth 1; cat logs/app.log").stdout == "./logs\n./logs/app.log\nmine"
 
 
 def test_a_transfer_that_a_command_has_stopped_is_an_error(box, monkeypatch):

@@ -300,3 +300,20 @@ def test_the_blocking_and_the_async_class_have_the_same_methods(name):
         return {name: callable(member) and inspect.signature(member).parameters for name, member in public.items()}
 
     assert methods(getattr(murmur, name)) == methods(getattr(murmur, f"Async{name}"))
+
+
+@ONE_ENGINE
+def test_once_the_trace_has_lost_an_event_no_more_commands_run(python):
+    program = """
+import resource, murmur
+with murmur.Sandbox() as box:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, -1))
+    for command in (": " + "x" * 100_000, "touch unrecorded"):
+        try:
+            box.exec(command)
+        except murmur.MurError as error:
+            print(error.code)
+"""
+    assert python.mur(program).stdout == "E-IO-003\n" * 2
+    (session,) = python.sessions()
+    assert (session.events()[-1]["exit_status"], list(session.folder.rglob("unrecorded"))) == ("failed", [])

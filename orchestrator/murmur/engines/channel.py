@@ -18,7 +18,7 @@ M = TypeVar("M")
 
 
 class Stream:
-    """One numbered stream. It is a `Wire`, and it also carries messages."""
+    """One numbered stream of the channel. It is a `ByteStream`, and it also carries messages."""
 
     def __init__(self, channel: "Channel", number: int) -> None:
         self.number = number
@@ -79,6 +79,7 @@ class Stream:
         self.abandon()
 
     def abandon(self) -> None:
+        """Closes this end, and does not tell the sandbox."""
         self._closed = True
         self._channel.streams.pop(self.number, None)
         self._changed.set()
@@ -119,7 +120,10 @@ class Stream:
 
 
 class Channel:
-    """`on_message` gets each message on stream 0, and each that opens a stream, with that stream."""
+    """Carries numbered streams over a sandbox's stdin and stdout.
+
+    `on_message` gets each message on stream 0, and each that opens a stream, with that stream.
+    """
 
     def __init__(self, attachment: Attachment, on_message: Callable[[Report, Stream | None], None]) -> None:
         self.attachment = attachment
@@ -158,7 +162,7 @@ class Channel:
         self._reading.cancel()
 
     async def wait_closed(self) -> None:
-        """Raises what `on_message` raised, if anything."""
+        """Waits for the channel's end. Raises what `on_message` raised, if anything."""
         await asyncio.wait([self._reading])
         if not self._reading.cancelled():
             self._reading.result()

@@ -19,7 +19,7 @@ IDLE_SECONDS = 60
 
 
 class EgressHandler(Protocol):
-    """Who hears of a sandbox's attempts to reach out."""
+    """Takes the connections and the DNS lookups that a sandbox's programs attempt. The gate is one."""
 
     def accept(self, client: Stream, listener: int) -> None: ...
 
@@ -49,7 +49,7 @@ class RuntimeClient:
         return self._channel is not None and not self._channel.is_open
 
     async def start(self, spec: Spec, settings: Configure, egress: EgressHandler) -> None:
-        """Call `stop` whether or not this succeeds."""
+        """Returns when the runtime is ready. Call `stop` whether or not this succeeds."""
         self._image, self._settings, self._egress = spec.image, settings, egress
         attachment = await self._engine.start(spec, program_command("boot"))
         attachment.write(runtime_bundle())
@@ -71,20 +71,20 @@ class RuntimeClient:
         await self._engine.verify(self.dial)
 
     def run(self, run: Run) -> Command:
-        """Raises ValueError for a command line too long to send."""
+        """Starts a command, and records nothing. Raises ValueError for a command line too long to send."""
         command = Command(self.channel, run, self.until_lost)
         self._newest = command.stdin.number
         self._busy.set()
         return command
 
     async def until_busy(self) -> None:
-        """Waits while the runtime is alone in the sandbox. That is only its own word, so not for ever."""
+        """Waits while the runtime is alone in the sandbox. That is only its own word, so the wait is bounded."""
         with suppress(TimeoutError):
             async with asyncio.timeout(IDLE_SECONDS):
                 await self._busy.wait()
 
     def purge(self) -> None:
-        """Every process that is running now is gone before the next command starts."""
+        """Kills every process but the runtime. They are gone before the next command starts."""
         self.channel.send(protocol.request_frame(0, protocol.Purge()))
 
     async def dial(self, address: str, port: int) -> Stream:
@@ -105,12 +105,13 @@ class RuntimeClient:
         raise await asyncio.shield(self._loss)
 
     def disconnect(self) -> None:
-        """Nothing more is heard from the sandbox."""
+        """Closes the channel, so that nothing more is heard from the sandbox."""
         if self._channel and self._loss:
             self._loss.cancel()
             self._channel.close()
 
     async def stop(self) -> None:
+        """Returns when the sandbox is gone."""
         self.disconnect()
         if self._channel:
             await self._channel.attachment.stop()

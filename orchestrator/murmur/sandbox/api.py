@@ -263,19 +263,25 @@ class AsyncSandbox:
 
         try:
             async with create_sandbox(self._capsule, self._source, _notify) as core:
-                async with core.running(SessionStart(), end_task, self._env):
-                    task = self._task = core.recorder.start_task(
-                        TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api")
-                    )
-                    core.record_connection = task.record
-                    self._files, self._ports, self._core = Files(core, task), Ports(core.gate, task), core
-                    with closing(self._ports):
-                        ready.set_result(None)
-                        await core.supervise(self._closing.wait())
-                    await core.settle()
-                    core.exit_status = self._exit_status
-                for notice in core.workspace.exit_notices:
-                    _notify(notice)
+                try:
+                    async with core.running(SessionStart(), end_task, self._env):
+                        core.exit_status = await self._serve(core, ready)
+                finally:
+                    for notice in core.workspace.exit_notices:
+                        _notify(notice)
         except SandboxEndedError:
             if not ready.done():  # afterwards, each call is told the reason
                 raise
+
+    async def _serve(self, core: RecordedSandbox, ready: asyncio.Future[None]) -> ExitStatus:
+        """Lets calls in, until the sandbox is closed."""
+        start = TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api")
+        task = self._task = core.recorder.start_task(start)
+        core.record_connection = task.record
+        self._files, self._ports, self._core = Files(core, task), Ports(core.gate, task), core
+        with closing(self._ports):
+            ready.set_result(None)
+            await core.supervise(self._closing.wait())
+        await core.settle()
+        await core.check()
+        return self._exit_status

@@ -15,28 +15,28 @@ _KEY = ("sandbox", "secrets")
 
 
 def capsule_secrets(capsule: Capsule) -> Secrets:
-    """As far as this environment has them. A session that uses none must still keep them out."""
+    """All the secrets of a capsule that this environment has. A session that uses none must still keep them out."""
     declared = []
     for name in capsule.manifest.sandbox.secrets:
         with suppress(MissingVariableError):
             declared.append(_value(capsule, name))
-    return Secrets(_of_the_host(capsule), declared)
+    return Secrets(_host_secrets(capsule), declared)
 
 
 def secret_variables(capsule: Capsule, *, for_agent: bool) -> dict[str, str]:
-    """Set-up is given all of them. Raises MissingVariableError."""
+    """The variables of `sandbox.secrets`: all for set-up, or those for the agent. Raises MissingVariableError."""
     declared = capsule.manifest.sandbox.secrets
     return {name: _value(capsule, name) for name, secret in declared.items() if secret.agent or not for_agent}
 
 
 def secret_warnings(capsule: Capsule) -> Iterator[Notice]:
-    """Raises MissingVariableError."""
+    """Warns of each declared secret that is unsafe or useless. Raises MissingVariableError."""
     sandbox = capsule.manifest.sandbox
-    of_the_host = Secrets(_of_the_host(capsule))
+    host_secrets = Secrets(_host_secrets(capsule))
     for name, value in secret_variables(capsule, for_agent=False).items():
         if 0 < len(value) < SHORTEST_DECLARED:
             yield capsule.warning((*_KEY, name), f"is under {SHORTEST_DECLARED} characters, so it is not masked")
-        if of_the_host.are_in(value):
+        if host_secrets.are_in(value):
             yield capsule.warning((*_KEY, name), "puts the model's key, or an A2A token, in the sandbox")
         if not sandbox.secrets[name].agent and not sandbox.setup.run:
             yield capsule.warning((*_KEY, name), "reaches nothing", "add sandbox.setup.run, or `agent: true`")
@@ -46,7 +46,7 @@ def _value(capsule: Capsule, name: str) -> str:
     return capsule.expand((*_KEY, name), capsule.manifest.sandbox.secrets[name].value)
 
 
-def _of_the_host(capsule: Capsule) -> Iterator[str | None]:
+def _host_secrets(capsule: Capsule) -> Iterator[str | None]:
     yield os.environ.get(TOKEN_VARIABLE, "").strip()
     with suppress(MissingVariableError):
         yield api_key(capsule)

@@ -27,14 +27,14 @@ _DEFAULTS = {
 def command_environment(
     capsule: Capsule, image: Mapping[str, str], ours: Mapping[str, str], secrets: Secrets
 ) -> dict[str, str]:
-    """`image` is the image's own ENV. `ours` is what makes the sandbox work, and wins."""
+    """The variables of a command. `image` is the image's own ENV. `ours` is what makes the sandbox work, and wins."""
     chosen = {**image, **passed_variables(capsule, secrets)}
     defaults = {name: value for name, value in _DEFAULTS.items() if name != "LC_ALL" or "LANG" not in chosen}
     return _stripped({**defaults, **chosen, **ours}, capsule, secrets)
 
 
 def passed_variables(capsule: Capsule, secrets: Secrets) -> dict[str, str]:
-    """Those of the host's that commands are given."""
+    """The host's variables that commands are given."""
     shell = capsule.manifest.capabilities.shell
     names = shell.baseline_env if shell else ()
     return _stripped({name: os.environ[name] for name in names if name in os.environ}, capsule, secrets)
@@ -47,6 +47,7 @@ def _stripped(variables: dict[str, str], capsule: Capsule, secrets: Secrets) -> 
 
 
 def withheld_variables(capsule: Capsule, secrets: Secrets) -> Iterator[Notice]:
+    """Warns of each name in `baseline_env` that commands will not be given."""
     shell = capsule.manifest.capabilities.shell
     for index, name in enumerate(shell.baseline_env if shell else ()):
         if _matches(name, NEVER_PASSED) or secrets.are_in(os.environ.get(name, "")):
@@ -63,7 +64,10 @@ def user_name(uid: int) -> str:
 
 
 def account_files(user: tuple[int, int]) -> dict[str, str]:
-    """git, ssh and Node fail for a uid that has no entry. HOME, which differs by session, is in the environment."""
+    """The sandbox's /etc/passwd and /etc/group: git, ssh and Node fail for a uid that has no entry.
+
+    HOME differs by session, so it is only in the environment.
+    """
     uid, gid = user
     name = user_name(uid)
     users = {0: "root:x:0:0::/root:/bin/sh", 65534: "nobody:x:65534:65534::/:/bin/false"}

@@ -53,7 +53,7 @@ class Files:
     async def upload(self, source: Path, target: str) -> None:
         def records(fd: int) -> Iterator[bytes]:
             try:
-                for each in pack(fd):
+                for each in pack(fd, excluded=excluded):
                     if each.startswith(SKIPPED):
                         skipped.append(os.fsdecode(each[HEADER.size :]))
                     else:
@@ -65,7 +65,11 @@ class Files:
         skipped: list[str] = []
         with self._recording("upload", target) as (inside, moved):
             real = real_path(source, self._sandbox.workspace.protection)
-            self._refuse_loop(real, inside, outward=False)
+            target_here = self._on_host(inside)
+            self._refuse(target_here == real, source)
+            # The session's folder often lies in the folder that is uploaded, and the target in that.
+            left_out = [path for path in (*self._records(), target_here) if path and path.is_relative_to(real)]
+            excluded = {bytes(path.relative_to(real)) for path in left_out}
             with open_source(real) as fd:
                 await put(self._sandbox.runtime, inside, records(fd))
         self._warn("pipes, sockets and devices were not uploaded", skipped)
@@ -78,23 +82,31 @@ class Files:
         sandbox = self._sandbox
         with self._recording("download", source) as (inside, moved):
             real = real_path(target, sandbox.workspace.protection)
-            self._refuse_loop(real, inside, outward=True)
+            source_here = self._on_host(inside)
+            self._refuse(bool(source_here and real.is_relative_to(source_here)), target)
             room = sandbox.capsule.manifest.capabilities.resources.workdir_max_bytes
             with closing(Extractor(real, room)) as extractor:
                 await get(sandbox.runtime, inside, write, folders=True)
                 extractor.finish()
         self._warn("pipes, sockets, devices and links that lead outside were not downloaded", extractor.skipped)
 
-    def _refuse_loop(self, on_host: Path, inside: str, *, outward: bool) -> None:
-        """The workdir is on both sides. A copy onto itself would empty its files, and one into itself never end."""
-        layout, place = self._sandbox.layout, Path(os.path.normpath(inside))
-        if self._sandbox.file_sync or not place.is_relative_to(WORKSPACE):
-            return
-        same = layout.workdir / place.relative_to(WORKSPACE)
-        source, target = (same, on_host) if outward else (on_host, same)
-        if target.is_relative_to(source):
-            problem = "Source and target are the same" if target == source else "The target is inside the source"
-            raise OSError(errno.EINVAL, f"{problem}, since {layout.workdir} is the sandbox's {WORKSPACE}", str(on_host))
+    def _on_host(self, inside: str) -> Path | None:
+        """Where the host has a path of the sandbox, if that lies in a working folder which both share."""
+        place = Path(os.path.normpath(inside))
+        is_shared = not self._sandbox.file_sync and place.is_relative_to(WORKSPACE)
+        return self._sandbox.layout.workdir / place.relative_to(WORKSPACE) if is_shared else None
+
+    def _records(self) -> list[Path]:
+        """The folders of this session and of those beside it, or the one above if it holds nothing else."""
+        above = self._sandbox.layout.folder.parent
+        sessions = list(above.glob("ses_*"))
+        return sessions + ([] if set(above.iterdir()) - {*sessions, above / ".gitignore"} else [above])
+
+    def _refuse(self, overlaps: bool, path: Path) -> None:
+        """A copy onto itself would empty its files, and one into itself would never end."""
+        if overlaps:
+            where = f"{self._sandbox.layout.workdir} is the sandbox's {WORKSPACE}"
+            raise OSError(errno.EINVAL, f"The target lies in the source, since {where}", str(path))
 
     def _warn(self, message: str, names: list[str]) -> None:
         if names:

@@ -1,4 +1,4 @@
-"""The log of set-up, a hook or a server, which it cannot use to fill the disk."""
+"""The logs of set-up, hooks and MCP servers."""
 
 import codecs
 
@@ -12,6 +12,8 @@ LINE_CHARACTERS = 16 << 10  # a longer line is broken
 
 
 class ProgramLog:
+    """Writes one program's output to a file in `logs/`, with secrets masked. A cap keeps the disk from filling."""
+
     def __init__(self, folder: SessionFolder, secrets: Secrets, name: str) -> None:
         self._folder = folder
         self._secrets = secrets
@@ -22,7 +24,7 @@ class ProgramLog:
         self.name = f"{LOGS_FOLDER}/{self._file}"
 
     def write(self, text: str) -> str:
-        """Returns the text with its secrets masked."""
+        """Logs the text, and returns it with its secrets masked."""
         text = self._secrets.mask(text)
         if self._room > 0 and text.strip():
             self._room -= len(text)

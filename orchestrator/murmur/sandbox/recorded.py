@@ -114,7 +114,12 @@ class RecordedSandbox(SandboxCore):
         return ProgramLog(self.folder, self.secrets, name)
 
     async def check(self) -> None:
-        """Raises MurError if the workdir is over its limit, or no longer protected. Call it around each command."""
+        """Raises MurError if no more commands may run. Call it around each.
+
+        That is so when the workdir is over its limit or no longer protected, or the trace has lost an event.
+        """
+        if self.recorder.failure:
+            raise self.recorder.failure
         await asyncio.sleep(0)  # a stop that was asked for takes effect here
         await self.workspace.check()
         if self.file_sync:

@@ -12,7 +12,7 @@ from murmur.workspace.layout import LOGS_FOLDER, Layout
 
 @asynccontextmanager
 async def exporting(capsule: Capsule, layout: Layout, notify: Notify) -> AsyncIterator[list[Observer]]:
-    """Leave this after the sandbox is gone: it may wait for the collector."""
+    """Gives the observers that export spans. Leave it after the sandbox is gone: it may wait for a collector."""
     is_named = names_endpoint(capsule)
     endpoint = (
         None if is_export_disabled() else manifest_endpoint(capsule) if is_named else environment_endpoint(notify)

@@ -30,6 +30,7 @@ class SandboxPlan:
 
 
 def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
+    """The image that the manifest names, or how to build it. None is the engine's default."""
     sandbox = capsule.manifest.sandbox
     if sandbox.dockerfile:
         dockerfile = capsule.path(sandbox.dockerfile)
@@ -38,7 +39,10 @@ def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
 
 
 def check_engine_support(capsule: Capsule, layout: Layout, engine: Engine, notify: Notify) -> Capsule:
-    """On an engine that lacks the host's disk, refuses what needs it, and drops what is only quicker with it."""
+    """Returns the capsule as this engine can run it, or raises MurError.
+
+    An engine that lacks the host's disk refuses what needs that, and drops volumes, which only save time.
+    """
     if engine.shares_disk:
         return capsule
     for name, wanted in (("--workdir", layout.has_user_folder), ("sandbox.mounts", capsule.manifest.sandbox.mounts)):

@@ -50,6 +50,7 @@ class Recorder:
         self.capture = capture
         self.secrets = secrets
         self.session = Scope(self, None)
+        self.failure: MurError | None = None  # why an event was lost, if one was
         self._began = time.monotonic()
 
     @property
@@ -78,7 +79,11 @@ class Recorder:
         if self.secrets:
             names = (each.name for each in fields(event) if each.metadata.get("masked", True))
             event = replace(event, **{name: self.secrets.mask_within(getattr(event, name)) for name in names})
-        return self.writer.append(event, parent_id)
+        try:
+            return self.writer.append(event, parent_id)
+        except MurError as error:
+            self.failure = self.failure or error
+            raise
 
 
 class Scope:

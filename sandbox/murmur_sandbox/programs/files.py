@@ -12,7 +12,7 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 # The tags, with their payloads. Fields are joined by NUL.
 FOLDER = b"D"  # name
@@ -33,7 +33,7 @@ def record(tag: bytes, *fields: bytes) -> bytes:
     return HEADER.pack(tag, len(payload)) + payload
 
 
-def pack(fd: int, name: bytes = b"") -> Iterator[bytes]:
+def pack(fd: int, name: bytes = b"", excluded: Container[bytes] = ()) -> Iterator[bytes]:
     """The records of an open file or folder. Links in a folder are not followed, even if one appears meanwhile."""
     mode = os.fstat(fd).st_mode
     if stat.S_ISREG(mode):
@@ -43,12 +43,13 @@ def pack(fd: int, name: bytes = b"") -> Iterator[bytes]:
     elif stat.S_ISDIR(mode):
         yield record(FOLDER, name)
         for entry in sorted(map(os.fsencode, os.listdir(fd))):
-            yield from _pack_entry(fd, entry, os.path.join(name, entry))
+            if (inner := os.path.join(name, entry)) not in excluded:
+                yield from _pack_entry(fd, entry, inner, excluded)
     else:
         raise OSError(errno.EINVAL, "Not a regular file or a folder")
 
 
-def _pack_entry(folder: int, entry: bytes, name: bytes) -> Iterator[bytes]:
+def _pack_entry(folder: int, entry: bytes, name: bytes, excluded: Container[bytes]) -> Iterator[bytes]:
     try:
         mode = os.lstat(entry, dir_fd=folder).st_mode
         if stat.S_ISLNK(mode):
@@ -64,7 +65,7 @@ def _pack_entry(folder: int, entry: bytes, name: bytes) -> Iterator[bytes]:
         error.filename = name
         raise
     try:
-        yield from pack(fd, name)
+        yield from pack(fd, name, excluded)
     finally:
         os.close(fd)
 
