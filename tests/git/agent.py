@@ -14,7 +14,9 @@ def commit(name):
 
 
 @dataclass(frozen=True)
-class Worked:
+class AgentRun:
+    """A finished `mur run`: its session, and what it told the user."""
+
     session: Recorded
     stderr: str
 
@@ -28,8 +30,8 @@ class Worked:
         return command
 
 
-def work(project, *commands, workdir="repo", status=0, **manifest):
+def run_agent(project, *commands, workdir="repo", status=0, **manifest):
     project.scripted([bash(*commands), "done"], **manifest)
     done = project.mur("run", "--task", "Go.", "--workdir", workdir)
     assert done.returncode == status, done.stderr
-    return Worked(project.sessions()[-1], done.stderr)
+    return AgentRun(project.sessions()[-1], done.stderr)

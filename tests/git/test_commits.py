@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.git.agent import IN_REPO, START, commit, work
+from tests.git.agent import IN_REPO, START, commit, run_agent
 from tests.support.project import bash, eventually
 
 LOOK = "git status -sb; git log --all --format='%H %D'; git diff; git diff --cached; git stash list; git describe"
@@ -39,7 +39,7 @@ def test_an_agent_sees_the_users_git_and_its_commits_come_back_as_a_branch(proje
         sh(f"chown -R {SOMEONE}:{SOMEONE} . ~")
         project.become(SOMEONE)
     before = files_in(project.folder / "repo/.git")
-    worked = work(
+    run = run_agent(
         project,
         f"exec 2>&1; {LOOK}",
         "grep -rs s3cret .git /run/murmur; ls .git/hooks",
@@ -47,27 +47,27 @@ def test_an_agent_sees_the_users_git_and_its_commits_come_back_as_a_branch(proje
         f"{commit('c')} && git branch -qD other && git tag -d v1 && chmod 0 .git/objects/?? .git/refs",
         sandbox={"volumes": ["deps"], "setup": {"run": ["touch deps/package"]}},
     )
-    assert worked.session.stdouts[:2] == [seen, ""]
-    assert worked.session.exit_codes == [0, 0, 0, 0]
+    assert run.session.stdouts[:2] == [seen, ""]
+    assert run.session.exit_codes == [0, 0, 0, 0]
 
     after = files_in(project.folder / "repo/.git")
     assert {path: after[path] for path in before} == before
-    assert all("objects" in path.parts or path.name == worked.session.id for path in after.keys() - before)
+    assert all("objects" in path.parts or path.name == run.session.id for path in after.keys() - before)
     assert not (project.home / "ran").exists()
     assert os.listdir(project.home / ".murmur/git") == []
-    event = worked.session.event("commits")
-    assert (event["branches"], event["heads"]) == ([worked.branch], [sh(f"git -C repo rev-parse {worked.branch}")])
-    assert f"{worked.branch} has the agent's 2 commits on fix" in worked.stderr
-    assert sh(worked.advice("log")).count("Author: Ada <ada@example.test>") == 2
-    sh(worked.advice("reset"))
+    event = run.session.event("commits")
+    assert (event["branches"], event["heads"]) == ([run.branch], [sh(f"git -C repo rev-parse {run.branch}")])
+    assert f"{run.branch} has the agent's 2 commits on fix" in run.stderr
+    assert sh(run.advice("log")).count("Author: Ada <ada@example.test>") == 2
+    sh(run.advice("reset"))
     assert sh("cd repo; git fsck --no-dangling; git status -s; git log -3 --format=%s main") == "c\nfix\n.env"
 
 
 def test_commits_come_back_though_the_user_has_a_branch_named_mur(project, sh):
     sh(f"{START} git branch mur")
-    worked = work(project, commit("c"))
-    assert worked.session.event("commits")["branches"] == [f"mur-{worked.session.id}"]
-    sh(worked.advice("reset"))
+    run = run_agent(project, commit("c"))
+    assert run.session.event("commits")["branches"] == [f"mur-{run.session.id}"]
+    sh(run.advice("reset"))
     assert sh("cd repo; git status -s; git log -1 --format=%s") == "c"
 
 
@@ -77,12 +77,12 @@ def test_git_does_not_hash_the_files_again_though_their_owner_looks_different(pr
         sh(f"chown -R {SOMEONE}:{SOMEONE} . ~")
         project.become(SOMEONE)
     sh("cd repo; git add .")
-    assert work(project, "git ls-files; git diff-files --name-only").session.stdouts == ["a\nb"]
+    assert run_agent(project, "git ls-files; git diff-files --name-only").session.stdouts == ["a\nb"]
 
 
 def test_no_line_of_work_is_lost_when_the_session_fails(project, sh):
     sh(f"{START} echo precious >> a")
-    worked = work(
+    run = run_agent(
         project,
         "git stash",
         f"git checkout --detach && {commit('loose')} && git checkout main",
@@ -92,9 +92,9 @@ def test_no_line_of_work_is_lost_when_the_session_fails(project, sh):
         status=1,
     )
     subjects = sh("git -C repo for-each-ref --format='%(refname:short) %(subject)' refs/heads/mur").split("\n")
-    names = [line.removeprefix(worked.branch).partition(":")[0] for line in subjects]
+    names = [line.removeprefix(run.branch).partition(":")[0] for line in subjects]
     assert names == [" final", "-2 side", "-3 loose", "-stash WIP on main"]
-    sh(f"{worked.advice('reset')}; {worked.advice('apply')}; git -C repo merge -q {worked.branch}-2")
+    sh(f"{run.advice('reset')}; {run.advice('apply')}; git -C repo merge -q {run.branch}-2")
     assert sh("cd repo; echo $(git status -s; ls; tail -1 a)") == "M a a b draft early side precious"
 
 
@@ -139,17 +139,17 @@ def test_an_agent_commits_in_a_repository_of_any_shape(project, sh, shape):
     sh(SHAPES[shape])
     look = "git status 2>&1; git log --all --oneline 2>&1"
     seen = sh(f"cd repo; {look}")
-    worked = work(project, look, "echo x > new && git add -A && git commit -qm new")
-    assert worked.session.stdouts[0] == seen
-    sh(f"{worked.advice('log')}; {worked.advice('reset')}")
+    run = run_agent(project, look, "echo x > new && git add -A && git commit -qm new")
+    assert run.session.stdouts[0] == seen
+    sh(f"{run.advice('log')}; {run.advice('reset')}")
     assert sh("cd repo; git fsck --no-dangling; git status -s; git show --name-only --format=%s") == "new\n\nnew"
 
 
 def test_work_that_does_not_follow_the_users_head_can_be_switched_to(project, sh):
     sh(f"{START} git branch old; {commit('later')}")
-    worked = work(project, f"git checkout old && {commit('c')}")
-    sh(worked.advice("symbolic-ref"))
-    assert sh("cd repo; git status -sb; git log --format=%s main") == f"## {worked.branch}\nlater\nfirst"
+    run = run_agent(project, f"git checkout old && {commit('c')}")
+    sh(run.advice("symbolic-ref"))
+    assert sh("cd repo; git status -sb; git log --format=%s main") == f"## {run.branch}\nlater\nfirst"
 
     replayed = project.mur("run", "--replay", "@1", *IN_REPO)
     assert project.sessions()[-1].exit_codes == [0], replayed.stderr

@@ -5,14 +5,14 @@ import shutil
 
 import pytest
 
-from tests.git.agent import START, commit, work
+from tests.git.agent import START, commit, run_agent
 from tests.tools.kits import SCRIPT_DRIVER, hook
 
 
-def test_the_host_obeys_nothing_in_the_private_folder_and_disarms_a_planted_submodule(project, sh):
+def test_the_host_obeys_nothing_in_the_private_folder_and_disables_a_submodule_that_the_agent_wrote(project, sh):
     sh(f"git init -q other; cd other; {commit('private')}; cd ..; {START}")
     other, alarm = project.folder / "other/.git", f"touch {project.home}/ran"
-    worked = work(
+    run = run_agent(
         project,
         "git init sub && git -C sub fetch .. HEAD:s && git -C sub checkout s && git add sub && git commit -m sub",
         f"git -C sub config core.fsmonitor '{alarm}' && git init deep/new",
@@ -21,13 +21,13 @@ def test_the_host_obeys_nothing_in_the_private_folder_and_disarms_a_planted_subm
         ln -s {other}/refs/heads refs/heads/linked; ln -s {other}/refs/heads/main refs/heads/link
         mkfifo refs/heads/pipe objects/pack/pack-1.pack shallow; echo {other} > commondir""",
     )
-    assert worked.session.exit_codes == [0, 0, 0]
-    assert worked.session.event("commits")["branches"] == [worked.branch]
-    assert f"created a git repository: {project.folder}/repo/deep/new/.git, " in worked.stderr
-    assert "wrote its .git, which is now .git-disarmed" in worked.stderr
-    assert sh(f"{worked.advice('reset')}; cd repo; git status -s; git log --all --format=%s") == "?? deep/\nsub\nfirst"
+    assert run.session.exit_codes == [0, 0, 0]
+    assert run.session.event("commits")["branches"] == [run.branch]
+    assert f"created a git repository: {project.folder}/repo/deep/new/.git, " in run.stderr
+    assert "wrote its .git, which is now .git-disarmed" in run.stderr
+    assert sh(f"{run.advice('reset')}; cd repo; git status -s; git log --all --format=%s") == "?? deep/\nsub\nfirst"
     assert not (project.home / "ran").exists()
-    assert "cannot commit: a session made" in work(project, "true", workdir="repo/deep/new").stderr
+    assert "cannot commit: a session made" in run_agent(project, "true", workdir="repo/deep/new").stderr
 
 
 FORGERIES = {
@@ -43,11 +43,11 @@ FORGERIES = {
 def test_objects_that_fail_the_check_never_enter_the_repository(project, sh, fault):
     sh(START)
     before = sh("find repo/.git")
-    worked = work(project, FORGERIES[fault])
-    assert fault in worked.session.event("commits")["error"]
-    assert "commits were not brought back" in worked.stderr
+    run = run_agent(project, FORGERIES[fault])
+    assert fault in run.session.event("commits")["error"]
+    assert "commits were not brought back" in run.stderr
     assert sh("find repo/.git") == before
-    assert os.listdir(project.home / ".murmur/git") == [worked.session.id]
+    assert os.listdir(project.home / ".murmur/git") == [run.session.id]
 
 
 @pytest.mark.parametrize("engine", ["docker", "bubblewrap"])
@@ -65,43 +65,43 @@ def test_all_that_the_users_git_would_run_is_read_only(project, sh, engine):
     """)
     paths = """used/.git unused/.git trees/one/.git vendor/nested/.git/config vendor/nested/hooks/pre-commit
         vendor/bare/hooks/update .husky/_/pre-commit .husky/pre-commit scripts/check conf/outer conf/inner"""
-    worked = work(
+    run = run_agent(
         project,
         "; ".join(f"(mkdir -p $(dirname {path}); echo x >> {path}) && echo {path}" for path in paths.split()),
         "for name in used unused trees vendor/nested .husky scripts conf; do mv $name $name.moved && echo $name; done",
         "echo x >> used/l; touch scripts/new; git status -s used; git -C used log --format=%s; echo $HUSKY",
         "git -C used config remote.origin.url; git -C used commit -qam x",
     )
-    assert worked.session.stdouts == ["", "", "m used\nl\n0", ""]
-    assert worked.session.exit_codes[3] != 0
-    assert "warning" not in worked.stderr
-    assert worked.session.events("commits") == []
+    assert run.session.stdouts == ["", "", "m used\nl\n0", ""]
+    assert run.session.exit_codes[3] != 0
+    assert "warning" not in run.stderr
+    assert run.session.events("commits") == []
 
 
 def test_a_part_of_a_repository_gets_no_history_and_its_hooks_are_still_protected(project, sh):
     sh(f"{START} mkdir -p web/hooks; git config core.hooksPath web/hooks")
     commands = ("git log", "touch hooks/pre-commit", "touch free")
     scoped = {"capabilities": {"filesystem": {"scope": "web"}}}
-    for worked in (work(project, *commands, workdir="repo/web"), work(project, *commands, **scoped)):
-        assert worked.session.exit_codes == [128, 1, 0]
-        assert f"cannot commit: {project.folder}/repo/web is only a part of the repository" in worked.stderr
+    for run in (run_agent(project, *commands, workdir="repo/web"), run_agent(project, *commands, **scoped)):
+        assert run.session.exit_codes == [128, 1, 0]
+        assert f"cannot commit: {project.folder}/repo/web is only a part of the repository" in run.stderr
 
 
-def test_git_stays_read_only_if_the_manifest_says_so_or_it_cannot_be_lent(project, sh, tmp_path):
+def test_git_stays_read_only_if_the_manifest_says_so_or_no_private_folder_can_be_made(project, sh, tmp_path):
     sh(f"{START} mkdir ../pointer; echo gitdir: $PWD/.git > ../pointer/.git")
-    worked = work(project, "git log", commit("c"), capabilities={"filesystem": {"read_only": [".git"]}})
-    assert worked.session.exit_codes == [0, 128]
-    assert worked.stderr.count("note") == worked.stderr.count("note: the session made") == 1
+    run = run_agent(project, "git log", commit("c"), capabilities={"filesystem": {"read_only": [".git"]}})
+    assert run.session.exit_codes == [0, 128]
+    assert run.stderr.count("note") == run.stderr.count("note: the session made") == 1
 
-    worked = work(project, "git log", workdir="pointer")
-    assert (worked.session.exit_codes, "does not point back" in worked.stderr) == ([128], True)
+    run = run_agent(project, "git log", workdir="pointer")
+    assert (run.session.exit_codes, "does not point back" in run.stderr) == ([128], True)
 
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/bwrap").symlink_to(shutil.which("bwrap"))
     project.write("repo/bin/git", f"#!/bin/sh\n: > {project.home}/ran").chmod(0o755)
     project.env["PATH"] = f"{project.folder}/repo/bin:{tmp_path}/bin"
-    worked = work(project, "git log", commit("c"))
-    assert (worked.session.exit_codes, "git is not installed" in worked.stderr) == ([0, 128], True)
+    run = run_agent(project, "git log", commit("c"))
+    assert (run.session.exit_codes, "git is not installed" in run.stderr) == ([0, 128], True)
     assert not (project.home / "ran").exists()
 
 
@@ -109,7 +109,7 @@ def test_a_hook_sees_the_users_git_folder_and_not_the_agents(project, sh):
     sh(START)
     script = "git log --format=%s > seen; git config a.b >> seen; touch .git/new && echo writable >> seen; true"
     look = hook(project, "look", f"#!/bin/sh\n{script}\n", "on-task-end", capabilities={"filesystem": {"scope": "."}})
-    work(project, f"{commit('c')}; git config a.b agents", artifacts=[SCRIPT_DRIVER, look])
+    run_agent(project, f"{commit('c')}; git config a.b agents", artifacts=[SCRIPT_DRIVER, look])
     assert sh("cat repo/seen") == "first"
 
 

@@ -16,6 +16,8 @@ from tests.support.folders import contents, git
 
 
 class Folder:
+    """A workdir in which a shell script stands for each session."""
+
     def __init__(self, path):
         self.path = path
         path.mkdir(exist_ok=True)
@@ -25,7 +27,7 @@ class Folder:
         subprocess.run(["sh", "-ec", script], cwd=self.path, check=True)
 
     @contextmanager
-    def lent(self):
+    def snapshotted(self):
         self.id = session_id = new_id("ses")
         (self.path / ".murmur" / session_id).mkdir(parents=True)
         self.skipped = take_first(self.path, session_id, [".git", ".murmur"])
@@ -34,7 +36,7 @@ class Folder:
 
     def session(self, script):
         """The paths whose changes were stored."""
-        with self.lent():
+        with self.snapshotted():
             self.sh(script)
         return [change.path for change in self.changes if change.is_kept]
 
@@ -164,7 +166,7 @@ def test_what_is_too_large_or_too_deep_is_named_and_left_alone(folder):
 
 
 def test_sessions_that_overlap_are_undone_only_when_forced(folder):
-    with folder.lent():
+    with folder.snapshotted():
         folder.session("touch file")
     with pytest.raises(MurError, match="ran at the same time as ses_"):
         folder.undo()

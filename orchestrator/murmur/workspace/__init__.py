@@ -1,1 +1,1 @@
-"""What a sandbox is shown of the host's disk, what it must not change, and what is kept of its work."""
+"""The workspace: the host folders that a sandbox mounts, the paths that it must not change, and its saved work."""

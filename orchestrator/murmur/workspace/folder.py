@@ -10,10 +10,12 @@ from pathlib import Path
 from murmur.errors import io_error
 from murmur.workspace.layout import HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER, Layout
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class SessionFolder:
+    """Creates a session's folder, and writes files into it without following anything that the capsule put there."""
+
     def __init__(self, layout: Layout) -> None:
         self.path = layout.folder
         self.on_write: Callable[[str, bytes], None] | None = None
@@ -22,10 +24,10 @@ class SessionFolder:
             for name in (HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER):
                 (self.path / name).mkdir()
             if layout.has_user_folder:
-                self._keep_from_git(self.path, "*\n")
+                self._write_gitignore(self.path, "*\n")
             elif any((parent / ".git").exists() for parent in self.path.parents):
-                self._keep_from_git(self.path.parent, "/.gitignore\n/ses_*/\n")
-            self._fd = os.open(self.path, _FOLDER)
+                self._write_gitignore(self.path.parent, "/.gitignore\n/ses_*/\n")
+            self._fd = os.open(self.path, _FOLDER_FLAGS)
         except OSError as error:
             shutil.rmtree(self.path, ignore_errors=True)  # its name is new, and no sandbox has seen it
             raise io_error(error, f"create {self.path}") from None
@@ -37,11 +39,11 @@ class SessionFolder:
         try:
             with contextlib.ExitStack() as opened:
                 parent = self._fd
-                _make_usable(parent)
+                _restore_owner_access(parent)
                 for part in above:
-                    parent = _enter(parent, part)
+                    parent = _open_subfolder(parent, part)
                     opened.callback(os.close, parent)
-                _replace(parent, leaf, data)
+                _write_atomically(parent, leaf, data)
         except OSError as error:
             raise io_error(error, f"write {self.path / name}") from None
         if self.on_write:
@@ -55,33 +57,37 @@ class SessionFolder:
     def close(self) -> None:
         os.close(self._fd)
 
-    def _keep_from_git(self, folder: Path, patterns: str) -> None:
-        """Or `git add -A` would take the traces. A file that is there may be the user's, so ours is never half made."""
+    def _write_gitignore(self, folder: Path, patterns: str) -> None:
+        """Writes a `.gitignore`, without which `git add -A` would stage the traces.
+
+        An existing one may be the user's and is never replaced, so ours must appear whole or not at all.
+        """
         if not os.path.lexists(file := folder / ".gitignore"):
-            draft = self.path / ".git"  # the one name that git would not list after a crash
-            draft.write_text(patterns)
-            draft.rename(file)
+            temp = self.path / ".git"  # the one name that git would not list after a crash
+            temp.write_text(patterns)
+            temp.rename(file)
 
 
-def _make_usable(folder: int) -> None:
+def _restore_owner_access(folder: int) -> None:
     mode = stat.S_IMODE(os.fstat(folder).st_mode)
     if mode & stat.S_IRWXU != stat.S_IRWXU:
         os.fchmod(folder, mode | stat.S_IRWXU)
 
 
-def _enter(parent: int, name: str) -> int:
+def _open_subfolder(parent: int, name: str) -> int:
+    """Opens a subfolder, first creating it if it is missing or something else has its name."""
     try:
-        folder = os.open(name, _FOLDER, dir_fd=parent)
+        folder = os.open(name, _FOLDER_FLAGS, dir_fd=parent)
     except OSError:
-        _clear(parent, name)
+        _free_name(parent, name)
         os.mkdir(name, dir_fd=parent)
-        folder = os.open(name, _FOLDER, dir_fd=parent)
-    _make_usable(folder)
+        folder = os.open(name, _FOLDER_FLAGS, dir_fd=parent)
+    _restore_owner_access(folder)
     return folder
 
 
-def _clear(parent: int, name: str) -> None:
-    """A link goes. Anything else may be the capsule's work, and is moved aside."""
+def _free_name(parent: int, name: str) -> None:
+    """Frees a name. A symlink is deleted; anything else may be the capsule's work, and is renamed."""
     with contextlib.suppress(FileNotFoundError):
         if stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode):
             os.unlink(name, dir_fd=parent)
@@ -89,17 +95,17 @@ def _clear(parent: int, name: str) -> None:
             os.rename(name, f"{name}.{os.urandom(4).hex()}", src_dir_fd=parent, dst_dir_fd=parent)
 
 
-def _replace(parent: int, name: str, data: bytes) -> None:
-    draft = f".{name}.{os.urandom(8).hex()}"
-    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
+def _write_atomically(parent: int, name: str, data: bytes) -> None:
+    temp = f".{name}.{os.urandom(8).hex()}"
+    fd = os.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
     try:
         with open(fd, "wb") as file:
             file.write(data)
         try:
-            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+            os.rename(temp, name, src_dir_fd=parent, dst_dir_fd=parent)
         except IsADirectoryError:
-            _clear(parent, name)
-            os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+            _free_name(parent, name)
+            os.rename(temp, name, src_dir_fd=parent, dst_dir_fd=parent)
     finally:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft, dir_fd=parent)
+            os.unlink(temp, dir_fd=parent)

@@ -1,4 +1,4 @@
-"""Where git keeps things, found without git. A capsule may have written any of it, so it is only read, as data."""
+"""Access to git's files without running git. A capsule may have written what is read here, so it is only data."""
 
 import os
 import stat
@@ -9,8 +9,11 @@ from murmur.text import MAX_FILE_BYTES
 DOT_GIT = ".git"
 
 
-def plain_bytes(path: Path | str, folder: int | None = None, limit: int = MAX_FILE_BYTES) -> bytes:
-    """Nothing, unless it is a regular file: a link is not followed, and a pipe is not opened."""
+def read_regular_bytes(path: Path | str, folder: int | None = None, limit: int = MAX_FILE_BYTES) -> bytes:
+    """Reads up to `limit` bytes of a regular file.
+
+    Anything else reads as empty: a link is not followed, and a pipe is not opened.
+    """
     try:
         if not stat.S_ISREG((status := os.lstat(path, dir_fd=folder)).st_mode):
             return b""
@@ -21,37 +24,47 @@ def plain_bytes(path: Path | str, folder: int | None = None, limit: int = MAX_FI
         return file.read(min(limit, status.st_size))
 
 
-def read_plain(path: Path | str, folder: int | None = None) -> str:
-    return os.fsdecode(plain_bytes(path, folder))
+def read_regular_text(path: Path | str, folder: int | None = None) -> str:
+    return os.fsdecode(read_regular_bytes(path, folder))
 
 
-def real(path: Path) -> Path:
-    """Unlike `Path.resolve`, it does not mind a loop of links."""
+def write_git_file(path: Path, text: str) -> None:
+    """Writes a file in a folder of our own, creating its parents. The text is encoded as file names are."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(os.fsencode(text))
+
+
+def real_path(path: Path) -> Path:
+    """Resolves the symlinks in a path. Unlike `Path.resolve`, it does not raise on a loop of links."""
     return Path(os.path.realpath(path))
 
 
-def named_in(file: Path, prefix: str = "") -> Path | None:
+def read_pointer(file: Path, prefix: str = "") -> Path | None:
     """The folder that a `.git`, `commondir` or `gitdir` file points to."""
-    text = read_plain(file).partition("\0")[0].rstrip("\r\n")
+    text = read_regular_text(file).partition("\0")[0].rstrip("\r\n")
     return file.parent / text.removeprefix(prefix) if text and text.startswith(prefix) else None
 
 
-def git_folder(entry: Path) -> Path:
-    return named_in(entry, "gitdir: ") or entry
+def git_folder(dot_git: Path) -> Path:
+    """The git folder of a `.git`: the one that it points to if it is a file, or else the `.git` itself."""
+    return read_pointer(dot_git, "gitdir: ") or dot_git
 
 
 def common_folder(folder: Path) -> Path:
-    """Where a linked worktree's objects, config and hooks are."""
-    return named_in(folder / "commondir") or folder
+    """The git folder that has a worktree's objects, config and hooks.
+
+    Only a linked worktree's differs from `folder`.
+    """
+    return read_pointer(folder / "commondir") or folder
 
 
-def user_file(name: str) -> Path:
-    """One of git's files in the user's config folder."""
+def user_config_path(name: str) -> Path:
+    """The path of one of git's files in the user's config folder, such as `~/.config/git/ignore`."""
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git", name).absolute()
 
 
 def global_config_files() -> list[Path]:
-    """Each that git may read outside a repository. The last has the first word."""
+    """The paths of git's system and global config files, lowest priority first."""
     chosen = (os.environ.get(name) for name in ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"))
-    usual = (Path("/etc/gitconfig"), user_file("config"), Path.home() / ".gitconfig")
+    usual = (Path("/etc/gitconfig"), user_config_path("config"), Path.home() / ".gitconfig")
     return [*usual, *(Path(name).absolute() for name in chosen if name)]

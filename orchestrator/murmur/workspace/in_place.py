@@ -2,43 +2,105 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 from murmur.engines.contract import Mount
+from murmur.errors import MurError, Notice, Notify
+from murmur.manifest.capsule import Capsule
+from murmur.text import shorten
+from murmur.threads import in_thread
 from murmur.trace.recorder import Scope
 from murmur.workspace.git.checkout import Checkout
-from murmur.workspace.protected_paths import Protected
-from murmur.workspace.snapshots.before_after import Snapshots
+from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.layout import Layout
+from murmur.workspace.protected_paths import Guard, Protected
+from murmur.workspace.snapshots.history import take_first, take_last
+from murmur.workspace.snapshots.patch import shown
 from murmur.workspace.workspace import Workspace
+
+MAX_NAMES_CHARACTERS = 500
 
 
 class GitWorkspace(Workspace):
-    """A workspace that may hold the user's repository. The sandbox is then given a private git folder in its place."""
+    """The base of the workspaces that may hold the user's repository, whose `.git` a private git folder replaces."""
 
     _git: Checkout | None = None
 
-    def _arrange(self, held: ExitStack, also_protected: Sequence[Protected] = ()) -> list[Mount]:
+    def _build_mounts(self, held: ExitStack, also_protected: Sequence[Protected] = ()) -> list[Mount]:
         if not self.layout.has_user_folder:
-            return super()._arrange(held, also_protected)
+            return super()._build_mounts(held, also_protected)
         git = self._git = Checkout(self._capsule, self.layout, self._notify, returns_commits=self.keeps_changes)
-        mounts = super()._arrange(held, [*also_protected, *git.protected])
-        mounts = git.lend(mounts, self._shown, held)
-        self._written_elsewhere += git.written
+        mounts = super()._build_mounts(held, [*also_protected, *git.protected])
+        mounts = git.mount_private_dirs(mounts, self._mounted_workdir, held)
+        self._written_elsewhere += git.writable_folders
         self._variables |= git.variables
         return mounts
 
 
+class SessionSnapshots:
+    """Takes the snapshots of a `--workdir` before and after a session. Create it while the placeholders are held."""
+
+    def __init__(self, capsule: Capsule, layout: Layout, protected: list[Protected], notify: Notify) -> None:
+        self._workdir = layout.workdir
+        self._session_id = layout.session_id
+        self._excluded = _excluded_paths(capsule, layout, protected)
+        self._notify = notify
+        self._has_first = False
+
+    async def before(self) -> None:
+        """Takes the first snapshot.
+
+        Raises MurError if it cannot, so that no capsule changes files that could not be restored.
+        """
+        self._notify(Notice("progress", f"taking a snapshot of {self._workdir}"))
+        skipped = await in_thread(partial(take_first, self._workdir, self._session_id, self._excluded))
+        self._has_first = True
+        if skipped:
+            named = shorten(", ".join(f"{shown(path)} ({why})" for path, why in skipped.items()), MAX_NAMES_CHARACTERS)
+            self._notify(Notice("warning", f"not in the snapshot, so `mur undo` cannot restore: {named}"))
+
+    async def after(self) -> int:
+        """Takes the last snapshot, and returns how many paths the session has changed. A failure is only a warning."""
+        if not self._has_first:
+            return 0
+        try:
+            changes = await in_thread(partial(take_last, self._workdir, self._session_id))
+        except MurError as error:
+            hint = "`mur changes` and `mur undo` will compare its start with the folder as it is then"
+            self._notify(Notice("warning", f"there is no snapshot of the session's end: {error.message}", hint))
+            return 0
+        if lost := [change.path for change in changes if not change.is_kept and not change.new]:
+            message = "the session removed what is not in the snapshot, so `mur undo` cannot restore"
+            self._notify(Notice("warning", f"{message}: {shorten(', '.join(map(shown, lost)), MAX_NAMES_CHARACTERS)}"))
+        return sum(change.is_kept for change in changes)
+
+
 class InPlaceWorkspace(GitWorkspace):
-    """The user's folder itself. It is snapshotted before and after, and the agent's commits come back as a branch."""
+    """A workspace in the user's own folder.
+
+    It is snapshotted before and after, and the agent's commits are imported as a branch.
+    """
 
     needs_finalize = True
-    _snapshots: Snapshots | None = None
+    _snapshots: SessionSnapshots | None = None
 
     async def begin(self) -> None:
-        self._snapshots = Snapshots(self._capsule, self.layout, self._inputs, self._notify)
+        self._snapshots = SessionSnapshots(self._capsule, self.layout, self._inputs, self._notify)
         await self._snapshots.before()
 
     async def finalize(self, session: Scope) -> None:
         if self._git:
-            self.exit_notices += await self._git.bring_back(session)
+            self.exit_notices += await self._git.import_commits(session)
         if self._snapshots:
             self.changes = await self._snapshots.after()
+
+
+def _excluded_paths(capsule: Capsule, layout: Layout, protected: list[Protected]) -> set[str]:
+    """The paths that snapshots exclude: records, secrets and volumes, which the capsule does not see; and `.git`."""
+    paths: list[Path] = [
+        *(each.path.resolve() for each in protected if each.guard is Guard.HIDDEN and each.path.exists()),
+        *(layout.workdir / name for name in capsule.manifest.sandbox.volumes),
+        *(folder / DOT_GIT for folder in (layout.workdir, layout.cwd)),
+    ]
+    return {str(path.relative_to(layout.workdir)) for path in paths if path.is_relative_to(layout.workdir)}

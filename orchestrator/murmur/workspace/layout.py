@@ -16,15 +16,21 @@ LOGS_FOLDER = "logs"
 
 @dataclass(frozen=True)
 class Layout:
+    """The host paths of one session: its workdir, its own folder, and the scope in which commands start."""
+
     session_id: str
     workdir: Path
     folder: Path  # the session's own: its records, its home and its result
     scope: str = "."
-    # With a user's folder, `mur undo` needs the session's own to be in it. This one gets the trace too.
+    # A second folder that gets the trace. `mur undo` needs the session's own folder to be inside a user's workdir.
     trace_copy: Path | None = None
 
     @classmethod
     def plan(cls, capsule: Capsule, workdir: Path | None) -> "Layout":
+        """Chooses a new session's id and paths, and creates nothing.
+
+        With no `workdir`, the session's folder is the workdir.
+        """
         session_id, scope = new_id("ses"), capsule.manifest.capabilities.filesystem.scope
         if workdir is None:
             folder = (capsule.sessions or capsule.folder / SESSIONS_FOLDER).resolve() / session_id
@@ -47,4 +53,5 @@ class Layout:
         return self.workdir / self.scope
 
     def inside(self, path: Path) -> PurePosixPath:
+        """Translates a host path in the workdir to its path in the sandbox."""
         return WORKSPACE / path.relative_to(self.workdir)

@@ -1,4 +1,4 @@
-"""What a capsule must not read or change: its records, and all that the next launch or git will trust."""
+"""The paths that a capsule must not read or change: its records, and all that the next launch or git will trust."""
 
 import json
 import sys
@@ -24,7 +24,7 @@ RECORDS = (TRACE_FILE, BLOBS_FOLDER, LOGS_FOLDER)
 
 
 class Guard(IntEnum):
-    """Each includes those before it."""
+    """How strongly a path is protected. Each level includes those before it."""
 
     PINNED = 1  # cannot be renamed, removed or replaced
     READ_ONLY = 2
@@ -33,21 +33,23 @@ class Guard(IntEnum):
 
 @dataclass(frozen=True)
 class Protected:
+    """A host path, and the protection that it needs in the sandbox."""
+
     path: Path
     guard: Guard
     reserved: bool = False  # if it is absent, it cannot be created
-    stand_in: bytes = b""  # what a hidden file seems to hold
+    visible_content: bytes = b""  # what a hidden file seems to hold
 
 
 def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:
-    """What must not be copied into an image."""
+    """The paths that must not be copied into an image, since they hold secrets or records."""
     holds_key = _holds_secrets(capsule.document, secrets)
     names = (ENV_FILE, SESSIONS_FOLDER, PROJECT_FOLDER, *([capsule.document.path.name] if holds_key else []))
     return [murmur_home(), *(capsule.folder.resolve() / name for name in names)]
 
 
 def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: Iterable[Path]) -> list[Protected]:
-    """`also` holds the launch inputs that the manifest does not name."""
+    """Lists the paths to protect in a session. `also` holds the launch inputs that the manifest does not name."""
     filesystem = capsule.manifest.capabilities.filesystem
     return [
         *_beside_the_manifest(capsule, secrets),
@@ -55,7 +57,7 @@ def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: It
         *(Protected(path.absolute(), Guard.READ_ONLY) for path in also),
         *(Protected(layout.workdir / name, Guard.READ_ONLY, reserved=True) for name in filesystem.read_only),
         *(Protected(layout.folder / name, Guard.READ_ONLY) for name in RECORDS),
-        *(_in_a_borrowed_workdir(layout) if layout.has_user_folder else ()),
+        *(_in_user_folder(layout) if layout.has_user_folder else ()),
         *_in_mounts(capsule),
         Protected(layout.cwd, Guard.PINNED, reserved=True),
         Protected(murmur_home(), Guard.HIDDEN),
@@ -64,7 +66,7 @@ def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: It
 
 
 def own_code() -> list[Path]:
-    """Where `mur` itself is installed, which may well be the project's virtual environment."""
+    """The folders where `mur` itself is installed, which may well be the project's virtual environment."""
     packages = [sys.modules.get("murmur_cli"), sys.modules["murmur"], protocol]
     return [
         Path(sys.prefix).resolve(),
@@ -75,7 +77,7 @@ def own_code() -> list[Path]:
 def _beside_the_manifest(capsule: Capsule, secrets: Secrets) -> Iterator[Protected]:
     manifest, folder = capsule.document.path.absolute(), capsule.folder
     if _holds_secrets(capsule.document, secrets):
-        yield Protected(manifest, Guard.HIDDEN, stand_in=_masked(capsule.document, secrets).encode())
+        yield Protected(manifest, Guard.HIDDEN, visible_content=_masked(capsule.document, secrets).encode())
     yield Protected(manifest, Guard.READ_ONLY, reserved=True)  # `mur exec` runs without one
     yield Protected(folder / LOCK_FILE, Guard.READ_ONLY, reserved=True)
     yield _env_file(folder / ENV_FILE)
@@ -88,7 +90,10 @@ def _holds_secrets(document: Document, secrets: Secrets) -> bool:
 
 
 def _masked(document: Document, secrets: Secrets) -> str:
-    """As it is written, unless escapes would let a secret through. Then only its values, as JSON."""
+    """The manifest's text with its secrets masked.
+
+    If escapes would let a secret through, it is only the masked values, as JSON.
+    """
     text = secrets.mask(document.text)
     with suppress(MurError):  # a mask in the middle of a value may spoil the YAML
         if not secrets.are_within(parse_document(text, document.path).data):
@@ -102,6 +107,7 @@ def _env_file(path: Path) -> Protected:
 
 
 def _named_files(capsule: Capsule) -> Iterator[Path]:
+    """The files that the manifest names, and that the next launch will read."""
     manifest = capsule.manifest
     names = [artifact.source for artifact in manifest.artifacts]
     if inference := manifest.inference:
@@ -114,7 +120,7 @@ def _named_files(capsule: Capsule) -> Iterator[Path]:
         yield from (dockerfile, dockerfile.with_name(IGNORE_FILE), *copied_paths(dockerfile))
 
 
-def _in_a_borrowed_workdir(layout: Layout) -> Iterator[Protected]:
+def _in_user_folder(layout: Layout) -> Iterator[Protected]:
     workdir = layout.workdir
     yield Protected(workdir / PROJECT_FOLDER, Guard.HIDDEN)
     yield Protected(workdir / SESSIONS_FOLDER, Guard.HIDDEN)

@@ -1,4 +1,4 @@
-"""Turns protected paths into mounts, in every view that would show them, and sees that they stay in place."""
+"""Turns protected paths into mounts, and checks that those mounts stay in place."""
 
 import errno
 import os
@@ -13,10 +13,15 @@ from murmur.placeholders import Placeholders
 from murmur.workspace.protected_paths import Guard, Protected
 
 MAX_LINKS = 40  # as in the kernel
-_HANDLE = getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK) | os.O_NOFOLLOW
+_HANDLE_FLAGS = getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK) | os.O_NOFOLLOW
 
 
 class Protection:
+    """The mounts that protect paths in a session's views, which are the host folders bound into its sandbox.
+
+    A path is protected in every view that would show it.
+    """
+
     def __init__(self, workdir: Path, views: list[Bind]) -> None:
         self._views = views
         # With a scope, this session cannot write all of the workdir, but an earlier one may have.
@@ -26,18 +31,21 @@ class Protection:
         self._handles: dict[Path, int] = {}
 
     def is_exposed(self, path: Path) -> bool:
+        """Whether this session's sandbox, or an earlier one, could have written to `path`."""
         return any(_is_within(path, each) for each in self._exposed)
 
     def refuse_link(self, path: Path) -> None:
+        """Raises MurError if `path` is a symlink in a folder that a sandbox could have written to."""
         if path.is_symlink() and self.is_exposed(path.parent):
             message = f"{path} is a symbolic link, which the capsule could redirect"
             raise MurError("E-CAP-002", message, "put the file or folder itself there, or use another workdir")
 
     def mounts(self, protected: Iterable[Protected]) -> list[Mount]:
+        """Returns the views and the mounts that protect these paths. Raises MurError if one cannot be protected."""
         strongest: dict[Path, Protected] = {}
         for each in protected:
             try:
-                for step in self._settle(each):
+                for step in self._resolve_and_pin(each):
                     if step.path not in strongest or step.guard > strongest[step.path].guard:
                         strongest[step.path] = step
             except OSError as error:
@@ -46,15 +54,18 @@ class Protection:
         mounts: dict[PurePosixPath, Mount] = {view.target: view for view in self._views}
         for path in sorted(strongest):  # a folder before what is in it
             if any(path == view.source and view.writable for view in self._views):
-                self._remember(path)
+                self._track_inode(path)
             for view in self._views:
-                if mount := self._cover(strongest[path], view, mounts):
+                if mount := self._mount_for(strongest[path], view, mounts):
                     mounts[mount.target] = mount
-                    self._remember(path)
+                    self._track_inode(path)
         return list(mounts.values())
 
     def check(self) -> None:
-        """When the host replaces a file, as editors do to save, the kernel drops the mount that covered it."""
+        """Raises MurError if a path has lost its protection.
+
+        When the host replaces a file, as editors do to save, the kernel drops the mount that covered it.
+        """
         for path, handle in self._handles.items():  # a folder before what is in it
             try:
                 status = path.lstat()
@@ -69,13 +80,13 @@ class Protection:
                 raise MurError("E-CAP-003", message, "start the session again")
 
     def release(self) -> None:
-        """Only once the sandbox is gone."""
+        """Closes the handles and removes the placeholders. Call it only once the sandbox is gone."""
         while self._handles:
             os.close(self._handles.popitem()[1])
         self._placeholders.release()
 
     def walk(self, path: Path) -> Iterator[Path]:
-        """Each step to the real place of an absolute path. Raises MurError at a link that a sandbox could have made."""
+        """Resolves an absolute path, yielding each step. Raises MurError at a link that a sandbox could have made."""
         step, pending, links = Path("/"), list(path.parts[1:]), 0
         while pending:
             part = pending.pop(0)
@@ -88,11 +99,11 @@ class Protection:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
             step, pending = Path("/"), [*(step.parent / os.readlink(step)).parts[1:], *pending]
 
-    def _settle(self, protected: Protected) -> Iterator[Protected]:
+    def _resolve_and_pin(self, protected: Protected) -> Iterator[Protected]:
         """Finds the real path, and pins each folder on the way: renaming one would undo the rest."""
         path, steps = Path("/"), []
         for path in self.walk(protected.path):
-            if protected.reserved and self._can_be_planted(path):
+            if protected.reserved and self._sandbox_can_create(path):
                 self._placeholders.hold(path)
             elif protected.reserved:
                 self._placeholders.adopt(path)
@@ -102,15 +113,16 @@ class Protection:
         yield from steps
         yield replace(protected, path=path)
 
-    def _can_be_planted(self, path: Path) -> bool:
+    def _sandbox_can_create(self, path: Path) -> bool:
         writable = (view.source for view in self._views if view.writable)
         in_reach = any(_is_within(path, each) or _is_within(each, path) for each in writable)
         return in_reach and self.is_exposed(path.parent) and path.parent.is_dir()
 
-    def _cover(self, protected: Protected, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
+    def _mount_for(self, protected: Protected, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
+        """The mount that protects a path in one view, or None if it needs none there."""
         path, guard = protected.path, protected.guard
         if _is_within(view.source, path):
-            # What is hidden is given to no build, so a session's folder may lie in a build's context.
+            # No image build receives a hidden path, so a session's folder may lie in a build's context.
             is_input = guard is Guard.READ_ONLY and not any(_is_within(view.source, each) for each in self._hidden)
             if (is_input and view.writable) or (guard is Guard.HIDDEN and path == view.source):
                 hint = "it is a record, a secret, or an input of the next launch; mount or copy something narrower"
@@ -123,14 +135,14 @@ class Protection:
         if not isinstance(above, Bind):
             return None
         if guard is Guard.HIDDEN:
-            return Blank(target) if path.is_dir() else Content(target, protected.stand_in)
+            return Blank(target) if path.is_dir() else Content(target, protected.visible_content)
         return Bind(target, path, writable=guard is Guard.PINNED) if above.writable else None
 
-    def _remember(self, path: Path) -> None:
+    def _track_inode(self, path: Path) -> None:
         if path not in self._handles:  # held open, or a new file could be given the same inode
-            self._handles[path] = os.open(path, _HANDLE)
+            self._handles[path] = os.open(path, _HANDLE_FLAGS)
 
 
 def _is_within(path: Path, folder: Path) -> bool:
-    """A start asks this hundreds of times, and `Path.is_relative_to` parses its argument again each time."""
+    """A fast `Path.is_relative_to`. A launch calls it hundreds of times, and pathlib parses its argument each time."""
     return path.parts[: len(folder.parts)] == folder.parts

@@ -1,4 +1,4 @@
-"""`workdir_max_bytes`. It is polled, so a fast writer overshoots it by up to a second's worth."""
+"""Enforces `workdir_max_bytes`. The size is polled, so a fast writer overshoots by up to a second's worth."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ REMEASURE_SECONDS = 60  # since a deletion elsewhere on the disk can hide growth
 
 
 class Quota:
-    """Walks the workdir only when its file system has grown by enough to matter."""
+    """The limit on a workdir's size. It walks the workdir only when the file system has filled by enough to matter."""
 
     def __init__(self, workdir: Path, own_folder: Path, volumes: list[Path], limit: int) -> None:
         self._roots = {workdir, own_folder, *volumes}
@@ -23,24 +23,25 @@ class Quota:
         self._records = {str(workdir / name) for name in (PROJECT_FOLDER, SESSIONS_FOLDER) if workdir != own_folder}
         self._limit = limit
         self._size: int | None = None
-        self._free_then = 0
+        self._free_when_measured = 0
         self._measured_at = 0.0
         self._measuring = asyncio.Lock()
 
     async def check(self) -> None:
+        """Raises MurError if the workdir and its volumes are over the limit."""
         if self._size is None and self._measuring.locked():
             return  # the first walk of a large project must not hold up the first command
         async with self._measuring:
-            free = self._free()
-            stale = free != self._free_then and time.monotonic() - self._measured_at > REMEASURE_SECONDS
-            if self._size is None or stale or self._size + self._free_then - free > self._limit:
+            free = self._free_bytes()
+            stale = free != self._free_when_measured and time.monotonic() - self._measured_at > REMEASURE_SECONDS
+            if self._size is None or stale or self._size + self._free_when_measured - free > self._limit:
                 self._size = await in_thread(lambda: disk_usage(self._roots, self._records))
-                self._free_then, self._measured_at = free, time.monotonic()
+                self._free_when_measured, self._measured_at = free, time.monotonic()
         if self._size > self._limit:
             message = f"the workdir holds {self._size:,} bytes, over its limit of {self._limit:,}"
             raise MurError("E-RUN-013", message, "raise capabilities.resources.workdir_max_bytes")
 
-    def _free(self) -> int:
+    def _free_bytes(self) -> int:
         with contextlib.suppress(OSError):
             return sum(disk.f_bfree * disk.f_frsize for disk in map(os.statvfs, self._disks))
-        return self._free_then
+        return self._free_when_measured

@@ -19,7 +19,10 @@ STARTING_SECONDS = 60  # a session's folder is made a moment before its trace is
 
 
 def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify: Notify) -> None:
-    """Looks beside the session folder `own`, which is always kept. Capsules may share the place."""
+    """Removes the capsule's expired sessions from beside the session folder `own`, which is always kept.
+
+    Other capsules may have sessions in the same place.
+    """
     rank, has_removed = 0, False
     for trace in reversed(traces_in(own.parent)):
         if (created := created_at(trace)) is None or _capsule_of(trace) != capsule_name:
@@ -32,14 +35,14 @@ def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify
         if expired and trace.parent != own and not is_running(trace):
             remove_session(trace.parent, notify)
             has_removed = True
-    for folder in filter(_never_began, own.parent.glob("ses_*")):
+    for folder in filter(_never_started, own.parent.glob("ses_*")):
         remove_session(folder, notify)
     if has_removed and own.parent.name == PROJECT_FOLDER:
         _remove_snapshots(own.parent.parent, notify)
 
 
 def _capsule_of(trace: Path) -> str | None:
-    """None for a session that is still starting, or a trace that cannot be read."""
+    """The name of a trace's capsule. None for a session that is still starting, or a trace that cannot be read."""
     try:
         first = next(read_events(trace), None)
     except MurError:
@@ -47,26 +50,26 @@ def _capsule_of(trace: Path) -> str | None:
     return first.capsule_name if isinstance(first, SessionStart) else None
 
 
-def _never_began(folder: Path) -> bool:
+def _never_started(folder: Path) -> bool:
     """Whether `mur` was killed before the first event. Such a folder names no capsule, and holds nothing to lose."""
     trace = folder / TRACE_FILE
     with suppress(OSError, RecursionError):
         status = folder.lstat()
-        is_settled = stat.S_ISDIR(status.st_mode) and time.time() - status.st_mtime > STARTING_SECONDS
-        return is_settled and created_at(trace) is not None and _is_blank(folder) and not is_running(trace)
+        is_old_enough = stat.S_ISDIR(status.st_mode) and time.time() - status.st_mtime > STARTING_SECONDS
+        return is_old_enough and created_at(trace) is not None and _is_blank(folder) and not is_running(trace)
     return False
 
 
 def _is_blank(path: Path) -> bool:
     status = path.lstat()
     if stat.S_ISDIR(status.st_mode):
-        children = sorted(path.iterdir(), key=lambda child: child.name != TRACE_FILE)  # which mostly settles it
+        children = sorted(path.iterdir(), key=lambda child: child.name != TRACE_FILE)  # the trace usually decides
         return all(map(_is_blank, children))
-    return not status.st_size or path.name in (".gitignore", ".git")  # ours, and its draft
+    return not status.st_size or path.name in (".gitignore", ".git")  # ours, and its temporary name
 
 
 def _seconds_before_a_task(trace: Path) -> float:
-    """A warm sandbox may have waited for days, and its session is no older for that."""
+    """How long a session waited for its first task. A warm sandbox may wait for days, which must not count as age."""
     with suppress(MurError):
         events = read_events(trace)
         start, task = next(events, None), next((each for each in events if isinstance(each, TaskStart)), None)
@@ -76,12 +79,16 @@ def _seconds_before_a_task(trace: Path) -> float:
 
 
 def remove_session(folder: Path, notify: Notify) -> None:
+    """Removes a session's folder, and the snapshots of any workdir in it.
+
+    It does nothing while another session runs in such a workdir, and a failure is only a warning.
+    """
     try:
-        lent = _lent_within(folder)
-        if any(is_running(trace) for workdir in lent for trace in traces_in(workdir / PROJECT_FOLDER)):
+        workdirs = _workdirs_within(folder)
+        if any(is_running(trace) for workdir in workdirs for trace in traces_in(workdir / PROJECT_FOLDER)):
             return
         remove_tree(folder)
-        for workdir in lent:
+        for workdir in workdirs:
             _remove_snapshots(workdir, notify)
     except FileNotFoundError:
         pass  # another launch is removing it too
@@ -89,13 +96,13 @@ def remove_session(folder: Path, notify: Notify) -> None:
         notify(Notice("warning", f"cannot remove the session {folder}: {error}"))
 
 
-def _lent_within(folder: Path) -> list[Path]:
-    """This folder and those inside it, as far as they have been a session's `--workdir`."""
+def _workdirs_within(folder: Path) -> list[Path]:
+    """The folders at or below `folder` that have been a session's `--workdir`."""
     return [Path(parent).parent for parent, _, _ in os.walk(folder) if os.path.basename(parent) == PROJECT_FOLDER]
 
 
 def _remove_snapshots(workdir: Path, notify: Notify) -> None:
-    from murmur.workspace.snapshots.history import remove_orphans
+    from murmur.workspace.snapshots.history import remove_orphans  # slow to load, and only for a `--workdir`
 
     try:
         remove_orphans(workdir)

@@ -1,4 +1,4 @@
-"""Measures, opens up and removes folders that a capsule has had. No link is followed."""
+"""Measures, unlocks and removes folder trees that a capsule could write to. No link is followed."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 
 
 def disk_usage(roots: Iterable[Path], skipped: Container[str] = ()) -> int:
+    """The bytes on disk below `roots`, without the contents of the `skipped` folders. Hard links count once."""
     pending, linked, total = list(map(str, roots)), set(), 0
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
@@ -26,7 +27,7 @@ def disk_usage(roots: Iterable[Path], skipped: Container[str] = ()) -> int:
 
 
 def make_accessible(folder: Path) -> None:
-    """Undoes each `chmod` that would keep us from reading or emptying it."""
+    """Restores the owner's permissions throughout a folder, so that we can read it and empty it."""
     pending = [folder]
     while pending:
         path = pending.pop()

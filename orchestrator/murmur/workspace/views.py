@@ -1,4 +1,4 @@
-"""The folders of the host that a sandbox is shown, before any part of them is protected."""
+"""Views: the host folders that are bound into a sandbox, before any part of them is protected."""
 
 import os
 from collections.abc import Iterator
@@ -13,15 +13,16 @@ from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, WORKSPACE, Layout
 
 
 def workspace_view(capsule: Capsule, layout: Layout) -> Bind:
+    """The bind mount of the workdir, or of its scope. Raises MurError if the workdir contains `~/.murmur`."""
     if murmur_home().resolve().is_relative_to(layout.workdir):
         message = f"the workdir {layout.workdir} contains {murmur_home()}, which every launch trusts"
         raise MurError("E-CAP-002", message, "use a narrower folder, such as the project's")
-    frozen = (layout.workdir / name for name in capsule.manifest.capabilities.filesystem.read_only)
-    return Bind(layout.inside(layout.cwd), layout.cwd, writable=not any(map(layout.cwd.is_relative_to, frozen)))
+    read_only = (layout.workdir / name for name in capsule.manifest.capabilities.filesystem.read_only)
+    return Bind(layout.inside(layout.cwd), layout.cwd, writable=not any(map(layout.cwd.is_relative_to, read_only)))
 
 
 def declared_views(capsule: Capsule) -> list[Bind]:
-    """`sandbox.mounts`."""
+    """The bind mounts of `sandbox.mounts`. Raises MurError for a source that is missing or unsafe to mount."""
     views = []
     for index, mount in enumerate(capsule.manifest.sandbox.mounts):
         key, source = ("sandbox", "mounts", index, "source"), capsule.path(mount.source).resolve()
@@ -38,7 +39,7 @@ def declared_views(capsule: Capsule) -> list[Bind]:
 
 
 def workdir_warnings(capsule: Capsule, layout: Layout) -> Iterator[Notice]:
-    """Where a user's folder will not look to the capsule as the user may expect."""
+    """Warns of each way in which a user's folder will not look to the capsule as the user may expect."""
     if not layout.has_user_folder:
         return
     filesystem, section = capsule.manifest.capabilities.filesystem, ("capabilities", "filesystem")
@@ -52,7 +53,10 @@ def workdir_warnings(capsule: Capsule, layout: Layout) -> Iterator[Notice]:
 
 
 def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
-    """Unless the session's folder is the writable workspace itself, it is read-only but for two folders."""
+    """The mounts of the session's own folder, which is read-only but for its home and `out/`.
+
+    There are none if that folder is itself the writable workspace.
+    """
     if workspace.source == layout.folder and workspace.writable:
         return []
     mounts: list[Mount] = [Blank(WORKSPACE)] if layout.has_user_folder and workspace.target != WORKSPACE else []
@@ -63,7 +67,7 @@ def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
 
 
 def _controls_the_machine(path: Path) -> bool:
-    """Whether it holds the kernel's controls, or the sockets of Docker, systemd and the desktop."""
+    """Whether a path holds the kernel's controls, or the sockets of Docker, systemd and the desktop."""
     sockets = (Path("/run"), Path(f"/run/user/{os.getuid()}"))
     if any(folder.resolve().is_relative_to(path) for folder in sockets):
         return True

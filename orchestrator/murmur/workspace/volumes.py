@@ -1,4 +1,4 @@
-"""`sandbox.volumes`: folders that outlast a session, kept with the host and apart from the user's own copies."""
+"""`sandbox.volumes`: folders that outlast a session. They are stored in `~/.murmur`, apart from the user's own."""
 
 import hashlib
 import itertools
@@ -19,16 +19,19 @@ from murmur.text import compact_json
 from murmur.workspace.layout import HOME_FOLDER, Layout
 from murmur.workspace.protected_paths import Guard, Protected
 
-KEPT_HOME = PurePosixPath("/capsule-home")  # the same in each session, since programs store paths into it
+PERSISTENT_HOME = PurePosixPath("/capsule-home")  # the same in each session, since programs store paths into it
 _OWNER_FILE = "owner.json"
 
 
 class Volumes:
-    """Sessions that run at once each hold a set of their own, or two installs would write to one folder."""
+    """The volumes of one session, and the home folder that persists with them.
+
+    Sessions that run at once each lock a set of their own, or two installs would write to one folder.
+    """
 
     def __init__(self, capsule: Capsule, layout: Layout, image: str) -> None:
         self.folders: list[Path] = []  # on the host
-        self.home = KEPT_HOME if capsule.manifest.sandbox.volumes else layout.inside(layout.folder / HOME_FOLDER)
+        self.home = PERSISTENT_HOME if capsule.manifest.sandbox.volumes else layout.inside(layout.folder / HOME_FOLDER)
         self._capsule = capsule
         self._layout = layout
         self._names = capsule.manifest.sandbox.volumes
@@ -38,11 +41,14 @@ class Volumes:
 
     @property
     def protected(self) -> list[Protected]:
-        """The host's folders of the same names."""
+        """The workdir's own folders of the same names, which the sandbox must not see."""
         return [Protected(self._layout.workdir / name, Guard.HIDDEN, reserved=True) for name in self._names]
 
     def add_to(self, mounts: list[Mount], held: ExitStack, *, copy: bool) -> list[Mount]:
-        """`mounts` must hide what is `protected`. The volumes are this session's until `held` is closed."""
+        """Returns `mounts` with the volumes added. They are locked for this session until `held` is closed.
+
+        `mounts` must already hide the `protected` paths. With `copy`, the sandbox gets a temporary copy of the volumes.
+        """
         if not self._names:
             return mounts
         targets = [self._target(index, mounts) for index in range(len(self._names))]
@@ -53,12 +59,14 @@ class Volumes:
                 with suppress(shutil.Error):  # sockets and pipes stay behind
                     shutil.copytree(folder, scratch, symlinks=True)
                 folder = scratch
-            binds = [Bind(target, folder / _digest(str(target)), writable=True) for target in (KEPT_HOME, *targets)]
+            binds = [
+                Bind(target, folder / _digest(str(target)), writable=True) for target in (PERSISTENT_HOME, *targets)
+            ]
             for bind in binds:
                 bind.source.mkdir(exist_ok=True)
                 bind.source.chmod(0o755)  # a command may have locked itself out
         except OSError as error:
-            raise io_error(error, f"keep volumes in {_store()}") from None
+            raise io_error(error, f"keep volumes in {_volumes_root()}") from None
         self.folders = [bind.source for bind in binds]
         return [*(mount for mount in mounts if mount.target not in targets), *binds]
 
@@ -71,12 +79,13 @@ class Volumes:
         raise self._capsule.error("E-CAP-002", ("sandbox", "volumes", index), f"{path} {problem}", hint)
 
     def _claim(self, held: ExitStack) -> Path:
+        """Locks the first set of this capsule's volumes that is not in use, creating one if need be."""
         owner = compact_json(self._owner)
-        _store().mkdir(parents=True, exist_ok=True, mode=0o700)
+        _volumes_root().mkdir(parents=True, exist_ok=True, mode=0o700)
         for number in itertools.count(1):
-            folder = _store().resolve() / f"{_digest(owner.decode())}-{number}"
+            folder = _volumes_root().resolve() / f"{_digest(owner.decode())}-{number}"
             folder.mkdir(exist_ok=True)
-            if _lock(folder, held):
+            if _try_lock(folder, held):
                 break
         if not (folder / _OWNER_FILE).exists():
             replace_file(folder / _OWNER_FILE, owner)
@@ -84,15 +93,18 @@ class Volumes:
 
 
 def abandoned_volumes() -> Iterator[Path]:
-    """Each set whose workdir is gone. No session can take one until the next is asked for."""
-    for folder in sorted(_store().glob("*-*")):
+    """Yields each set of volumes whose workdir is gone.
+
+    It stays locked against sessions until the next is asked for.
+    """
+    for folder in sorted(_volumes_root().glob("*-*")):
         with ExitStack() as held, suppress(OSError, ValueError, KeyError):
             owner = json.loads((folder / _OWNER_FILE).read_bytes())
-            if is_gone(Path(owner["folder"])) and _lock(folder, held):
+            if is_gone(Path(owner["folder"])) and _try_lock(folder, held):
                 yield folder
 
 
-def _store() -> Path:
+def _volumes_root() -> Path:
     return murmur_home() / "volumes"
 
 
@@ -100,7 +112,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
-def _lock(folder: Path, held: ExitStack) -> bool:
+def _try_lock(folder: Path, held: ExitStack) -> bool:
     try:
         held.enter_context(exclusively(folder, wait=False))
     except BlockingIOError:

@@ -31,7 +31,7 @@ class WorkspaceSource:
 
 @dataclass(frozen=True)
 class Filesystem:
-    """What one sandbox is shown of the host's disk, and where its commands start."""
+    """The mounts of one sandbox, and the folder in which its commands start."""
 
     mounts: Sequence[Mount]
     cwd: PurePosixPath
@@ -43,7 +43,10 @@ class Filesystem:
 def open_workspace(
     capsule: Capsule, layout: Layout, source: WorkspaceSource, image: str, notify: Notify
 ) -> "Workspace":
-    """Each kind is imported only if it is used: git and snapshots are slow to load."""
+    """Makes the kind of workspace that `source` asks for.
+
+    Each kind is imported only if it is used, since git and snapshots are slow to load.
+    """
     kind = Workspace
     if source.copy:
         from murmur.workspace.copied import CopiedWorkspace
@@ -57,9 +60,9 @@ def open_workspace(
 
 
 class Workspace:
-    """A fresh workspace, which is the session's own folder. It also has all that the other kinds share with it.
+    """The folder that a sandbox works in. This base class is a fresh one, which is the session's own folder.
 
-    Making one raises MurError if a folder cannot be shown safely. Close it only once its sandbox is gone.
+    The constructor raises MurError if a folder cannot be mounted safely. Close it only once its sandbox is gone.
     """
 
     keeps_changes = True  # whether what the sandbox writes outside the session's folder outlasts it
@@ -76,7 +79,7 @@ class Workspace:
         self.protection = Protection(layout.workdir, [self._view, *views])
         self.protection.refuse_link(layout.folder.parent)
         self._volumes = Volumes(capsule, layout, image)
-        self._shown = layout.workdir  # the folder of the host that the sandbox takes for the workdir
+        self._mounted_workdir = layout.workdir  # the host folder that the sandbox sees as the workdir
         self._written_elsewhere: list[Path] = []
         self._variables = {"HOME": str(self._volumes.home)}
 
@@ -85,16 +88,21 @@ class Workspace:
         return self._view.writable
 
     def mount(self, secrets: Secrets, held: ExitStack) -> Filesystem:
-        """Protects what must be protected. The session's folder must exist. What it takes is added to `held`."""
+        """Works out the sandbox's mounts, with every protected path covered.
+
+        The session's folder must exist. Locks and temporary folders are added to `held`.
+        """
         capsule, layout = self._capsule, self.layout
         self._inputs = protected_paths(capsule, layout, secrets, self._source.inputs)
-        mounts = self._arrange(held)
-        most = capsule.manifest.capabilities.resources.workdir_max_bytes
-        self._quota = Quota(self._shown, layout.folder, self._volumes.folders + self._written_elsewhere, most)
+        mounts = self._build_mounts(held)
+        max_bytes = capsule.manifest.capabilities.resources.workdir_max_bytes
+        self._quota = Quota(
+            self._mounted_workdir, layout.folder, self._volumes.folders + self._written_elsewhere, max_bytes
+        )
         return Filesystem(mounts, layout.inside(layout.cwd), layout.workdir, self._variables, layout.has_user_folder)
 
     async def begin(self) -> None:
-        """Call it just before the sandbox starts."""
+        """Records the state that the session starts from. Call it just before the sandbox starts."""
 
     async def check(self) -> None:
         """Raises MurError if the workdir is over its limit, or no longer protected."""
@@ -102,12 +110,12 @@ class Workspace:
         await self._quota.check()
 
     async def finalize(self, session: Scope) -> None:
-        """Keeps the session's work. Call it once the sandbox is gone."""
+        """Saves the session's work. Call it once the sandbox is gone."""
 
     def close(self) -> None:
         self.protection.release()
 
-    def _arrange(self, held: ExitStack, also_protected: Sequence[Protected] = ()) -> list[Mount]:
+    def _build_mounts(self, held: ExitStack, also_protected: Sequence[Protected] = ()) -> list[Mount]:
         protected = [*self._inputs, *self._volumes.protected, *also_protected]
         protected += [Protected(path, Guard.READ_ONLY) for path in own_code() if self.protection.is_exposed(path)]
         fixed = (mount for mount in self._system if not isinstance(mount, Bind))
@@ -117,4 +125,5 @@ class Workspace:
         return self.hook_mounts
 
     def _redirect(self, mounts: list[Mount], held: ExitStack) -> list[Mount]:
+        """Lets a subclass point the mounts at other host folders."""
         return mounts

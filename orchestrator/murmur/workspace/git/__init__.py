@@ -1,1 +1,1 @@
-"""Git in a borrowed workdir: the agent commits in a private folder, and the user's own is never its to write."""
+"""Git in a user's workdir: the agent commits in a private git folder, and can never write to the user's own."""

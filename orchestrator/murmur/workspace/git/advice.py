@@ -1,4 +1,7 @@
-"""How to take a session's commits. The files already hold what the agent left, which a plain merge would refuse."""
+"""Tells the user how to take a session's commits.
+
+The files already hold what the agent left, so a plain merge would be refused.
+"""
 
 import os
 import shlex
@@ -10,29 +13,35 @@ from murmur.workspace.git.agent_refs import AgentRefs
 from murmur.workspace.git.importer import Branch
 from murmur.workspace.git.repository import Repository
 
-MAX_PLACE_CHARACTERS = 80
+MAX_LABEL_CHARACTERS = 80
 
 
 def advise(
-    repository: Repository, branches: Sequence[Branch], remains: AgentRefs, start: str | None, *, is_late: bool
+    repository: Repository, branches: Sequence[Branch], agent_refs: AgentRefs, start: str | None, *, is_late: bool
 ) -> Iterator[Notice]:
-    """`start` is the commit that the session began on. Advice that `is_late` cannot know what the files hold."""
+    """Yields a notice for each imported branch, with the git command that takes it.
+
+    `start` is the commit that the session began on. `is_late` means that a later run imported the commits, and so
+    cannot know what the files hold.
+    """
     is_here = os.path.realpath(os.curdir) == str(repository.root)
     git = "git" if is_here else f"git -C {shlex.quote(str(repository.root))}"
     head = repository.head()
-    if remains.head and remains.head != start and all(branch.commit != remains.head for branch in branches):
-        place = shorten(remains.head_place, MAX_PLACE_CHARACTERS)
-        message = f"the agent left your files as they are on {place}, at {remains.head[:12]}; your HEAD has not moved"
+    if agent_refs.head and agent_refs.head != start and all(branch.commit != agent_refs.head for branch in branches):
+        label = shorten(agent_refs.head_label, MAX_LABEL_CHARACTERS)
+        message = (
+            f"the agent left your files as they are on {label}, at {agent_refs.head[:12]}; your HEAD has not moved"
+        )
         yield Notice("warning", message, f"`{git} status` shows the difference")
-    for branch in reversed(branches):  # the main one is the last word
-        if branch.place is None:
+    for branch in reversed(branches):  # so that the main one is printed last
+        if branch.label is None:
             message = f"the agent left a stash, which may hold changes of yours: it is now the branch {branch.name}"
             yield Notice("warning", message, f"put it back with `{git} stash apply {branch.name}`")
             continue
         merge, reset = (f"take it with `{git} {verb} {branch.name}`" for verb in ("merge", "reset"))
         switch = f"switch to it with `{git} symbolic-ref HEAD refs/heads/{branch.name} && {git} reset`"
-        follows = not head or repository.git.ask("merge-base", "--is-ancestor", head, branch.commit) is not None
-        if branch.commit != remains.head:
+        follows = not head or repository.git.try_text("merge-base", "--is-ancestor", head, branch.commit) is not None
+        if branch.commit != agent_refs.head:
             take = merge if is_late else f"your files do not hold it: {merge}"
         elif is_late:
             take = f"if your files still hold it, {reset if follows else switch}; if not, {merge}"
@@ -41,5 +50,5 @@ def advise(
         else:
             take = f"your files hold it already, but it does not follow your HEAD: {switch}"
         commits = "1 commit" if branch.count == 1 else f"{branch.count} commits"
-        message = f"the branch {branch.name} has the agent's {commits} on {shorten(branch.place, MAX_PLACE_CHARACTERS)}"
+        message = f"the branch {branch.name} has the agent's {commits} on {shorten(branch.label, MAX_LABEL_CHARACTERS)}"
         yield Notice("note", message, f"read it with `{git} log -p {'HEAD..' if head else ''}{branch.name}`; {take}")

@@ -1,4 +1,7 @@
-"""What an agent left in its private folder. Git is never run there: this takes ids and plain files, and no more."""
+"""Reads the refs and objects that an agent left in its private git folder.
+
+Git is never run there: only object ids and regular files are taken.
+"""
 
 import os
 import re
@@ -7,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from murmur.workspace.git.private_files import STASH_LOG
+from murmur.workspace.git.private_dir import STASH_LOG
 from murmur.workspace.git.program import GitError
-from murmur.workspace.gitfiles import read_plain
+from murmur.workspace.gitfiles import read_regular_text
 
 DETACHED = "a detached HEAD"
 
@@ -21,53 +24,56 @@ _HEAD_LOGS = re.compile(r"(worktrees/[^/]+/)?logs/HEAD")
 
 @dataclass(frozen=True)
 class AgentRefs:
-    """The ids are claims: they may name nothing, or no commit."""
+    """The HEAD, branch tips and stashes that an agent left.
+
+    The ids are unchecked: they may name nothing, or no commit.
+    """
 
     head: str | None
-    head_place: str
-    tips: dict[str, str]  # where each was, in words; that of HEAD comes first
+    head_label: str
+    tips: dict[str, str]  # each id, and a label such as its branch's name; HEAD's comes first
     stashes: list[str]  # the newest first
 
 
-def take_remains(private: Path, into: Path) -> AgentRefs:
-    """Links the object files into the git folder `into`."""
+def collect_agent_refs(private: Path, into: Path) -> AgentRefs:
+    """Reads the refs in the git folder `private`, and hard-links its object files into the git folder `into`."""
     texts = {}
-    for name, leaf, parent in _plain_files(private):
+    for name, leaf, parent in _regular_files(private):
         if _OBJECTS.fullmatch(name):
             (into / name).parent.mkdir(exist_ok=True)
             os.link(leaf, into / name, src_dir_fd=parent, follow_symlinks=False)
             if not stat.S_ISREG((into / name).lstat().st_mode):
                 raise GitError(f"{name} is still being changed")
         elif name.startswith("refs/") or name in ("packed-refs", STASH_LOG) or name.endswith("HEAD"):
-            texts[name] = read_plain(leaf, parent)
+            texts[name] = read_regular_text(leaf, parent)
         elif name.startswith("reftable/"):
             raise GitError("the agent changed the format of its refs")
 
     refs = {name: each for each, name in re.findall(f"^({_ID}) (refs/.+)$", texts.get("packed-refs", ""), re.M)}
     refs |= {name: text.strip() for name, text in texts.items() if re.fullmatch(_ID, text.strip())}
     branch = texts.get("HEAD", "").strip().removeprefix("ref: ")
-    head, head_place = (refs["HEAD"], DETACHED) if "HEAD" in refs else (refs.get(branch), _short(branch))
+    head, head_label = (refs["HEAD"], DETACHED) if "HEAD" in refs else (refs.get(branch), _short_name(branch))
     logged = re.findall(f"^{_ID} ({_ID}) ", texts.get(STASH_LOG, ""), re.M)
     stashes = [*reversed(logged), *filter(None, [refs.pop("refs/stash", None)])]
 
-    places = [(head, head_place)] if head else []
-    places += [(each, _short(name)) for name, each in sorted(refs.items()) if name.startswith("refs/")]
-    places += [(each, DETACHED) for name, each in refs.items() if _HEADS.fullmatch(name)]
+    labelled = [(head, head_label)] if head else []
+    labelled += [(each, _short_name(name)) for name, each in sorted(refs.items()) if name.startswith("refs/")]
+    labelled += [(each, DETACHED) for name, each in refs.items() if _HEADS.fullmatch(name)]
     for log in (text for name, text in texts.items() if _HEAD_LOGS.fullmatch(name)):
         left_behind = re.findall(f"^({_ID}) [^\t\n]*\tcheckout: moving from {_ID} ", log, re.M)
-        places += [(each, DETACHED) for each in left_behind]
+        labelled += [(each, DETACHED) for each in left_behind]
     tips: dict[str, str] = {}
-    for each, place in places:
-        tips.setdefault(each, place)
-    return AgentRefs(head, head_place, tips, list(dict.fromkeys(stashes)))
+    for each, label in labelled:
+        tips.setdefault(each, label)
+    return AgentRefs(head, head_label, tips, list(dict.fromkeys(stashes)))
 
 
-def _short(ref: str) -> str:
+def _short_name(ref: str) -> str:
     return ref.removeprefix("refs/").removeprefix("heads/")
 
 
-def _plain_files(top: Path) -> Iterator[tuple[str, str, int]]:
-    """Each one's path from `top`, its name, and a descriptor of its folder."""
+def _regular_files(top: Path) -> Iterator[tuple[str, str, int]]:
+    """Yields each regular file below `top`: its relative path, its name, and a descriptor of its folder."""
 
     def fail(error: OSError) -> None:
         raise error  # what cannot be read may hold commits

@@ -1,4 +1,4 @@
-"""Git's settings as data, and those few of the user's that a sandbox is given."""
+"""Parses and writes git config, and picks the few of the user's settings that a sandbox is given."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from murmur.workspace.git.program import Git
 
 Setting = tuple[str, str]
 
-# They say how to read the files and the refs. None names a program, a path or a URL.
-_SHOWN = re.compile(
+# These say how to read the files and the refs. None names a program, a path or a URL.
+_SAFE_KEYS = re.compile(
     r"core\.(filemode|symlinks|ignorecase|precomposeunicode|autocrlf|eol|safecrlf|sparsecheckout(cone)?)"
     r"|index\.sparse|user\.(name|email)|status\.showuntrackedfiles|diff\.ignoresubmodules"
     r"|(branch\.[^:]+\.(remote|merge)|remote\.[^:]+\.(fetch|promisor)|submodule\.[^:]+\.(active|ignore))"
@@ -18,25 +18,27 @@ _SHOWN = re.compile(
 
 
 def parse_settings(listing: str) -> list[Setting]:
-    """From `git config --list --null`."""
+    """Parses the output of `git config --list --null`."""
     entries = (entry.partition("\n") for entry in listing.split("\0") if entry)
     return [(key, value if has_value else "true") for key, has_value, value in entries]
 
 
 def settings_in(text: str, git: Git) -> list[Setting]:
-    """Git only parses the text: it obeys none of it, and follows no include."""
-    listing = git.apart().run("config", "--file", "-", "--no-includes", "--list", "--null", stdin=os.fsencode(text))
+    """Parses the text of a config file. Git only parses it: it obeys none of it, and follows no include."""
+    listing = git.isolated().run("config", "--file", "-", "--no-includes", "--list", "--null", stdin=os.fsencode(text))
     return parse_settings(os.fsdecode(listing))
 
 
-def shown_settings(settings: Iterable[Setting]) -> Iterator[Setting]:
+def safe_settings(settings: Iterable[Setting]) -> Iterator[Setting]:
+    """The settings that are safe to give to a sandbox."""
     for key, value in settings:
         is_url = key.endswith(".remote") and ":" in value
-        if _SHOWN.fullmatch(key) and not is_url:
+        if _SAFE_KEYS.fullmatch(key) and not is_url:
             yield key, value
 
 
-def format_settings(object_format: str) -> list[Setting]:
+def object_format_settings(object_format: str) -> list[Setting]:
+    """The settings that declare a repository's object format."""
     if object_format == "sha1":
         return [("core.repositoryformatversion", "0")]
     return [("core.repositoryformatversion", "1"), ("extensions.objectformat", object_format)]

@@ -15,8 +15,8 @@ from murmur.errors import MurError
 from murmur.text import shorten
 
 DEADLINE_SECONDS = 300
-MEMORY_BYTES = 2 << 30  # a few small objects can unfold to any size
-MAX_COMPLAINT_CHARACTERS = 400
+MEMORY_BYTES = 2 << 30  # a few small objects can expand to any size
+MAX_REASON_CHARACTERS = 400
 
 _SWITCHES = ("--no-pager", "--no-replace-objects", "--literal-pathspecs")
 _SETTINGS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=", "pack.threads=1")
@@ -24,44 +24,53 @@ _CONFIG_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYS
 
 
 class GitError(MurError):
+    """Git failed, or a repository cannot be used. The message is a reason that can be shown to the user."""
+
     def __init__(self, message: str) -> None:
         super().__init__("E-GIT-001", message)
 
 
 @dataclass(frozen=True)
 class Git:
+    """Runs the host's git in one folder, with a deadline, a memory limit and a cleaned environment."""
+
     program: str
     cwd: Path = Path("/")
     variables: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def find(cls, workdir: Path) -> "Git | None":
-        """Not in the workdir, whose `.venv/bin` or `node_modules/.bin` may well be on the PATH."""
+        """Finds git on the PATH.
+
+        It never looks in the workdir, whose `.venv/bin` or `node_modules/.bin` may well be on it.
+        """
         folders = [each for each in map(Path, os.get_exec_path()) if each.is_absolute()]
         outside = (each for each in folders if not any(p.is_relative_to(workdir) for p in (each, each.resolve())))
         program = shutil.which("git", path=os.pathsep.join(map(str, outside)))
         return cls(program) if program else None
 
     def at(self, root: Path) -> "Git":
-        """In one of the user's working trees, and never in a repository above it."""
+        """A Git that runs in one of the user's working trees, and never in a repository above it."""
         return Git(self.program, root, {"GIT_CEILING_DIRECTORIES": str(root.parent)})
 
-    def apart(self, folder: Path = Path(os.devnull), **variables: str) -> "Git":
-        """In a git folder that no sandbox has seen, or in none, and without the user's config."""
+    def isolated(self, folder: Path = Path(os.devnull), **variables: str) -> "Git":
+        """A Git that runs without the user's config, in a git folder that no sandbox has seen, or in none."""
         ours = {"GIT_DIR": str(folder), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         return replace(self, variables=ours | variables)
 
     def text(self, *arguments: str, feed: Iterable[str] = ()) -> str:
+        """Runs git with the lines of `feed` on its stdin, and returns its output as text."""
         return os.fsdecode(self.run(*arguments, stdin=os.fsencode("".join(f"{line}\n" for line in feed))))
 
-    def ask(self, *arguments: str) -> str | None:
-        """For a question that git answers with "no" by failing."""
+    def try_text(self, *arguments: str) -> str | None:
+        """Runs a command that git may answer with "no" by failing. Returns its output, or None if it failed."""
         try:
             return self.text(*arguments).removesuffix("\n")
         except GitError:
             return None
 
     def run(self, *arguments: str, stdin: bytes | IO[bytes] = b"") -> bytes:
+        """Runs git and returns its output. Raises GitError if it fails or takes too long."""
         command = [self.program, *_SWITCHES, *(word for each in _SETTINGS for word in ("-c", each)), *arguments]
         try:
             with subprocess.Popen(
@@ -71,11 +80,11 @@ class Git:
                 stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,  # Ctrl-C stops the agent, and not the return of its work
+                start_new_session=True,  # Ctrl-C stops the agent, and not the import of its commits
             ) as process:
                 try:
                     _limit_memory(process.pid)
-                    output, complaint = process.communicate(
+                    output, stderr_output = process.communicate(
                         stdin if isinstance(stdin, bytes) else None, DEADLINE_SECONDS
                     )
                 finally:
@@ -85,12 +94,12 @@ class Git:
         except OSError as error:
             raise GitError(f"cannot run {self.program}: {error.strerror}") from None
         if process.returncode:
-            reason = complaint.decode(errors="replace").strip().partition("\n")[0] or f"status {process.returncode}"
-            raise GitError(f"git {arguments[0]}: {shorten(reason, MAX_COMPLAINT_CHARACTERS)}")
+            reason = stderr_output.decode(errors="replace").strip().partition("\n")[0] or f"status {process.returncode}"
+            raise GitError(f"git {arguments[0]}: {shorten(reason, MAX_REASON_CHARACTERS)}")
         return output
 
     def _environment(self) -> dict[str, str]:
-        """Run from a hook, mur inherits variables that name another repository or index."""
+        """Our environment without the `GIT_` variables that, when a hook runs mur, name another repository or index."""
         kept = {name: value for name, value in os.environ.items() if name[:4] != "GIT_" or name in _CONFIG_VARIABLES}
         return kept | {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", **self.variables}
 

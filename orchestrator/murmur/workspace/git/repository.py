@@ -6,13 +6,15 @@ from pathlib import Path
 
 from murmur.workspace.git.config import Setting, parse_settings
 from murmur.workspace.git.program import Git, GitError
-from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, named_in, read_plain, real
+from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, read_pointer, read_regular_text, real_path
 
 GITLINK = "160000"  # the mode of a submodule
 
 
 @dataclass(frozen=True)
 class Ref:
+    """A git ref, as `git for-each-ref` lists it."""
+
     name: str
     object_id: str
     target: str  # of a symbolic one
@@ -20,65 +22,72 @@ class Ref:
 
 @dataclass(frozen=True)
 class Stash:
+    """One entry of `git stash list`."""
+
     commit: str
     note: str  # who, when and what, as in a reflog
 
 
 @dataclass(frozen=True)
 class Repository:
+    """One of the user's working trees, with its git folders and settings. Its methods only read."""
+
     git: Git
     root: Path
     folder: Path  # of this working tree: its HEAD and its index
-    common: Path
+    common: Path  # shared by all of its working trees: objects, config and hooks
     object_format: str
     settings: tuple[Setting, ...]
 
     @classmethod
     def open(cls, git: Git, root: Path) -> "Repository":
-        """Raises GitError, with a reason to show, unless `root` is the working tree that its `.git` says it is."""
-        git, entry = git.at(root), root / DOT_GIT
-        folder = real(git_folder(entry))
+        """Opens the repository at `root`.
+
+        Raises GitError, with a reason to show, unless `root` is the working tree that its `.git` says it is.
+        """
+        git, dot_git = git.at(root), root / DOT_GIT
+        folder = real_path(git_folder(dot_git))
         object_format, _, top = git.text("rev-parse", "--show-object-format", "--show-toplevel").partition("\n")
         if object_format.startswith("-"):
             raise GitError("git is older than 2.25")
         if Path(top.removesuffix("\n")) != root:
-            raise GitError(f"core.worktree puts the files of {entry} somewhere else")
+            raise GitError(f"core.worktree puts the files of {dot_git} somewhere else")
         settings = tuple(parse_settings(git.text("config", "--list", "--null")))
-        owner = named_in(folder / "gitdir")
-        if folder != entry and "core.worktree" not in dict(settings) and not (owner and real(owner) == entry):
+        owner = read_pointer(folder / "gitdir")
+        if folder != dot_git and "core.worktree" not in dict(settings) and not (owner and real_path(owner) == dot_git):
             # Or one line in a file would open any repository on this machine to the capsule.
-            raise GitError(f"{entry} points to {folder}, which does not point back with core.worktree")
-        return cls(git, root, folder, real(common_folder(folder)), object_format, settings)
+            raise GitError(f"{dot_git} points to {folder}, which does not point back with core.worktree")
+        return cls(git, root, folder, real_path(common_folder(folder)), object_format, settings)
 
     def head(self) -> str | None:
-        """None before the first commit."""
-        return self.git.ask("rev-parse", "--quiet", "--verify", "HEAD")
+        """The id of HEAD's commit, or None before the first commit."""
+        return self.git.try_text("rev-parse", "--quiet", "--verify", "HEAD")
 
     def branch(self) -> str | None:
-        """The full name of the ref. None if HEAD is detached."""
-        return self.git.ask("symbolic-ref", "--quiet", "HEAD")
+        """The full ref name of the current branch, or None if HEAD is detached."""
+        return self.git.try_text("symbolic-ref", "--quiet", "HEAD")
 
     def refs(self) -> list[Ref]:
         listing = self.git.text("for-each-ref", "--format=%(refname) %(objectname) %(symref)")
         return [Ref(*line.split(" ")) for line in listing.split("\n") if line]
 
     def stashes(self) -> list[Stash]:
-        """The newest first."""
+        """The stashes, newest first."""
         options = ("--walk-reflogs", "--no-show-signature", "--date=raw", "--format=%H %cn <%ce> %cd%x09%gs")
-        listing = self.git.ask("log", *options, "refs/stash", "--") or ""
+        listing = self.git.try_text("log", *options, "refs/stash", "--") or ""
         return [Stash(*line.split(" ", 1)) for line in listing.split("\n") if line]
 
     def submodules(self) -> list[Path]:
-        """Those in the index, initialised or not."""
+        """The paths of the submodules in the index, initialised or not."""
         listing = self.git.text("ls-files", "--stage", "-z")
         return [self.root / name for name in re.findall(f"\0{GITLINK} [^\t]+\t([^\0]+)", f"\0{listing}")]
 
     def object_stores(self) -> list[Path]:
-        """Its own, then those that it borrows from."""
-        stores = [real(self.common / "objects")]
+        """The repository's own `objects` folder, and then its alternates."""
+        stores = [real_path(self.common / "objects")]
         for store in stores:
-            for line in read_plain(store / "info" / "alternates").splitlines():
-                other = real(store / line)
+            for line in read_regular_text(store / "info" / "alternates").splitlines():
+                other = real_path(store / line)
                 if line and not line.startswith("#") and other not in stores and (other / "pack").is_dir():
                     stores.append(other)
         return stores

@@ -1,1 +1,1 @@
-"""What a user's folder held before and after a session, and the way back. It runs nothing that the folder holds."""
+"""Snapshots of a user's folder before and after a session, and undo. Nothing that the folder holds is ever run."""

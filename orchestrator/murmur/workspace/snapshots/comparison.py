@@ -1,11 +1,14 @@
 """How two snapshots differ."""
 
-from murmur.workspace.snapshots.snapshot import Change, FileEntry, Snapshot, alike, kept
+from murmur.workspace.snapshots.snapshot import Change, FileEntry, Snapshot, kept, same_content
 from murmur.workspace.snapshots.store import Store
 
 
 def compare(store: Store, old: Snapshot, new: Snapshot) -> list[Change]:
-    """A folder comes before what is in it. Of what is left out, only that it came, went or was written is known."""
+    """Lists the changes between two snapshots, each folder before its contents.
+
+    Of a path whose content is not stored, it is only known that it came, went or was written.
+    """
     changes = []
     for prefix in old.folders.keys() | new.folders.keys():
         one, other = old.folders.get(prefix), new.folders.get(prefix)
@@ -18,10 +21,11 @@ def compare(store: Store, old: Snapshot, new: Snapshot) -> list[Change]:
 
 
 def in_order(changes: list[Change]) -> list[Change]:
+    """Sorts changes by path, each folder before its contents."""
     return sorted(changes, key=lambda change: change.path.split("/"))
 
 
 def _differ(old: FileEntry | None, new: FileEntry | None) -> bool:
     if old and new and not (kept(old) and kept(new)):
         return (old.mode, old.version[:2]) != (new.mode, new.version[:2])
-    return not (old and new and alike(old, new))
+    return not (old and new and same_content(old, new))

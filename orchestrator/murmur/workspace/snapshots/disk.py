@@ -1,4 +1,4 @@
-"""Reaches into a folder that a capsule has had: by descriptor, through no link, and whatever modes it has left."""
+"""Opens paths in a folder that a capsule could write to: by descriptor, through no link, and whatever their modes."""
 
 import os
 import stat
@@ -15,6 +15,7 @@ WRITE = READ | os.W_OK
 
 @contextmanager
 def folder_at(parent: int | None, name: str | Path, access: int = READ) -> Iterator[int]:
+    """Opens a folder and yields its descriptor. A mode that denies `access` is lifted until the block ends."""
     fd, mode = _open(parent, name, os.O_DIRECTORY, access)
     try:
         yield fd
@@ -26,7 +27,7 @@ def folder_at(parent: int | None, name: str | Path, access: int = READ) -> Itera
 
 @contextmanager
 def parent_of(root: Path, path: str, access: int = READ) -> Iterator[tuple[int, str]]:
-    """The folder that holds `path`, and its name there."""
+    """Opens the folder that holds `path`. Yields its descriptor, and the name of `path` in it."""
     *above, name = path.split("/")
     steps: list[str | Path] = [root, *above]
     with ExitStack() as opened:
@@ -37,7 +38,7 @@ def parent_of(root: Path, path: str, access: int = READ) -> Iterator[tuple[int, 
 
 
 def file_at(parent: int, name: str) -> BinaryIO:
-    """Raises OSError for anything but a regular file."""
+    """Opens a file for reading. Raises OSError for anything but a regular file."""
     if stat.S_ISREG(os.lstat(name, dir_fd=parent).st_mode):
         fd, mode = _open(parent, name, os.O_NONBLOCK, os.R_OK)
         if mode is not None:
@@ -51,17 +52,17 @@ def file_at(parent: int, name: str) -> BinaryIO:
 def set_mode(parent: int | None, name: str | Path, mode: int) -> None:
     try:
         os.chmod(name, stat.S_IMODE(mode), dir_fd=parent, follow_symlinks=False)
-    except (NotImplementedError, ValueError):  # Python's words for a link
+    except (NotImplementedError, ValueError):  # what Python raises for a link
         raise OSError("its mode cannot be set") from None
 
 
-def born_at(parent: int, name: str) -> int:
-    """When it was made, in Unix nanoseconds. Where the file system does not say, when it was last written."""
+def birth_time_ns(parent: int, name: str) -> int:
+    """A file's creation time, in Unix nanoseconds. Where the file system does not record that, its last write."""
     status = os.lstat(name, dir_fd=parent)
     if sys.platform != "linux":
         return int(getattr(status, "st_birthtime", status.st_mtime) * 1e9)
 
-    import ctypes  # `os` has no statx
+    import ctypes  # `os` has no statx, and only an undo needs it
 
     no_follow, birth_time, birth_time_offset = 0x100, 0x800, 80
     statx, result = getattr(ctypes.CDLL(None), "statx", None), ctypes.create_string_buffer(256)
@@ -73,7 +74,10 @@ def born_at(parent: int, name: str) -> int:
 
 
 def _open(parent: int | None, name: str | Path, flags: int, access: int) -> tuple[int, int | None]:
-    """If its mode denies us this access and it is ours, that is changed. The mode to go back to is then returned."""
+    """Opens a path, first changing its mode if we own it and lack `access`.
+
+    Returns the descriptor, and the mode to restore if it was changed.
+    """
     status, flags = os.lstat(name, dir_fd=parent), flags | os.O_RDONLY | os.O_NOFOLLOW
     wanted = status.st_mode | access << 6
     if wanted == status.st_mode or status.st_uid != os.geteuid() or not status.st_uid:

@@ -18,11 +18,11 @@ from murmur.workspace.snapshots.scan import Rescan, Scan, WholeScan
 from murmur.workspace.snapshots.snapshot import Change, Snapshot
 from murmur.workspace.snapshots.store import SnapshotRecord, Store, open_store, store_folder, stored_workdirs
 
-GIT_STATE = ("HEAD", "index", "packed-refs", "refs")
+REFS_AND_INDEX = ("HEAD", "index", "packed-refs", "refs")
 
 
 class History:
-    """A session's record, in a store that is held open."""
+    """One session's snapshots and undos, read from a store that is held open."""
 
     def __init__(self, store: Store, workdir: Path, session_id: str) -> None:
         self.store, self.workdir, self.session_id = store, workdir, session_id
@@ -30,10 +30,11 @@ class History:
         self.before = store.snapshot(self.record.before)
 
     def now(self) -> Snapshot:
+        """Takes a snapshot of the workdir as it is now, by the ignore rules of the session's start."""
         return Rescan(self.store, self.workdir, self.before).take()
 
     def changes(self, now: Snapshot | None = None) -> list[Change]:
-        """Up to the session's end, or with no snapshot of that, up to now."""
+        """The session's changes: from its start to its end or, if there is no snapshot of that, to now."""
         after = self.store.snapshot(self.record.after) if self.record.after else now or self.now()
         return compare(self.store, self.before, after)
 
@@ -42,11 +43,11 @@ class History:
         return len(self.record.reversals) % 2 == 1
 
     def running(self) -> list[str]:
-        """The sessions at work in the workdir."""
+        """The ids of the sessions that are running in the workdir."""
         return [each for each in self.store.records() if is_running(self._trace(each))]
 
     def overlapping(self) -> list[str]:
-        """The other sessions that had the workdir at the same time."""
+        """The ids of the other sessions that ran in the workdir at the same time as this one."""
         spans = {session_id: self._span(session_id, record) for session_id, record in self.store.records().items()}
         start, end = spans.pop(self.session_id)
         return [session_id for session_id, span in spans.items() if span[0] < end and start < span[1]]
@@ -63,17 +64,18 @@ class History:
 
 
 def take_first(workdir: Path, session_id: str, excluded: Collection[str]) -> dict[str, str]:
-    """Returns the paths that could not be stored, with the reasons."""
+    """Takes and saves a session's first snapshot. Returns the paths that could not be stored, with the reasons."""
     with open_store(workdir) as store:
         last = next(reversed(store.records().values()), None)
         scan = Scan(store, workdir, excluded, store.snapshot(last.after or last.before) if last else None)
         before = scan.take()
-        git = _git_state(store, workdir / DOT_GIT, last.git if last else None)
+        git = _snapshot_refs_and_index(store, workdir / DOT_GIT, last.git if last else None)
         store.save(session_id, SnapshotRecord(store.put_value(before), before.taken_at, git))
     return scan.skipped
 
 
 def take_last(workdir: Path, session_id: str) -> list[Change]:
+    """Takes and saves a session's last snapshot. Returns its changes since the first."""
     with open_history(workdir, session_id) as history:
         store, after = history.store, history.now()
         store.save(session_id, history.record._replace(after=store.put_value(after), ended_at=after.taken_at))
@@ -103,6 +105,7 @@ def earlier_change(session: Path) -> str | None:
 
 @contextmanager
 def open_history(workdir: Path, session_id: str) -> Iterator[History]:
+    """Opens a session's history, with the workdir's store locked. Raises MurError if its snapshots are gone."""
     with open_store(workdir) as store:
         if session_id not in store.records():
             raise MurError("E-SNP-001", f"the snapshots of {session_id} have been removed")
@@ -120,7 +123,7 @@ def rewind_git(session: Path, git: Path) -> None:
     with open_history(session.parent.parent, session.name) as history:
         if not history.record.git or not _is_real_folder(git):
             return
-        for path in (git / name for name in GIT_STATE):
+        for path in (git / name for name in REFS_AND_INDEX):
             if _is_real_folder(path):
                 shutil.rmtree(path)
             else:
@@ -165,10 +168,11 @@ def _session_folder(workdir: Path, session_id: str) -> Path:
     return workdir / PROJECT_FOLDER / session_id
 
 
-def _git_state(store: Store, git: Path, previous: str | None) -> str | None:
+def _snapshot_refs_and_index(store: Store, git: Path, previous: str | None) -> str | None:
+    """Stores a snapshot of a repository's refs and index, for a replay. Returns its digest."""
     if not _is_real_folder(git) or not os.path.isfile(git / "HEAD") or (git / "reftable").exists():
         return None
-    others = set(os.listdir(git)).difference(GIT_STATE)
+    others = set(os.listdir(git)).difference(REFS_AND_INDEX)
     return store.put_value(WholeScan(store, git, others, store.snapshot(previous) if previous else None).take())
 
 

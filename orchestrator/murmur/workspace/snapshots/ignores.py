@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from murmur.workspace.gitfiles import global_config_files, plain_bytes, real, user_file
-from murmur.workspace.snapshots.git_state import GitState
+from murmur.workspace.gitfiles import global_config_files, read_regular_bytes, real_path, user_config_path
+from murmur.workspace.snapshots.git_index import GitIndex
 from murmur.workspace.snapshots.snapshot import RuleFile, Rules
 
 if TYPE_CHECKING:
@@ -18,26 +18,28 @@ IGNORE_FILE = ".gitignore"
 
 
 def rule_file(folder: str | Path, data: bytes) -> Rules:
+    """The rules of one ignore file, whose patterns start from `folder`."""
     return (RuleFile(os.path.join(folder, ""), os.fsdecode(data).removeprefix("\ufeff")),) if data else ()
 
 
-def repository_rules(repository: GitState) -> Rules:
+def repository_rules(repository: GitIndex) -> Rules:
+    """The rules that hold throughout a repository: the user's global ones, and `info/exclude`."""
     return rule_file(repository.top, _users_rules()) + rule_file(repository.top, repository.excludes)
 
 
-def inherited_rules(workdir: Path, repository: GitState | None) -> Rules:
-    """Those from above the workdir. There are none if they would leave all of it out."""
+def inherited_rules(workdir: Path, repository: GitIndex | None) -> Rules:
+    """The rules that come from above the workdir. There are none if they would ignore all of it."""
     if not repository:
         return ()
     rules = repository_rules(repository)
     for folder in reversed(workdir.parents):
         if folder.is_relative_to(repository.top):
-            rules += rule_file(folder, plain_bytes(folder / IGNORE_FILE))
+            rules += rule_file(folder, read_regular_bytes(folder / IGNORE_FILE))
     return () if matches(rules, f"{workdir}/") else rules
 
 
 def matches(rules: Rules, path: str) -> bool:
-    """`path` is absolute, and a folder's ends in a slash."""
+    """Whether the rules ignore `path`, which is absolute, and ends in a slash if it is a folder."""
     for base, text in reversed(rules):
         inside = path.removeprefix(base).replace("\n", "\0")  # to a regular expression, a newline ends the name
         if (verdict := _compiled(text).check_file(inside).include) is not None:
@@ -47,7 +49,7 @@ def matches(rules: Rules, path: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _compiled(text: str) -> "GitIgnoreSpec":
-    from pathspec import GitIgnoreSpec  # a snapshot that meets no new name does without
+    from pathspec import GitIgnoreSpec  # not needed by a snapshot that meets no new name
 
     patterns: list[Any] = []
     for line in text.replace("\r\n", "\n").split("\n"):
@@ -57,8 +59,8 @@ def _compiled(text: str) -> "GitIgnoreSpec":
 
 
 def _users_rules() -> bytes:
-    """`core.excludesFile`, from the user's own config. Git is not asked, since PATH may lead into the workdir."""
-    config = b"\n".join(plain_bytes(real(file)) for file in global_config_files())
+    """Reads the user's `core.excludesFile`. Git is not asked for its path, since PATH may lead into the workdir."""
+    config = b"\n".join(read_regular_bytes(real_path(file)) for file in global_config_files())
     named = re.findall(rb'(?im)^\s*excludesfile\s*=\s*"?([^"#;\r\n\0]+)', config)
-    path = Path(os.path.expanduser(os.fsdecode(named[-1].strip()))) if named else user_file("ignore")
-    return plain_bytes(real(path))
+    path = Path(os.path.expanduser(os.fsdecode(named[-1].strip()))) if named else user_config_path("ignore")
+    return read_regular_bytes(real_path(path))

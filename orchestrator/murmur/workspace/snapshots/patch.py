@@ -1,4 +1,4 @@
-"""Changes in the form that `git apply` takes. That form has no empty folders, no pipes and only one bit of a mode."""
+"""Renders changes as a patch for `git apply`. That format has no empty folders, no pipes and only one bit of a mode."""
 
 import base64
 import difflib
@@ -26,6 +26,7 @@ class _Blob(NamedTuple):
 
 
 def patch(store: Store, changes: Iterable[Change]) -> Iterator[bytes]:
+    """Yields the patch for these changes, but for those inside a `.git` and those whose content is not stored."""
     for path, old, new in changes:
         if is_in_git(path) or any(side and not kept(side) for side in (old, new)):
             continue
@@ -42,7 +43,7 @@ def is_in_git(path: str) -> bool:
 
 
 def shown(path: str) -> str:
-    """One line that names only this path, and is safe in a terminal."""
+    """A path for display: one line that names only this path, and is safe in a terminal."""
     return path if path.isprintable() and path == path.strip() and '"' not in path else _quoted(path).decode()
 
 

@@ -13,17 +13,17 @@ from murmur.locations import PROJECT_FOLDER
 from murmur.placeholders import is_placeholder
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.snapshots.disk import file_at, folder_at, parent_of
-from murmur.workspace.snapshots.git_state import GitState
+from murmur.workspace.snapshots.git_index import GitIndex
 from murmur.workspace.snapshots.ignores import IGNORE_FILE, inherited_rules, matches, repository_rules, rule_file
-from murmur.workspace.snapshots.snapshot import ITSELF, FileEntry, Folder, Listing, Rules, Snapshot, kept
+from murmur.workspace.snapshots.snapshot import ROOT_ENTRY, FileEntry, Folder, Listing, Rules, Snapshot, kept
 from murmur.workspace.snapshots.store import Store
-from murmur.workspace.snapshots.survey import entries_key, key_of, unchanged_folders
 from murmur.workspace.snapshots.triggers import ALWAYS_KEPT
+from murmur.workspace.snapshots.unchanged import entries_key, key_of, unchanged_folders
 
 MAX_FILE_BYTES = 1 << 30
 MAX_RULE_BYTES = 1 << 20
 MAX_DEPTH = 128  # each level holds a descriptor
-PIECE_BYTES = 4 << 20
+CHUNK_BYTES = 4 << 20
 SETTLED_NS = 2 * 10**9  # the coarsest clock of a file system: a newer file can change again and keep its times
 
 _RECORDS = frozenset({DOT_GIT, f"{DOT_GIT}/", f"{PROJECT_FOLDER}/"})
@@ -32,14 +32,19 @@ _UNSEEN = Folder("", "", "", [], [])
 Statuses = dict[str, os.stat_result]  # by name; a folder's ends in a slash
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
+    """A folder that a walk has reached, with the ignore rules and the repository that apply in it."""
+
     prefix: str
     rules: Rules
-    repository: GitState | None = None
+    repository: GitIndex | None = None
 
 
 class Scan:
-    """One walk. `previous` only saves work. `skipped` gives the reason for each path that could not be stored."""
+    """One walk of a workdir, which takes a snapshot by the ignore rules that it finds.
+
+    `previous` only saves work. Afterwards, `skipped` gives the reason for each path that could not be stored.
+    """
 
     def __init__(self, store: Store, workdir: Path, excluded: Collection[str], previous: Snapshot | None) -> None:
         self.skipped: dict[str, str] = {}
@@ -47,10 +52,10 @@ class Scan:
         self._workdir = workdir
         self._previous = previous or Snapshot(0, {}, {}, [])
         self._unchanged: set[str] = set()
-        self._inner: dict[str, list[str]] = {}  # the folders in each of the previous snapshot's
+        self._subfolders: dict[str, list[str]] = {}  # the folders in each of the previous snapshot's
         for prefix in filter(None, self._previous.folders):
             name = prefix[:-1].rpartition("/")[2] + "/"
-            self._inner.setdefault(prefix.removesuffix(name), []).append(name)
+            self._subfolders.setdefault(prefix.removesuffix(name), []).append(name)
         self._snapshot = Snapshot(time.time_ns(), {}, {}, sorted(excluded))
         self._excluded: dict[str, set[str]] = {}
         for path in excluded:
@@ -58,13 +63,13 @@ class Scan:
             self._excluded.setdefault(path.removesuffix(name), set()).add(name)
 
     def take(self) -> Snapshot:
-        itself = self._workdir.lstat()
+        root_status = self._workdir.lstat()
         with folder_at(None, self._workdir) as fd:
-            self._unchanged = self._survey()
-            self._walk(fd, self._top(), {ITSELF: itself})
+            self._unchanged = self._find_unchanged()
+            self._walk(fd, self._top(), {ROOT_ENTRY: root_status})
         return self._snapshot
 
-    def _survey(self) -> set[str]:
+    def _find_unchanged(self) -> set[str]:
         """The folders that need no walk, if the rules above them are as they were.
 
         One that brings or brought rules is always walked: they may come from other files, or be new to the previous
@@ -74,83 +79,88 @@ class Scan:
         unchanged = unchanged_folders(str(self._workdir), keys, unless={IGNORE_FILE, DOT_GIT, PROJECT_FOLDER})
         return unchanged - self._previous.rules.keys() - self._excluded.keys()
 
-    def _top(self) -> _Place:
-        repository = GitState.around(self._workdir)
-        return _Place("", inherited_rules(self._workdir, repository), repository)
+    def _top(self) -> _Location:
+        repository = GitIndex.around(self._workdir)
+        return _Location("", inherited_rules(self._workdir, repository), repository)
 
-    def _entered(self, fd: int, place: _Place, statuses: Statuses) -> _Place:
-        """With the rules that this folder brings."""
-        path = self._absolute(place)
-        if DOT_GIT in statuses or f"{DOT_GIT}/" in statuses or (not place.prefix and _has_git(self._workdir)):
-            repository = GitState(Path(path))
-            place = _Place(place.prefix, repository_rules(repository), repository)
+    def _with_own_rules(self, fd: int, location: _Location, statuses: Statuses) -> _Location:
+        """Returns `location` with the rules added that this folder's own `.git` and `.gitignore` bring."""
+        path = self._absolute(location)
+        if DOT_GIT in statuses or f"{DOT_GIT}/" in statuses or (not location.prefix and _has_git(self._workdir)):
+            repository = GitIndex(Path(path))
+            location = _Location(location.prefix, repository_rules(repository), repository)
         if IGNORE_FILE in statuses:
             with suppress(OSError), file_at(fd, IGNORE_FILE) as file:
-                place = place._replace(rules=place.rules + rule_file(path, file.read(MAX_RULE_BYTES)))
-        return place
+                location = location._replace(rules=location.rules + rule_file(path, file.read(MAX_RULE_BYTES)))
+        return location
 
-    def _ignored(self, place: _Place, statuses: Statuses, matched: list[str]) -> set[str]:
-        path, repository = self._absolute(place), place.repository
+    def _ignored(self, location: _Location, statuses: Statuses, matched: list[str]) -> set[str]:
+        path, repository = self._absolute(location), location.repository
         untracked = {name for name in matched if not (repository and repository.tracks(path + name))}
         return untracked | (_RECORDS & statuses.keys())
 
-    def _below(self, place: _Place, name: str) -> _Place:
-        return _Place(place.prefix + name, place.rules, place.repository)
+    def _below(self, location: _Location, name: str) -> _Location:
+        return _Location(location.prefix + name, location.rules, location.repository)
 
-    def _ignores_the_same(self, place: _Place, seen: Folder) -> bool:
-        """For a folder that has not changed, though what is tracked may have."""
-        return not (seen.matched or seen.ignored) or self._ignored(place, {}, seen.matched) == set(seen.ignored)
+    def _ignores_the_same(self, location: _Location, seen: Folder) -> bool:
+        """Whether an unchanged folder still ignores the same names. What git tracks may have changed."""
+        return not (seen.matched or seen.ignored) or self._ignored(location, {}, seen.matched) == set(seen.ignored)
 
-    def _walk(self, fd: int, outer: _Place, itself: Statuses) -> None:
-        statuses = self._list(fd, outer.prefix) | itself
-        place = self._entered(fd, outer, statuses)
-        if place.rules != _rules_at(self._snapshot, place.prefix):
-            self._snapshot.rules[place.prefix] = place.rules
-        seen = self._previous.folders.get(place.prefix, _UNSEEN)
-        names_key = key_of(_rules_key(place.rules), "\0".join(statuses))
-        matched = seen.matched if names_key == seen.names_key else self._matched(place, statuses)
-        ignored = self._ignored(place, statuses, matched)
+    def _walk(self, fd: int, outer: _Location, root_status: Statuses) -> None:
+        statuses = self._list(fd, outer.prefix) | root_status
+        location = self._with_own_rules(fd, outer, statuses)
+        if location.rules != _rules_at(self._snapshot, location.prefix):
+            self._snapshot.rules[location.prefix] = location.rules
+        seen = self._previous.folders.get(location.prefix, _UNSEEN)
+        names_key = key_of(_rules_key(location.rules), "\0".join(statuses))
+        matched = seen.matched if names_key == seen.names_key else self._matched(location, statuses)
+        ignored = self._ignored(location, statuses, matched)
         folders = [name for name in statuses if name[-1] == "/" and name not in ignored]
-        ignored.update([name for name in folders if not self._descend(fd, self._below(place, name))])
+        ignored.update([name for name in folders if not self._descend(fd, self._below(location, name))])
 
         key = entries_key([name.rstrip("/") for name in statuses], statuses.values())
         if (key, names_key, sorted(ignored)) == (seen.entries_key, seen.names_key, seen.ignored):
-            self._snapshot.folders[place.prefix] = seen
+            self._snapshot.folders[location.prefix] = seen
             return
         skipped = len(self.skipped)
-        listing = self._store.put_value(self._read(fd, place.prefix, statuses, ignored))
-        if len(self.skipped) > skipped or not all(_is_settled(each, self._snapshot) for each in statuses.values()):
+        listing = self._store.put_value(self._read(fd, location.prefix, statuses, ignored))
+        if len(self.skipped) > skipped or not all(
+            _is_status_reliable(each, self._snapshot) for each in statuses.values()
+        ):
             key = ""  # the next snapshot must look again
-        self._snapshot.folders[place.prefix] = Folder(listing, key, names_key, matched, sorted(ignored))
+        self._snapshot.folders[location.prefix] = Folder(listing, key, names_key, matched, sorted(ignored))
 
-    def _descend(self, fd: int | None, place: _Place) -> bool:
-        """`fd` is that of the folder above, unless that was carried over unopened."""
-        if self._carry_over(place):
+    def _descend(self, fd: int | None, location: _Location) -> bool:
+        """Adds a subfolder to the snapshot, and returns False if it could not be read.
+
+        `fd` is its parent's descriptor, or None if the parent was reused unopened.
+        """
+        if self._reuse(location):
             return True
-        path = place.prefix[:-1]
+        path = location.prefix[:-1]
         try:
-            if place.prefix.count("/") > MAX_DEPTH:
+            if location.prefix.count("/") > MAX_DEPTH:
                 raise OSError(f"over {MAX_DEPTH} folders deep")
             above = parent_of(self._workdir, path) if fd is None else nullcontext((fd, path.rpartition("/")[2]))
             with above as (parent, name), folder_at(parent, name) as folder:
-                self._walk(folder, place, {})
+                self._walk(folder, location, {})
         except OSError as error:
-            self._skip(place.prefix, error)
+            self._skip(location.prefix, error)
             return False
         return True
 
-    def _carry_over(self, place: _Place) -> bool:
-        """Takes a folder from the previous snapshot, and goes on below it. False if it has to be walked."""
-        if place.prefix not in self._unchanged or place.rules != _rules_at(self._previous, place.prefix):
+    def _reuse(self, location: _Location) -> bool:
+        """Reuses a folder from the previous snapshot, and goes on below it. Returns False if it has to be walked."""
+        if location.prefix not in self._unchanged or location.rules != _rules_at(self._previous, location.prefix):
             return False
-        seen = self._previous.folders[place.prefix]
-        if not self._ignores_the_same(place, seen):
+        seen = self._previous.folders[location.prefix]
+        if not self._ignores_the_same(location, seen):
             return False
-        for name in self._inner.get(place.prefix, ()):
-            was_read = self._descend(None, self._below(place, name))
+        for name in self._subfolders.get(location.prefix, ()):
+            was_read = self._descend(None, self._below(location, name))
             if not was_read:  # it must then be listed as left out
                 return False
-        self._snapshot.folders[place.prefix] = seen
+        self._snapshot.folders[location.prefix] = seen
         return True
 
     def _list(self, fd: int, prefix: str) -> Statuses:
@@ -168,10 +178,10 @@ class Scan:
                 statuses[f"{name}/"] = status
         return statuses
 
-    def _matched(self, place: _Place, statuses: Statuses) -> list[str]:
-        path = self._absolute(place)
-        names = (name for name in statuses if name != ITSELF and place.prefix + name not in ALWAYS_KEPT)
-        return [name for name in names if matches(place.rules, path + name)]
+    def _matched(self, location: _Location, statuses: Statuses) -> list[str]:
+        path = self._absolute(location)
+        names = (name for name in statuses if name != ROOT_ENTRY and location.prefix + name not in ALWAYS_KEPT)
+        return [name for name in names if matches(location.rules, path + name)]
 
     def _read(self, fd: int, prefix: str, statuses: Statuses, ignored: set[str]) -> Listing:
         listing, known = {}, self._store.listing(self._previous, prefix)
@@ -180,7 +190,11 @@ class Scan:
             entry = FileEntry(status.st_mode, status.st_ino, _version(status), (status.st_uid, status.st_gid), None)
             if marked in ignored:
                 listing[name] = entry
-            elif (old := kept(known.get(name))) and old[:-1] == entry[:-1] and _is_settled(status, self._previous):
+            elif (
+                (old := kept(known.get(name)))
+                and old[:-1] == entry[:-1]
+                and _is_status_reliable(status, self._previous)
+            ):
                 listing[name] = old
             else:
                 listing[name] = entry._replace(content=self._content(fd, prefix, name, status))
@@ -197,8 +211,8 @@ class Scan:
                     raise OSError(f"over {MAX_FILE_BYTES >> 30} GiB")
                 case stat.S_IFREG:
                     with file_at(fd, name) as file:
-                        starts = range(0, status.st_size, PIECE_BYTES)
-                        return tuple(self._store.put(file.read(min(PIECE_BYTES, status.st_size - at))) for at in starts)
+                        starts = range(0, status.st_size, CHUNK_BYTES)
+                        return tuple(self._store.put(file.read(min(CHUNK_BYTES, status.st_size - at))) for at in starts)
         except OSError as error:
             self._skip(prefix + name, error)
         return None
@@ -206,47 +220,50 @@ class Scan:
     def _skip(self, path: str, error: OSError) -> None:
         self.skipped[path] = error.strerror.lower() if error.strerror else str(error)
 
-    def _absolute(self, place: _Place) -> str:
-        return f"{self._workdir}/{place.prefix}"
+    def _absolute(self, location: _Location) -> str:
+        return f"{self._workdir}/{location.prefix}"
 
 
 class WholeScan(Scan):
-    """One that follows no rules."""
+    """A scan that follows no ignore rules."""
 
-    def _matched(self, place: _Place, statuses: Statuses) -> list[str]:
+    def _matched(self, location: _Location, statuses: Statuses) -> list[str]:
         return []
 
 
 class Rescan(Scan):
-    """A later walk, by the rules of the first: nothing that the capsule writes changes what is left out."""
+    """A later scan in a session, by the rules of its first: nothing that the capsule writes changes what is ignored."""
 
     def __init__(self, store: Store, workdir: Path, first: Snapshot) -> None:
         super().__init__(store, workdir, first.excluded, first)
         self._first = first
         self._first_listing = cache(partial(store.listing, first))
 
-    def _top(self) -> _Place:
-        return _Place("", ())
+    def _top(self) -> _Location:
+        return _Location("", ())
 
-    def _entered(self, fd: int, place: _Place, statuses: Statuses) -> _Place:
-        rules = self._first.rules.get(place.prefix)
-        return place if rules is None else _Place(place.prefix, rules)
+    def _with_own_rules(self, fd: int, location: _Location, statuses: Statuses) -> _Location:
+        rules = self._first.rules.get(location.prefix)
+        return location if rules is None else _Location(location.prefix, rules)
 
-    def _ignored(self, place: _Place, statuses: Statuses, matched: list[str]) -> set[str]:
-        ignored = statuses.keys() & self._first.folders.get(place.prefix, _UNSEEN).ignored
+    def _ignored(self, location: _Location, statuses: Statuses, matched: list[str]) -> set[str]:
+        ignored = statuses.keys() & self._first.folders.get(location.prefix, _UNSEEN).ignored
         if others := set(matched) - ignored:
-            listing = self._first_listing(place.prefix)
+            listing = self._first_listing(location.prefix)
             ignored |= {name for name in others if not kept(listing.get(name.rstrip("/")))}
         return ignored
 
-    def _ignores_the_same(self, place: _Place, seen: Folder) -> bool:
+    def _ignores_the_same(self, location: _Location, seen: Folder) -> bool:
         return True
 
-    def _below(self, place: _Place, name: str) -> _Place:
-        """A new repository is kept whole. So is a folder in a file's place, which an undo must be able to clear."""
-        is_new = place.prefix + name not in self._first.folders
-        whole = is_new and (name in _RECORDS or kept(self._first_listing(place.prefix).get(name[:-1])))
-        return _Place(place.prefix + name, () if whole else place.rules)
+    def _below(self, location: _Location, name: str) -> _Location:
+        """A subfolder's location.
+
+        No rules apply in a new repository, or in a folder that replaced a file, which an undo must be able to clear.
+        """
+        is_new = location.prefix + name not in self._first.folders
+        whole = is_new and (name in _RECORDS or kept(self._first_listing(location.prefix).get(name[:-1])))
+        return _Location(location.prefix + name, () if whole else location.rules)
 
 
 def _rules_at(snapshot: Snapshot, prefix: str) -> Rules | None:
@@ -259,8 +276,8 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
     return () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def _is_settled(status: os.stat_result, snapshot: Snapshot) -> bool:
-    """Whether any change since that snapshot would show in the status."""
+def _is_status_reliable(status: os.stat_result, snapshot: Snapshot) -> bool:
+    """Whether a file is old enough that any change since this snapshot would show in its status."""
     return stat.S_ISDIR(status.st_mode) or status.st_ctime_ns < snapshot.taken_at - SETTLED_NS
 
 

@@ -1,22 +1,22 @@
-"""The values that are stored. They are tuples, which are JSON as they stand, and cheap by the ten thousand.
+"""The values that make up a snapshot. They are tuples, which are JSON as they stand, and cheap by the ten thousand.
 
-A path is relative to the workdir. A folder's `prefix` is its path and a slash, or nothing for the workdir.
+A path is relative to the workdir. A folder's `prefix` is its path and a slash, or empty for the workdir.
 """
 
 import stat
 from typing import Any, NamedTuple
 
-ITSELF = "."  # the workdir's own entry, in its own listing
+ROOT_ENTRY = "."  # the workdir's own entry, in its own listing
 
 
 class FileEntry(NamedTuple):
-    """A file, folder, link or pipe."""
+    """The status and content of one file, folder, link or pipe in a snapshot."""
 
     mode: int  # its type too
     inode: int
     version: tuple[int, ...]  # size, mtime and ctime; a folder has none
     owner: tuple[int, int]
-    content: tuple[str, ...] | None  # the digests of its pieces. None if it is left out
+    content: tuple[str, ...] | None  # the digests of its chunks. None if it is left out
 
     @classmethod
     def from_json(cls, value: Any) -> "FileEntry":
@@ -32,26 +32,31 @@ Listing = dict[str, FileEntry]
 
 
 class RuleFile(NamedTuple):
-    """A `.gitignore`, or the like."""
+    """The text of one ignore file, such as a `.gitignore`."""
 
     base: str  # the absolute path, with its last slash, that the patterns start from
     text: str
 
 
-Rules = tuple[RuleFile, ...]  # the last has the first word
+Rules = tuple[RuleFile, ...]  # lowest priority first
 
 
 class Folder(NamedTuple):
-    """A listing's digest, and what lets the next snapshot use it unread. In the names, a folder's ends in a slash."""
+    """One folder in a snapshot: its listing's digest, and the keys that let the next snapshot reuse it unread.
+
+    In `matched` and `ignored`, a folder's name ends in a slash.
+    """
 
     listing: str
-    entries_key: str
-    names_key: str
+    entries_key: str  # a hash of its names and their statuses
+    names_key: str  # a hash of its names and the rules in force
     matched: list[str]  # by the rules
     ignored: list[str]  # those that no exception has brought back
 
 
 class Snapshot(NamedTuple):
+    """The state of a workdir at one moment. The listings and contents that it refers to are in the store."""
+
     taken_at: int  # Unix nanoseconds, when it was begun
     folders: dict[str, Folder]  # by prefix
     rules: dict[str, Rules]  # by the prefix from which they hold
@@ -69,6 +74,8 @@ class Snapshot(NamedTuple):
 
 
 class Change(NamedTuple):
+    """One path's entry before and after. None means that the path was absent."""
+
     path: str
     old: FileEntry | None
     new: FileEntry | None
@@ -80,7 +87,7 @@ class Change(NamedTuple):
 
     @property
     def is_kept(self) -> bool:
-        """Whether the snapshots hold either side of it."""
+        """Whether the snapshots store the content of either side."""
         return bool(kept(self.old) or kept(self.new))
 
     @property
@@ -89,10 +96,11 @@ class Change(NamedTuple):
 
 
 def kept(entry: FileEntry | None) -> FileEntry | None:
+    """Returns `entry` if its content is stored, and otherwise None."""
     return entry if entry and entry.content is not None else None
 
 
-def alike(one: FileEntry | None, other: FileEntry | None) -> bool:
-    """In type, mode and bytes. What is left out counts as absent."""
+def same_content(one: FileEntry | None, other: FileEntry | None) -> bool:
+    """Whether two entries have the same type, mode and bytes. One whose content is not stored counts as absent."""
     one, other = kept(one), kept(other)
     return (one.mode, one.content) == (other.mode, other.content) if one and other else one is other

@@ -1,4 +1,4 @@
-"""One SQLite file for each workdir: contents by their digest, and what each session has of them."""
+"""The snapshot store: one SQLite file for each workdir, with contents by digest and a record for each session."""
 
 import hashlib
 import json
@@ -31,7 +31,7 @@ COMMIT;
 
 
 class SnapshotRecord(NamedTuple):
-    """What is stored of a session. The strings are digests."""
+    """The snapshots and undos of one session. The strings are digests of objects in the store."""
 
     before: str
     started_at: int
@@ -46,11 +46,14 @@ class SnapshotRecord(NamedTuple):
 
 
 class Store:
+    """The content-addressed objects and the session records of one workdir. `open_store` makes one."""
+
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self._folder = folder
         self._database = database
 
     def put(self, data: bytes) -> str:
+        """Adds an object, and returns its digest. It is not committed until the next `save`."""
         digest = hashlib.sha256(data).hexdigest()
         if not self._database.execute("SELECT 1 FROM objects WHERE digest = ?", [digest]).fetchone():
             self._database.execute("INSERT INTO objects VALUES (?, ?)", [digest, zlib.compress(data, 1)])
@@ -81,17 +84,17 @@ class Store:
         return map(self.get, entry.content or ())
 
     def records(self) -> dict[str, SnapshotRecord]:
-        """By session, oldest first."""
+        """The record of each session, by its id, oldest first."""
         rows = self._database.execute("SELECT id, record FROM sessions ORDER BY id")
         return {session_id: SnapshotRecord(*json.loads(record)) for session_id, record in rows}
 
     def save(self, session_id: str, record: SnapshotRecord) -> None:
-        """Makes it last, and all that was put before it."""
+        """Writes a session's record, and commits it with every object that was put before it."""
         self._database.execute("REPLACE INTO sessions VALUES (?, ?)", [session_id, json.dumps(record)])
         self._database.commit()
 
     def remove(self, session_ids: Iterable[str]) -> None:
-        """Gives back the space that only these sessions used."""
+        """Removes these sessions and the objects that only they used. With the last session, the whole store goes."""
         self._database.executemany("DELETE FROM sessions WHERE id = ?", [[each] for each in session_ids])
         if not (records := self.records()):
             self._database.rollback()
@@ -110,7 +113,7 @@ class Store:
             for snapshot in map(self.snapshot, record.snapshots):
                 listings.update(folder.listing for folder in snapshot.folders.values())
             sides = (side for each in record.reversals for _, *both in self.changes(each) for side in both if side)
-            used.update(piece for side in sides for piece in side.content or ())
+            used.update(chunk for side in sides for chunk in side.content or ())
         for listing in listings:
             for *_, content in json.loads(self.get(listing)).values():
                 used.update(content or ())
@@ -118,12 +121,12 @@ class Store:
 
 
 def store_folder(workdir: Path) -> Path:
-    return _stores() / hashlib.sha256(bytes(workdir)).hexdigest()[:32]
+    return _stores_root() / hashlib.sha256(bytes(workdir)).hexdigest()[:32]
 
 
 def stored_workdirs() -> list[Path]:
     workdirs = []
-    for file in sorted(_stores().glob(f"*/{WORKDIR_FILE}")):
+    for file in sorted(_stores_root().glob(f"*/{WORKDIR_FILE}")):
         with suppress(FileNotFoundError):
             workdirs.append(Path(os.fsdecode(file.read_bytes())))
     return workdirs
@@ -131,7 +134,7 @@ def stored_workdirs() -> list[Path]:
 
 @contextmanager
 def open_store(workdir: Path) -> Iterator[Store]:
-    """Waits until nobody else has it. What is put in it and not saved is dropped."""
+    """Opens or creates a workdir's store, waiting for its lock. What is put in it and not saved is dropped."""
     folder = store_folder(workdir)
     try:
         with _locked(folder), closing(sqlite3.connect(folder / DATABASE)) as database:
@@ -151,7 +154,7 @@ def open_store(workdir: Path) -> Iterator[Store]:
         raise io_error(error, f"use {error.filename or folder} for a snapshot") from None
 
 
-def _stores() -> Path:
+def _stores_root() -> Path:
     return murmur_home() / "snapshots"
 
 

@@ -34,7 +34,7 @@ _PATTERNS = {why: re.compile(f"(?:^|/)(?:{names})(?:/|$)", re.IGNORECASE) for wh
 
 
 def trigger(change: Change, read: Callable[[FileEntry | None], bytes]) -> str | None:
-    """Why this change deserves a look, if it does."""
+    """Says why a changed path could run code on the host, or returns None if it is not known to."""
     if change.path.rpartition("/")[2] == "package.json" and change.new:
         differ = _scripts(read(change.old)) != _scripts(read(change.new))
         if differ or not change.is_kept:

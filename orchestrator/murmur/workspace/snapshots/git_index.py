@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, plain_bytes
+from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, read_regular_bytes
 
 MAX_INDEX_BYTES = 1 << 30  # for all the parts of a split one
 MAX_SEARCHES = 32
@@ -16,7 +16,9 @@ MAX_SEARCHES = 32
 _COMPRESSED = b"DIRC\0\0\0\4"  # its paths are not written out
 
 
-class GitState:
+class GitIndex:
+    """Tells which paths a repository tracks, and what it excludes, by reading its files without git."""
+
     def __init__(self, top: Path) -> None:
         self.top = top
         self._searched: dict[bytes, bool] = {}
@@ -24,20 +26,27 @@ class GitState:
         self._common = common_folder(self._own)
 
     @classmethod
-    def around(cls, folder: Path) -> "GitState | None":
+    def around(cls, folder: Path) -> "GitIndex | None":
+        """The nearest repository above `folder`, if there is one."""
         return next((cls(top) for top in folder.parents if os.path.lexists(top / DOT_GIT)), None)
 
     @property
     def excludes(self) -> bytes:
-        return plain_bytes(self._common / "info" / "exclude")
+        return read_regular_bytes(self._common / "info" / "exclude")
 
     def tracks(self, path: str) -> bool:
-        """`path` is absolute. If it ends in a slash, whether anything in that folder is tracked, or it is a module."""
+        """Whether the absolute `path` is in the index.
+
+        A path that ends in a slash is tracked if anything in that folder is, or if it is a submodule.
+        """
         inside = os.fsencode(path.removeprefix(os.path.join(self.top, ""))).rstrip(b"/")
         return self._may_hold(inside.rpartition(b"/")[2]) and inside in self._tracked
 
     def _may_hold(self, name: bytes) -> bool:
-        """Most ignored names are nowhere in the index, and a search costs a hundredth of parsing it."""
+        """Whether the index's bytes may contain this name.
+
+        Most ignored names are nowhere in it, and a search costs a hundredth of parsing it.
+        """
         if name not in self._searched and len(self._searched) < MAX_SEARCHES:
             self._searched[name] = any(
                 index.startswith(_COMPRESSED) or name + b"/" in index or name + b"\0" in index
@@ -50,12 +59,12 @@ class GitState:
         files = [self._own / "index"]
         with suppress(OSError, ValueError):
             files += self._own.glob("sharedindex.*")
-        return [plain_bytes(file, limit=MAX_INDEX_BYTES // len(files)) for file in files]
+        return [read_regular_bytes(file, limit=MAX_INDEX_BYTES // len(files)) for file in files]
 
     @cached_property
     def _tracked(self) -> set[bytes]:
-        """The folders too."""
-        is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", plain_bytes(self._common / "config"))
+        """The paths in the index, and every folder above them."""
+        is_sha256 = re.search(rb"(?i)objectformat\s*=\s*sha256", read_regular_bytes(self._common / "config"))
         paths: set[bytes] = set()
         for index in self._indexes:
             with suppress(ValueError, IndexError, struct.error):
@@ -67,7 +76,7 @@ class GitState:
 
 
 def _paths_in(index: bytes, digest_size: int) -> Iterator[bytes]:
-    """See gitformat-index(5)."""
+    """Parses the paths out of an index file. See gitformat-index(5)."""
     if not index.startswith(b"DIRC"):
         return
     version, count = struct.unpack_from(">II", index, 4)

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from murmur.workspace.snapshots import scan, survey
+from murmur.workspace.snapshots import scan, unchanged
 from murmur.workspace.snapshots.scan import Rescan, Scan
 from murmur.workspace.snapshots.store import open_store
 
@@ -40,11 +40,11 @@ CHANGES = [
 
 @pytest.fixture
 def workdir(tmp_path, monkeypatch):
-    """Small as it is, three processes share its survey."""
+    """A small tree whose check for unchanged folders is still shared among three processes."""
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setattr(scan, "SETTLED_NS", 0)
-    monkeypatch.setattr(survey, "HEAD_START", 1)
+    monkeypatch.setattr(unchanged, "HEAD_START", 1)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
     (tmp_path / "project/a").mkdir(parents=True)
     change(tmp_path / "project", TREE)
@@ -57,37 +57,37 @@ def change(workdir, script):
     time.sleep(0.02)
 
 
-def held(snapshot):
+def comparable(snapshot):
     return {prefix: (folder.listing, folder.ignored) for prefix, folder in snapshot.folders.items()}, snapshot.rules
 
 
 @pytest.mark.parametrize("script", CHANGES)
-def test_what_is_carried_over_is_what_a_full_walk_finds(workdir, script, monkeypatch):
+def test_what_is_reused_is_what_a_full_walk_finds(workdir, script, monkeypatch):
     with open_store(workdir) as store:
         first = Scan(store, workdir, [".git"], None).take()
         change(workdir, script)
         later, last = Scan(store, workdir, [".git"], first).take(), Rescan(store, workdir, first).take()
         next_session = Scan(store, workdir, [".git"], last).take()
-        monkeypatch.setattr(Scan, "_survey", lambda _: set())
-        assert held(later) == held(next_session) == held(Scan(store, workdir, [".git"], None).take())
-        assert held(last) == held(Rescan(store, workdir, first).take())
+        monkeypatch.setattr(Scan, "_find_unchanged", lambda _: set())
+        assert comparable(later) == comparable(next_session) == comparable(Scan(store, workdir, [".git"], None).take())
+        assert comparable(last) == comparable(Rescan(store, workdir, first).take())
 
 
-def test_a_path_that_is_newly_excluded_is_not_carried_over(workdir):
+def test_a_path_that_is_newly_excluded_is_not_reused(workdir):
     with open_store(workdir) as store:
         later = Scan(store, workdir, ["c/x/file"], Scan(store, workdir, [], None).take()).take()
         assert set(store.listing(later, "c/x/")) == {"deep"}
 
 
 @pytest.mark.parametrize("python", [sys.executable, "/bin/false", "/absent"])
-def test_only_changed_folders_are_walked_and_a_helper_that_fails_hides_nothing(workdir, python, monkeypatch):
+def test_only_changed_folders_are_walked_and_a_worker_that_fails_hides_nothing(workdir, python, monkeypatch):
     with open_store(workdir) as store:
         first = Scan(store, workdir, [], None).take()
     change(workdir, "echo 2 > c/y/deep/file")
     monkeypatch.setattr(sys, "executable", python)
     keys = {prefix: folder.entries_key for prefix, folder in first.folders.items()}
-    unchanged = survey.unchanged_folders(str(workdir), keys, unless=set())
-    assert "a/x/" in unchanged
-    assert "c/y/deep/" not in unchanged
+    found = unchanged.unchanged_folders(str(workdir), keys, unless=set())
+    assert "a/x/" in found
+    assert "c/y/deep/" not in found
     if python not in ("/bin/false", "/absent"):
-        assert first.folders.keys() - unchanged == {"", "c/y/deep/"}
+        assert first.folders.keys() - found == {"", "c/y/deep/"}
