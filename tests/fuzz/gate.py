@@ -1,4 +1,4 @@
-"""The real gate, between wires that are in memory. No socket is opened, and no name is looked up."""
+"""The real gate, between streams that are in memory. No socket is opened, and no name is looked up."""
 
 import asyncio
 from contextlib import suppress
@@ -17,7 +17,7 @@ ANSWER = b"HTTP/1.1 204 No Content\r\n\r\n"
 
 
 class Client:
-    """It leaves once it has sent everything, and the gate has nothing more to do."""
+    """A scripted client. It leaves once it has sent everything, and the gate has nothing more to do."""
 
     at_eof = False
 
@@ -41,7 +41,7 @@ class Client:
 
 
 class Origin(Client):
-    """Answers each request when it is whole."""
+    """A server that answers each request when it is whole."""
 
     def __init__(self):
         super().__init__([])
@@ -73,7 +73,9 @@ class Origin(Client):
 
 
 @dataclass
-class Passage:
+class GateResult:
+    """What one connection through the gate led to: the client's answer, the servers dialled, and the denials."""
+
     answer: bytes = b""
     origins: list = field(default_factory=list)  # each with the host and the port that were dialled
     denied: list = field(default_factory=list)
@@ -88,18 +90,18 @@ class Passage:
 
 
 def through_the_gate(arriving):
-    passage = Passage()
+    result = GateResult()
 
     async def connect(_dialer, verdict):
-        passage.origins.append(((verdict.destination.host, verdict.destination.port), Origin()))
-        return passage.origins[-1][1]
+        result.origins.append(((verdict.destination.host, verdict.destination.port), Origin()))
+        return result.origins[-1][1]
 
     async def dial_inside(_address, _port):
         raise ConnectionRefusedError
 
     def record(event):
         if event.decision == "denied":
-            passage.denied.append((event.host, event.port, event.reason))
+            result.denied.append((event.host, event.port, event.reason))
 
     async def run():
         gate, client = Gate(POLICY, NetworkEventBatcher(lambda: record), dial_inside), Client(arriving)
@@ -111,8 +113,8 @@ def through_the_gate(arriving):
             client.left.set()
         assert client.closed, "the connection outlived its client"
         assert not watching.done(), watching.exception()
-        passage.answer = client.received
+        result.answer = client.received
 
     with patch.object(Dialer, "_connect", connect), patch.object(Dialer, "proxy_for", return_value=None):
         asyncio.run(run())
-    return passage
+    return result

@@ -18,6 +18,8 @@ from tests.fuzz.strategies import damaged, names, pieces, ports
 
 @dataclass
 class Request:
+    """A POST, which `bytes` renders as a client would send it to a proxy."""
+
     host: str
     port: int
     path: str
@@ -47,12 +49,12 @@ def as_sent(conversation):
 
 @given(conversations, st.data())
 def test_requests_arrive_whole_and_in_order_up_to_the_first_that_is_denied(conversation, data):
-    passage = through_the_gate(data.draw(pieces(as_sent(conversation))))
+    result = through_the_gate(data.draw(pieces(as_sent(conversation))))
     allowed = conversation[: [*(each.host for each in conversation), "b.test"].index("b.test")]
-    arrived = [(where, request.target.decode(), body) for where, request, body in passage.requests]
+    arrived = [(where, request.target.decode(), body) for where, request, body in result.requests]
     assert arrived == [(("a.test", each.port), each.path, each.body) for each in allowed]
-    assert all(b"Proxy-" not in origin.received for _, origin in passage.origins)
-    rest = passage.answer.removeprefix(ANSWER * len(allowed))
+    assert all(b"Proxy-" not in origin.received for _, origin in result.origins)
+    rest = result.answer.removeprefix(ANSWER * len(allowed))
     assert rest[:12] == (b"" if allowed == conversation else b"HTTP/1.1 403")
 
 
@@ -92,12 +94,12 @@ socks_hosts = st.just("a.test") | names | st.sampled_from(["192.0.2.7", "198.51.
 
 @given(socks_hosts, ports.filter(lambda port: port not in (80, 443)), st.binary(max_size=9), st.data())
 def test_socks_dials_what_was_asked_for_and_loses_no_early_byte(host, port, early, data):
-    passage = through_the_gate(data.draw(pieces(socks(host, port) + b"\0" + early)))
+    result = through_the_gate(data.draw(pieces(socks(host, port) + b"\0" + early)))
     if str(host) in ("a.test", "192.0.2.7", "2001:db8::7"):
-        assert [(where, origin.received) for where, origin in passage.origins] == [((str(host), port), b"\0" + early)]
+        assert [(where, origin.received) for where, origin in result.origins] == [((str(host), port), b"\0" + early)]
     else:
-        assert (passage.origins, passage.denied) == ([], [(str(host), port, "not_listed")])
-    assert passage.answer[:12] == b"\5\0" + bytes([5, 2 if passage.denied else 0, 0, 1]) + bytes(6)
+        assert (result.origins, result.denied) == ([], [(str(host), port, "not_listed")])
+    assert result.answer[:12] == b"\5\0" + bytes([5, 2 if result.denied else 0, 0, 1]) + bytes(6)
 
 
 @given(damaged(st.builds(socks, socks_hosts, ports), [b"\0", b"\xff", b"."]), st.data())

@@ -13,6 +13,7 @@ AGENT_KEY, SETUP_KEY = "capabilities.network.allow", "sandbox.setup.allow"
 
 
 def describe_denial(denial: Network) -> str:
+    """One line that names a denied destination, and says why it was denied."""
     known = denial.reason in list(Reason)
     why = Reason(str(denial.reason)).explanation if known else denial.reason
     described = f"{join_authority(denial.host, denial.port)}: {why}"
@@ -20,7 +21,7 @@ def describe_denial(denial: Network) -> str:
 
 
 def entry_for(denial: Network) -> str | None:
-    """The narrowest entry that would have allowed it. None if no entry would, or if none should be pasted."""
+    """The narrowest policy entry that would have allowed a denial. None if none would, or if none should be pasted."""
     host, port = denial.host, denial.port
     if denial.reason in (Reason.MALFORMED, Reason.TOO_MANY):
         return None
@@ -38,7 +39,7 @@ def entry_for(denial: Network) -> str | None:
 
 
 class PolicyReview:
-    """An observer: learns from a session's events what its policy lacked, and what it did not need."""
+    """A trace observer that learns which entries a session's policy lacked, and which it did not use."""
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
         # Under each key of the manifest, the entries that would have helped, and how often.

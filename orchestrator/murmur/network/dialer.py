@@ -22,7 +22,7 @@ NEXT_ADDRESS_SECONDS = 4  # for each address but the last, so that a dead IPv6 r
 
 
 class DeniedError(Exception):
-    """Already in the batcher. Its text is for the client."""
+    """The policy refused a connection. The denial is already recorded, and the error's text is for the client."""
 
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(f"the network policy refused {verdict.destination}: {Reason(str(verdict.reason)).explanation}")
@@ -32,124 +32,138 @@ class UnreachableError(Exception):
     """The policy allows it, but the connection could not be made."""
 
 
-class Link:
-    """An open connection, which counts its bytes. With no verdict, it leads to the capsule's own server."""
+class Upstream:
+    """The gate's open connection to a server, which counts its bytes.
 
-    def __init__(self, wire: ByteStream, destination: Destination, verdict: Verdict | None = None) -> None:
+    With no verdict, the server is the capsule's own.
+    """
+
+    def __init__(self, stream: ByteStream, destination: Destination, verdict: Verdict | None = None) -> None:
         self.destination = destination
         self.verdict = verdict
         self.plain_proxy: Proxy | None = None  # if set, requests must be in a proxy's form
         self.on_close: Callable[[], None] | None = None
         self.sent = 0
         self.received = 0
-        self._wire = wire
+        self._stream = stream
 
     @property
     def at_eof(self) -> bool:
-        return self._wire.at_eof
+        return self._stream.at_eof
 
     async def read(self) -> bytes:
-        data = await self._wire.read()
+        data = await self._stream.read()
         self.received += len(data)
         return data
 
     async def write(self, data: bytes) -> None:
         self.sent += len(data)
-        await self._wire.write(data)
+        await self._stream.write(data)
 
     def write_eof(self) -> None:
-        self._wire.write_eof()
+        self._stream.write_eof()
 
     def close(self) -> None:
-        self._wire.close()
+        self._stream.close()
         report, self.on_close = self.on_close, None
         if report:
             report()
 
 
 class Dialer:
+    """Opens the connections that the policy allows, and records each decision."""
+
     def __init__(self, policy: Policy, batcher: NetworkEventBatcher, dial_inside: Dial) -> None:
         self.policy = policy
         self._batcher = batcher
         self._dial_inside = dial_inside
 
     def deny(self, destination: Destination, reason: Reason | None) -> DeniedError:
+        """Records a denial, and returns the error for the caller to raise."""
         verdict = Verdict(destination, reason=reason)
         self._batcher.deny(verdict)
         return DeniedError(verdict)
 
     def require(self, destination: Destination) -> Verdict:
+        """Returns the verdict on an allowed destination. For any other, records the denial and raises DeniedError."""
         verdict = self.policy.check(destination)
         if not verdict.allowed:
             raise self.deny(destination, verdict.reason)
         return verdict
 
     def proxy_for(self, destination: Destination) -> Proxy | None:
+        """The host's proxy for a destination, if it has one. A name pinned by `sandbox.hosts` is never proxied."""
         return None if destination.host in self.policy.pins else proxy_for(destination, os.environ)
 
-    async def open(self, destination: Destination, *, tls: bool = False) -> Link:
-        """With `tls`, the gate speaks TLS for a client that sent it an https URL in the clear."""
-        if link := await self._open_inside(destination):
-            return link
+    async def open(self, destination: Destination, *, tls: bool = False) -> Upstream:
+        """Connects to a destination. Raises DeniedError or UnreachableError.
+
+        With `tls`, the gate speaks TLS for a client that sent it an https URL in the clear.
+        """
+        if upstream := await self._open_inside(destination):
+            return upstream
         verdict = self.require(destination)
         sink, started = self._batcher.current_sink(), time.monotonic()
 
-        def record(link: Link | None, error: str | None = None) -> None:
+        def record(upstream: Upstream | None, error: str | None = None) -> None:
             event = Network(
                 decision="allowed",
                 host=destination.host,
                 port=destination.port,
-                scheme=(link.destination if link else destination).scheme,
+                scheme=(upstream.destination if upstream else destination).scheme,
                 rule=verdict.entry.text if verdict.entry else None,
                 duration_ms=round((time.monotonic() - started) * 1000),
                 error=error,
             )
-            if link:
-                event = replace(event, bytes_sent=link.sent, bytes_received=link.received)
+            if upstream:
+                event = replace(event, bytes_sent=upstream.sent, bytes_received=upstream.received)
             self._batcher.allow(event, sink)
 
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                link = await self._open_outside(verdict, tls)
+                upstream = await self._open_outside(verdict, tls)
         except OSError as error:
             record(None, _describe(error))
             raise UnreachableError(f"cannot reach {destination}: {_describe(error)}") from None
         except asyncio.CancelledError:
             record(None, "abandoned")
             raise
-        link.on_close = lambda: record(link)
-        return link
+        upstream.on_close = lambda: record(upstream)
+        return upstream
 
-    async def _open_inside(self, destination: Destination) -> Link | None:
-        """A loopback port that is not listed is the sandbox's own."""
+    async def _open_inside(self, destination: Destination) -> Upstream | None:
+        """Connects to the sandbox's own server, if there is one.
+
+        A loopback port that is not listed belongs to the sandbox.
+        """
         host, port = destination.host, destination.port
         is_own_name = host in (LOCALHOST, HOSTNAME) or host.endswith(f".{LOCALHOST}")
         if not (is_own_name or is_loopback(host)) or not port or self.policy.check(Destination(host, port)).allowed:
             return None
         for address in LOCALHOST_ADDRESSES if is_own_name else (host,):
             try:
-                return Link(await self._dial_inside(address, port), destination)
+                return Upstream(await self._dial_inside(address, port), destination)
             except OSError:
                 continue
         return None
 
-    async def _open_outside(self, verdict: Verdict, tls: bool) -> Link:
+    async def _open_outside(self, verdict: Verdict, tls: bool) -> Upstream:
         destination = verdict.destination
         proxy = self.proxy_for(destination)
-        socket_wire = await (proxy.connect() if proxy else self._connect(verdict))
-        wire = Lookahead(socket_wire)
-        link = Link(wire, destination, verdict)
+        socket_stream = await (proxy.connect() if proxy else self._connect(verdict))
+        stream = Lookahead(socket_stream)
+        upstream = Upstream(stream, destination, verdict)
         try:
             if proxy and destination.scheme == "http":
-                link.plain_proxy = proxy
+                upstream.plain_proxy = proxy
             elif proxy:
-                await proxy.open_tunnel(wire, destination)
+                await proxy.open_tunnel(stream, destination)
             if tls:
-                await socket_wire.start_tls(destination.host)
+                await socket_stream.start_tls(destination.host)
         except BaseException:
-            link.close()
+            upstream.close()
             raise
-        return link
+        return upstream
 
     async def _connect(self, verdict: Verdict) -> SocketStream:
         """Resolves once, and connects to an address that was checked, so that DNS cannot change its answer."""

@@ -20,7 +20,7 @@ DEFAULT_PORTS = {"http": 80, "https": 443}
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a connection is to go. The host is folded."""
+    """Where a connection is to go. The host has been normalised by `fold_host`."""
 
     host: str
     port: int | None  # None when only the name is known
@@ -32,8 +32,10 @@ class Destination:
 
 @dataclass(frozen=True)
 class PolicyEntry:
+    """One parsed entry of an allow list: a name, a wildcard, an address or a CIDR block, with any port and scheme."""
+
     text: str
-    host: str = ""  # a folded name or address; for a wildcard, its parent domain
+    host: str = ""  # a normalised name or address; for a wildcard, its parent domain
     wildcard: bool = False
     block: IPv4Network | IPv6Network | None = None
     port: int | None = None
@@ -56,7 +58,7 @@ class PolicyEntry:
 
 
 def parse_entry(text: str) -> PolicyEntry:
-    """Raises ValueError with a phrase that follows the entry, such as "has a path"."""
+    """Parses an allow-list entry. Raises ValueError with a phrase that follows the entry, such as "has a path"."""
     scheme, separator, rest = text.strip().rpartition("://")
     scheme = scheme.lower()
     if separator and scheme not in DEFAULT_PORTS:

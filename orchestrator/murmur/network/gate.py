@@ -16,6 +16,8 @@ SETTLE_SECONDS = 0.1
 
 
 class Gate:
+    """The host's end of a sandbox's network path. It serves each connection in a task of its own, under the policy."""
+
     def __init__(self, policy: Policy, batcher: NetworkEventBatcher, dial_inside: Dial) -> None:
         self.loopback = Loopback.of(policy)
         self._dial = dial_inside
@@ -24,7 +26,8 @@ class Gate:
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
     def accept(self, client: ByteStream, listener: int) -> None:
-        from murmur.network.client import serve_client  # many sessions never connect, and need no HTTP parser
+        """Starts to serve a connection. `listener` is the index of the relay port that it came to."""
+        from murmur.network.connection import serve_client  # many sessions never connect, and need no HTTP parser
         from murmur.network.http import UNKNOWN
 
         leads_to = self.loopback.listeners[listener].leads_to
@@ -35,17 +38,17 @@ class Gate:
             return
         task = asyncio.create_task(serve_client(Lookahead(client), leads_to, self._dialer))
         self._serving.add(task)
-        task.add_done_callback(self._served)
+        task.add_done_callback(self._on_connection_done)
 
     def note_lookup(self, name: str) -> None:
-        """A program that ignores the proxy asked for a name that has no alias."""
+        """Records a denial for a DNS query: a program that ignores the proxy asked for a name that has no alias."""
         with suppress(ValueError):
             destination = Destination(fold_host(name), None)
             if "." in destination.host and destination.host not in self.loopback.aliases:
                 self._dialer.deny(destination, self._dialer.policy.check(destination).reason or Reason.NEEDS_PROXY)
 
     async def watch(self) -> None:
-        """Raises what the gate could not handle, such as a trace that cannot be written."""
+        """Waits for a failure that the gate could not handle, such as a trace that cannot be written, and raises it."""
         raise await asyncio.shield(self._failure)
 
     async def settle(self) -> None:
@@ -69,7 +72,7 @@ class Gate:
             raise ConnectionRefusedError  # one of the relay's listeners, which leads straight back here
         return await self._dial(address, port)
 
-    def _served(self, task: asyncio.Task[None]) -> None:
+    def _on_connection_done(self, task: asyncio.Task[None]) -> None:
         self._serving.discard(task)
         failure = None if task.cancelled() else task.exception()
         while isinstance(failure, ExceptionGroup):

@@ -1,4 +1,4 @@
-"""Names and addresses in the one form in which they are compared."""
+"""Parses host names, addresses and ports, and normalises them to the one form in which they are compared."""
 
 import re
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -13,7 +13,7 @@ _AUTHORITY = re.compile(r"(?:\[(?P<v6>[^\]]*:[^\]]*)\]|(?P<host>[^:\[\]]*))(?::(
 
 
 def as_address(host: str) -> Address | None:
-    """The address that a literal spells. An IPv4 address wrapped in IPv6 is the IPv4 address."""
+    """Parses an IP address, or returns None. An IPv4 address wrapped in IPv6 gives the IPv4 address."""
     try:
         address = ip_address(host)
     except ValueError:
@@ -22,7 +22,10 @@ def as_address(host: str) -> Address | None:
 
 
 def fold_host(host: str) -> str:
-    """Folds case, IDNA and a trailing dot. Raises ValueError for what is neither a name nor an address."""
+    """Normalises a host's case, IDNA form and trailing dot.
+
+    Raises ValueError for what is neither a name nor an address.
+    """
     if "%" not in host and (address := as_address(host)):
         return str(address)
     if not host.isascii():
@@ -48,7 +51,7 @@ def parse_port(text: str) -> int:
 
 
 def split_authority(authority: str) -> tuple[str, int | None]:
-    """Splits `host`, `host:port` or `[v6]:port`. The host is not yet folded."""
+    """Splits `host`, `host:port` or `[v6]:port`. The host is not yet normalised."""
     match = _AUTHORITY.fullmatch(authority)
     if not match:
         if as_address(authority):
@@ -64,6 +67,6 @@ def join_authority(host: str, port: int | None) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    """Whether a folded host means the machine that it is used on."""
+    """Whether a normalised host means the machine that it is used on."""
     address = as_address(host)
     return host == LOCALHOST if address is None else address.is_loopback or address.is_unspecified

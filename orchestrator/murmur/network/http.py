@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 import h11
 
-from murmur.network.dialer import DeniedError, Dialer, Link, UnreachableError
+from murmur.network.dialer import DeniedError, Dialer, UnreachableError, Upstream
 from murmur.network.entries import Destination
 from murmur.network.policy import Reason
 from murmur.network.requests import Target, forwarded, read_target
@@ -20,18 +20,20 @@ _HEAD_TOO_LARGE = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
 
 
 class _Peer:
-    def __init__(self, wire: ByteStream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
-        self.wire = wire
+    """One side of an HTTP connection: a stream, and h11's state for it."""
+
+    def __init__(self, stream: ByteStream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+        self.stream = stream
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD_BYTES)
 
     async def receive(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.wire.read())
+            self.http.receive_data(await self.stream.read())
         return event
 
     async def send(self, event: h11.Event) -> None:
         if data := self.http.send(event):
-            await self.wire.write(data)
+            await self.stream.write(data)
 
     @property
     def is_reusable(self) -> bool:
@@ -39,25 +41,28 @@ class _Peer:
 
 
 class HttpExchange:
-    """Serves one client: as a proxy, or, given `fixed`, as the way to that one destination."""
+    """Serves one client's HTTP requests: as a proxy or, given `fixed`, by forwarding all to that one destination."""
 
     def __init__(
-        self, client: Lookahead, dialer: Dialer, fixed: Destination | None = None, link: Link | None = None
+        self, client: Lookahead, dialer: Dialer, fixed: Destination | None = None, upstream: Upstream | None = None
     ) -> None:
-        self._wire = client
+        self._stream = client
         self._client = _Peer(client, h11.SERVER)
         self._dialer = dialer
         self._fixed = fixed
-        self._link = link
+        self._upstream = upstream
         self._reused = False
 
-    async def serve(self) -> Link | None:
-        """Returns a link if the client asked for a tunnel, and was told that it has one."""
+    async def serve(self) -> Upstream | None:
+        """Serves requests until the client is done.
+
+        If it was granted a CONNECT tunnel, returns the upstream for that.
+        """
         try:
             while isinstance(request := await self._client.receive(), h11.Request):
                 if request.method == b"CONNECT":
                     return await self._open_tunnel(request)
-                if not await self._relay(request):
+                if not await self._forward(request):
                     break
                 self._client.http.start_next_cycle()
         except h11.RemoteProtocolError as error:
@@ -71,7 +76,7 @@ class HttpExchange:
         except UnreachableError as failure:
             await self._refuse(HTTPStatus.BAD_GATEWAY, failure)
         finally:
-            self._drop_link()
+            self._close_upstream()
         return None
 
     def _read_target(self, request: h11.Request) -> tuple[Target, Destination]:
@@ -81,28 +86,30 @@ class HttpExchange:
                 return target, destination
         raise self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
 
-    async def _open_tunnel(self, request: h11.Request) -> Link:
+    async def _open_tunnel(self, request: h11.Request) -> Upstream:
         if self._fixed:  # an allowed host must not serve as a proxy to others
             raise self._dialer.deny(self._fixed, Reason.MALFORMED)
-        self._drop_link()
-        link = self._link = await self._dialer.open(self._read_target(request)[1])
-        await self._wire.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        self._wire.unread(self._client.http.trailing_data[0])
-        self._link = None
-        return link
+        self._close_upstream()
+        upstream = self._upstream = await self._dialer.open(self._read_target(request)[1])
+        await self._stream.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        self._stream.unread(self._client.http.trailing_data[0])
+        self._upstream = None
+        return upstream
 
-    async def _relay(self, request: h11.Request) -> bool:
-        """Returns whether the client may send another request."""
+    async def _forward(self, request: h11.Request) -> bool:
+        """Forwards one request and its response. Returns whether the client may send another."""
         target, destination = self._read_target(request)
-        if self._link and (self._link.destination != destination or self._link.at_eof):
-            self._drop_link()
-        link = self._link = self._link or await self._dialer.open(destination, tls=destination.scheme == "https")
-        if link.verdict:
+        if self._upstream and (self._upstream.destination != destination or self._upstream.at_eof):
+            self._close_upstream()
+        upstream = self._upstream = self._upstream or await self._dialer.open(
+            destination, tls=destination.scheme == "https"
+        )
+        if upstream.verdict:
             for name in sorted(target.names | {destination.host}):
                 self._dialer.require(replace(destination, host=name))
 
-        server = _Peer(link, h11.CLIENT)
-        head = forwarded(request, target, destination, link.plain_proxy)
+        server = _Peer(upstream, h11.CLIENT)
+        head = forwarded(request, target, destination, upstream.plain_proxy)
         try:
             async with asyncio.TaskGroup() as both:
                 sending = both.create_task(self._send_request(server, head))
@@ -112,15 +119,15 @@ class HttpExchange:
             raise failures.exceptions[0] from None
 
         if server.http.their_state is h11.SWITCHED_PROTOCOL:
-            self._wire.unread(self._client.http.trailing_data[0])
-            await self._wire.write(server.http.trailing_data[0])
-            await splice(self._wire, link)
+            self._stream.unread(self._client.http.trailing_data[0])
+            await self._stream.write(server.http.trailing_data[0])
+            await splice(self._stream, upstream)
             return False
         self._reused = server.is_reusable and not server.http.trailing_data[0]
         if not self._reused:
-            self._drop_link()
+            self._close_upstream()
         if not self._client.is_reusable:
-            self._wire.write_eof()
+            self._stream.write_eof()
         return self._client.is_reusable
 
     async def _send_request(self, server: _Peer, head: h11.Request) -> None:
@@ -135,11 +142,11 @@ class HttpExchange:
             event = await self._client.receive()
         # Pass on a client's leaving, or a server that never answers would hold this connection for ever.
         if not self._client.http.trailing_data[0]:
-            data = await self._wire.read()
-            self._wire.unread(data)
+            data = await self._stream.read()
+            self._stream.unread(data)
             if not data:
                 with suppress(OSError):
-                    server.wire.write_eof()
+                    server.stream.write_eof()
 
     async def _return_response(self, server: _Peer, destination: Destination) -> None:
         while server.http.their_state in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
@@ -164,10 +171,10 @@ class HttpExchange:
                 f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: text/plain\r\n"
                 f"Content-Length: {len(body)}\r\nConnection: close\r\n\r\n"
             )
-            await self._wire.write(head.encode() + body)
-            self._wire.write_eof()
+            await self._stream.write(head.encode() + body)
+            self._stream.write_eof()
 
-    def _drop_link(self) -> None:
-        link, self._link, self._reused = self._link, None, False
-        if link:
-            link.close()
+    def _close_upstream(self) -> None:
+        upstream, self._upstream, self._reused = self._upstream, None, False
+        if upstream:
+            upstream.close()

@@ -15,6 +15,8 @@ PROXY_PORT = 31280
 
 @dataclass(frozen=True)
 class RelayPort:
+    """One loopback address and port on which the relay listens in the sandbox."""
+
     address: str
     port: int
     leads_to: Destination | None = None  # None for the proxy
@@ -22,6 +24,8 @@ class RelayPort:
 
 @dataclass(frozen=True)
 class Loopback:
+    """The relay's ports for a policy, and the `/etc` files and proxy variables that send programs to them."""
+
     listeners: tuple[RelayPort, ...]
     aliases: dict[str, str]  # each exact name's own address, for programs that ignore the proxy
 

@@ -44,6 +44,8 @@ _EXPLANATIONS = {
 
 @dataclass(frozen=True)
 class Verdict:
+    """The policy's decision on a destination: the entry that allows it, or the reason that it is denied."""
+
     destination: Destination
     entry: PolicyEntry | None = None
     reason: Reason | None = None
@@ -55,6 +57,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Policy:
+    """An allow list of destinations, and the names that `sandbox.hosts` pins to an address. It does no I/O."""
+
     entries: tuple[PolicyEntry, ...] = ()
     pins: Mapping[str, Address] = field(default_factory=dict)
 
@@ -64,10 +68,10 @@ class Policy:
         return cls(tuple(map(parse_entry, allow)), {name: pin for name, pin in pins.items() if pin})
 
     def check(self, destination: Destination) -> Verdict:
-        """The verdict on a destination as the client named it. A name's addresses are checked next."""
+        """Judges a destination as the client named it. A name's addresses must then each pass `check_address`."""
         matching = [entry for entry in self.entries if entry.matches(destination)]
         if matching and (address := as_address(destination.host)):
-            matching = [entry for entry in matching if _spells_out(entry, address)]
+            matching = [entry for entry in matching if _may_reach(entry, address)]
             if not matching:
                 return Verdict(destination, reason=Reason.LOCAL_ADDRESS)
         if matching:
@@ -78,7 +82,7 @@ class Policy:
         return Verdict(destination, reason=Reason.PORT if same_host else Reason.NOT_LISTED)
 
     def check_address(self, verdict: Verdict, address: Address) -> Verdict:
-        """The verdict on one address that an allowed name resolved to."""
+        """Judges one address that an allowed name resolved to."""
         destination, entry = verdict.destination, verdict.entry
         address = as_address(str(address)) or address
         if entry is None or self.pins.get(destination.host) == address:
@@ -87,13 +91,16 @@ class Policy:
             return verdict
         if _is_local(address):
             return Verdict(destination, reason=Reason.LOCAL_ADDRESS)
-        if entry.wildcard and not _unwrap(address).is_global:
+        if entry.wildcard and not _unwrap_nat64(address).is_global:
             return Verdict(destination, reason=Reason.PRIVATE_ADDRESS)
         return verdict
 
 
-def _spells_out(entry: PolicyEntry, address: Address) -> bool:
-    """A wide block, such as 0.0.0.0/0, does not reach the local addresses that happen to be in it."""
+def _may_reach(entry: PolicyEntry, address: Address) -> bool:
+    """Whether an entry that matches an address may reach it.
+
+    A wide block, such as 0.0.0.0/0, does not reach the local addresses that happen to be in it.
+    """
     if entry.block is None or not _is_local(address):
         return True
     ends = (entry.block.network_address, entry.block.broadcast_address)
@@ -101,12 +108,13 @@ def _spells_out(entry: PolicyEntry, address: Address) -> bool:
 
 
 def is_local_host(host: str) -> bool:
+    """Whether a host is a literal loopback, link-local, unspecified or cloud metadata address."""
     address = as_address(host)
     return address is not None and _is_local(address)
 
 
 def _is_local(address: Address) -> bool:
-    address = _unwrap(address)
+    address = _unwrap_nat64(address)
     this_host = address.version == 4 and address.packed[0] == 0
     return (
         address.is_loopback
@@ -117,6 +125,6 @@ def _is_local(address: Address) -> bool:
     )
 
 
-def _unwrap(address: Address) -> Address:
+def _unwrap_nat64(address: Address) -> Address:
     """The IPv4 address that a NAT64 gateway would send this to."""
     return IPv4Address(address.packed[-4:]) if address in _NAT64 else address

@@ -13,45 +13,51 @@ from murmur.network.streams import Lookahead, SocketStream
 
 @dataclass(frozen=True)
 class Proxy:
+    """An HTTP proxy that the host's environment names. `headers` holds its login, which no sandbox sees."""
+
     scheme: str
     host: str
     port: int
     headers: list[tuple[bytes, bytes]] = field(repr=False)
 
     async def connect(self) -> SocketStream:
-        wire = await SocketStream.connect(self.host, self.port)
+        stream = await SocketStream.connect(self.host, self.port)
         if self.scheme == "https":
-            await wire.start_tls(self.host)
-        return wire
+            await stream.start_tls(self.host)
+        return stream
 
-    async def open_tunnel(self, wire: Lookahead, destination: Destination) -> None:
-        import h11
+    async def open_tunnel(self, stream: Lookahead, destination: Destination) -> None:
+        """Asks the proxy for a CONNECT tunnel on a stream from `connect`. Raises ConnectionError if it refuses."""
+        import h11  # many sessions never connect, and need no HTTP parser
 
         http = h11.Connection(h11.CLIENT)
         target = str(destination).encode()
         request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *self.headers])
-        await wire.write(http.send(request) + http.send(h11.EndOfMessage()))
+        await stream.write(http.send(request) + http.send(h11.EndOfMessage()))
         try:
             while not isinstance(response := http.next_event(), h11.Response):
                 if response is h11.NEED_DATA:
-                    http.receive_data(await wire.read())
+                    http.receive_data(await stream.read())
         except h11.ProtocolError:
             raise ConnectionError("this machine's proxy did not answer in HTTP") from None
         if response.status_code // 100 != 2:
             raise ConnectionError(f"this machine's proxy answered {response.status_code}")
-        wire.unread(http.trailing_data[0])
+        stream.unread(http.trailing_data[0])
 
 
 def proxy_for(destination: Destination, environment: Mapping[str, str]) -> Proxy | None:
-    """Raises ConnectionError for a proxy that is set but unusable: going round it is not ours to choose."""
+    """The proxy that the environment sets for a destination, or None to connect directly.
+
+    Raises ConnectionError for a proxy that is set but unusable: going round it is not ours to choose.
+    """
 
     def setting(name: str) -> str:
         return (environment.get(name) or environment.get(name.upper(), "")).strip()
 
     plain = destination.scheme == "http" or destination.port == DEFAULT_PORTS["http"]
     text = setting("http_proxy" if plain else "https_proxy") or setting("all_proxy")
-    exceptions = setting("no_proxy").replace(",", " ").split()
-    if not text or is_loopback(destination.host) or any(_excepts(each, destination) for each in exceptions):
+    no_proxy = setting("no_proxy").replace(",", " ").split()
+    if not text or is_loopback(destination.host) or any(_matches_no_proxy(each, destination) for each in no_proxy):
         return None
     try:
         url = urlsplit(text if "://" in text else f"http://{text}")
@@ -65,7 +71,7 @@ def proxy_for(destination: Destination, environment: Mapping[str, str]) -> Proxy
     return Proxy(url.scheme, url.hostname, port, headers)
 
 
-def _excepts(pattern: str, destination: Destination) -> bool:
+def _matches_no_proxy(pattern: str, destination: Destination) -> bool:
     try:
         if "/" in pattern:
             address = as_address(destination.host)

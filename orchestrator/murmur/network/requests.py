@@ -10,11 +10,13 @@ from murmur.network.hosts import fold_host, split_authority
 from murmur.network.proxies import Proxy
 
 _ABSOLUTE = re.compile(r"(https?|wss?)://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE)
-_FOR_THE_GATE = (b"proxy-connection", b"proxy-authorization")
+_PROXY_HEADERS = (b"proxy-connection", b"proxy-authorization")
 
 
 @dataclass(frozen=True)
 class Target:
+    """Where an HTTP request is going, by its request line and its Host header."""
+
     destination: Destination | None  # None unless the request line names one
     authority: str
     path: str
@@ -22,7 +24,7 @@ class Target:
 
 
 def read_target(request: h11.Request) -> Target:
-    """Raises ValueError."""
+    """Parses a request's target and Host header. Raises ValueError if either is malformed."""
     line, destination = request.target.decode("ascii"), None
     headers = [value.decode("ascii") for name, value in request.headers if name == b"host"]
     authority, path = "".join(headers), line
@@ -41,8 +43,9 @@ def read_target(request: h11.Request) -> Target:
 
 
 def forwarded(request: h11.Request, target: Target, destination: Destination, proxy: Proxy | None) -> h11.Request:
+    """The request as it is sent to the server or the host's proxy, without the headers that could evade the policy."""
     given = dict(request.headers)
-    dropped = list(_FOR_THE_GATE)
+    dropped = list(_PROXY_HEADERS)
     if b"transfer-encoding" in given:  # with both, the server might find a second request in the body
         dropped.append(b"content-length")
     if b"h2" in given.get(b"upgrade", b"").lower():  # after it, requests could name any host unseen

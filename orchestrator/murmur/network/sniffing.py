@@ -20,17 +20,22 @@ _LONG_REQUEST = re.compile(rb"[A-Z]+\s|%s\s+(/|\w+://)|$" % _METHOD)
 
 @dataclass(frozen=True)
 class SniffedProtocol:
+    """What a client's first bytes show: its protocol and, for TLS, the server name (SNI) that it asks for."""
+
     protocol: Literal["https", "http", "tcp", "malformed"]
     server_name: str | None = None
 
 
 def looks_like_tls(data: bytes) -> bool:
-    """So far: a record's type, and then its major version."""
+    """Whether the bytes so far could begin a TLS record: its type, and then its major version."""
     return bool(data) and data[0] in _RECORD_TYPES and data[1:2] in (b"", b"\3")
 
 
 def sniff_protocol(data: bytes) -> SniffedProtocol | None:
-    """None until enough has arrived. What arrives later never changes the answer, so the pace of sending cannot."""
+    """Identifies the protocol, or returns None until enough has arrived.
+
+    What arrives later never changes the answer, so the pace of sending cannot.
+    """
     if data and data[0] in _RECORD_TYPES:
         if len(data) < 2 or (data[0] == _HANDSHAKE and len(data) < 6):
             return None
@@ -48,7 +53,10 @@ def sniff_protocol(data: bytes) -> SniffedProtocol | None:
 
 
 def _read_tls(data: bytes) -> SniffedProtocol | None:
-    """A ClientHello may be cut into any number of records, which is a known way round a name check."""
+    """Reads the server name from a ClientHello.
+
+    It may be cut into any number of records, which is a known way round a name check.
+    """
     hello, offset = b"", 0
     for _ in range(MAX_RECORDS):
         header = data[offset : offset + 5]

@@ -2,7 +2,7 @@
 
 from ipaddress import ip_address
 
-from murmur.network.dialer import DeniedError, Dialer, Link, UnreachableError
+from murmur.network.dialer import DeniedError, Dialer, UnreachableError, Upstream
 from murmur.network.entries import Destination
 from murmur.network.hosts import fold_host
 from murmur.network.http import UNKNOWN
@@ -17,23 +17,23 @@ _NAME = 3
 _GRANTED, _NOT_ALLOWED, _UNREACHABLE = 0, 2, 4
 
 
-async def serve_socks(client: Lookahead, dialer: Dialer) -> Link | None:
-    """Returns a link if the client was told that it has one."""
+async def serve_socks(client: Lookahead, dialer: Dialer) -> Upstream | None:
+    """Performs the handshake. Returns the upstream if the client's request was granted."""
     _, count = await client.read_exactly(2)
     method = _NO_LOGIN if _NO_LOGIN in await client.read_exactly(count) else _NO_METHOD
     await client.write(bytes([VERSION, method]))
     if method == _NO_LOGIN:
         try:
-            link = await dialer.open(await _read_request(client, dialer))
+            upstream = await dialer.open(await _read_request(client, dialer))
         except (DeniedError, UnreachableError) as refusal:
             await client.write(_reply(_NOT_ALLOWED if isinstance(refusal, DeniedError) else _UNREACHABLE))
         else:
             try:
                 await client.write(_reply(_GRANTED))
             except BaseException:
-                link.close()
+                upstream.close()
                 raise
-            return link
+            return upstream
     client.write_eof()
     return None
 

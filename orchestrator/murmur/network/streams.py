@@ -1,6 +1,7 @@
 """A two-way stream of bytes, whether it is a socket or a stream of the channel."""
 
 import asyncio
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
@@ -8,16 +9,16 @@ from murmur_sandbox.protocol import CHUNK, WINDOW
 
 
 class ByteStream(Protocol):
-    """Each method raises OSError once the other end is gone."""
+    """A two-way stream of bytes. Each method raises OSError once the other end is gone."""
 
     @property
     def at_eof(self) -> bool: ...
 
     async def read(self) -> bytes:
-        """Some bytes, or none at the end. Cancelling it loses nothing."""
+        """Returns some bytes, or `b""` at the end. Cancelling it loses nothing."""
 
     async def write(self, data: bytes) -> None:
-        """Waits while the other end is behind."""
+        """Sends the bytes, and waits while the other end is behind."""
 
     def write_eof(self) -> None: ...
 
@@ -25,7 +26,7 @@ class ByteStream(Protocol):
 
 
 class _Reader(asyncio.StreamReader):
-    """Gives what arrived before a reset first: often it is the server's reason."""
+    """A reader that gives what arrived before a reset first, since that is often the server's reason for it."""
 
     failure: BaseException | None = None
 
@@ -35,6 +36,8 @@ class _Reader(asyncio.StreamReader):
 
 
 class SocketStream:
+    """A `ByteStream` over a TCP socket of the host."""
+
     def __init__(self, reader: _Reader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
@@ -55,8 +58,6 @@ class SocketStream:
         return await asyncio.get_running_loop().create_server(connection, host, port)
 
     async def start_tls(self, server_name: str) -> None:
-        import ssl
-
         await self._writer.start_tls(ssl.create_default_context(), server_hostname=server_name)
 
     @property
@@ -85,23 +86,23 @@ Dial = Callable[[str, int], Awaitable[ByteStream]]  # connects from inside a san
 
 
 class Lookahead:
-    """A wire whose first bytes can be examined, and then put back."""
+    """A `ByteStream` whose first bytes can be examined, and then put back."""
 
-    def __init__(self, wire: ByteStream) -> None:
-        self._wire = wire
-        self._held = b""
-        self.write, self.write_eof, self.close = wire.write, wire.write_eof, wire.close
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+        self._buffer = b""
+        self.write, self.write_eof, self.close = stream.write, stream.write_eof, stream.close
 
     @property
     def at_eof(self) -> bool:
-        return not self._held and self._wire.at_eof
+        return not self._buffer and self._stream.at_eof
 
     def unread(self, data: bytes) -> None:
-        self._held = data + self._held
+        self._buffer = data + self._buffer
 
     async def read(self) -> bytes:
-        held, self._held = self._held, b""
-        return held or await self._wire.read()
+        buffered, self._buffer = self._buffer, b""
+        return buffered or await self._stream.read()
 
     async def read_exactly(self, size: int) -> bytes:
         data = b""
@@ -121,13 +122,14 @@ async def pump(source: ByteStream, sink: ByteStream) -> None:
 
 
 async def splice(client: ByteStream, server: ByteStream) -> None:
+    """Copies both directions between a client and a server, until both have ended."""
     async with asyncio.TaskGroup() as both:
         both.create_task(pump(server, client))
         await upload(client, server)
 
 
 async def upload(client: ByteStream, server: ByteStream) -> None:
-    """Like `pump`, but a server that stops listening may still have something to say."""
+    """Copies from client to server like `pump`, but a failed write is no error: the server may still be answering."""
     while data := await client.read():
         try:
             await server.write(data)

@@ -23,9 +23,9 @@ _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-
 
 
 def host_bundle(notify: Notify) -> bytes | None:
-    """The certificates that the host's variables name, and its system's. Never a key that lies beside them.
+    """A PEM bundle of the certificates that the host's variables name, and its system's.
 
-    None when no variable is set: the image's own then apply.
+    A key that lies beside them is never included. Returns None when no variable is set: the image's own then apply.
     """
     named = {os.environ[name]: name for name in VARIABLES if os.environ.get(name)}
     system = next(filter(os.path.isfile, (*_SYSTEM_BUNDLES, ssl.get_default_verify_paths().openssl_cafile)), None)

@@ -13,7 +13,10 @@ C = TypeVar("C", httpx.Client, httpx.AsyncClient)
 
 
 def web_client(kind: type[C], url: httpx.URL, **options: Any) -> C:
-    """This machine's CA and proxy settings apply, but a proxy would take `localhost` to mean itself."""
+    """Makes an httpx client with this machine's CA and proxy settings.
+
+    A loopback URL gets no proxy, which would take `localhost` to mean itself.
+    """
     try:
         # Loading every CA takes longer than starting a sandbox. A context with none trusts nobody.
         verify = httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
