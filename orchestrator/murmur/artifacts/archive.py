@@ -25,8 +25,11 @@ MAX_INDEX_BYTES = 8 << 20  # room for MAX_FILES of the longest paths, and their 
 _UNIX = 3  # the `create_system` under which an entry has a mode
 
 
-class _Source(io.BytesIO):
-    """zipfile reads an archive's index in one call, and makes an object of each entry before any can be counted."""
+class _IndexLimitedBuffer(io.BytesIO):
+    """An archive's bytes, which refuse to serve an oversized index.
+
+    zipfile reads the index in one call, and makes an object of each entry before any can be counted.
+    """
 
     is_indexed = False
 
@@ -38,6 +41,8 @@ class _Source(io.BytesIO):
 
 @dataclass(frozen=True)
 class Archive:
+    """The bytes of a `.mur.zip`. They are not parsed until `package` is read, so their hash can be checked first."""
+
     data: bytes = field(repr=False)
     platform: str
     place: str  # what errors call it
@@ -48,7 +53,8 @@ class Archive:
 
     @cached_property
     def package(self) -> Package:
-        source = _Source(self.data)
+        """The archive's manifest and files. Raises MurError if it is damaged, unsafe or too large."""
+        source = _IndexLimitedBuffer(self.data)
         try:
             with zipfile.ZipFile(source) as archive:
                 source.is_indexed = True
@@ -67,7 +73,8 @@ class Archive:
         document = parse_document(decode_text(files[MANIFEST_FILE].data, place), Path(place))
         return assemble(validate(ArtifactManifest, document), files, self.place)
 
-    def must_be(self, name: str, version: str) -> None:
+    def check_identity(self, name: str, version: str) -> None:
+        """Raises MurError unless the archive holds this name and version."""
         if (label := self.package.manifest.label) != f"{name}@{version}":
             raise self._refusal(f"it holds {label}, not {name}@{version}")
 
@@ -99,7 +106,7 @@ def _is_executable(entry: zipfile.ZipInfo) -> bool:
 
 
 def read_archive(path: Path, hint: str | None = None) -> Archive:
-    """`hint` is for a file that is missing."""
+    """Reads an archive's bytes from a file. `hint` is the fix to suggest if the file is missing."""
     data = read_capped(path, MAX_ARCHIVE_BYTES, hint)
     if len(data) > MAX_ARCHIVE_BYTES:
         raise MurError("E-REG-002", f"{path} is too large: {LIMITS}")
@@ -107,7 +114,7 @@ def read_archive(path: Path, hint: str | None = None) -> Archive:
 
 
 def pack(package: Package) -> bytes:
-    """No time, owner or umask gets in, so a rebuild of the same files keeps its hash."""
+    """Zips a package. No time, owner or umask gets in, so a rebuild of the same files keeps its hash."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, file in sorted(package.files.items()):

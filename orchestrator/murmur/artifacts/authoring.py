@@ -9,7 +9,7 @@ from murmur.artifacts.folder import read_folder, wrap_skill
 from murmur.artifacts.identity import archive_name
 from murmur.artifacts.install import check_usable
 from murmur.artifacts.manifest import ArtifactManifest
-from murmur.artifacts.package import wasm_refusal
+from murmur.artifacts.package import wasm_error
 from murmur.artifacts.store import global_store
 from murmur.disk import replace_file
 from murmur.errors import MurError, Notify, io_error
@@ -19,12 +19,15 @@ from murmur.manifest.validation import validate
 
 
 def build(source: Path, output: Path | None, notify: Notify, *, bare_skill: bool) -> Path:
-    """`output` is a file or a folder. By default the archive goes beside its source."""
+    """Builds an artifact's archive, and returns its path.
+
+    `output` is a file or a folder; by default the archive goes beside its source.
+    """
     folder = source.parent if os.path.isfile(source) else source
     package = wrap_skill(source) if bare_skill else read_folder(folder, notify)
     _refuse_built_in(package.manifest)
     if package.is_wasm:
-        raise wasm_refusal(package.manifest)
+        raise wasm_error(package.manifest)
     path = output or folder
     if os.path.isdir(path) or path.suffix != ".zip":
         path /= archive_name(package.manifest.name, package.manifest.version)
@@ -37,7 +40,10 @@ def build(source: Path, output: Path | None, notify: Notify, *, bare_skill: bool
 
 
 def publish(path: Path | None) -> ArtifactManifest:
-    """A folder, by default the current one, stands for the archive that `build` made of it."""
+    """Puts an archive in the global store.
+
+    A folder, by default the current one, stands for the archive that `build` made of it.
+    """
     path = path or Path()
     if os.path.isdir(path):
         own = validate(ArtifactManifest, read_document(path / MANIFEST_FILE, "name the archive: `mur publish FILE`"))
@@ -46,8 +52,8 @@ def publish(path: Path | None) -> ArtifactManifest:
     manifest = archive.package.manifest
     _refuse_built_in(manifest)
     check_usable(archive)
-    if store.sound_copy(manifest.name, manifest.version):
-        raise store.already_holds(archive)
+    if store.intact_copy(manifest.name, manifest.version):
+        raise store.conflict_error(archive)
     store.put(archive, overwrite=False)
     return manifest
 

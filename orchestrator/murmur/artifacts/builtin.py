@@ -18,5 +18,5 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 
 
 def built_in(name: str, version: str) -> Package:
-    """It has no files, and a tool's description and schema are with its code."""
+    """The package of a built-in artifact. It has no files, and a tool's description and schema are with its code."""
     return Package(ArtifactManifest.model_construct(name=name, version=version, **BUILT_IN[name]), MappingProxyType({}))

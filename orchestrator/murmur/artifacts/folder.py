@@ -32,7 +32,7 @@ _FRONT_MATTER = re.compile(r"(---[ \t]*\n.*?)^---[ \t]*$", re.DOTALL | re.MULTIL
 
 
 def read_folder(folder: Path, notify: Notify) -> Package:
-    """The manifest, the payload, and whatever `requires_files` names."""
+    """Reads an artifact's folder: the manifest, the payload, and whatever `requires_files` names."""
     hint = "an artifact needs one, with its name and version; `mur build --skill` wraps a bare SKILL.md"
     document = read_document(folder / MANIFEST_FILE, hint)
     if ("inference",) in document.lines:
@@ -59,7 +59,7 @@ def read_folder(folder: Path, notify: Notify) -> Package:
 
 
 def skill_file(source: Path) -> Path:
-    """`source` is the file, or a folder that holds skill.md in any case."""
+    """The path of a skill's text. `source` is that file, or a folder that holds skill.md in upper or lower case."""
     if not os.path.isdir(source):
         return source
     try:
@@ -80,7 +80,10 @@ def wrap_skill(source: Path) -> Package:
 
 
 def read_skill(source: Path, name: str, version: str, notify: Notify) -> Package:
-    """A bare skill that a capsule names itself. It is text first, so bad front matter only warns."""
+    """Reads a bare skill that a capsule names as a `source`.
+
+    Its text is what counts, so bad front matter only warns.
+    """
     path = skill_file(source)
     text = read_text(path, hint="it is a path from the manifest's folder")
     try:
@@ -93,7 +96,7 @@ def read_skill(source: Path, name: str, version: str, notify: Notify) -> Package
 
 
 def _front_matter(path: Path, text: str) -> tuple[dict[Key, int], dict[str, object]]:
-    """The line of each key, and the values that a manifest can use."""
+    """Parses a skill's front matter into the line of each key, and the values that a manifest can use."""
     match = _FRONT_MATTER.match(text)
     document = parse_document(match[1] if match else "", path)
     data = document.data if isinstance(document.data, dict) else {}
@@ -105,7 +108,7 @@ def _read_files(folder: Path, roots: list[str]) -> dict[str, File]:
     size = 0
     for root in roots:
         for parent in Path(root).parents[:-1]:
-            _status(folder / parent)
+            _checked_status(folder / parent)
         for name, status in _walk(folder, root):
             if name not in files:
                 size += status.st_size
@@ -118,7 +121,7 @@ def _read_files(folder: Path, roots: list[str]) -> dict[str, File]:
 def _walk(folder: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
     if not is_safe_path(name):
         raise MurError("E-BLD-002", f"{str(folder / name)!r} is not a name that an archive can hold", "rename it")
-    status = _status(folder / name)
+    status = _checked_status(folder / name)
     if stat.S_ISREG(status.st_mode):
         yield name, status
         return
@@ -127,7 +130,7 @@ def _walk(folder: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
             yield from _walk(folder, f"{name}/{child}")
 
 
-def _status(path: Path) -> os.stat_result:
+def _checked_status(path: Path) -> os.stat_result:
     status = path.lstat()
     if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
         raise MurError("E-BLD-002", f"{path} is a link or a special file", "put the file or folder itself there")

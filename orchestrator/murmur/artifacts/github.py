@@ -19,8 +19,8 @@ from murmur.network.hosts import is_loopback
 from murmur.network.web import web_client
 
 T = TypeVar("T")
-# Given a label and a size, shows a download. What it yields takes the length of each piece.
-Meter = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
+# Given a label and a size, shows a download's progress. What it yields takes the length of each piece.
+ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
 
 MAX_ATTEMPTS = 3
 MAX_WAIT = 60  # seconds; a longer wait is for the user to decide
@@ -31,6 +31,8 @@ TIMEOUT = httpx.Timeout(60, connect=15)
 
 
 class Asset(BaseModel):
+    """One file of a GitHub release, as the API lists it."""
+
     model_config = ConfigDict(frozen=True)
 
     name: str
@@ -44,19 +46,24 @@ class _Release(BaseModel):
 
 
 class _TransientError(MurError):
+    """A failure that is worth retrying. `wait` is the delay in seconds that the server asked for."""
+
     def __init__(self, message: str, hint: str | None, wait: float | None = None) -> None:
         super().__init__("E-REG-006", message, hint)
         self.wait = wait
 
 
-def _no_meter(label: str, size: int) -> AbstractContextManager[Callable[[int], object]]:
+def _no_progress(label: str, size: int) -> AbstractContextManager[Callable[[int], object]]:
     return nullcontext(lambda length: None)
 
 
 class Releases:
-    """The releases of one repository. Each is asked for once, since requests are rationed."""
+    """A client for the releases of one repository.
 
-    def __init__(self, repository: GitHubRepository, notify: Notify, meter: Meter) -> None:
+    Each is listed only once, since GitHub limits the rate of requests.
+    """
+
+    def __init__(self, repository: GitHubRepository, notify: Notify, meter: ProgressBar) -> None:
         self.repository = repository
         self._notify = notify
         self._meter = meter
@@ -66,12 +73,16 @@ class Releases:
         self._client = web_client(httpx.Client, self._api, headers=headers, timeout=TIMEOUT)
 
     def assets(self, tag: str | None) -> list[Asset] | None:
-        """Of the latest release, if `tag` is None. None if there is no such release, or it is hidden from us."""
+        """Lists a release's assets: the latest one's if `tag` is None.
+
+        Returns None if there is no such release, or it is hidden from us.
+        """
         if tag not in self._known:
             self._known[tag] = self._list(tag)
         return self._known[tag]
 
     def download(self, asset: Asset) -> Archive:
+        """Downloads an asset, and checks it against the size and hash that its release lists."""
         place = f"{asset.name} from {self.repository.name}"
         if asset.size > MAX_ARCHIVE_BYTES:
             raise MurError("E-REG-002", f"{place} is too large: {LIMITS}")
@@ -109,9 +120,9 @@ class Releases:
             raise self._failure("does not answer as GitHub's API does", "check the API's URL") from None
 
     def _get(
-        self, url: str, accept: str, limit: int, label: str = "", meter: Meter = _no_meter
+        self, url: str, accept: str, limit: int, label: str = "", meter: ProgressBar = _no_progress
     ) -> tuple[bytes, str | None] | None:
-        """The body and the next page's URL. None for a 404."""
+        """Fetches a URL, with retries. Returns the body and the next page's URL, or None for a 404."""
 
         def attempt() -> tuple[bytes, str | None] | None:
             try:
@@ -129,14 +140,17 @@ class Releases:
         retrying = Retrying(
             retry=retry_if_exception_type(_TransientError),
             stop=stop_after_attempt(MAX_ATTEMPTS),
-            wait=_pause,
+            wait=_retry_delay,
             before_sleep=self._announce_retry,
             reraise=True,
         )
         return retrying(attempt)
 
     def _follow(self, url: httpx.URL, accept: str) -> httpx.Response:
-        """The token goes to the API's own origin alone, whether a URL came from a redirect, a link or a listing."""
+        """Sends a GET and follows its redirects.
+
+        The token goes to the API's own origin alone, whether a URL came from a redirect, a link or a listing.
+        """
         for _ in range(MAX_REDIRECTS + 1):
             if url.scheme != "https" and not (self._api.scheme == url.scheme and is_loopback(url.host)):
                 raise self._failure(f"points to {url.scheme}://{url.host}, which is not https")
@@ -193,6 +207,6 @@ def _rate_limit_wait(response: httpx.Response) -> float | None:
     return MAX_WAIT if response.status_code == 429 else None
 
 
-def _pause(state: RetryCallState) -> float:
+def _retry_delay(state: RetryCallState) -> float:
     asked = getattr(state.outcome and state.outcome.exception(), "wait", None)
     return state.attempt_number / 2 if asked is None else float(asked)

@@ -28,7 +28,7 @@ def checked_version(version: str) -> str:
 
 
 def version_order(version: str) -> tuple[list[int], bool, list[int]]:
-    """1.10.0 comes after 1.9.0, and after 1.10.0-rc2."""
+    """A sort key for versions: 1.10.0 comes after 1.9.0, and after 1.10.0-rc2."""
     release, _, preview = version.partition("+")[0].partition("-")
     return _numbers(release), not preview, _numbers(preview)
 
@@ -38,7 +38,10 @@ def _numbers(text: str) -> list[int]:
 
 
 def sandbox_platform() -> str:
-    """Programs run in the sandbox, which is Linux on a Mac too."""
+    """The platform that an artifact's program must be built for.
+
+    It runs in the sandbox, which is Linux on a Mac too.
+    """
     machine = os.uname().machine
     return "linux-" + {"arm64": "aarch64", "amd64": "x86_64"}.get(machine, machine)
 
@@ -48,13 +51,16 @@ def archive_name(name: str, version: str, platform: str = ANY_PLATFORM) -> str:
 
 
 def split_platform(file_name: str) -> tuple[str, str]:
-    """An archive's `<name>-<version>`, and its platform."""
+    """Splits an archive's file name into its `<name>-<version>` and its platform."""
     stem = file_name.removesuffix(SUFFIX)
     platform = next((each for each in PLATFORMS if stem.endswith(f"-{each}")), None)
     return (stem.removesuffix(f"-{platform}"), platform) if platform else (stem, ANY_PLATFORM)
 
 
 def version_in(file_name: str, name: str) -> str | None:
-    """The version, if this is an archive of `name`. It starts with a digit, or `a-b-1.0` would be one of `a`."""
+    """The version in a file name, if it is an archive of `name`.
+
+    A version must start with a digit, or `a-b-1.0` would be an archive of `a`.
+    """
     match = re.fullmatch(rf"{re.escape(name)}-(v?[0-9][A-Za-z0-9._+-]{{0,62}})", split_platform(file_name)[0])
     return match[1] if match and file_name.endswith(SUFFIX) else None

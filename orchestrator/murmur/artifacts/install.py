@@ -9,8 +9,9 @@ from murmur.artifacts.archive import Archive, read_archive
 from murmur.artifacts.builtin import BUILT_IN
 from murmur.artifacts.identity import ANY_PLATFORM, checked_name, checked_version, sandbox_platform, version_in
 from murmur.artifacts.lock import Lock, editing_lock, read_lock
-from murmur.artifacts.package import wasm_refusal
-from murmur.artifacts.resolve import blaming, check_entry, read_local
+from murmur.artifacts.package import wasm_error
+from murmur.artifacts.registry import checked_repo
+from murmur.artifacts.resolve import check_entry, collect_errors, read_local
 from murmur.artifacts.store import global_store, stores
 from murmur.disk import remove_drafts
 from murmur.errors import MurError, MurErrors, Notice, Notify
@@ -18,7 +19,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.manifest.fields import BrokenRuleError
 
 if TYPE_CHECKING:
-    from murmur.artifacts.github import Meter
+    from murmur.artifacts.github import ProgressBar
     from murmur.artifacts.sources import Sources
 
 GITHUB_PREFIX = "github:"
@@ -26,6 +27,8 @@ GITHUB_PREFIX = "github:"
 
 @dataclass(frozen=True)
 class InstallResult:
+    """What `mur install` did about one artifact."""
+
     label: str
     state: Literal["installed", "present", "built-in", "local"]
 
@@ -34,9 +37,12 @@ _Found = Archive | InstallResult  # the latter has nothing to store
 
 
 class Installer:
-    """With `project` None it fills the global store, and no lock or project's config has a say."""
+    """Installs artifacts into a project's store, and pins them in its lock.
 
-    def __init__(self, project: Path | None, notify: Notify, meter: "Meter") -> None:
+    With `project` None it fills the global store, and no lock or project's config has a say.
+    """
+
+    def __init__(self, project: Path | None, notify: Notify, meter: "ProgressBar") -> None:
         self._project = project
         self._notify = notify
         self._meter = meter
@@ -44,10 +50,11 @@ class Installer:
         self._sources: Sources | None = None
 
     def install_declared(self, capsule: Capsule) -> list[InstallResult]:
+        """Installs every artifact that the capsule declares, or none if any fails."""
         found: list[_Found] = []
         errors: list[MurError] = []
         for index, entry in enumerate(capsule.manifest.artifacts):
-            with blaming(capsule, ("artifacts", index), errors):
+            with collect_errors(capsule, ("artifacts", index), errors):
                 if entry.name in BUILT_IN:
                     found.append(InstallResult(entry.name, "built-in"))
                 elif entry.mcp:
@@ -66,19 +73,22 @@ class Installer:
         return self._commit(found)
 
     def install(self, reference: str, capsule: Capsule | None) -> list[InstallResult]:
-        """`capsule` supplies the version of a bare name."""
+        """Installs a `name[@version]`, a `github:owner/repo@tag` or a file.
+
+        `capsule` supplies the version of a bare name.
+        """
         entries = capsule.manifest.artifacts if capsule and self._project else []
         declared = {entry.name: entry.version for entry in entries if not entry.source and not entry.mcp}
         try:
             found = list(self._gather(reference, declared))
         except BrokenRuleError as rule:
             raise MurError(rule.code, f"cannot install {reference}: {rule}", rule.hint) from None
-        outcomes = self._commit(found)
+        results = self._commit(found)
         for manifest in (each.package.manifest for each in found if isinstance(each, Archive)):
             if declared.get(manifest.name, manifest.version) != manifest.version:
                 message = f"the lock now pins {manifest.label}, but the manifest declares {declared[manifest.name]}"
                 self._notify(Notice("warning", message, "change the manifest, or run `mur install` to go back"))
-        return outcomes
+        return results
 
     def close(self) -> None:
         if self._sources:
@@ -97,12 +107,10 @@ class Installer:
                 raise BrokenRuleError("it is not a reference", "write name@version, github:owner/repo@tag or ./file")
             else:
                 checked_name(name)
-                version = version if at else declared.get(name) or self._usual_version(name)
+                version = version if at else declared.get(name) or self._default_version(name)
                 yield _unless_built_in(self._find(name, checked_version(version)))
 
     def _whole_release(self, reference: str) -> Iterator[_Found]:
-        from murmur.artifacts.registry import checked_repo
-
         repo, _, tag = reference.partition("@")
         if not tag.strip(".") or not tag.isprintable():
             raise BrokenRuleError("it names no tag", "write github:owner/repo@tag")
@@ -116,7 +124,7 @@ class Installer:
             archive = releases.download(asset)
             manifest = archive.package.manifest
             if archive.package.is_wasm and manifest.name not in BUILT_IN:
-                refusals.append(wasm_refusal(manifest))
+                refusals.append(wasm_error(manifest))
             elif manifest.name in usable:
                 message = f"the release {tag} of {repo} has two archives of {manifest.name}, and a lock pins one"
                 raise MurError("E-REG-005", message, "configure the repository as a source, and install name@version")
@@ -128,7 +136,7 @@ class Installer:
             self._notify(Notice("warning", f"{refusal.message}; it is left out"))
         yield from usable.values()
 
-    def _usual_version(self, name: str) -> str:
+    def _default_version(self, name: str) -> str:
         if (lock := self._lock()) and name in lock.pins:
             return lock.pins[name].version
         held = [stored.version for stored in global_store().contents() if stored.name == name]
@@ -137,38 +145,38 @@ class Installer:
     def _find(self, name: str, version: str) -> Archive:
         lock = self._lock()
         expected = lock.expected(name, version) if lock else None
-        copies = filter(None, (store.sound_copy(name, version) for store in self._stores))
+        copies = filter(None, (store.intact_copy(name, version) for store in self._stores))
         archive = next((copy for copy in copies if expected in (None, copy.sha256)), None)
         archive = archive or self._remote().fetch(name, version)
         if lock:
             lock.verify(archive, name, version)  # before a byte of it is parsed
-        archive.must_be(name, version)
+        archive.check_identity(name, version)
         return archive
 
     def _commit(self, found: list[_Found]) -> list[InstallResult]:
         archives = [each for each in found if isinstance(each, Archive)]
-        outcomes = [self._outcome(each) if isinstance(each, Archive) else each for each in found]
+        results = [self._result_for(each) if isinstance(each, Archive) else each for each in found]
         if not self._project or not archives:
             self._store(archives)
-            return outcomes
+            return results
         with editing_lock(self._project) as before:
             remove_drafts(self._project, before.path.name)
             lock = before
             for archive in archives:
                 lock = lock.with_pin(archive)
-            lock.make_room()
+            lock.remove_placeholder()
             self._store(archives)
             if lock != before:
                 lock.write()
-        return outcomes
+        return results
 
-    def _outcome(self, archive: Archive) -> InstallResult:
+    def _result_for(self, archive: Archive) -> InstallResult:
         store, manifest = self._stores[0], archive.package.manifest
-        present = store.sound_copy(manifest.name, manifest.version)
+        present = store.intact_copy(manifest.name, manifest.version)
         if present and present.sha256 == archive.sha256:
             return InstallResult(manifest.label, "present")
         if present and store.scope == "global":  # other projects' locks may pin what is there
-            raise store.already_holds(archive)
+            raise store.conflict_error(archive)
         return InstallResult(manifest.label, "installed")
 
     def _store(self, archives: list[Archive]) -> None:
@@ -186,8 +194,9 @@ class Installer:
 
 
 def check_usable(archive: Archive) -> None:
+    """Raises MurError if an archive is WASM, or is for another platform."""
     if archive.package.is_wasm:
-        raise wasm_refusal(archive.package.manifest)
+        raise wasm_error(archive.package.manifest)
     if archive.platform not in (ANY_PLATFORM, sandbox_platform()):
         message = f"{archive.place} is for {archive.platform}, and sandboxes here are {sandbox_platform()}"
         raise MurError("E-REG-002", message, "use the archive for that platform")

@@ -22,12 +22,12 @@ from murmur.manifest.fields import BrokenRuleError, Many, Section, Word, missing
 from murmur.manifest.validation import validate
 from murmur.placeholders import is_placeholder
 
-_REWRITE = f"restore {LOCK_FILE} from version control, or delete it and run `mur install`"
+_REWRITE_HINT = f"restore {LOCK_FILE} from version control, or delete it and run `mur install`"
 
 
 def _digest(text: str) -> str:
     if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
-        raise BrokenRuleError("is not a SHA-256 hash", _REWRITE)
+        raise BrokenRuleError("is not a SHA-256 hash", _REWRITE_HINT)
     return text.lower()
 
 
@@ -60,18 +60,22 @@ class _LockFile(Section):
     @model_validator(mode="after")
     def _pins_each_once(self) -> Self:
         for index, name in repeats(entry.name for entry in self.artifacts):
-            raise BrokenRuleError(f"{name} is pinned twice", _REWRITE, key=("artifacts", index))
+            raise BrokenRuleError(f"{name} is pinned twice", _REWRITE_HINT, key=("artifacts", index))
         return self
 
 
 @dataclass(frozen=True)
 class Pin:
+    """The version of one artifact that the lock requires, and its archive's hashes."""
+
     version: str
     hashes: Mapping[str, str]  # by platform
 
 
 @dataclass(frozen=True)
 class Lock:
+    """The contents of a project's `murmur.lock`. If there is no such file, it has no pins and `exists` is False."""
+
     path: Path
     pins: Mapping[str, Pin]
     exists: bool
@@ -82,12 +86,16 @@ class Lock:
         return hashes.get(ANY_PLATFORM) or hashes.get(sandbox_platform())
 
     def verify(self, archive: Archive, name: str, version: str) -> None:
+        """Raises MurError if the lock pins another hash for this version."""
         if (expected := self.expected(name, version)) not in (None, archive.sha256):
             problem = f"{archive.place} has the hash {archive.sha256}, but {self.path} pins {expected}"
             raise MurError("E-REG-005", problem, f"if you trust the change, remove the lock's entry for {name}")
 
     def with_pin(self, archive: Archive) -> "Lock":
-        """Another version replaces a pin. Other contents under the same version are a conflict."""
+        """A copy that pins this archive.
+
+        Another version replaces a pin; other contents under the same version raise MurError.
+        """
         manifest = archive.package.manifest
         self.verify(archive, manifest.name, manifest.version)
         if self.expected(manifest.name, manifest.version):
@@ -96,8 +104,11 @@ class Lock:
         hashes = {**others, sandbox_platform() if others else archive.platform: archive.sha256}
         return replace(self, pins={**self.pins, manifest.name: Pin(manifest.version, hashes)})
 
-    def make_room(self) -> None:
-        """Removes the folder that a session keeps in an absent lock's place, if that session is gone."""
+    def remove_placeholder(self) -> None:
+        """Removes the placeholder that a session left at an absent lock's path.
+
+        Raises MurError if that session still runs.
+        """
         if _is_placeholder(self.path):
             try:
                 with exclusively(self.path, wait=False):
@@ -119,7 +130,7 @@ class Lock:
             }
             for name, pin in sorted(self.pins.items())
         ]
-        self.make_room()
+        self.remove_placeholder()
         replace_file(self.path, yaml.safe_dump({"lock_version": 2, "artifacts": entries}, sort_keys=False).encode())
 
     def _hashes(self, name: str, version: str) -> Mapping[str, str]:
@@ -135,7 +146,7 @@ def read_lock(project: Path) -> Lock:
         entries = validate(_LockFile, read_document(path)).artifacts
     except MurError as failure:
         errors = failure.errors if isinstance(failure, MurErrors) else [failure]
-        raise MurErrors([MurError("E-RUN-003", error.message, _REWRITE) for error in errors]) from None
+        raise MurErrors([MurError("E-RUN-003", error.message, _REWRITE_HINT) for error in errors]) from None
     pins = {}
     for entry in entries:
         universal = entry.sha256.any or entry.sha256.wasm
@@ -147,7 +158,7 @@ def read_lock(project: Path) -> Lock:
 
 @contextmanager
 def editing_lock(project: Path) -> Iterator[Lock]:
-    """The lock, which no other `mur` changes until the block ends."""
+    """Yields the project's lock, which no other `mur` changes until the block ends."""
     try:
         with exclusively(project):
             yield read_lock(project)

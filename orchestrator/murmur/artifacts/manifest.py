@@ -35,6 +35,8 @@ _COMMITS_AT = {
 
 
 class ArtifactManifest(Section):
+    """An artifact's own `murmur.yaml`: its name and role, a tool's input schema, and a hook's binding."""
+
     name: Name = Field(examples=["word-count"])
     version: Version = Field(examples=['"0.1.0"'])
     runtime: Runtime = "tool"

@@ -17,12 +17,16 @@ LIMITS = f"an artifact may hold {MAX_FILES:,} files and {MAX_BYTES >> 20} MiB"
 
 @dataclass(frozen=True)
 class File:
+    """The bytes of one file in a package, and whether it is executable."""
+
     data: bytes = field(repr=False)
     executable: bool = False
 
 
 @dataclass(frozen=True)
 class Package:
+    """An artifact in memory, whether it came from an archive or a folder, or is built in."""
+
     manifest: ArtifactManifest
     files: Mapping[str, File]  # by relative path, with forward slashes
 
@@ -40,12 +44,15 @@ class Package:
 
 
 def payload_path(manifest: ArtifactManifest) -> str:
-    """A skill's text, or the program of a tool or hook."""
+    """The path of an artifact's main file: a skill's text, or the program of a tool or hook."""
     return SKILL_FILE if manifest.runtime == "skill" else f"bin/{manifest.name}"
 
 
 def assemble(manifest: ArtifactManifest, found: Mapping[str, File], place: str) -> Package:
-    """Checks that the payload is there. Murmur's WASM artifacts need not say that they are WASM."""
+    """Makes a package of a manifest and its files, and checks that the payload is there.
+
+    WASM is detected from the files, since Murmur's WASM artifacts need not declare it.
+    """
     files, payload = dict(found), payload_path(manifest)
     if manifest.runtime == "skill":
         manifest = manifest.model_copy(update={"implementation": "native"})
@@ -62,7 +69,7 @@ def assemble(manifest: ArtifactManifest, found: Mapping[str, File], place: str) 
     return Package(manifest, MappingProxyType(files))
 
 
-def wasm_refusal(manifest: ArtifactManifest) -> MurError:
+def wasm_error(manifest: ArtifactManifest) -> MurError:
     if manifest.runtime == "driver":
         message = f"{manifest.label} is not a built-in driver, and WASM does not run here"
         return MurError("E-RUN-006", message, "murmur-driver-openai suits most servers")
@@ -71,7 +78,7 @@ def wasm_refusal(manifest: ArtifactManifest) -> MurError:
 
 
 def is_safe_path(path: str) -> bool:
-    """Whether it stays below its folder, on any system, and has one spelling."""
+    """Whether a relative path stays below its folder, on any system, and has one spelling."""
     parts = path.split("/")
     is_plain = path.isprintable() and len(path.encode()) <= MAX_PATH and "\\" not in path and path[1:2] != ":"
     return is_plain and all(part not in ("", ".", "..") for part in parts)

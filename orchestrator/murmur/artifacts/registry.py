@@ -18,7 +18,7 @@ from murmur.network.hosts import fold_host, is_loopback
 
 PUBLIC_API = "https://api.github.com"
 API_VARIABLE = "GITHUB_API_URL"
-USUAL_TOKEN = "${GITHUB_TOKEN}"
+DEFAULT_TOKEN = "${GITHUB_TOKEN}"
 
 
 def checked_repo(text: str) -> str:
@@ -59,50 +59,55 @@ class _Settings(Section):
 
 @dataclass(frozen=True)
 class GitHubRepository:
+    """A repository to install from, with its API's URL and the token that may be sent there."""
+
     name: str  # owner/repo
     api_url: str
     token: str | None = field(repr=False)
 
 
 class Registry:
-    """A project's file may add repositories. Only the user's file and environment name servers and tokens."""
+    """The configured repositories, each with the token that it may be sent.
+
+    A project's file may add repositories. Only the user's file and environment name servers and tokens.
+    """
 
     def __init__(self, project: Path | None, notify: Notify) -> None:
         self._api = _default_api()
-        self._own = read_settings(_Settings, lambda _: None, None).registry.sources
+        self._user_sources = read_settings(_Settings, lambda _: None, None).registry.sources
         registry = read_settings(_Settings, notify, project).registry
         for index, source in enumerate(registry.sources):
-            if project and source not in self._own:
-                self._vet(source, project, index, notify)
+            if project and source not in self._user_sources:
+                self._check_project_source(source, project, index, notify)
         if registry.default and registry.default not in [source.name for source in registry.sources]:
             notify(Notice("warning", f"registry.default is {registry.default}, but no source has that name"))
         self._sources = sorted(registry.sources, key=lambda source: source.name != registry.default)
 
     def repositories(self) -> list[GitHubRepository]:
-        """In the order that they are tried."""
-        return [self._open(source) for source in self._sources]
+        """The configured repositories, in the order that they are tried."""
+        return [self._with_token(source) for source in self._sources]
 
     def repository(self, name: str) -> GitHubRepository:
-        """For a `github:` reference: the user's source for this repository, if there is one."""
-        matching = (source for source in self._own if source.repo.lower() == name.lower())
-        return self._open(next(matching, _Source(name=name, repo=name)))
+        """The repository of a `github:` reference, with the settings of the user's source for it, if there is one."""
+        matching = (source for source in self._user_sources if source.repo.lower() == name.lower())
+        return self._with_token(next(matching, _Source(name=name, repo=name)))
 
-    def _open(self, source: _Source) -> GitHubRepository:
+    def _with_token(self, source: _Source) -> GitHubRepository:
         api = source.api_url or self._api
-        if source in self._own:
+        if source in self._user_sources:
             tokens = [source.token]
         else:
-            tokens = [own.token for own in self._own if (own.api_url or self._api) == api]
-        tokens += [USUAL_TOKEN] if api == self._api else []
+            tokens = [own.token for own in self._user_sources if (own.api_url or self._api) == api]
+        tokens += [DEFAULT_TOKEN] if api == self._api else []
         return GitHubRepository(source.repo, api, next(filter(None, map(_expanded, tokens)), None))
 
-    def _vet(self, source: _Source, project: Path, index: int, notify: Notify) -> None:
+    def _check_project_source(self, source: _Source, project: Path, index: int, notify: Notify) -> None:
         document = read_document(project_config(project))
         key = ("registry", "sources", index)
-        if source.api_url not in (None, self._api, *(own.api_url for own in self._own)):
+        if source.api_url not in (None, self._api, *(own.api_url for own in self._user_sources)):
             message = f"{document.place((*key, 'api_url'))}: a project cannot choose the server {source.api_url}"
             raise MurError("E-MAN-003", message, f"if you trust it, add a source with it to {global_config()}")
-        if source.token not in (None, USUAL_TOKEN):
+        if source.token not in (None, DEFAULT_TOKEN):
             message = f"{document.place((*key, 'token'))}: ignored, since a project cannot choose a secret to send"
             notify(Notice("warning", message, f"export GITHUB_TOKEN, or move the source to {global_config()}"))
 

@@ -1,4 +1,7 @@
-"""What a launch needs of artifacts: each one that a capsule declares, found, checked and read."""
+"""Finds, checks and reads the artifacts that a capsule declares, for a launch.
+
+Archives, stores and the lock are imported only when they are needed, so that built-in artifacts cost a launch nothing.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from murmur.artifacts.builtin import BUILT_IN, built_in
 from murmur.artifacts.identity import checked_name, checked_version
 from murmur.artifacts.manifest import ArtifactManifest
-from murmur.artifacts.package import Package, wasm_refusal
+from murmur.artifacts.package import Package, wasm_error
 from murmur.errors import MurError, MurErrors, Notify, io_error
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capsule import MANIFEST_FILE, Capsule
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Resolved:
+    """A declared artifact that is ready to use: its entry in the manifest, where it was found, and its package."""
+
     key: Key  # of its entry, for `Capsule.error`
     entry: Artifact
     origin: Literal["built-in", "local", "project", "global"]
@@ -30,9 +35,10 @@ class Resolved:
 
 
 def resolve_artifacts(capsule: Capsule, notify: Notify) -> tuple[Resolved, ...]:
-    """In the manifest's order. Installed ones are checked against the lock, which is written if there is none.
+    """Resolves a capsule's artifacts, in the manifest's order. Raises MurErrors with every one that fails.
 
-    Call it before the session protects its inputs, which holds the place of an absent lock.
+    Installed ones are checked against the lock, which is written if there is none. Call it before the session protects
+    its inputs, which puts a placeholder at an absent lock's path.
     """
     if not any(map(needs_install, capsule.manifest.artifacts)):
         return _resolve_all(capsule, None, notify)[0]
@@ -61,7 +67,7 @@ def needs_install(entry: Artifact) -> bool:
 
 
 @contextmanager
-def blaming(capsule: Capsule, key: Key, errors: list[MurError]) -> Iterator[None]:
+def collect_errors(capsule: Capsule, key: Key, errors: list[MurError]) -> Iterator[None]:
     """Adds a failure to `errors`, under the place of the entry that led to it."""
     try:
         yield
@@ -76,12 +82,12 @@ def blaming(capsule: Capsule, key: Key, errors: list[MurError]) -> Iterator[None
 
 
 def check_entry(entry: Artifact, package: Package) -> None:
-    """Whether the package can run here, as what its entry says that it is."""
+    """Raises MurError unless the package can run here, and is what its entry says that it is."""
     manifest = package.manifest
     if manifest.name != entry.name:
         raise MurError("E-MAN-003", f"{entry.name} calls itself {manifest.name}", "use one name in both manifests")
     if package.is_wasm:
-        raise wasm_refusal(manifest)
+        raise wasm_error(manifest)
     if manifest.runtime != entry.runtime:
         problem = f"{manifest.label} is a {manifest.runtime}, not a {entry.runtime}"
         raise MurError("E-MAN-003", problem, f"write `runtime: {manifest.runtime}`")
@@ -91,6 +97,7 @@ def check_entry(entry: Artifact, package: Package) -> None:
 
 
 def read_local(capsule: Capsule, entry: Artifact, notify: Notify) -> Package:
+    """Reads an artifact from the `source` that its entry names."""
     from murmur.artifacts.folder import read_folder, read_skill
 
     source = capsule.path(entry.source or "")
@@ -109,11 +116,11 @@ def read_local(capsule: Capsule, entry: Artifact, notify: Notify) -> Package:
 
 
 def local_faults(capsule: Capsule, notify: Notify) -> list[MurError]:
-    """What a launch would refuse among the artifacts that are read from a source."""
+    """The errors that a launch would raise for the artifacts that are read from a `source`."""
     errors: list[MurError] = []
     for index, entry in enumerate(capsule.manifest.artifacts):
         if entry.source and entry.name not in BUILT_IN:
-            with blaming(capsule, ("artifacts", index), errors):
+            with collect_errors(capsule, ("artifacts", index), errors):
                 read_local(capsule, entry, notify)
     return errors
 
@@ -123,7 +130,7 @@ def _resolve_all(capsule: Capsule, lock: "Lock | None", notify: Notify) -> tuple
     errors: list[MurError] = []
     for index, entry in enumerate(capsule.manifest.artifacts):
         key = ("artifacts", index)
-        with blaming(capsule, key, errors):
+        with collect_errors(capsule, key, errors):
             if entry.name in BUILT_IN:
                 if entry.source:
                     notify(capsule.warning((*key, "source"), f"has no effect: {entry.name} is built in"))
@@ -159,6 +166,6 @@ def _read_installed(capsule: Capsule, entry: Artifact, lock: "Lock") -> tuple[Li
     if expected and expected != archive.sha256:
         problem = f"{archive.place} has the hash {archive.sha256}, but {lock.path} pins {expected}"
         raise MurError("E-RUN-003", problem, "run `mur install` to fetch the pinned copy")
-    archive.must_be(name, version)
+    archive.check_identity(name, version)
     check_entry(entry, archive.package)
     return stored.scope, archive

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from murmur.artifacts.archive import Archive
-from murmur.artifacts.github import Asset, Meter, Releases
+from murmur.artifacts.github import Asset, ProgressBar, Releases
 from murmur.artifacts.identity import ANY_PLATFORM, SUFFIX, sandbox_platform, split_platform, version_in, version_order
 from murmur.artifacts.registry import GitHubRepository, Registry
 from murmur.errors import MurError, Notify
@@ -12,14 +12,19 @@ from murmur.manifest.config import global_config
 
 
 class Sources:
-    def __init__(self, project: Path | None, notify: Notify, meter: Meter) -> None:
+    """Finds and downloads archives from GitHub releases. Close it to close its connections."""
+
+    def __init__(self, project: Path | None, notify: Notify, meter: ProgressBar) -> None:
         self._registry = Registry(project, notify)
         self._notify = notify
         self._meter = meter
         self._open: dict[GitHubRepository, Releases] = {}
 
     def fetch(self, name: str, version: str) -> Archive:
-        """A source that fails is not passed over: the next might hold something else under the same name."""
+        """Downloads a version from the first source that has it.
+
+        A source that fails is not passed over: the next might hold something else under the same name.
+        """
         for releases in self._configured():
             for tag in (version, f"v{version}", None):
                 if asset := _for_this_platform(releases.assets(tag) or []).get(f"{name}-{version}"):
@@ -67,7 +72,7 @@ class Sources:
 
 
 def _for_this_platform(assets: Iterable[Asset]) -> dict[str, Asset]:
-    """By `<name>-<version>`. A build for this platform wins over one for any."""
+    """The archives that can run here, by `<name>-<version>`. A build for this platform wins over one for any."""
     archives = [(*split_platform(asset.name), asset) for asset in assets if asset.name.endswith(SUFFIX)]
     wanted = (ANY_PLATFORM, sandbox_platform())
     return {stem: asset for each in wanted for stem, platform, asset in archives if platform == each}

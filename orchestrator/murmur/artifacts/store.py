@@ -22,13 +22,15 @@ _OUTGOING = ".outgoing-"  # where a version waits while it is replaced; it count
 
 @dataclass(frozen=True)
 class Stored:
+    """One version of an artifact in a store."""
+
     name: str
     version: str
     scope: Scope
     folder: Path
 
     def describe(self) -> tuple[str, str]:
-        """Its runtime and its platform."""
+        """The artifact's runtime and platform, from the metadata beside its archive."""
         try:
             meta = json.loads(self._file(".meta.json").read_bytes())
             return str(meta["runtime"]), meta["platform"] if meta.get("platform") in PLATFORMS else ANY_PLATFORM
@@ -36,13 +38,13 @@ class Stored:
             return "unknown", ANY_PLATFORM
 
     def read(self) -> Archive:
-        """The archive, if it still has the hash that it was stored with."""
+        """Reads the archive. Raises MurError unless it still has the hash that it was stored with."""
         try:
             archive = read_archive(self._file(SUFFIX))
-            is_sound = self._file(".sha256").read_bytes().split()[:1] == [archive.sha256.encode()]
+            is_intact = self._file(".sha256").read_bytes().split()[:1] == [archive.sha256.encode()]
         except (MurError, OSError):
-            is_sound = False
-        if not is_sound:
+            is_intact = False
+        if not is_intact:
             hint = f"run `mur install{' -g' if self.scope == 'global' else ''} {self.name}@{self.version}` again"
             raise MurError("E-REG-002", f"{self.folder} is damaged: its archive and its hash do not agree", hint)
         return replace(archive, platform=self.describe()[1])
@@ -53,6 +55,8 @@ class Stored:
 
 @dataclass(frozen=True)
 class Store:
+    """A folder of installed archives, with a subfolder for each name and version."""
+
     root: Path
     scope: Scope
 
@@ -63,7 +67,8 @@ class Store:
         except OSError as error:
             raise io_error(error, f"read {self.root}") from None
 
-    def sound_copy(self, name: str, version: str) -> Archive | None:
+    def intact_copy(self, name: str, version: str) -> Archive | None:
+        """The stored archive of this version, or None if it is absent or damaged."""
         stored = self.find(name, version)
         try:
             return stored.read() if stored else None
@@ -71,45 +76,54 @@ class Store:
             return None
 
     def contents(self) -> list[Stored]:
-        """By name, and then from the oldest version to the newest."""
+        """Everything in the store, by name and then from the oldest version to the newest."""
         held = {(path.parent.name, path.name.removeprefix(_OUTGOING)) for path in self.root.glob("[!.]*/*")}
         ordered = sorted(held, key=lambda each: (each[0], version_order(each[1]), each[1]))
         return [stored for name, version in ordered if (stored := self.find(name, version))]
 
     def put(self, archive: Archive, *, overwrite: bool) -> None:
-        """Readers see the whole of it or none. A damaged copy is always overwritten."""
+        """Stores an archive atomically, so that readers see the whole of it or none.
+
+        A damaged copy is always overwritten.
+        """
         manifest = archive.package.manifest
         folder = self.root / manifest.name / manifest.version
         try:
             self._refuse_links(folder)
             self.root.mkdir(parents=True, exist_ok=True)
             with exclusively(self.root):
-                self._sweep(folder)  # after an install that was killed
-                present = self.sound_copy(manifest.name, manifest.version)
+                self._remove_leftovers(folder)  # after an install that was killed
+                present = self.intact_copy(manifest.name, manifest.version)
                 if present and present.sha256 == archive.sha256:
                     return
                 if present and not overwrite:
-                    raise self.already_holds(archive)
+                    raise self.conflict_error(archive)
                 try:
                     self._swap_in(self._stage(archive), folder)
                 finally:
-                    self._sweep(folder)
+                    self._remove_leftovers(folder)
         except OSError as error:
             raise io_error(error, f"write to {self.root}") from None
 
     def unfinished(self) -> Iterator[Path]:
-        """What a killed install has left. No install begins until the next is asked for."""
+        """Yields what a killed install has left.
+
+        The store stays locked against installs until the next is asked for.
+        """
         if (self.root / _STAGING).is_dir():
             with suppress(BlockingIOError), exclusively(self.root, wait=False):
                 yield from self.root.glob(_STAGING)
 
-    def already_holds(self, archive: Archive) -> MurError:
+    def conflict_error(self, archive: Archive) -> MurError:
         manifest = archive.package.manifest
         hint = f"give it a new version, or remove {self.root / manifest.name / manifest.version}"
         return MurError("E-REG-003", f"{manifest.label} is already in the {self.scope} store", hint)
 
     def _refuse_links(self, folder: Path) -> None:
-        """A cloned project could bring one, to have an install replace a folder elsewhere."""
+        """Refuses a symlink in a project's store.
+
+        A cloned project could bring one, to have an install replace a folder elsewhere.
+        """
         if self.scope == "project":
             for path in (self.root.parent, self.root, folder.parent, folder):
                 if path.is_symlink():
@@ -133,7 +147,7 @@ class Store:
             folder.rename(_outgoing(folder))
         staging.rename(folder)
 
-    def _sweep(self, folder: Path) -> None:
+    def _remove_leftovers(self, folder: Path) -> None:
         shutil.rmtree(self.root / _STAGING, ignore_errors=True)
         if folder.exists():
             shutil.rmtree(_outgoing(folder), ignore_errors=True)
@@ -148,6 +162,9 @@ def global_store() -> Store:
 
 
 def stores(project: Path) -> list[Store]:
-    """In the order that they are searched. In the home folder, the two are one."""
+    """The project's store and the global one, in the order that they are searched.
+
+    In the home folder, the two are one.
+    """
     root, shared = project / PROJECT_FOLDER / "artifacts", global_store()
     return [shared] if project.resolve() == Path.home().resolve() else [Store(root, "project"), shared]

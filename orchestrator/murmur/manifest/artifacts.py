@@ -14,14 +14,20 @@ MAX_CONFIG_BYTES = 100_000  # it travels in a variable, and Linux allows one 128
 
 
 class State(Section):
+    """An artifact's `capabilities.state`: the store in which a hook keeps files between sessions."""
+
     store: Word | None = None
 
 
 class ReadGrant(Section):
+    """Whether a hook may read something, such as the task or the conversation."""
+
     read: bool = False
 
 
 class ArtifactGrants(Section):
+    """An artifact's own `capabilities`, as opposed to the capsule's."""
+
     network: NetworkGrant | None = None
     filesystem: Filesystem | None = None
     state: State | None = None
@@ -31,6 +37,8 @@ class ArtifactGrants(Section):
 
 
 class McpServer(Section):
+    """An artifact's `mcp`: the command that starts an MCP server in the sandbox."""
+
     command: list[Text] = Field(examples=["[python3, server.py]"])
     env: dict[str, Text] = Field(default_factory=dict)
 
@@ -47,11 +55,15 @@ class McpServer(Section):
 
 
 class Gateway(Section):
+    """A driver's `gateway`: another place for `inference.endpoint` and `inference.api_key`."""
+
     endpoint: Word | None = None
     api_key: Text | None = Field(None, repr=False)
 
 
 class Artifact(Section):
+    """One entry of `artifacts`: a driver, tool, hook or skill that the capsule declares."""
+
     name: Word = Field(examples=["murmur-driver-anthropic"])
     version: Word = "local"
     runtime: Literal["tool", "driver", "hook", "skill"] = "tool"
@@ -115,12 +127,12 @@ class Artifact(Section):
         return bool(grant and grant.read)
 
     def hook_deadline(self, capsule: Limits) -> int:
-        """The entry's own, or else the capsule's, if either is written."""
+        """The seconds that a hook may take: the entry's own limit, or else the capsule's, if either is written."""
         for limits in (self.capabilities and self.capabilities.limits, capsule):
             if limits and "deadline_seconds" in limits.model_fields_set:
                 return limits.deadline_seconds
         return HOOK_SECONDS
 
     def grants(self, flag: Literal["local_source", "prompt_payload"]) -> bool:
-        """Both flags are on for a skill, and off for anything else, unless the entry says otherwise."""
+        """Whether a flag is on. Both are on for a skill, and off for anything else, unless the entry says otherwise."""
         return bool(getattr(self, flag)) if flag in self.model_fields_set else self.runtime == "skill"

@@ -23,6 +23,11 @@ MAX_ALLOW_ENTRIES = 5000  # a name takes two sockets in the sandbox, and all of 
 
 
 class Peer(Section):
+    """One entry of `capabilities.network.peers`: another agent that this one may call.
+
+    A URL alone is its short form.
+    """
+
     url: Word = Field(examples=["localhost:52222"])
     token: Text | None = Field(None, repr=False)
 
@@ -33,12 +38,16 @@ class Peer(Section):
 
 
 class NetworkGrant(Section):
+    """`capabilities.network`: the destinations that commands may reach, and the peers that the agent may call."""
+
     allow: Many[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
     peers: dict[str, Peer] = Field(default_factory=dict)
     unix_sockets: Any = None
 
 
 class Shell(Section):
+    """`capabilities.shell`: the commands that the model is offered as tools, and their environment."""
+
     allow: Many[CommandName] = Field(examples=["[bash]"])
     baseline_env: Many[Word] = Field(default=[])
     strip_env: Many[Word] = Field(default=[])
@@ -53,16 +62,22 @@ class Shell(Section):
 
 
 class Env(Section):
+    """`capabilities.env`: the host's variables that tool artifacts are given."""
+
     allow: Many[Word] = Field(default=[])
 
 
 class Filesystem(Section):
+    """`capabilities.filesystem`: the part of the workdir that the capsule sees, and the paths that are read-only."""
+
     scope: InnerPath = "."
     read_only: Many[InnerPath] = Field(default=[])
     workdir_exec: Any = None
 
 
 class Resources(Section):
+    """`capabilities.resources`: the limits on processes, memory, CPU and disk."""
+
     max_processes: Count = 128
     max_open_files: Count = 1024
     max_file_size_bytes: Count = 4 * GIB
@@ -76,12 +91,14 @@ class Resources(Section):
 
     @property
     def process_limit(self) -> int:
-        """The lower of the two keys, but a default never overrules a key that was written."""
+        """The limit on processes: the lower of two keys, but a default never overrules a key that was written."""
         written = self.model_fields_set & {"max_processes", "cgroup_pids_max"}
         return min((int(getattr(self, name)) for name in written), default=self.max_processes)
 
 
 class Limits(Section):
+    """`capabilities.limits`: how long one command or hook may run."""
+
     deadline_seconds: Count = 600
     memory_bytes: Any = None
     table_elements: Any = None
@@ -89,11 +106,16 @@ class Limits(Section):
 
     @property
     def written_deadline(self) -> int | None:
-        """The deadline of a user's own command. The default is for a model's: a build takes as long as it takes."""
+        """The deadline for a user's own command, if the manifest sets one.
+
+        The default is only for a model's commands: a build takes as long as it takes.
+        """
         return self.deadline_seconds if "deadline_seconds" in self.model_fields_set else None
 
 
 class Capabilities(Section):
+    """`capabilities`: all that a capsule is granted. A key typed `Any` is accepted, but has no effect here."""
+
     network: NetworkGrant = Field(default_factory=NetworkGrant.model_construct)
     shell: Shell | None = None
     env: Env = Field(default_factory=Env.model_construct)

@@ -25,6 +25,8 @@ class MissingVariableError(MurError):
 
 @dataclass(frozen=True)
 class Capsule:
+    """An agent and its grants: a valid manifest, the file that it came from, and the variables that it may use."""
+
     manifest: Manifest
     document: Document = field(repr=False)
     variables: Mapping[str, str] = field(repr=False)
@@ -36,20 +38,25 @@ class Capsule:
 
     @cached_property
     def policy(self) -> Policy:
+        """The network policy that the agent works under."""
         return Policy.parse(self.manifest.capabilities.network.allow, self.manifest.sandbox.hosts)
 
     @cached_property
     def setup_policy(self) -> Policy:
-        """The policy that a session begins with."""
+        """The network policy that a session begins with: the agent's, plus `setup.allow` if there is a set-up."""
         setup = self.manifest.sandbox.setup
         extra = Policy.parse(setup.allow if setup.run else ())
         return replace(self.policy, entries=self.policy.entries + extra.entries)
 
     def path(self, text: str) -> Path:
-        """A path as the manifest means it: from its own folder."""
+        """Resolves a path that the manifest gives, from the manifest's own folder."""
         return self.folder / os.path.expanduser(text)
 
     def expand(self, key: Key, text: str) -> str:
+        """Expands each `${NAME}` in the text of `key`.
+
+        Raises MissingVariableError, with the key's line, if one is unset.
+        """
         try:
             return expand(text, self.variables).strip()
         except UnsetVariableError as unset:
@@ -76,9 +83,11 @@ class Capsule:
         return self.amended("capabilities", "network", allow=[*self.manifest.capabilities.network.allow, *entries])
 
     def error(self, code: str, key: Key, problem: str, hint: str | None = None) -> MurError:
+        """An error that names the file and line of `key`."""
         return MurError(code, f"{self.document.place(key)}: {problem}", hint)
 
     def warning(self, key: Key, problem: str, hint: str | None = None) -> Notice:
+        """A warning that names the file and line of `key`."""
         return Notice("warning", f"{self.document.place(key)}: {problem}", hint)
 
 
@@ -95,7 +104,7 @@ def bare_capsule(name: str, folder: Path = Path()) -> Capsule:
 
 
 def load_capsule(path: Path, notify: Notify, *, env_file: bool = True) -> Capsule:
-    """`path` is a manifest, or its folder."""
+    """Reads and validates a capsule, and warns of unknown keys. `path` is a manifest, or its folder."""
     if path.is_dir() and path.name != MANIFEST_FILE:
         path /= MANIFEST_FILE
     document = read_document(path, hint="`mur init` writes one; or give the path of one that is elsewhere")

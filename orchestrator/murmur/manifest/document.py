@@ -50,13 +50,15 @@ def format_key(key: Key) -> str:
 
 @dataclass(frozen=True)
 class Document:
+    """A parsed YAML file: its data, and the line of each key, for errors."""
+
     path: Path
     data: object
     lines: dict[Key, int]
     text: str = ""
 
     def place(self, key: Key) -> str:
-        """`file:line: key`. A key that is absent gets the line of the nearest one above it."""
+        """Formats a key's place as `file:line: key`. A key that is absent gets the line of the nearest one above it."""
         above: Key = ()
         line = 1
         for part in key:
@@ -68,11 +70,12 @@ class Document:
 
 
 def read_document(path: Path, hint: str | None = None) -> Document:
-    """`hint` is for a file that is missing."""
+    """Reads and parses a YAML file. `hint` is the fix to suggest if the file is missing."""
     return parse_document(read_text(path, hint), path)
 
 
 def parse_document(text: str, path: Path) -> Document:
+    """Parses YAML text. Raises MurError, with the line, for bad syntax or a file that is past a limit."""
     builder = _Builder(path)
     try:
         roots = builder.compose(text, _FAST_LOADER)
@@ -84,6 +87,8 @@ def parse_document(text: str, path: Path) -> Document:
 
 
 class _Builder:
+    """Turns YAML nodes into plain data, noting each key's line and enforcing the limits."""
+
     def __init__(self, path: Path) -> None:
         self.lines: dict[Key, int] = {}
         self._path = path
@@ -94,9 +99,9 @@ class _Builder:
         return MurError("E-MAN-002", f"{self._path}:{mark.line + 1}: {problem}", hint)
 
     def compose(self, text: str, loader: Any) -> list[yaml.Node]:
-        """The documents that are not empty."""
+        """Parses the text into the root nodes of its documents, without the empty ones."""
         try:
-            self._survey(text, loader)
+            self._check_limits(text, loader)
             return [root for root in yaml.compose_all(text, loader) if root.value != ""]
         except yaml.MarkedYAMLError as error:
             if "nesting depth" in str(error.problem):  # libyaml's own limit
@@ -105,8 +110,8 @@ class _Builder:
                 raise
         return self.compose(text, yaml.BaseLoader)
 
-    def _survey(self, text: str, loader: Any) -> None:
-        """Holds nothing, so a file that is past a limit is refused before it has cost much."""
+    def _check_limits(self, text: str, loader: Any) -> None:
+        """Checks the limits while holding nothing, so that a file past one is refused before it has cost much."""
         depth = nodes = 0
         for event in yaml.parse(text, loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -141,8 +146,8 @@ class _Builder:
                 )
             self._count(name_node, depth)
             name = join_surrogates(name, "surrogatepass")
-            if not name_node.style and not name.isascii() and (slip := explain_yaml_error(name)):
-                raise self.error(name_node.start_mark, *slip)
+            if not name_node.style and not name.isascii() and (mistake := explain_yaml_error(name)):
+                raise self.error(name_node.start_mark, *mistake)
             if name == "<<" and not name_node.style:
                 for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(inherited := self.build(base, key, depth), dict):

@@ -25,7 +25,10 @@ T = TypeVar("T")
 
 
 class BrokenRuleError(ValueError):
-    """Raised by a validator. `key` leads from the value being checked to the one at fault."""
+    """A validator's complaint about a value, with its fix and its error code.
+
+    `key` leads from the value being checked to the one at fault.
+    """
 
     def __init__(self, problem: str, hint: str, *, code: str = "E-MAN-003", key: Key = ()) -> None:
         super().__init__(problem)
@@ -35,20 +38,21 @@ class BrokenRuleError(ValueError):
 
 
 def missing(*key: str | int, example: str) -> BrokenRuleError:
+    """The error for a required key that is absent."""
     return BrokenRuleError("is required", f"add `{key[-1]}: {example}`", code="E-MAN-001", key=key)
 
 
 def repeats(names: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Each name that has come before, with its index."""
+    """Yields each name that has come before, with its index."""
     first: dict[str, int] = {}
     return ((index, name) for index, name in enumerate(names) if first.setdefault(name, index) != index)
 
 
 class Section(BaseModel):
-    """A map in a YAML file. A key with no value is a key that is absent.
+    """The base of every model of a map in a YAML file. A key with no value counts as absent.
 
-    For a quick start, a list defaults to `[]`, which pydantic copies: given `list`, it would parse its signature.
-    A section defaults to its `model_construct`, which needs no schema.
+    For a quick start, a list defaults to `[]`, which pydantic copies: given `list`, it would parse its signature. A
+    section defaults to its `model_construct`, which needs no schema.
     """
 
     model_config = ConfigDict(frozen=True, strict=True, defer_build=True)
@@ -73,13 +77,14 @@ class Section(BaseModel):
         return data
 
     def at_most_one(self, *names: str) -> None:
+        """Raises BrokenRuleError if more than one of these keys is written."""
         given = [name for name in names if name in self.model_fields_set]
         if len(given) > 1:
             raise BrokenRuleError(f"cannot be combined with {given[0]}", "keep one of them", key=(given[1],))
 
 
 def _built(section: Section) -> Section:
-    """One that stands for an absent section has had no need of its schema yet."""
+    """Builds a section's schema before it is serialised. The default for an absent section has not needed one yet."""
     section.model_rebuild()
     return section
 

@@ -21,11 +21,15 @@ SCRIPT_DRIVER = "murmur-driver-script"
 
 
 class DriverChoice(Section):
+    """`inference.driver`: the driver artifact that calls the model, and its config."""
+
     artifact: Word = Field(examples=["murmur-driver-anthropic"])
     config: dict[str, Any] = Field(default_factory=dict)
 
 
 class Compaction(Section):
+    """`inference.compaction`: when and how a long conversation is summarised."""
+
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.98
     model: Word | None = None
     system_prompt: Text | None = None
@@ -39,6 +43,8 @@ class Compaction(Section):
 
 
 class Pricing(Section):
+    """`inference.pricing`: the model's prices, in USD per million tokens."""
+
     input: Price = Field(examples=[3.0])
     output: Price = Field(examples=[15.0])
     cached: Price | None = None
@@ -46,12 +52,16 @@ class Pricing(Section):
 
 
 class Budget(Section):
+    """`inference.budget`: the limits on tokens, money and time for each task."""
+
     tokens: Count | None = None
     usd: Annotated[float, Field(gt=0)] | None = None
     seconds: Count | None = None
 
 
 class Inference(Section):
+    """`inference`: the model, how it is reached, its system prompt, and the limits on its turns."""
+
     transport: Literal["http", "process"] = "http"
     endpoint: Word | None = None
     allow_http: bool = False
@@ -62,7 +72,7 @@ class Inference(Section):
     command: Word | None = None
     max_turns: Count = 10
     max_tokens: Count = 8192
-    max_task_reopens: Annotated[int, Field(ge=0)] | None = None  # its older place
+    max_task_reopens: Annotated[int, Field(ge=0)] | None = None  # the older place of `lifecycle.max_task_reopens`
     system_prompt: Text | None = None
     system_prompt_file: Word | None = None
     system_prompt_artifact: Word | None = None
@@ -83,27 +93,31 @@ class Inference(Section):
         self.at_most_one("driver", "provider")
         self.at_most_one("system_prompt", "system_prompt_file", "system_prompt_artifact")
         if self.transport == "process":
-            foreign = ["endpoint", "api_key", "driver", "provider", "max_tokens"]
+            inapplicable = ["endpoint", "api_key", "driver", "provider", "max_tokens"]
             if not self.command:
                 raise missing("command", example="claude")
         else:
-            foreign = ["command"]
+            inapplicable = ["command"]
             if not self.choice:
                 raise missing("driver", example="{artifact: murmur-driver-anthropic}")
             if not self.model and not self.is_scripted:
                 raise missing("model", example="claude-sonnet-5")
-        for name in foreign:
+        for name in inapplicable:
             if name in self.model_fields_set:
                 raise BrokenRuleError(f"does not apply to transport {self.transport}", "remove it", key=(name,))
         return self
 
 
 class ConversationRetention(Section):
+    """`context.retain`: how much of a stored conversation is kept."""
+
     max_messages: Count | None = None
     max_age: AgeSeconds | None = None
 
 
 class Context(Section):
+    """`context`: the size of the model's context window, and how conversations are seeded and stored."""
+
     max_tokens: Count | None = None
     seed_budget: Share = 0.10
     seed_overflow_margin: Share = 0.10

@@ -24,6 +24,8 @@ _DRIVERS_OWN_FIELDS = {
 
 @dataclass(frozen=True)
 class ModelSettings:
+    """What a driver needs to call a model over HTTP, with every variable expanded."""
+
     endpoint: str
     model: str
     api_key: str | None = field(default=None, repr=False)
@@ -56,7 +58,7 @@ def _request_fields(capsule: Capsule) -> dict[str, Any]:
 
 
 def model_settings(capsule: Capsule) -> ModelSettings | None:
-    """None for a capsule that calls no model over HTTP."""
+    """Resolves and checks a capsule's model settings. None for a capsule that calls no model over HTTP."""
     inference, endpoint = capsule.manifest.inference, capsule.manifest.model_setting("endpoint")
     if not inference or not endpoint or not inference.model or inference.is_scripted:
         return None
@@ -70,6 +72,7 @@ def model_settings(capsule: Capsule) -> ModelSettings | None:
 
 
 def api_key(capsule: Capsule) -> str | None:
+    """The model's key, expanded and checked, or None if the manifest gives none."""
     setting = capsule.manifest.model_setting("api_key")
     if not setting:
         return None

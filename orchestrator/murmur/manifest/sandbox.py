@@ -26,6 +26,8 @@ _OWN_FOLDERS = ("workspace", "capsule-home", "proc", "sys", "dev")
 
 
 class Mount(Section):
+    """One entry of `sandbox.mounts`: a file or folder of the host, and its path in the sandbox."""
+
     source: Word = Field(examples=["./data"])
     target: Word = Field(examples=["/data"])
     writable: bool = False
@@ -42,6 +44,8 @@ class Mount(Section):
 
 
 class SetupSection(Section):
+    """`sandbox.setup`: the commands that run before the agent, and the extra destinations that they may reach."""
+
     run: Many[Word] = Field(default=[])
     allow: Many[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
 
@@ -52,6 +56,8 @@ class SetupSection(Section):
 
 
 class Secret(Section):
+    """One entry of `sandbox.secrets`: a masked variable for the set-up and, with `agent`, for the agent too."""
+
     value: Text = Field(examples=["${NPM_TOKEN}"], repr=False)
     agent: bool = False
 
@@ -62,6 +68,8 @@ class Secret(Section):
 
 
 class SandboxSection(Section):
+    """`sandbox`: the engine and the image, with the mounts, hosts, set-up, volumes and secrets."""
+
     engine: EngineName | None = None
     image: Word | None = None
     dockerfile: Word | None = None

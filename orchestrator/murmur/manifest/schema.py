@@ -17,6 +17,8 @@ AfterTask = Literal["exit", "sleep"]
 
 
 class Lifecycle(Section):
+    """`lifecycle`: how a session takes tasks, and what it does after each."""
+
     task_acceptance: Acceptance = "single"
     after_task: AfterTask = "exit"
     queue_depth: Count = 1
@@ -28,21 +30,29 @@ class Lifecycle(Section):
 
 
 class NetworkSection(Section):
+    """The top-level `network`: the port of the session's A2A server. The policy is in `capabilities.network`."""
+
     internal_port: Annotated[int, Field(ge=0, le=65535)] = Field(0, examples=[52222])
 
 
 class Observability(Section):
+    """`observability`: where spans are sent, and how their context is propagated."""
+
     otel_endpoint: Text = ""
     propagation: Literal["task", "w3c"] = "task"
     eval: Any = None
 
 
 class TraceRetention(Section):
+    """`trace.retain`: how many of a capsule's sessions are kept, and for how long."""
+
     max_sessions: Count | None = None
     max_age: AgeSeconds | None = None
 
 
 class Trace(Section):
+    """`trace`: how much a trace captures, and how long it is kept."""
+
     capture: Capture = "meta"
     include_tool_output: bool = False  # the older form of `capture`
     retain: TraceRetention | None = None
@@ -58,6 +68,8 @@ class Trace(Section):
 
 
 class Manifest(Section):
+    """A capsule's whole `murmur.yaml`, validated. Its variables are not yet expanded."""
+
     name: Word = Field(examples=["my-agent"])
     version: Word = Field(examples=['"0.1.0"'])
     mur_version: Text | None = None
@@ -81,6 +93,7 @@ class Manifest(Section):
         return self.lifecycle.max_task_reopens if is_written or older is None else older
 
     def find_artifact(self, name: str) -> tuple[Key, Artifact] | None:
+        """The key and the entry of the artifact with this name, if it is declared."""
         found = [(("artifacts", index), each) for index, each in enumerate(self.artifacts) if each.name == name]
         return found[0] if found else None
 

@@ -15,7 +15,7 @@ from murmur.manifest.document import Key
 DRIVERS = tuple(f"murmur-driver-{name}" for name in ("anthropic", "openai", "deepseek", "script"))
 
 _WASM_ONLY = "has no effect: it is for Murmur's WASM runtime, and here the container is the boundary"
-_NOT_OURS = "has no effect: this part of Murmur has no counterpart here"
+_NO_COUNTERPART = "has no effect: this part of Murmur has no counterpart here"
 
 _WITHOUT_EFFECT = {
     "capabilities.containment": _WASM_ONLY,
@@ -26,16 +26,16 @@ _WITHOUT_EFFECT = {
     "capabilities.network.unix_sockets": _WASM_ONLY,
     "capabilities.shell.interpreter_runtime": _WASM_ONLY,
     "capabilities.shell.staged_runtime": _WASM_ONLY,
-    "capabilities.peer_fetch": _NOT_OURS,
-    "capabilities.plan": _NOT_OURS,
-    "capabilities.spawn": _NOT_OURS,
-    "exports": _NOT_OURS,
-    "lifecycle.shell_grace_secs": _NOT_OURS,
-    "observability.eval": _NOT_OURS,
-    "registry": _NOT_OURS,
+    "capabilities.peer_fetch": _NO_COUNTERPART,
+    "capabilities.plan": _NO_COUNTERPART,
+    "capabilities.spawn": _NO_COUNTERPART,
+    "exports": _NO_COUNTERPART,
+    "lifecycle.shell_grace_secs": _NO_COUNTERPART,
+    "observability.eval": _NO_COUNTERPART,
+    "registry": _NO_COUNTERPART,
 }
 
-_INSTEAD = {
+_WASM_ALTERNATIVES = {
     "murmur-tool-git": "add git to capabilities.shell.allow",
     "murmur-hook-debug": "set `trace.capture: content`",
 }
@@ -44,25 +44,28 @@ _CONTEXT_HOOKS = ("murmur-hook-compact", "murmur-hook-memory")
 
 @dataclass(frozen=True)
 class UnsupportedKey:
+    """A key that is valid but cannot be honoured here, with what to tell the user."""
+
     key: Key
     problem: str
     hint: str | None = None
-    refusal: str | None = None  # the error's code, if a launch is refused
+    error_code: str | None = None  # the error's code, if a launch is refused
 
 
 def check_support(capsule: Capsule, notify: Notify, *, launching: bool) -> None:
+    """Warns of each unsupported key. When `launching`, raises MurErrors for those that cannot be safely ignored."""
     refusals = []
-    for gap in _gaps(capsule):
-        if gap.refusal and launching:
-            refusals.append(capsule.error(gap.refusal, gap.key, gap.problem, gap.hint))
+    for found in _unsupported_keys(capsule):
+        if found.error_code and launching:
+            refusals.append(capsule.error(found.error_code, found.key, found.problem, found.hint))
         else:
-            problem = f"{gap.problem}; a launch will be refused" if gap.refusal else gap.problem
-            notify(capsule.warning(gap.key, problem, gap.hint))
+            problem = f"{found.problem}; a launch will be refused" if found.error_code else found.problem
+            notify(capsule.warning(found.key, problem, found.hint))
     if refusals:
         raise MurErrors(refusals)
 
 
-def _gaps(capsule: Capsule) -> Iterator[UnsupportedKey]:
+def _unsupported_keys(capsule: Capsule) -> Iterator[UnsupportedKey]:
     manifest = capsule.manifest
     for name, problem in _WITHOUT_EFFECT.items():
         if key := _written(capsule, name):
@@ -81,13 +84,13 @@ def _gaps(capsule: Capsule) -> Iterator[UnsupportedKey]:
         hint = "use `transport: http` with murmur-driver-anthropic or murmur-driver-openai"
         yield UnsupportedKey(("inference", "transport"), problem, hint, "E-RUN-006")
     for index, artifact in enumerate(manifest.artifacts):
-        yield from _artifact_gaps(("artifacts", index), artifact)
+        yield from _unsupported_in_artifact(("artifacts", index), artifact)
         if artifact.name in _CONTEXT_HOOKS and not manifest.context.max_tokens:
             hint = "set it to the size of the model's context window"
             yield UnsupportedKey(("artifacts", index), f"{artifact.name} does nothing without context.max_tokens", hint)
 
 
-def _artifact_gaps(key: Key, artifact: Artifact) -> Iterator[UnsupportedKey]:
+def _unsupported_in_artifact(key: Key, artifact: Artifact) -> Iterator[UnsupportedKey]:
     name, grants = artifact.name, artifact.capabilities
     if grants and artifact.runtime != "hook" and (grants.network or grants.filesystem):
         problem = f"grants cannot be narrowed for one {artifact.runtime}: a session has one sandbox"
@@ -98,8 +101,8 @@ def _artifact_gaps(key: Key, artifact: Artifact) -> Iterator[UnsupportedKey]:
         )
     elif grants and grants.network and grants.network.peers:
         yield UnsupportedKey((*key, "capabilities", "network", "peers"), "has no effect: only an agent has peers")
-    if name in _INSTEAD:
-        yield UnsupportedKey(key, f"{name} is WASM, which does not run here", _INSTEAD[name], "E-RUN-008")
+    if name in _WASM_ALTERNATIVES:
+        yield UnsupportedKey(key, f"{name} is WASM, which does not run here", _WASM_ALTERNATIVES[name], "E-RUN-008")
     elif artifact.runtime == "driver" and name not in DRIVERS:
         hint = f"the drivers are {', '.join(DRIVERS)}; the OpenAI one suits most servers"
         yield UnsupportedKey(key, f"{name} is not a built-in driver, and WASM does not run here", hint, "E-RUN-006")

@@ -36,6 +36,7 @@ _EXPECTED = {
 
 
 def validate(schema: type[M], document: Document) -> M:
+    """Validates a document. Raises MurErrors, in which each fault has its line and its fix."""
     try:
         return schema.model_validate({} if document.data is None else document.data)
     except ValidationError as failure:
@@ -47,6 +48,7 @@ def validate(schema: type[M], document: Document) -> M:
 
 
 def unknown_keys(schema: type[BaseModel], document: Document) -> Iterator[Notice]:
+    """Yields a warning for each key that the schema lacks, with the nearest one that it has."""
     section_at = cache(partial(_section_at, schema))
     named = ((key, section_at(key[:-1])) for key in document.lines if isinstance(key[-1], str))
     unknown = [(key, section) for key, section in named if section and key[-1] not in section.model_fields]

@@ -16,13 +16,15 @@ _REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 
 
 class UnsetVariableError(LookupError):
+    """A `${NAME}` with no default refers to a variable that is unset or empty."""
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.name = name
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
-    """An empty variable counts as unset, as `:-` has it in a shell."""
+    """Replaces each `${NAME}` and `${NAME:-default}`. An empty variable counts as unset, as `:-` has it in a shell."""
 
     def value(reference: re.Match[str]) -> str:
         name, default = reference.groups()
@@ -34,13 +36,16 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 def read_variables(env_file: Path | None, notify: Notify) -> dict[str, str]:
-    """The real environment wins, and is not changed. A folder named `.env` is not ours to read."""
+    """The variables of `env_file` with the real environment over them, which is not changed.
+
+    A folder named `.env` is not ours to read.
+    """
     from_file = _parse(env_file, notify) if env_file and env_file.exists() and not env_file.is_dir() else {}
     return from_file | {name: value for name, value in os.environ.items() if value}
 
 
 def _parse(path: Path, notify: Notify) -> dict[str, str]:
-    """Of two values for one name the last counts, as it does for the other programs that read this file."""
+    """Parses a `.env` file. Of two values for one name the last counts, as it does for other programs that read it."""
     from dotenv.parser import parse_stream  # the one entry point that reports a bad line
 
     variables: dict[str, str] = {}
