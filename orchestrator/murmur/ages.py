@@ -8,6 +8,6 @@ _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def parse_age(text: str) -> int | None:
-    """In seconds. None for what is not an age, and for zero."""
+    """Converts an age to seconds. Returns None for what is not an age, and for zero."""
     match = re.fullmatch(r"0*([1-9][0-9]{0,8}) ?([smhdw])", text.strip().lower())
     return int(match[1]) * _SECONDS_IN[match[2]] if match else None

@@ -1,4 +1,4 @@
-"""Steps on the host's disk that a crash, or a second `mur`, cannot make go wrong."""
+"""File operations on the host that stay correct after a crash, or beside a second `mur`."""
 
 import fcntl
 import os
@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_DRAFT_BYTES = 4  # random ones, in its name
+_TEMP_SUFFIX_BYTES = 4  # of randomness, in a temporary file's name
 
 
 @contextmanager
 def exclusively(folder: Path, *, wait: bool = True) -> Iterator[int]:
-    """Gives its descriptor. Without `wait`, raises BlockingIOError if another process holds the folder."""
+    """Holds an exclusive lock on a folder, and yields its descriptor.
+
+    Without `wait`, raises BlockingIOError if another process has the lock.
+    """
     fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -22,7 +25,10 @@ def exclusively(folder: Path, *, wait: bool = True) -> Iterator[int]:
 
 
 def is_gone(path: Path) -> bool:
-    """False for what cannot be looked at, as in a folder with no access, or on a share that does not answer."""
+    """Whether a path is known not to exist.
+
+    It is False for what cannot be looked at, as in a folder with no access, or on a share that does not answer.
+    """
     try:
         path.lstat()
     except OSError as error:
@@ -31,7 +37,7 @@ def is_gone(path: Path) -> bool:
 
 
 def write_all(fd: int, data: bytes) -> None:
-    """Waits for room, even on a descriptor that somebody else has made non-blocking."""
+    """Writes all of `data`, waiting for room even on a descriptor that somebody else has made non-blocking."""
     pending = memoryview(data)
     while pending:
         try:
@@ -41,6 +47,7 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def write_new(path: Path, data: bytes) -> None:
+    """Creates a file that must not exist yet, and syncs it to the disk."""
     with path.open("xb") as file:
         file.write(data)
         file.flush()
@@ -48,17 +55,20 @@ def write_new(path: Path, data: bytes) -> None:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """A link at `path` is replaced, and not followed."""
-    draft = path.with_name(f".{path.name}.{os.urandom(_DRAFT_BYTES).hex()}")
+    """Writes a file atomically, by renaming a temporary one. A link at `path` is replaced, and not followed."""
+    temp = path.with_name(f".{path.name}.{os.urandom(_TEMP_SUFFIX_BYTES).hex()}")
     try:
-        write_new(draft, data)
-        draft.replace(path)
+        write_new(temp, data)
+        temp.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temp.unlink(missing_ok=True)
 
 
 def remove_drafts(folder: Path, names: str) -> None:
-    """Those that a killed `replace_file` has left of the files that match `names`. Hold their writers' lock."""
-    for draft in folder.glob(f".{names}.{'[0-9a-f]' * 2 * _DRAFT_BYTES}"):
+    """Removes the temporary files that a killed `replace_file` has left, for the files that match the glob `names`.
+
+    The caller must hold their writers' lock.
+    """
+    for temp in folder.glob(f".{names}.{'[0-9a-f]' * 2 * _TEMP_SUFFIX_BYTES}"):
         with suppress(OSError):
-            draft.unlink()
+            temp.unlink()

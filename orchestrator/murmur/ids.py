@@ -7,7 +7,7 @@ from typing import Literal
 
 
 def new_id(prefix: Literal["ses", "evt", "tsk", "ctx", "msg", "call"]) -> str:
-    """The prefix and a UUIDv7 in hex, with the fraction of its millisecond in the first random bits."""
+    """Makes an id: the prefix and a UUIDv7 in hex, with the fraction of its millisecond in the first random bits."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     fraction = nanoseconds * 4096 // 1_000_000
     variant_and_random = 0b10 << 62 | int.from_bytes(os.urandom(8)) >> 2
@@ -15,6 +15,6 @@ def new_id(prefix: Literal["ses", "evt", "tsk", "ctx", "msg", "call"]) -> str:
 
 
 def made_at(some_id: str) -> int | None:
-    """Unix milliseconds, or None for an id of another form."""
+    """The time at which an id was made, in Unix milliseconds. None for an id of another form."""
     match = re.fullmatch("[a-z]+_([0-9a-f]{12})[0-9a-f]{20}", some_id)
     return int(match[1], 16) if match else None

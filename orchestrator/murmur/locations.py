@@ -1,4 +1,4 @@
-"""Where things are on the host."""
+"""The host folders in which `mur` keeps its sessions, settings and own files."""
 
 from pathlib import Path
 

@@ -1,6 +1,6 @@
-"""Empty folders that keep a name from being planted: a mount needs something to cover.
+"""Empty folders that reserve an absent path, so that a sandbox cannot create it: a mount needs something to cover.
 
-A folder, because git does not list an empty one, and because removing one can never lose data.
+They are folders because git does not list an empty one, and because removing one can never lose data.
 """
 
 import contextlib
@@ -14,13 +14,16 @@ _MODE = 0o1755
 
 
 class Placeholders:
-    """Sessions share them under a lock, since removing one would lift the mount in every other sandbox."""
+    """The placeholders that one session holds.
+
+    Sessions share each under a lock, since removing one would lift the mount in every other sandbox.
+    """
 
     def __init__(self) -> None:
         self._held: dict[Path, int] = {}
 
     def adopt(self, path: Path) -> None:
-        """If a crash has left a placeholder at `path`, `release` removes it."""
+        """Takes over a placeholder that a crash has left at `path`, if there is one, so that `release` removes it."""
         with contextlib.suppress(OSError):
             if is_placeholder(path.lstat()):
                 self.hold(path)
@@ -29,7 +32,7 @@ class Placeholders:
         return path in self._held
 
     def hold(self, path: Path) -> None:
-        """Makes sure that something is at `path`, until `release`."""
+        """Makes sure that something is at `path` until `release`, by creating or sharing a placeholder if need be."""
         while path not in self._held:
             with contextlib.suppress(FileExistsError):
                 path.mkdir(_MODE)
@@ -46,11 +49,12 @@ class Placeholders:
                 os.close(fd)
 
     def release(self) -> None:
+        """Lets go of every placeholder, and removes those that are empty and that no other session holds."""
         while self._held:
             path, fd = self._held.popitem()
             with contextlib.suppress(OSError):
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.listdir(fd):  # it has found a use
+                if os.listdir(fd):  # something was put in it, so it becomes an ordinary folder
                     os.fchmod(fd, stat.S_IMODE(os.fstat(fd).st_mode) & ~stat.S_ISVTX)
                 elif os.path.samestat(os.fstat(fd), path.lstat()):
                     path.rmdir()

@@ -1,4 +1,4 @@
-"""What pydantic says of a bad value, as a phrase that can follow the value's name."""
+"""Rewords pydantic's message about a bad value as a phrase that can follow the value's name."""
 
 import re
 

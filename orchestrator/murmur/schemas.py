@@ -17,7 +17,7 @@ FILES: dict[str, type[BaseModel]] = {"manifest": Manifest, "rig": RigFile}
 
 _Validator = Callable[..., Any]
 _NULL = {"type": "null"}
-_NOTES = ("default", "examples")
+_ANNOTATIONS = ("default", "examples")
 
 # What may be written for these kinds of value, by the validator that reads it.
 _WRITTEN: dict[_Validator, JsonSchemaValue] = {
@@ -28,6 +28,7 @@ _WRITTEN: dict[_Validator, JsonSchemaValue] = {
 
 
 def json_schema(name: str) -> JsonSchemaValue:
+    """The JSON Schema of one of the `FILES`."""
     schema = FILES[name].model_json_schema(ref_template="#/definitions/{model}", schema_generator=_AsWritten)
     definitions = schema.pop("$defs")
     return {"$schema": DIALECT, "title": f"A {name} for mur", **schema, "definitions": definitions}
@@ -37,23 +38,26 @@ class _AsWritten(GenerateJsonSchema):
     """Describes what people may write, where pydantic would describe what the validators make of it."""
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
-        """Each validator is tried on a sample, so a new short form needs no second description here."""
+        """Adds the short forms that a validator takes.
+
+        It is tried on a sample, so a new one needs no description here.
+        """
         validator = schema["function"]["function"]
         if validator in _WRITTEN:
             return dict(_WRITTEN[validator])
         full = self.generate_inner(schema["schema"])
-        if _outcome(validator, {"key": None}) == {}:
+        if _try_validator(validator, {"key": None}) == {}:
             return _with_empty_keys(full)
-        match _outcome(validator, "word"):
+        match _try_validator(validator, "word"):
             case ["word"]:
                 return _either(full, full["items"])
             case dict(section):
                 (key,) = section
-                return _either(full, _bare(full["properties"][key]))
+                return _either(full, _without_annotations(full["properties"][key]))
         return full
 
     def function_plain_schema(self, schema: core_schema.PlainValidatorFunctionSchema) -> JsonSchemaValue:
-        """A section inside another is checked by its own `model_validate`."""
+        """Describes a section inside another, which pydantic sees only as a call of its `model_validate`."""
         section = getattr(schema["function"]["function"], "__self__", None)
         if not (isinstance(section, type) and issubclass(section, Section)):
             return super().function_plain_schema(schema)
@@ -61,7 +65,7 @@ class _AsWritten(GenerateJsonSchema):
         return self.generate_inner(section.__pydantic_core_schema__)
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        """Whether a key may be empty is for its section to say."""
+        """Leaves null out, since it is the section that says whether a key may be empty."""
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
@@ -69,7 +73,7 @@ class _AsWritten(GenerateJsonSchema):
         return {key: value for key, value in described.items() if (key, value) != ("default", None)}
 
     def model_fields_schema(self, schema: core_schema.ModelFieldsSchema) -> JsonSchemaValue:
-        """mur warns of an unknown key, so an editor should mark it."""
+        """Forbids unknown keys: mur warns of one, so an editor should mark it."""
         section = super().model_fields_schema(schema)
         for field in section["properties"].values():
             if "examples" in field:  # ours are YAML text, for the hints of errors
@@ -77,14 +81,14 @@ class _AsWritten(GenerateJsonSchema):
         return section | {"additionalProperties": False}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        """Without the class's name and docstring, which are for readers of the code."""
+        """Leaves out the class's name and docstring, which are for readers of the code."""
         return self.generate_inner(schema["schema"])
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
 
-def _outcome(validator: _Validator, sample: object) -> object:
+def _try_validator(validator: _Validator, sample: object) -> object:
     try:
         return validator(sample)
     except BrokenRuleError:
@@ -99,16 +103,19 @@ def _with_empty_keys(section: JsonSchemaValue) -> JsonSchemaValue:
     return section | {"properties": properties}
 
 
-def _bare(field: JsonSchemaValue) -> JsonSchemaValue:
-    return {key: value for key, value in field.items() if key not in _NOTES}
+def _without_annotations(field: JsonSchemaValue) -> JsonSchemaValue:
+    return {key: value for key, value in field.items() if key not in _ANNOTATIONS}
 
 
 def _either(one: JsonSchemaValue, other: JsonSchemaValue) -> JsonSchemaValue:
-    """Most keywords apply to one type alone, so two forms can often be one, of which editors give clearer errors."""
+    """A schema that accepts both forms.
+
+    Most keywords apply to one type alone, so the two can often be merged, and editors then give clearer errors.
+    """
     shared = one.keys() & other.keys()
     if shared == {"type"} and "enum" not in one | other and not set(_types(one)) & set(_types(other)):
         return one | other | {"type": [*_types(one), *_types(other)]}
-    return {"anyOf": [_bare(one), other]} | {key: one[key] for key in _NOTES if key in one}
+    return {"anyOf": [_without_annotations(one), other]} | {key: one[key] for key in _ANNOTATIONS if key in one}
 
 
 def _types(schema: JsonSchemaValue) -> list[str]:

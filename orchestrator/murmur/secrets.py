@@ -12,8 +12,13 @@ SHORTEST_DECLARED = 4
 
 
 class Secrets:
+    """A set of secret values, which it finds and masks in text and in JSON values."""
+
     def __init__(self, values: Iterable[str | None] = (), declared: Iterable[str] = ()) -> None:
-        """`declared` are those that a sandbox is given, and so may print in other forms."""
+        """`declared` are the secrets that a sandbox is given.
+
+        It may print them encoded, so those forms are masked too.
+        """
         known = {value for value in values if value and len(value) >= SHORTEST}
         known |= {form for value in declared for form in _forms(value) if len(form) >= SHORTEST_DECLARED}
         self._values = sorted(known, key=len, reverse=True)
@@ -23,10 +28,14 @@ class Secrets:
         return bool(self._values)
 
     def are_in(self, text: str) -> bool:
+        """Whether the text holds a secret. One shorter than `SHORTEST` does not count."""
         return any(value in text for value in self._values if len(value) >= SHORTEST)
 
     def are_within(self, value: object) -> bool:
-        """In any string of a JSON value. Its text may spell one with escapes, which `are_in` would miss."""
+        """Whether any string of a JSON value holds a secret.
+
+        The JSON's text may spell one with escapes, which `are_in` would miss.
+        """
         if isinstance(value, dict):
             return any(map(self.are_within, (*value, *value.values())))
         if isinstance(value, list):
@@ -47,7 +56,7 @@ class Secrets:
         return self.mask(value) if isinstance(value, str) else value
 
     def mask_around_cut(self, head: str, tail: str) -> tuple[str, str]:
-        """For a text whose middle is lost: also masks what could be the rest of a value that was cut."""
+        """Masks the two ends of a text whose middle was cut out, and what could be part of a secret at each cut."""
         head, tail = self.mask(head.rstrip("\ufffd")), self.mask(tail.lstrip("\ufffd"))  # a character may be cut too
         splits = [(value[:at], value[at:]) for value in self._values for at in range(1, len(value))]
         before = max((len(start) for start, _ in splits if head.endswith(start)), default=0)
@@ -56,7 +65,11 @@ class Secrets:
 
 
 def _forms(value: str) -> Iterator[str]:
-    """As it is, as JSON, a URL and a host name have it, line by line, and the password of each URL in it."""
+    """The forms in which a secret may be printed.
+
+    They are the value itself, its spelling in JSON, a URL and a host name, each of its lines, and the password of each
+    URL in it.
+    """
     yield from (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
     yield from (form for form in (value.lower(), *map(str.strip, value.splitlines())) if len(form) >= SHORTEST)
     for word in value.split():  # pip takes a list of indexes in one variable
