@@ -104,8 +104,9 @@ def test_undo_changes_nothing_when_it_would_lose_or_go_through_something(folder,
     folder.session("rm sub/file; mv a.key other")
     folder.sh(f"rmdir sub; ln -s {tmp_path} sub")
     was = contents(folder.path)
-    with pytest.raises(MurError, match=r":\n  other\n  sub$"):
+    with pytest.raises(MurError) as refused:
         folder.undo(force=True)
+    assert refused.value.message.endswith(":\n  other\n  sub")
     assert contents(folder.path) == was
     assert not (tmp_path / "file").exists()
 
@@ -123,8 +124,9 @@ def test_later_work_survives_an_undo_and_a_redo(folder):
         "later": b"",
     }
     folder.sh("echo 3 > file")
-    with pytest.raises(MurError, match=r"edited later:\n  file$"):
+    with pytest.raises(MurError) as refused:
         folder.undo(redo=True)
+    assert refused.value.message.endswith("edited later:\n  file")
     folder.undo(redo=True, force=True)
     folder.undo()
     assert (folder.path / "file").read_text() == "3\n"
