@@ -52,7 +52,7 @@ def test_file_errors_are_the_usual_ones_name_the_file_and_are_recorded(box):
         (lambda: box.write_file("folder", "x"), IsADirectoryError, "folder"),
         (lambda: box.write_file("locked", bytes(5 << 20)), PermissionError, "locked"),
         (lambda: box.write_file("long/below", "x"), NotADirectoryError, "long/below"),
-        (lambda: box.write_file("trace.jsonl", "forged"), OSError, "Read-only file system"),
+        (lambda: box.write_file("/.murmur/trace.jsonl", "forged"), OSError, "Read-only file system"),
         (lambda: box.upload("absent", "x"), FileNotFoundError, "absent"),
         (lambda: box.download("absent", "made"), FileNotFoundError, "/workspace/absent"),
         (lambda: box.download(".", "made"), PermissionError, "locked"),

@@ -98,7 +98,7 @@ def test_a_sandbox_that_dies_fails_each_call_with_the_reason_and_closes_its_trac
     process = box.spawn("sleep 1000")
     with ThreadPoolExecutor() as threads:
         running = threads.submit(box.exec, "touch busy; sleep 1000")
-        eventually((box.trace.parent / "busy").exists)
+        eventually((box.trace.parent / "workspace/busy").exists)
         if engine == "docker":
             subprocess.run(["docker", "kill", containers_of(box.session_id)[0]["Id"]], check=True, capture_output=True)
         else:
@@ -317,3 +317,16 @@ with murmur.Sandbox() as box:
     assert python.mur(program).stdout == "E-IO-003\n" * 2
     (session,) = python.sessions()
     assert (session.events()[-1]["exit_status"], list(session.folder.rglob("unrecorded"))) == ("failed", [])
+
+
+def test_a_manifests_scope_volumes_and_size_limit_hold_in_the_empty_working_folder(in_project, engine):
+    grants = {"filesystem": {"scope": "src"}, "resources": {"workdir_max_bytes": 5 << 20}}
+    in_project.scripted(sandbox={"volumes": ["src/cache"]}, capabilities=grants)
+    with Sandbox(manifest=".") as box:
+        done = box.exec("mkdir -p cache; pwd; touch ~/own cache/kept; head -c 3M /dev/zero > fits")
+        assert (done.stdout, done.stderr) == ("/workspace/src\n", "")
+    if engine != "kubernetes":  # which keeps no volumes, and leaves the limit to the cluster
+        with Sandbox(manifest=".") as box:
+            assert box.exec("ls cache; head -c 3M /dev/zero > fits").stdout == "kept\n"
+            with pytest.raises(MurError, match="over its limit"):
+                box.exec("head -c 200M /dev/zero > large; sleep 1000")

@@ -114,13 +114,13 @@ def test_the_manuals_task_runs(project, write_task):
     project.launcher = [sys.executable, "-c"]
     assert project.mur(program).stderr == ""
     (session,) = project.sessions()
-    assert (session.folder / "notes.txt").read_text() == "one\ntwo\n"
+    assert (session.folder / "workspace/notes.txt").read_text() == "one\ntwo\n"
 
 
 def test_an_interrupted_eval_leaves_a_closed_trace_and_no_sandbox(project, write_task):
     write_task(("bash", {"command": "touch busy; sleep 100"}))
     process = project.start(*ARGUMENTS)
-    eventually(lambda: list(project.folder.glob("workdir/*/busy")), 120)
+    eventually(lambda: list(project.folder.glob("workdir/*/workspace/busy")), 120)
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=60)
     (session,) = project.sessions()

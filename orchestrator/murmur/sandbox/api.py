@@ -67,7 +67,7 @@ class AsyncSandbox:
         """
         self._capsule = arguments.make_capsule(manifest, image, engine, allow, sessions, _notify)
         folder = None if workdir is None else Path(arguments.to_path(workdir, "workdir")).absolute()
-        self._source = WorkspaceSource(folder)
+        self._source = WorkspaceSource(folder, start_empty=True)
         self._env = arguments.to_environment(env)
         self._life: asyncio.Task[None] | None = None
         self._core: RecordedSandbox | None = None  # once it is up

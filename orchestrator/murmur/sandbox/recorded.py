@@ -37,7 +37,7 @@ async def create_sandbox(
 
     If it is refused, nothing is left behind.
     """
-    layout, secrets = Layout.plan(capsule, source.folder), capsule_secrets(capsule)
+    layout, secrets = Layout.plan(capsule, source.folder, start_empty=source.start_empty), capsule_secrets(capsule)
     for warning in (
         *secret_warnings(capsule),
         *withheld_variables(capsule, secrets),

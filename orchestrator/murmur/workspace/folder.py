@@ -23,6 +23,7 @@ class SessionFolder:
             self.path.mkdir(parents=True)
             for name in (HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER):
                 (self.path / name).mkdir()
+            layout.workdir.mkdir(exist_ok=True)
             if layout.has_user_folder:
                 self._write_gitignore(self.path, "*\n")
             elif any((parent / ".git").exists() for parent in self.path.parents):

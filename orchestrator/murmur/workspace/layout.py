@@ -9,6 +9,7 @@ from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.manifest.capsule import Capsule
 
 WORKSPACE = PurePosixPath("/workspace")
+SESSION_MOUNT = PurePosixPath("/.murmur")  # for a session's folder that is not in the workdir
 HOME_FOLDER = ".capsule-home"
 OUT_FOLDER = "out"
 LOGS_FOLDER = "logs"
@@ -26,15 +27,15 @@ class Layout:
     trace_copy: Path | None = None
 
     @classmethod
-    def plan(cls, capsule: Capsule, workdir: Path | None) -> "Layout":
+    def plan(cls, capsule: Capsule, workdir: Path | None, *, start_empty: bool = False) -> "Layout":
         """Chooses a new session's id and paths, and creates nothing.
 
-        With no `workdir`, the session's folder is the workdir.
+        With no `workdir`, the session's folder is the workdir, or with `start_empty` a new folder in that.
         """
         session_id, scope = new_id("ses"), capsule.manifest.capabilities.filesystem.scope
         if workdir is None:
             folder = (capsule.sessions or capsule.folder / SESSIONS_FOLDER).resolve() / session_id
-            return cls(session_id, folder, folder, scope)
+            return cls(session_id, folder / WORKSPACE.name if start_empty else folder, folder, scope)
         if not workdir.is_dir():
             problem = "is not a folder" if workdir.exists() else "not found"
             raise MurError("E-IO-001", f"the workdir {workdir} {problem}", "--workdir takes a folder that exists")
@@ -46,12 +47,14 @@ class Layout:
     @property
     def has_user_folder(self) -> bool:
         """Whether the workdir is a folder of the user's, rather than one made for this session."""
-        return self.workdir != self.folder
+        return not self.workdir.is_relative_to(self.folder)
 
     @property
     def cwd(self) -> Path:
         return self.workdir / self.scope
 
     def inside(self, path: Path) -> PurePosixPath:
-        """Translates a host path in the workdir to its path in the sandbox."""
-        return WORKSPACE / path.relative_to(self.workdir)
+        """Translates a host path in the workdir, or in the session's folder, to its path in the sandbox."""
+        if path.is_relative_to(self.workdir):
+            return WORKSPACE / path.relative_to(self.workdir)
+        return SESSION_MOUNT / path.relative_to(self.folder)

@@ -18,9 +18,10 @@ class Quota:
     """The limit on a workdir's size. It walks the workdir only when the file system has filled by enough to matter."""
 
     def __init__(self, workdir: Path, own_folder: Path, volumes: list[Path], limit: int) -> None:
-        self._roots = {workdir, own_folder, *volumes}
+        is_fresh = workdir.is_relative_to(own_folder)
+        self._roots = {own_folder, *volumes} | (set() if is_fresh else {workdir})
         self._disks = [workdir, *volumes[:1]]
-        self._records = {str(workdir / name) for name in (PROJECT_FOLDER, SESSIONS_FOLDER) if workdir != own_folder}
+        self._records = {str(workdir / name) for name in (PROJECT_FOLDER, SESSIONS_FOLDER) if not is_fresh}
         self._limit = limit
         self._size: int | None = None
         self._free_when_measured = 0

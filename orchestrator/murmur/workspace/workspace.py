@@ -24,6 +24,7 @@ class WorkspaceSource:
     """What a workspace is made from."""
 
     folder: Path | None = None  # the user's; with none, the workspace is fresh
+    start_empty: bool = False  # whether a fresh one holds none of the session's records, so that every name is free
     copy: bool = False  # whether the folder, the volumes and the mounts are to be left as they are
     snapshot_of: Path | None = None  # the folder of a session, whose first snapshot the copy is made from
     inputs: Sequence[Path] = ()  # files that this launch trusts, beyond those that the manifest names
@@ -60,7 +61,7 @@ def open_workspace(
 
 
 class Workspace:
-    """The folder that a sandbox works in. This base class is a fresh one, which is the session's own folder.
+    """The folder that a sandbox works in. This base class is a fresh one, in the session's own folder.
 
     The constructor raises MurError if a folder cannot be mounted safely. Close it only once its sandbox is gone.
     """
@@ -99,7 +100,8 @@ class Workspace:
         self._quota = Quota(
             self._mounted_workdir, layout.folder, self._volumes.folders + self._written_elsewhere, max_bytes
         )
-        return Filesystem(mounts, layout.inside(layout.cwd), layout.workdir, self._variables, layout.has_user_folder)
+        disk = layout.workdir if layout.has_user_folder else layout.folder
+        return Filesystem(mounts, layout.inside(layout.cwd), disk, self._variables, layout.has_user_folder)
 
     async def begin(self) -> None:
         """Records the state that the session starts from. Call it just before the sandbox starts."""
