@@ -59,7 +59,9 @@ def _delta(change: Change) -> str:
     if change.better is None:
         return "="
     amount, unit = abs(change.delta), change.metric.unit
-    text = figure(amount, unit) if unit in ("ms", "usd") else f"{amount:.{int(unit in ('average', 'percent'))}f}"
+    text = (
+        figure(amount, unit) if unit in ("ms", "usd", "bytes") else f"{amount:.{int(unit in ('average', 'percent'))}f}"
+    )
     return f"{'+' if change.delta > 0 else '-'}{text} ({change.better} better)"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from murmur.text import compact_json, shorten
 from murmur.trace import events
 from murmur.trace.metrics import Unit
+from murmur_cli.wording import counted, size
 
 NONE = "—"
 HEADING_COLUMNS = 49
@@ -31,6 +32,7 @@ def figure(value: float | None, unit: Unit) -> str:
         "ms": duration(value),
         "percent": f"{value:.1f}%",
         "usd": dollars(value),
+        "bytes": size(int(value)),
     }[unit]
 
 
@@ -53,6 +55,12 @@ def mark(ok: bool) -> str:
 def call_input(call: events.ToolCall) -> str:
     """With the two spaces that set it apart, or nothing if none was recorded."""
     return "" if call.input is None else "  " + shorten(compact_json(call.input).decode(), INPUT_CHARACTERS)
+
+
+def transfer_size(transfer: events.FileTransfer) -> str:
+    """How much a transfer moved, as in `5 B` or `3 files, 10.8 kB`."""
+    amount = size(transfer.size_bytes)
+    return amount if transfer.files == 1 else f"{counted(transfer.files, 'file')}, {amount}"
 
 
 def heading(name: str) -> str:

@@ -59,6 +59,7 @@ def _run_data(run: Summary) -> dict[str, Any]:
     return session | {
         "engine": run.start.engine,
         "image": run.start.image,
+        "from_api": run.from_api,
         "rows": list(map(asdict, rows)),
         "cut_after": MAX_STEPS if cut else None,
         "bodies": _bodies(run, rows),

@@ -21,6 +21,8 @@ _LABELS = {
     "tool_calls": "tool calls",
     "tool_success": "tool success (%)",
     "shell_calls": "shell calls",
+    "file_transfers": "file transfers",
+    "transferred_bytes": "transferred (bytes)",
     "denials": "denials",
 }
 
@@ -68,4 +70,4 @@ def _table(spreads: Mapping[str, Spread | None], prefix: str = "") -> Iterator[s
 def _cell(value: float, unit: Unit) -> str:
     if unit == "usd":
         return figures.dollars(value)
-    return f"{int(value):,}" if unit in ("ms", "tokens") else f"{value:.1f}"
+    return f"{int(value):,}" if unit in ("ms", "tokens", "bytes") else f"{value:.1f}"

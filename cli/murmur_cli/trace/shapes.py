@@ -10,6 +10,7 @@ _DESTINATION_KEYS = ("decision", "host", "port", "rule", "reason", "error", "cou
 
 
 def session_json(run: Summary) -> dict[str, Any]:
+    transfers = _calls_json(run.transfers) | {"size_bytes": run.transferred_bytes}
     return {
         "session_id": run.session_id,
         "path": str(run.trace.path.absolute()),
@@ -30,6 +31,7 @@ def session_json(run: Summary) -> dict[str, Any]:
         "tool_calls": _calls_json(run.tools),
         "skill_calls": _calls_json(run.skills),
         "shell_calls": _calls_json(run.shell) | {"exit_codes": run.exit_codes},
+        **({"file_transfers": transfers} if run.transfers.count else {}),
         "denials": run.denials,
         "network": [{key: getattr(each, key) for key in _DESTINATION_KEYS} for each in run.destinations],
     }

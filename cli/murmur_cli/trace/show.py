@@ -23,6 +23,8 @@ from murmur_cli.wording import counted, size
 E = TypeVar("E", bound=events.Event)
 Lines = Iterator[str]
 
+_MODEL_SECTIONS = ("Turns", "Tokens", "Tool calls", "Compaction")  # only zeros in a `murmur.Sandbox` session
+
 
 def print_summary(run: Summary, as_json: bool) -> None:
     if as_json:
@@ -57,6 +59,8 @@ def _sections(run: Summary) -> Lines:
         "Tool calls": _tool_calls,
         "Skill calls": _skill_calls,
         "Shell calls": _shell_calls,
+        "File transfers": _file_transfers,
+        "Ports": _ports,
         "Network": _network,
         "Compaction": _compaction,
         "Reopens": _reopens,
@@ -64,6 +68,8 @@ def _sections(run: Summary) -> Lines:
         "Tasks": _tasks,
     }
     for index, (name, section) in enumerate(sections.items()):
+        if run.from_api and name in _MODEL_SECTIONS:
+            continue
         lines = section(run)
         if (first := next(lines, None)) is not None:
             yield from [""] * bool(index) + [figures.heading(name), first]
@@ -166,6 +172,17 @@ def _shell_calls(run: Summary) -> Lines:
         codes = (f"{count} failed (exit {code})" if code else f"{count} ok" for code, count in run.exit_codes.items())
         yield labelled("exit codes", ", ".join(codes))
         yield labelled("latency", f"avg {duration(run.shell.average_ms)}")
+
+
+def _file_transfers(run: Summary) -> Lines:
+    if run.transfers.count:
+        yield from _call_totals(run.transfers)
+        yield labelled("size", size(run.transferred_bytes))
+        yield from (f"  {describe(transfer)}" for transfer in _each(run, events.FileTransfer))
+
+
+def _ports(run: Summary) -> Lines:
+    return map(describe, _each(run, events.PortExposed))
 
 
 def _network(run: Summary) -> Lines:

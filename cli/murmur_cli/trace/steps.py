@@ -55,6 +55,12 @@ def describe(event: events.Event) -> str:
             return "  ".join([event.binary or NONE, f"exit {event.exit_code}", duration(event.duration_ms), *flags])
         case events.Setup():
             return f"{shorten(event.command, 80)}  exit {event.exit_code}  {duration(event.duration_ms)}"
+        case events.FileTransfer():
+            outcome = f"✗ {event.error}" if event.error else f"{figures.transfer_size(event)}  ✓"
+            path = shorten(event.path, figures.INPUT_CHARACTERS)
+            return f"{event.operation}  {path}  {duration(event.duration_ms)}  {outcome}"
+        case events.PortExposed():
+            return f"{event.port} → host port {event.host_port}"
         case events.Network(decision="denied"):
             return f"✗ denied  {describe_denial(event)}{figures.times(event.count)}"
         case events.Network():
@@ -85,6 +91,8 @@ def _json(step: Step) -> dict[str, Any]:
 
 
 def _extent(run: Summary) -> str:
+    if run.from_api:
+        return f"{counted(run.shell.count, 'command')}, {counted(run.transfers.count, 'file transfer')}"
     return f"{counted(run.count(events.TaskStart), 'task')}, {counted(run.turns, 'turn')}"
 
 
@@ -95,13 +103,15 @@ def _ending(path: Path) -> Iterator[str]:
 
 
 def _tree(tree: Iterator[Step | None], verbose: bool) -> Iterator[str | None]:
+    from_api = False
     for step in tree:
         if step is None:
             yield None
         elif isinstance(step.event, events.TaskStart):
+            from_api = step.event.source == "api"
             yield from ("", f"task {figures.brief(step.event.task_id)}")
         elif not isinstance(step.event, events.Network) or step.event.decision == "denied":
-            yield "  " * step.depth + _row(step.event, verbose)
+            yield "  " * step.depth + (_api_row(step.event) if from_api else _row(step.event, verbose))
 
 
 def _row(event: events.Event, verbose: bool) -> str:
@@ -113,6 +123,12 @@ def _row(event: events.Event, verbose: bool) -> str:
     if verbose and isinstance(event, events.Shell) and event.turn is None:  # no tool call has shown its command
         return f"{row}  {shorten(event.command, figures.INPUT_CHARACTERS)}"
     return row
+
+
+def _api_row(event: events.Event) -> str:
+    """A row of a `murmur.Sandbox` session. It always has the command, since there is no turn to tell rows apart by."""
+    command = f"  {shorten(event.command, figures.INPUT_CHARACTERS)}" if isinstance(event, events.Shell) else ""
+    return f"{event.event_type:<{len(events.FileTransfer.event_type)}} {describe(event)}{command}"
 
 
 def _flat(run: Summary, verbose: bool) -> Iterator[str]:

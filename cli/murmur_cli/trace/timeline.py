@@ -27,7 +27,7 @@ _UNSHOWN |= {"input", "output", "message_ids", "message_shas"}
 
 @dataclass(frozen=True)
 class Row:
-    kind: Literal["task", "turn", "command", "tool", "network", "other"]
+    kind: Literal["task", "turn", "command", "tool", "file", "network", "other"]
     title: str
     note: str = ""
     problem: Literal["denied", "failed"] | None = None
@@ -116,6 +116,8 @@ class _Builder:
             case events.Setup():
                 row, output = _shell(event), (("Output", event.output),) if event.output else ()
                 return replace(row, title=f"set-up  {row.title}", texts=row.texts + output)
+            case events.FileTransfer():
+                return _file_transfer(event)
             case events.Network():
                 return _network(event)
         failed = isinstance(event, events.HookDispatchError | events.CompactionDeclined)
@@ -178,6 +180,13 @@ def _shell(shell: events.Shell | events.Setup) -> Row:
         problem="failed" if shell.exit_code else None,
         texts=(("Command", shorten(shell.command, MAX_TEXT_CHARACTERS)),),
     )
+
+
+def _file_transfer(transfer: events.FileTransfer) -> Row:
+    title = f"{transfer.operation} {shorten(transfer.path, TITLE_CHARACTERS)}"
+    if transfer.error:
+        return Row("file", title, transfer.error, "failed")
+    return Row("file", title, figures.transfer_size(transfer))
 
 
 def _network(event: events.Network) -> Row:

@@ -7,6 +7,7 @@ from murmur.telemetry.span import INFERENCE, SESSION, SHELL, TOOL_CALL, Value
 from murmur.trace import events
 
 COMMAND_CHARACTERS = 200
+PATH_CHARACTERS = 200
 ERROR_CHARACTERS = 1000
 NOT_ERRORS = (None, "ok", "completed", "canceled")
 
@@ -40,6 +41,9 @@ def describe_step(event: events.Event, session: events.SessionStart) -> Descript
             where = _pick(event, "decision", "host", "port", "rule", "reason", "count", "bytes_sent", "bytes_received")
             denial = f"denied: {event.reason}" if event.decision == "denied" else None
             return _described("capsule.network", where, denial or event.error)
+        case events.FileTransfer():
+            ours = _pick(event, "operation", "files", "size_bytes") | {"path": event.path[:PATH_CHARACTERS]}
+            return _described("capsule.file_transfer", ours, event.error)
         case events.SkillCall():
             ours = _pick(event, "skill_name", "output_bytes", "status")
             return _described("capsule.skill_call", ours, _failure(event.status))

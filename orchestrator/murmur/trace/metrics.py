@@ -6,7 +6,7 @@ from typing import Literal
 
 from murmur.trace.summary import Summary
 
-Unit = Literal["count", "tokens", "average", "ms", "percent", "usd"]
+Unit = Literal["count", "tokens", "average", "ms", "percent", "usd", "bytes"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,10 @@ class Metric:
     of: Callable[[Summary], float | None]
     higher_is_better: bool = False
     applies: Callable[[Summary], bool] = lambda _: True  # a table leaves it out if it applies to no session
+
+
+def _has_transfers(run: Summary) -> bool:
+    return run.transfers.count > 0
 
 
 METRICS = {
@@ -34,6 +38,8 @@ METRICS = {
         Metric("tool_latency_ms", "avg tool latency", "ms", lambda run: run.tools.average_ms),
         Metric("shell_calls", "shell calls", "count", lambda run: run.shell.count),
         Metric("shell_latency_ms", "avg shell latency", "ms", lambda run: run.shell.average_ms),
+        Metric("file_transfers", "file transfers", "count", lambda run: run.transfers.count, applies=_has_transfers),
+        Metric("transferred_bytes", "transferred", "bytes", lambda run: run.transferred_bytes, applies=_has_transfers),
         Metric("denials", "denials", "count", lambda run: run.denials, applies=lambda run: bool(run.destinations)),
     )
 }

@@ -54,9 +54,12 @@ class Summary:
     skills: Calls
     shell: Calls
     exit_codes: Mapping[int, int]
+    transfers: Calls
+    transferred_bytes: int
     destinations: tuple[events.Network, ...]  # one for each place and verdict, with its sums
     last_compaction: events.Compaction | None
     has_hashes: bool
+    from_api: bool  # a Python program made the calls, through `murmur.Sandbox`
     event_counts: Mapping[type[events.Event], int]
 
     @property
@@ -103,6 +106,7 @@ class _Tally:
         self._calls: dict[type[events.Event], Counter[str]] = defaultdict(Counter)
         self._exit_codes: Counter[int] = Counter()
         self._cost: float | None = None
+        self._from_api = False
         self._compaction: events.Compaction | None = None
         self._allowed: dict[object, events.Network] = {}
         self._denied: dict[object, events.Network] = {}
@@ -120,6 +124,11 @@ class _Tally:
             case events.Shell():
                 self._add_call(event, event.exit_code == 0)
                 self._exit_codes[event.exit_code] += 1
+            case events.FileTransfer():
+                self._add_call(event, not event.error)
+                self._sums["transferred"] += event.size_bytes
+            case events.TaskStart(source="api"):
+                self._from_api = True
             case events.Network():
                 _fold(self._denied if event.decision == "denied" else self._allowed, event)
             case events.Compaction():
@@ -148,9 +157,12 @@ class _Tally:
             skills=self._calls_of(events.SkillCall, self._counts[events.SkillCall]),
             shell=self._calls_of(events.Shell, end.total_shell_calls),
             exit_codes=dict(sorted(self._exit_codes.items())),
+            transfers=self._calls_of(events.FileTransfer, self._counts[events.FileTransfer]),
+            transferred_bytes=self._sums["transferred"],
             destinations=(*self._allowed.values(), *self._denied.values()),
             last_compaction=self._compaction,
             has_hashes=bool(self._sums["hashed"]),
+            from_api=self._from_api,
             event_counts=self._counts,
         )
 
@@ -166,7 +178,9 @@ class _Tally:
             for name, count in zip(("input", "output", "cached", "cache_write"), counts, strict=True):
                 self._provider[name] += count or 0
 
-    def _add_call(self, event: events.ToolCall | events.SkillCall | events.Shell, ok: bool) -> None:
+    def _add_call(
+        self, event: events.ToolCall | events.SkillCall | events.Shell | events.FileTransfer, ok: bool
+    ) -> None:
         calls = self._calls[type(event)]
         calls["ok" if ok else "failed"] += 1
         calls["ms"] += event.duration_ms

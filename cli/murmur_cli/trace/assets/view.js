@@ -40,16 +40,18 @@ function header(run, side) {
 
 function stats(run) {
   const stat = (label, value, hue = "plain") => el(`div.stat.${hue}`, el("dt", label), el("dd", value));
-  const failed = run.tool_calls.failed + run.shell_calls.failed + run.skill_calls.failed;
+  const transfers = run.file_transfers;
+  const failed = run.tool_calls.failed + run.shell_calls.failed + run.skill_calls.failed + (transfers?.failed ?? 0);
   const counts = run.provider_tokens;
   return el(
     "dl.card.stats",
     stat("Duration", duration(run.duration_ms)),
-    stat("Turns", number(run.turns)),
-    stat("Tokens", number(run.input_tokens + run.output_tokens)),
+    !run.from_api && stat("Turns", number(run.turns)),
+    !run.from_api && stat("Tokens", number(run.input_tokens + run.output_tokens)),
     counts && stat("Cached", percent(counts.cached, run.input_tokens)),
     "cost_usd" in run && stat("Cost", `$${run.cost_usd.toFixed(4)}`),
-    stat("Calls", number(Math.max(run.tool_calls.count, run.shell_calls.count))),
+    stat(run.from_api ? "Commands" : "Calls", number(Math.max(run.tool_calls.count, run.shell_calls.count))),
+    transfers && stat("File transfers", number(transfers.count)),
     stat("Failed", number(failed), failed ? "failed" : "plain"),
     stat("Denied", number(run.denials), run.denials ? "denied" : "plain"),
   );
@@ -188,7 +190,10 @@ function timeline(run, whole) {
     const has = (text) => text.toLowerCase().includes(search.value.toLowerCase());
     for (const row of run.rows) row.node.hidden = ![row.title, row.note, ...row.texts.map(([, text]) => text)].some(has);
   };
-  const key = [legend("turn", "model"), legend("command", "command or tool"), legend("network", "connection"), search];
+  const kinds = run.from_api
+    ? [legend("command", "command"), legend("file", "file transfer")]
+    : [legend("turn", "model"), legend("command", "command or tool")];
+  const key = [...kinds, legend("network", "connection"), search];
   const node = card("timeline", "Timeline", key);
   const cut = run.cut_after && el("p.dim", `These are the first ${number(run.cut_after)} steps. mur trace steps prints them all.`);
   node.append(axis(node, whole), el("div", run.rows.map((row) => rowNode(row, run)), cut));
@@ -214,7 +219,7 @@ function draw() {
     el("article.run",
       header(run, data.comparison && "AB"[index]),
       stats(run),
-      el("div.overview", tokenChart(run, most), problems(run)),
+      el("div.overview", !run.from_api && tokenChart(run, most), problems(run)),
       run.error && el("pre.error", run.error),
       timeline(run, whole)));
   document.title = `${data.runs.map((run) => run.capsule_name).join(" vs ")} · mur trace`;
