@@ -109,6 +109,6 @@ def _folder(manifest: Path) -> Path:
 
 @contextmanager
 def _meter(name: str, size: int) -> Iterator[Callable[[int], object]]:
-    """A bar on a terminal, and one line elsewhere."""
+    """Shows a download's progress: as a bar on a terminal, and as one line elsewhere."""
     with typer.progressbar(length=size, label=f"Downloading {one_line(name)}", file=sys.stderr) as bar:
         yield bar.update

@@ -9,7 +9,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Stopper:
-    """A signal cancels the coroutine, until `on_stop` is set to a gentler way."""
+    """Runs a coroutine until it ends or a stop signal comes.
+
+    The signal cancels the coroutine, unless `on_stop` has been set to a gentler way to stop it.
+    """
 
     def __init__(self) -> None:
         self.on_stop: Callable[[], object] | None = None

@@ -15,7 +15,10 @@ _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36
 
 
 def prepare_streams() -> None:
-    """One that is closed becomes /dev/null, or the next file to be opened would take its place."""
+    """Makes the standard streams safe to use: bad text is replaced, and a closed stream becomes /dev/null.
+
+    Otherwise the next file to be opened would take a closed stream's place.
+    """
     for name in ("stdin", "stdout", "stderr"):
         if stream := getattr(sys, name):
             stream.reconfigure(errors="replace")
@@ -24,26 +27,31 @@ def prepare_streams() -> None:
 
 
 def printable(text: str) -> str:
+    """Escapes the characters that could control a terminal. Tabs and newlines stay."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
 def one_line(text: str) -> str:
+    """As `printable`, but also escapes newlines and turns tabs into spaces."""
     return printable(text).replace("\n", "\\n").replace("\t", " ")
 
 
 def styled(text: str, style: str, stream: TextIO | None = None) -> str:
-    """`text` must be printable already. The stream is stderr unless another is given."""
+    """Colours text, if the stream is a terminal that allows it.
+
+    `text` must be printable already. The stream is stderr unless another is given.
+    """
     plain = not (stream or sys.stderr).isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     return text if plain else f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
 
 
 def say(line: str = "") -> None:
-    """To stdout, at once. A reader that has left, as `head` does, must not end a session."""
+    """Prints a line to stdout, at once. A closed pipe, as after `head`, is ignored: it must not end a session."""
     _print(sys.stdout, line)
 
 
 def write(pieces: Iterable[str | bytes | None]) -> None:
-    """Long output, to stdout. It stops early when the reader has left, as `head` does. A None flushes."""
+    """Streams long output to stdout. It stops early at a closed pipe, as after `head`. A None flushes."""
     try:
         for piece in pieces:
             if piece is None:
@@ -60,7 +68,7 @@ def write(pieces: Iterable[str | bytes | None]) -> None:
 
 
 def remark(line: str = "") -> None:
-    """To stderr."""
+    """Prints a line to stderr."""
     _print(sys.stderr, line)
 
 
@@ -94,6 +102,6 @@ def _print(stream: TextIO, line: str) -> None:
 
 
 def _silence(stream: TextIO) -> None:
-    """What is still in its buffer would fail again at each flush."""
+    """Points a broken stream at /dev/null, or what is still in its buffer would fail again at each flush."""
     with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())

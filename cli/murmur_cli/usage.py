@@ -1,4 +1,4 @@
-"""A bad value on the command line, in the words that one in a file gets."""
+"""Words a bad value on the command line as one in a file is worded."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ from murmur.problems import plain_problem
 
 
 class PlainErrorGroup(TyperGroup):
-    """Typer passes on what pydantic says. Every command's arguments are parsed within the top group's `invoke`."""
+    """The top command group, which rewords the messages that Typer passes on from pydantic.
+
+    One class is enough, since every command's arguments are parsed within the top group's `invoke`.
+    """
 
     def invoke(self, ctx: Any) -> Any:
         try:

@@ -18,7 +18,10 @@ app = typer.Typer(help="Switch beta features on and off.", no_args_is_help=True)
 
 
 class BetaCommand(TyperCommand):
-    """Hidden and refused until the feature of its name is enabled. The settings are read only when that is asked."""
+    """A command that is hidden and refused until the feature of its name is enabled.
+
+    The settings are read only when the command is listed or run.
+    """
 
     @property
     def hidden(self) -> bool:

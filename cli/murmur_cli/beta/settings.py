@@ -20,6 +20,8 @@ from murmur_cli.terminal import show_notice
 
 
 class Beta(Section):
+    """The `beta` section of config.yaml."""
+
     enabled: Many[Text] = Field(default_factory=list)
 
 
@@ -28,7 +30,7 @@ class _Settings(Section):
 
 
 def plain_name(feature: str) -> str:
-    """Murmur's own name for `topology` is `mur-topology`."""
+    """A feature's name without the prefix that Murmur gives it, as in `mur-topology`."""
     return feature.removeprefix("mur-")
 
 
@@ -37,6 +39,7 @@ def enabled_features() -> set[str]:
 
 
 def store(name: str, *, on: bool) -> None:
+    """Enables or disables a feature in the global config.yaml. Raises MurError if the edit would change more."""
     listed = read_settings(_Settings, show_notice, project=None).beta.enabled
     others = [each for each in listed if plain_name(each) != name]
     if on == (others != listed):
@@ -59,6 +62,7 @@ def store(name: str, *, on: bool) -> None:
 
 
 def _edited(text: str, wanted: list[str]) -> str:
+    """The YAML text, with `beta.enabled` set to `wanted`."""
     node = next((root for root in yaml.compose_all(text, yaml.BaseLoader) if root.value != ""), None)
     names = ", ".join(each if re.fullmatch("[a-z][a-z-]*", each) else json.dumps(each) for each in wanted)
     value = f"[{names}]"

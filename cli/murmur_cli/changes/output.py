@@ -91,7 +91,10 @@ def _history(trace: Path, command: str) -> AbstractContextManager[History]:
 
 
 def _pointer(trace: Path, command: str) -> str | None:
-    """The latest session is often not the one meant: it is a replay, a look around, or undone already."""
+    """A hint that names an earlier session which changed files, if there is one.
+
+    The latest session is often not the one meant: it is a replay, a look around, or undone already.
+    """
     folder = trace.parent.resolve()
     earlier = earlier_change(folder)
     return earlier and f"an earlier session changed files: `mur {command} {address(folder.parents[1], earlier)}`"
@@ -102,6 +105,7 @@ def _branches(trace: Path) -> str:
 
 
 def _doubts(history: History) -> Iterator[Notice]:
+    """Notices of why the changes may not be exactly this session's."""
     if history.session_id in history.running():
         yield Notice("note", "the session is still running")
     elif not history.record.after:
@@ -111,6 +115,8 @@ def _doubts(history: History) -> Iterator[Notice]:
 
 
 def _triggers(history: History, changes: Sequence[Change]) -> Iterator[str]:
+    """A line for each changed file that a tool would run by itself."""
+
     def read(entry: FileEntry | None) -> bytes:
         return next(history.store.content(entry), b"") if entry else b""
 
@@ -129,7 +135,7 @@ def _rows(changes: Sequence[Change]) -> list[str]:
 
 
 def _without_git_contents(changes: Sequence[Change]) -> Iterator[Change]:
-    """A repository that came or went is one line."""
+    """The changes, without those inside a `.git` that was added or removed, so that a repository is one line."""
     repositories = tuple(f"{change.path}/" for change in changes if change.path.rpartition("/")[2] == DOT_GIT)
     return (change for change in changes if not change.path.startswith(repositories))
 

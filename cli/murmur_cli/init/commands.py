@@ -16,6 +16,8 @@ _TEMPLATE = Path(__file__).with_name("template.yaml")
 
 @dataclass(frozen=True)
 class Provider:
+    """The defaults that `mur init` writes for one model provider. `key` names the variable of its API key."""
+
     driver: str
     endpoint: str
     model: str

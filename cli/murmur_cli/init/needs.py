@@ -16,6 +16,8 @@ VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\??\}")
 
 @dataclass
 class Needs:
+    """What a project needs in its manifest. The detector of each language adds to it."""
+
     kinds: list[str] = field(default_factory=list)
     run: list[str] = field(default_factory=list)
     allow: list[str] = field(default_factory=list)
@@ -42,7 +44,7 @@ def has_credentials(url: str) -> bool:
 
 
 def ask(*command: str, folder: Path) -> str | None:
-    """What a program of the user's prints. None if it is not installed, or fails."""
+    """Runs a program of the user's, and returns its stdout. Returns None if it is not installed, or fails."""
     try:
         done = subprocess.run(
             command,

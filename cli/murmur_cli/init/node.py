@@ -22,6 +22,7 @@ Settings = dict[str, str]
 
 
 def recognise_node(folder: Path, needs: Needs) -> None:
+    """Adds the set-up of a Node project to `needs`, if the folder holds one."""
     if not (folder / "package.json").is_file():
         return
     needs.kinds.append("Node")
@@ -45,7 +46,7 @@ def recognise_node(folder: Path, needs: Needs) -> None:
 
 
 def _workspaces(folder: Path) -> list[str]:
-    """npm installs and prunes in these too."""
+    """The folders of the project's npm workspaces, in which npm also installs and prunes."""
     try:
         listed = json.loads(read_text(folder / "package.json"))["workspaces"]
         patterns = listed["packages"] if isinstance(listed, dict) else listed
@@ -56,6 +57,7 @@ def _workspaces(folder: Path) -> list[str]:
 
 
 def _options(registries: Settings, own: Settings, users: Settings, needs: Needs) -> Iterator[str]:
+    """The options that point the sandbox's npm at the user's registries."""
     for name, url in registries.items():
         written = (users | own).get(name, "")
         variables = VARIABLE.findall(written)  # npm has put their values in `url`
@@ -72,7 +74,10 @@ def _options(registries: Settings, own: Settings, users: Settings, needs: Needs)
 
 
 def _tokens(hosts: Collection[str], own: Settings, users: Settings, needs: Needs) -> Iterator[str]:
-    """By host, since a registry may keep its files under another path, with a token of its own."""
+    """The variables that give npm its credentials, which are also added to `needs` as secrets.
+
+    They are matched by host, since a registry may keep its files under another path, with a token of its own.
+    """
     for key, value in (users | own).items():
         if not (credential := _CREDENTIAL.fullmatch(key)) or credential["host"] not in hosts:
             continue

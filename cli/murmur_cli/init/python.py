@@ -22,6 +22,7 @@ _DEFAULT_INDEX = "from pip._internal.models.index import PyPI as i; print(i.simp
 
 
 def recognise_python(folder: Path, needs: Needs) -> None:
+    """Adds the set-up of a Python project to `needs`, if the folder holds one."""
     lists = [*sorted(folder.glob("*requirements*.txt")), *sorted(folder.glob("requirements/*.txt"))]
     names = [name for path in lists if _REQUIREMENTS.fullmatch(name := path.relative_to(folder).as_posix())]
     if not names and not any((folder / name).is_file() for name in _MARKS):
@@ -67,7 +68,7 @@ def _table(settings: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _read_list(path: Path, needs: Needs) -> None:
-    """A requirements file may name hosts of its own, with a variable for the token."""
+    """Adds the hosts that a requirements file names to `needs`, with the variables for their tokens."""
     for line in read_text(path).splitlines():
         for url in re.findall(r"https?://\S+", re.sub(r"(^|\s)#.*", "", line)):
             needs.reach(url)
@@ -95,7 +96,7 @@ def _indexes(folder: Path, needs: Needs) -> Iterator[str]:
 
 
 def _ask_pip(folder: Path) -> tuple[dict[str, str], str | None]:
-    """Isolated, so that nothing in the project is imported."""
+    """The user's pip settings, and its default index. Python runs isolated, so nothing in the project is imported."""
     for python in ("python3", sys.executable):
         if default := ask(python, "-I", "-c", _DEFAULT_INDEX, folder=folder):
             listing = ask(python, "-I", "-m", "pip", "config", "list", folder=folder) or ""

@@ -22,7 +22,7 @@ def recognise(folder: Path) -> Needs:
 
 
 def sections(needs: Needs) -> dict[str, str]:
-    """By their names in the template."""
+    """The parts of the manifest that depend on the project, by their names in the template."""
     if not needs.kinds:
         return {"tools": "", "system_prompt": f"# system_prompt: {_ENGINEER}", "project": ""}
     prompt = " ".join([_ENGINEER, *needs.for_agent, "Commit your work, if this is a git repository."])

@@ -8,6 +8,8 @@ from murmur_cli.terminal import one_line, remark, styled
 
 
 class MergedProgress:
+    """Prints the events of all of a rig's members, each line after its member's name."""
+
     def __init__(self, names: Collection[str]) -> None:
         self._width = max(map(len, names))
 

@@ -105,5 +105,8 @@ def run(
 
 
 def with_resume_apart(words: list[str]) -> list[str]:
-    """Typer has no option whose value may be left out. So `--resume` is a flag, and its session an argument."""
+    """Splits `--resume=SESSION` into two arguments.
+
+    Typer has no option whose value may be left out. So `--resume` is a flag, and its session an argument.
+    """
     return [part for word in words for part in (word.split("=", 1) if word.startswith("--resume=") else [word])]

@@ -7,6 +7,7 @@ SHOWN = 10
 
 
 def show_denials(review: PolicyReview, *, as_flags: bool = False) -> None:
+    """Prints what the network policy refused, with the entries or the `--allow` flags that would allow it."""
     label = styled("note", "cyan")
     for key, wanted in review.wanted.items():
         where = "pass" if as_flags else f"add under {key}"

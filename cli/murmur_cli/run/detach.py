@@ -14,9 +14,10 @@ LOG_FILE = "mur.log"
 
 
 def fork_to_background() -> Callable[[Path], None]:
-    """Returns in a child, which keeps the terminal until it calls the result with its session's folder.
+    """Forks, and returns in the child a function that detaches it from the terminal.
 
-    So a launch that fails is reported as usual, with its exit code. Call this before any thread is started.
+    The parent waits until the child calls that with its session's folder, so a launch that fails is reported as usual,
+    with its exit code. Call this before any thread is started.
     """
     waiting, ready = os.pipe()
     if child := os.fork():

@@ -1,4 +1,4 @@
-"""A session's last words: what it has left in the user's folder, and how to take it or go back."""
+"""What is printed when a session ends: the denied connections, and the changes in the user's folder."""
 
 import shlex
 from pathlib import Path
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def show_exit_summary(workspace: "Workspace") -> None:
+    """Prints what a session has left in the user's folder, and how to review or undo it."""
     for notice in workspace.exit_notices:
         show_notice(notice)
     if changes := workspace.changes:

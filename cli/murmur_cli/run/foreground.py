@@ -1,4 +1,4 @@
-"""Launches a capsule, and stays with it: the lines on stdout, the progress on stderr, and the exit code."""
+"""Runs a session in the foreground: the lines on stdout, the progress on stderr, and the exit code."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -20,6 +20,8 @@ from murmur_cli.terminal import one_line, printable, remark, say, show_error, sh
 
 @dataclass(frozen=True)
 class Display:
+    """What a foreground run prints. With `live`, it shows its progress on stderr."""
+
     as_json: bool = False
     verbose: bool = False
     live: bool = field(default_factory=lambda: sys.stderr.isatty())
@@ -35,6 +37,7 @@ async def run_foreground(
     stopper: Stopper,
     observers: Sequence[Observer] = (),
 ) -> int:
+    """Launches a capsule, runs its session to the end, and returns the exit code."""
     review = PolicyReview()
     watching: list[Observer] = [review, *([Progress()] if display.live else []), *observers]
     async with launch_standalone(capsule, options, port, show_notice, watching) as launched:

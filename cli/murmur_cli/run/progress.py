@@ -11,7 +11,10 @@ OUTPUT_LINES = 4
 
 
 class Progress:
-    """An observer. Under `capture: content` the events hold each command's output, and it shows the end."""
+    """The trace observer that prints a session's progress.
+
+    Under `capture: content` the events hold each command's output, and it shows the last lines.
+    """
 
     def __init__(self) -> None:
         self._waiting: deque[str] = deque()

@@ -28,6 +28,7 @@ def replay_session(
     live: bool,
     strict: bool,
 ) -> int:
+    """Replays the session at `address`, prints each result that differs, and returns the exit code."""
     stopper = Stopper()
 
     def show(difference: Difference) -> None:
@@ -55,7 +56,7 @@ def replay_session(
 
 
 def _copy_for(session: Path, workdir: Path | None) -> WorkspaceSource:
-    """A copy of the folder as the session found it, if it has a snapshot; otherwise, as it is now."""
+    """The replay's workspace: a copy of the folder from the session's snapshot, or, with none, as it is now."""
     from murmur.workspace.snapshots.history import workdir_of
 
     if session.parent.name == PROJECT_FOLDER and (its_own := workdir_of(session)):

@@ -26,6 +26,7 @@ FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signa
 def run_program(
     argv: list[str], manifest: Path | None, workdir: Path | None, allow: list[str], *, with_terminal: bool
 ) -> int:
+    """Runs a program in a new sandbox, and returns the exit code for `mur`."""
     has_manifest = manifest is not None or Path(MANIFEST_FILE).is_file()
     capsule = load_capsule(manifest or Path(MANIFEST_FILE), show_notice) if has_manifest else bare_capsule("exec")
     check_support(capsule, show_notice, launching=True)
@@ -43,6 +44,7 @@ def run_program(
 async def _attend(
     creating: AbstractAsyncContextManager[RecordedSandbox], argv: list[str], on_terminal: bool, stopper: Stopper
 ) -> int:
+    """Runs the program, and forwards this process's signals and terminal size to it."""
     loop = asyncio.get_running_loop()
     async with creating as sandbox:
         terminal = Terminal(os.environ.get("TERM", "xterm"), *_size()) if on_terminal else None

@@ -53,7 +53,7 @@ def mark(ok: bool) -> str:
 
 
 def call_input(call: events.ToolCall) -> str:
-    """With the two spaces that set it apart, or nothing if none was recorded."""
+    """A call's input, after the two spaces that set it apart in a row. It is empty if none was recorded."""
     return "" if call.input is None else "  " + shorten(compact_json(call.input).decode(), INPUT_CHARACTERS)
 
 
@@ -72,7 +72,7 @@ def labelled(label: str, text: object) -> str:
 
 
 def table(columns: dict[str, int], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    """`columns` gives each title's width."""
+    """The lines of a table. `columns` gives each title's width."""
 
     def line(cells: Iterable[str]) -> str:
         return " ".join(cell.ljust(width) for cell, width in zip(cells, columns.values(), strict=True))

@@ -19,7 +19,7 @@ _LAST_PRINTABLE_SECOND = 2**37
 
 
 def print_list(paths: Sequence[Path], as_json: bool) -> None:
-    """`paths` are newest first."""
+    """Prints the sessions of these traces, which must be newest first."""
     entries = ({"address": f"@{number}", **_entry(path)} for number, path in enumerate(paths, 1))
     if as_json:
         print_json(entries)

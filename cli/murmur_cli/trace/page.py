@@ -28,6 +28,7 @@ MAX_BODIES_BYTES = 32 << 20  # for each session, so that the page can still be s
 
 
 def publish(runs: Sequence[Summary], output: Path | None, as_json: bool) -> None:
+    """Writes the page, prints its path, and opens it in a browser if it is a temporary file and stdout a terminal."""
     path = _save(render(runs), output).resolve()
     if as_json:
         print_json({"path": str(path)})
@@ -38,6 +39,7 @@ def publish(runs: Sequence[Summary], output: Path | None, as_json: bool) -> None
 
 
 def render(runs: Sequence[Summary]) -> str:
+    """The HTML for one session, or for two side by side."""
     data: dict[str, Any] = {"runs": list(map(_run_data, runs))}
     if len(runs) == 2:
         divergence = list(islice(divergence_lines(*runs), MAX_STEPS))
@@ -88,7 +90,10 @@ def _digest(text: str) -> str:
 
 
 def _save(html: str, output: Path | None) -> Path:
-    """Readable by its owner alone, as the bodies are. A link at `output`, which a capsule can plant, is replaced."""
+    """Writes the page, readable by its owner alone, as the bodies are.
+
+    A link at `output`, which a capsule can plant, is replaced and not followed.
+    """
     if output and (output.suffix == ".jsonl" or (output.exists() and not output.is_file())):
         raise MurError("E-IO-003", f"cannot write the page over {output}", "give --output a name such as trace.html")
     try:

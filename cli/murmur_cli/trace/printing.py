@@ -12,13 +12,13 @@ _HIGHLIGHTS = re.compile(r"(?P<bold>^── .*|^Session .*)|(?P<green>✓|\(B be
 
 
 def print_lines(lines: Iterable[str | None]) -> None:
-    """A None says that the next line may be long in coming."""
+    """Prints lines, with control characters escaped. A None flushes, for when the next line may be long in coming."""
     finish = _highlight if sys.stdout.isatty() else one_line
     write(None if line is None else finish(line.rstrip(" ")) + "\n" for line in lines)
 
 
 def print_json(value: object) -> None:
-    """As one line of ASCII. An iterator among a dict's values is written as a list, without being held."""
+    """Prints a value as one line of ASCII JSON. An iterator among a dict's values is streamed as a list."""
     write(chain(_json_pieces(value), "\n"))
 
 

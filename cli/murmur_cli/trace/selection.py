@@ -11,6 +11,7 @@ from murmur.trace.summary import Summary, summarize
 
 
 def before_and_after(addresses: Sequence[str], workdir: Path | None) -> list[Summary]:
+    """The two sessions of `diff`. If both addresses are bad, both are reported."""
     if len(addresses) != 2:
         hint = "name the run before and the run after, as in `mur trace diff @3 @1`"
         raise MurError("E-TRC-002", f"mur trace diff expects 0 or 2 arguments, got {len(addresses)}", hint)
@@ -26,6 +27,7 @@ def before_and_after(addresses: Sequence[str], workdir: Path | None) -> list[Sum
 
 
 def one_or_two(addresses: Sequence[str], workdir: Path | None) -> list[Summary]:
+    """The sessions of `view`."""
     if len(addresses) > 2:
         raise MurError("E-TRC-002", f"mur trace view expects at most 2 arguments, got {len(addresses)}")
     return (
@@ -34,6 +36,7 @@ def one_or_two(addresses: Sequence[str], workdir: Path | None) -> list[Summary]:
 
 
 def many(addresses: Sequence[str], last: int | None, since: str | None, workdir: Path | None) -> list[Path]:
+    """The traces of `report`: those that are named, or all that `--last` and `--since` leave."""
     if addresses:
         for flag, value in (("--last", last), ("--since", since)):
             if value is not None:

@@ -47,7 +47,7 @@ def _events_json(run: Summary) -> dict[str, Any]:
 
 
 def _sections(run: Summary) -> Lines:
-    """A section with no lines is left out."""
+    """The lines of `show`, section by section. A section with no lines is left out."""
     sections = {
         "Session": _session,
         "Set-up": _setup,

@@ -46,7 +46,7 @@ def follow_steps(path: Path, verbose: bool, as_json: bool) -> None:
 
 
 def describe(event: events.Event) -> str:
-    """What a row says after the event's type."""
+    """The text that follows an event's type in its row."""
     match event:
         case events.ToolCall(tool_name=name) | events.SkillCall(skill_name=name):
             return f"{name}  {duration(event.duration_ms)}  {mark(event.status == 'ok')}"
@@ -132,7 +132,7 @@ def _api_row(event: events.Event) -> str:
 
 
 def _flat(run: Summary, verbose: bool) -> Iterator[str]:
-    """For a trace with no event ids: a row for each turn, with its first call."""
+    """The steps of a trace with no event ids: a row for each turn, with its first call."""
     yield from (f"Session {run.session_id}  ({counted(run.turns, 'turn')})", "")
     width = max([12, *(len(turn.tool_name or "") + 2 for turn in run.trace.only(events.Inference))])
     for turn, call in _first_calls(run):

@@ -27,6 +27,8 @@ _UNSHOWN |= {"input", "output", "message_ids", "message_shas"}
 
 @dataclass(frozen=True)
 class Row:
+    """One step as the page's script draws it."""
+
     kind: Literal["task", "turn", "command", "tool", "file", "network", "other"]
     title: str
     note: str = ""
@@ -42,7 +44,7 @@ class Row:
 
 
 def timeline(run: Summary) -> tuple[list[Row], bool]:
-    """The rows, and whether there were more steps than a page takes."""
+    """A session's rows, and whether it had more steps than a page takes."""
     remaining = steps(run.trace)
     rows = list(_Builder(run).rows(islice(remaining, MAX_STEPS)))
     # A denial is written before the command that caused it ends. Here it belongs after that command's start.
@@ -53,6 +55,8 @@ def timeline(run: Summary) -> tuple[list[Row], bool]:
 
 
 class _Builder:
+    """Turns steps into rows. A tool call and the command that it ran become one row."""
+
     def __init__(self, run: Summary) -> None:
         self._run = run
         self._origin = next(run.trace.only(events.SessionStart)).timestamp
@@ -84,6 +88,7 @@ class _Builder:
             yield held
 
     def _placed(self, row: Row, step: Step) -> Row:
+        """The row with its depth, its start and end, and its event's fields."""
         event = step.event
         length = getattr(event, "duration_ms", 0)
         if isinstance(event, events.Network) and event.count > 1:
@@ -135,7 +140,10 @@ class _Builder:
         )
 
     def _turn(self, turn: events.Inference) -> Row:
-        """Lists only what was not in the previous request, or a page would grow with the square of its turns."""
+        """The row for a turn.
+
+        It lists only the messages that the previous request lacked, or a page would grow with the square of its turns.
+        """
         messages = turn.message_shas or ()
         known = shared_prefix(self._messages, messages)
         self._messages = messages or self._messages

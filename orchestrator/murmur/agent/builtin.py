@@ -35,10 +35,10 @@ FAILURE_NOTICE_SECONDS = 3  # for hooks to hear of an end that was not planned
 
 
 class BuiltinAgent:
-    """The `Agent` of a capsule that names a model. It can take tasks while `running` is held.
+    """The `Agent` of a capsule that names a model. It can take tasks inside `async with running(...)`.
 
-    Making one needs no sandbox, and raises MurError for a prompt or a peer that cannot be used. What only some
-    capsules have is imported only for those.
+    The constructor needs no sandbox, and raises MurError for a prompt or a peer that cannot be used. The code for hooks
+    and artifact tools is imported only for capsules that have them.
     """
 
     def __init__(

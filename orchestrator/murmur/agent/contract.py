@@ -1,4 +1,4 @@
-"""What an agent is, to the worker that gives it tasks."""
+"""The `Agent` protocol: what the task worker needs of anything that works on tasks."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Agent(Protocol):
     """Whatever works on tasks: our turn loop, one program, or a rig's stub."""
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
-        """Works until the task has an outcome, or its caller cancels it. To raise is to end the whole session."""
+        """Works until the task has an outcome, or its caller cancels it. An exception ends the whole session."""
 
     async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
-        """Hears how a task has ended, even one that was canceled before it ran. A caller cannot cancel this."""
+        """Is told how a task has ended, even one that was canceled before it ran. A caller cannot cancel this."""

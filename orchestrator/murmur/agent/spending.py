@@ -22,7 +22,7 @@ class SentMessages(NamedTuple):
     added: Sequence[Message] = ()  # since the request before
 
     def then(self, messages: Sequence[Message]) -> "SentMessages":
-        """That of the next request. It mostly repeats this one, and only the rest is looked at."""
+        """The `SentMessages` of the next request. That mostly repeats this one, so only the new messages are hashed."""
         messages = list(messages)
         known = self if messages[: len(self.messages)] == self.messages else SentMessages()
         added = messages[len(known.messages) :]
@@ -36,7 +36,7 @@ class SentMessages(NamedTuple):
 
 
 def metered(brief: PromptPrefix, sent: SentMessages, reply: Reply, seconds: float, prices: Pricing | None) -> Inference:
-    """One call's record, but for its place and its hashes."""
+    """The event for one model call, with its tokens and cost. The caller adds the turn and the hashes."""
     usage, calls = reply.usage, reply.message.calls
     size = len(brief.system_body.data) + len(brief.tools_body.data) + sent.size
     event = Inference(
@@ -59,7 +59,10 @@ def _estimate(size: int) -> int:
 
 
 def _cost_usd(prices: Pricing, call: Inference) -> float:
-    """Cached tokens are part of the input. With no price of their own, they cost what the rest of it does."""
+    """The cost of one model call.
+
+    Cached tokens are part of the input. With no price of their own, they cost what the rest of it does.
+    """
     cached, written = call.cached_tokens or 0, call.cache_write_tokens or 0
     millionths = (
         max(call.input_tokens - cached - written, 0) * prices.input
@@ -71,6 +74,7 @@ def _cost_usd(prices: Pricing, call: Inference) -> float:
 
 
 def overspent(budget: Budget | None, spent: Spent) -> MurError | None:
+    """The error for the first limit of the budget that a task has reached, or None."""
     for name, words in (("tokens", "{:,} tokens"), ("usd", "${:.6g}"), ("seconds", "{:,.0f} s")):
         limit, used = getattr(budget, name, None), getattr(spent, name)
         if limit and used >= limit:

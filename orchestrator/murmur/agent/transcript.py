@@ -1,4 +1,4 @@
-"""Messages that come from a hook or a file, and what it takes for every provider to accept them."""
+"""Parses, checks and repairs messages from a hook or a file, so that every provider accepts them."""
 
 import hashlib
 import re
@@ -12,6 +12,7 @@ BYTES_PER_TOKEN = 4  # where no provider has counted
 
 
 def estimate(messages: Iterable[Message]) -> int:
+    """The rough size of messages in tokens, from their bytes."""
     return sum(-(-len(message.body.data) // BYTES_PER_TOKEN) for message in messages)
 
 
@@ -20,6 +21,7 @@ def text_message(role: Any, text: str) -> Message:
 
 
 def reopening(hook_name: str, reason: str) -> Message:
+    """The message that tells the model why a hook has reopened its task."""
     return text_message("user", f"[murmur] The hook {hook_name} has reopened the task:\n{reason}")
 
 
@@ -28,14 +30,17 @@ def is_reopening(message: Message) -> bool:
 
 
 def message_json(message: Message) -> dict[str, Any]:
-    """Without a provider's reasoning, which is valid only after the very messages that led to it."""
+    """A message as JSON, for a hook or a file.
+
+    A provider's reasoning is left out, since it is valid only after the very messages that led to it.
+    """
     content = [block.to_json() for block in message.content if not isinstance(block, Opaque)]
     result = {"tool_call_id": message.tool_call_id, "is_error": message.is_error} if message.role == "tool" else {}
     return {"id": message.id, "role": message.role, "content": content, **result}
 
 
 def parse_message(value: object) -> Message:
-    """It gets a new id. Raises ValueError."""
+    """Parses a message's JSON, and gives it a new id. Raises ValueError."""
     match value:
         case {"role": "user" | "assistant" | "tool" as role, "content": str() | list() as content, **rest}:
             blocks = (Text(content),) if isinstance(content, str) else tuple(_block(each, role) for each in content)
@@ -69,19 +74,20 @@ def is_paired(messages: Sequence[Message]) -> bool:
 
 
 def with_calls_closed(messages: Sequence[Message]) -> list[Message]:
-    """For a task that ended between a reply and its results."""
+    """Adds an error result for each call of the last message, for a task that ended before the real ones came."""
     lost = (Text("The task ended before this result was kept. The call may or may not have run."),)
     calls = messages[-1].calls if messages else []
     return [*messages, *(Message("tool", lost, call.id, is_error=True) for call in calls)]
 
 
 def opened_by_user(messages: Sequence[Message]) -> list[Message]:
+    """The messages, with a user's message put first if they start with another role."""
     needs_opening = messages and messages[0].role != "user"
     return [*([text_message("user", "[murmur] Earlier context follows.")] if needs_opening else []), *messages]
 
 
 def sendable(messages: Sequence[Message]) -> list[Message]:
-    """Paired messages as a request: the user speaks first and last, none is blank, and call ids are plain."""
+    """Makes paired messages valid as a request: the user speaks first and last, none is blank, and call ids are plain."""
     result: list[Message] = []
     used: set[str] = set()
     renamed: dict[str | None, str] = {}

@@ -27,6 +27,7 @@ class TurnRecorder:
     def record(
         self, brief: PromptPrefix, messages: Sequence[Message], reply: Reply, seconds: float
     ) -> events.Inference:
+        """Records one turn, and makes it the `latest` scope."""
         sent = self._sent = self._sent.then(messages)
         event = replace(
             metered(brief, sent, reply, seconds, self._prices),
@@ -43,13 +44,14 @@ class TurnRecorder:
         return event
 
     def _hash(self, body: Body) -> str:
+        """Returns a body's hash. Under `capture: content`, it also stores the body."""
         if self._recorder.capture == "content" and body.sha not in self._stored:
             self._recorder.writer.store(body.sha, body.data)
             self._stored.add(body.sha)
         return body.sha
 
     def _preview(self, call: Call) -> str:
-        """Masked before it is cut, or the cut could leave half of a secret."""
+        """A short line for a call. It is masked before it is cut, or the cut could leave half of a secret."""
         command = call.arguments.get("command")
         text = command if isinstance(command, str) else compact_json(call.input).decode()
         return f"{call.name}: {shorten(self._recorder.secrets.mask(text), PREVIEW_CHARACTERS)}"

@@ -35,6 +35,8 @@ _DELTA_FIELDS = {
 
 
 class AnthropicApi:
+    """The `Api` for Anthropic's models."""
+
     route = "/messages"
     version = "/v1"
 
@@ -62,7 +64,10 @@ class AnthropicApi:
 
 
 def _turns(messages: Sequence[Message]) -> list[Json]:
-    """The results of one reply's calls must share a user message."""
+    """The messages in Anthropic's form, with cache marks.
+
+    Neighbours with one role are joined, since the results of one reply's calls must share a user message.
+    """
     turns: list[Json] = []
     for message in messages:
         role = "assistant" if message.role == "assistant" else "user"

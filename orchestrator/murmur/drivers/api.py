@@ -1,4 +1,4 @@
-"""What sets one model API apart from another. An implementation is pure: values in, values out."""
+"""What differs between model APIs, and the code that they share. An `Api` is pure: values in, values out."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -21,10 +21,12 @@ class Assembler(Protocol):
     """Builds one reply from the data of its server-sent events."""
 
     def feed(self, data: str) -> Reply | None:
-        """Returns the reply at the stream's terminator, and never before."""
+        """Takes one event's data. Returns the reply at the stream's terminator, and never before."""
 
 
 class Api(Protocol):
+    """One model API's wire format: its route and headers, how to build a request, and how to read the reply."""
+
     route: str  # below the base URL
     version: str  # the path that a base URL gets if it names no version
 
@@ -40,5 +42,6 @@ def bearer(api_key: str | None) -> dict[str, str]:
 
 
 def token_count(usage: Json, name: str) -> int | None:
+    """One count from a provider's usage object, or None if it is absent or invalid."""
     count = usage.get(name)
     return count if type(count) is int and count >= 0 else None

@@ -1,4 +1,4 @@
-"""Opens the driver that a manifest names. Each is imported only when it is the one."""
+"""Opens the driver that a manifest names. Only that driver's code is imported."""
 
 from murmur.drivers.messages import Driver
 from murmur.errors import Notify
@@ -8,6 +8,7 @@ from murmur.manifest.support import DRIVERS
 
 
 def driver_name(capsule: Capsule) -> str:
+    """The name of the capsule's driver. Raises MurError unless it is a known one, declared under `artifacts`."""
     inference = capsule.manifest.inference
     if not inference or not inference.choice:
         hint = "add an `inference` block; `mur init` writes an example"

@@ -1,4 +1,4 @@
-"""Which API a driver speaks."""
+"""Chooses the API that a driver speaks, from its name, endpoint and model."""
 
 import re
 from urllib.parse import urlsplit

@@ -1,4 +1,4 @@
-"""Takes out of text what must not pass between a provider and a session."""
+"""Removes secrets and invalid Unicode from what passes between a provider and a session."""
 
 import json
 from dataclasses import replace
@@ -12,12 +12,18 @@ MAX_QUOTE_CHARACTERS = 500
 
 
 def encode_request(body: object) -> bytes:
-    """A stream may split a surrogate pair, and a lone half would get every later request refused."""
+    """Encodes a request as JSON, with lone surrogates replaced.
+
+    A stream may split a surrogate pair, and a lone half would get every later request refused.
+    """
     return join_surrogates(json.dumps(body, ensure_ascii=False, separators=(",", ":")), "replace").encode()
 
 
 def clean_reply(reply: Reply, secrets: Secrets) -> Reply:
-    """A reply goes on to the records and, as commands, into the sandbox. Neither may hold the key."""
+    """Masks the secrets in every block of a reply.
+
+    A reply goes on to the records and, as commands, into the sandbox. Neither may hold the key.
+    """
 
     def clean(value: Any) -> Any:
         return secrets.mask_within(json.loads(encode_request(value)))
@@ -35,5 +41,8 @@ def clean_reply(reply: Reply, secrets: Secrets) -> Reply:
 
 
 def quote(words: str, secrets: Secrets) -> str:
-    """A provider's words, fit for an error. They are masked first, since half a key cannot be."""
+    """A provider's message, masked and shortened for an error.
+
+    It is masked first, since a key that was cut in half would not be recognised.
+    """
     return shorten(" ".join(secrets.mask(join_surrogates(words, "replace")).split()), MAX_QUOTE_CHARACTERS)

@@ -34,13 +34,15 @@ _backoff = wait_exponential(multiplier=0.5, max=8)
 
 
 class _TransientError(DriverError):
+    """A failure that may pass, so the request is worth trying again."""
+
     def __init__(self, message: str, hint: str | None = None, retry_after: float | None = None) -> None:
         super().__init__(message, hint)
         self.retry_after = retry_after
 
 
 class _CappedStream(httpx.AsyncByteStream):
-    """Counts below the event parser, which would buffer a line of any length."""
+    """Limits the size of a response. It counts below the event parser, which would buffer a line of any length."""
 
     def __init__(self, stream: object) -> None:
         assert isinstance(stream, httpx.AsyncByteStream)
@@ -59,6 +61,8 @@ class _CappedStream(httpx.AsyncByteStream):
 
 
 class HttpDriver:
+    """The `Driver` for a model behind an HTTP API. It holds the key, and masks it in replies and errors."""
+
     def __init__(self, api: Api, settings: ModelSettings, notify: Notify) -> None:
         self.model = settings.model
         self._api = api
@@ -143,6 +147,7 @@ class HttpDriver:
         raise _TransientError(f"the reply from {self._server} was cut off before its end")
 
     async def _explain(self, refusal: Refusal) -> DriverError:
+        """The error for a failed request, with a hint at the fix."""
         reason = quote(refusal.message, self._secrets) or "no reason given"
         message = f"{self._server} answered {refusal.status}: {reason}"
         if refusal.is_transient:
@@ -163,7 +168,7 @@ class HttpDriver:
         return DriverError(message)
 
     async def _models(self) -> list[str]:
-        """The provider's models, or none if it will not say."""
+        """The models that the provider offers, or none if it will not list them."""
         models: list[str] = []
         url = self._url("/models")
         try:
@@ -193,7 +198,7 @@ def _describe(error: httpx.RequestError) -> str:
 
 
 async def _skip_to_end(events: AsyncIterator[object]) -> None:
-    """A response that is read to its end leaves its connection open for the next turn."""
+    """Reads the rest of a response, so that its connection stays open for the next turn."""
     with suppress(TimeoutError, httpx.RequestError):
         async with asyncio.timeout(0.2):
             async for _ in events:

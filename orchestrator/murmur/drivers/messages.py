@@ -17,7 +17,7 @@ StopReason = Literal["tool_call", "end_turn", "max_tokens"]
 
 @dataclass(frozen=True)
 class Body:
-    """The exact bytes behind a hash."""
+    """The exact bytes of a prompt, a message or a reply, which the trace records by their hash."""
 
     data: bytes
 
@@ -32,6 +32,8 @@ class Body:
 
 @dataclass(frozen=True)
 class Text:
+    """A block of plain text in a message."""
+
     text: str
 
     def to_json(self) -> dict[str, Any]:
@@ -40,6 +42,8 @@ class Text:
 
 @dataclass(frozen=True)
 class Call:
+    """A block in which the model calls a tool."""
+
     id: str
     name: str
     input: dict[str, Any] | str  # text, when what the model wrote is not a JSON object
@@ -49,13 +53,13 @@ class Call:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """What to send back to a provider, which would refuse its model's own bad JSON."""
+        """The input to send back to a provider. It is empty for bad JSON, which even its own provider would refuse."""
         return self.input if isinstance(self.input, dict) else {}
 
 
 @dataclass(frozen=True)
 class Opaque:
-    """A provider's reasoning, which it wants back exactly as it gave it."""
+    """A block of a provider's reasoning, which must be sent back exactly as it came."""
 
     provider: str
     data: dict[str, Any]
@@ -69,6 +73,8 @@ Block = Text | Call | Opaque
 
 @dataclass(frozen=True)
 class Message:
+    """One message of a conversation: the user's, the model's, or a tool's result."""
+
     role: Literal["user", "assistant", "tool"]
     content: tuple[Block, ...]
     tool_call_id: str | None = None
@@ -93,6 +99,8 @@ class Message:
 
 @dataclass(frozen=True)
 class ToolSchema:
+    """A tool as the model is shown it. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -119,7 +127,7 @@ class PromptPrefix:
 
 @dataclass(frozen=True)
 class Usage:
-    """The provider's own counts; None where it gave none. `input` includes the cached tokens."""
+    """The token counts that a provider reported; None where it gave none. `input` includes the cached tokens."""
 
     input: int | None = None
     output: int | None = None
@@ -129,6 +137,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's whole reply to one request."""
+
     message: Message
     stop_reason: StopReason
     usage: Usage = Usage()
@@ -141,11 +151,15 @@ class Reply:
 
 
 class DriverError(MurError):
+    """The model gave no reply. This fails the task, and not the session."""
+
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__("E-RUN-007", message, hint)
 
 
 class Driver(Protocol):
+    """A source of model replies: an HTTP API, a script or a recording."""
+
     @property
     def model(self) -> str: ...
 
@@ -156,7 +170,10 @@ class Driver(Protocol):
 
 
 def make_reply(content: Sequence[Block], usage: Usage, *, cut_short: bool = False) -> Reply:
-    """The calls decide, since some servers say "stop" after a reply that has some. Raises ValueError."""
+    """Builds a reply from its blocks. Raises ValueError if one is nested too deeply.
+
+    The stop reason comes from the calls, since some servers say "stop" after a reply that has some.
+    """
     if any(isinstance(block, Opaque) and is_too_deep(block.data) for block in content):
         raise ValueError("a block is nested too deeply")
     message = Message("assistant", tuple(content))
@@ -164,7 +181,10 @@ def make_reply(content: Sequence[Block], usage: Usage, *, cut_short: bool = Fals
 
 
 def parse_call(call_id: object, name: object, arguments: str) -> Call:
-    """A call as a provider streamed it. Some local servers give no id."""
+    """Builds a call from the parts that a provider streamed.
+
+    It gets an id if it has none, as from some local servers.
+    """
     try:
         value = json.loads(arguments or "{}")
         json.dumps(value, allow_nan=False)  # NaN and 1e999 would make the trace invalid JSON
@@ -175,7 +195,7 @@ def parse_call(call_id: object, name: object, arguments: str) -> Call:
 
 
 def parse_block(value: object) -> Block | None:
-    """The block whose `to_json` this is, if there is one."""
+    """The inverse of a block's `to_json`. Returns None for a value that is not a block."""
     match value:
         case {"type": "text", "text": str(text)}:
             return Text(text)
@@ -187,5 +207,5 @@ def parse_block(value: object) -> Block | None:
 
 
 def tool_name(text: str) -> str:
-    """The nearest name that every provider accepts."""
+    """The nearest name to `text` that every provider accepts for a tool."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text)[:64] or "_"

@@ -31,6 +31,8 @@ _OWN_MODEL = re.compile(r"o\d|gpt-\d|chatgpt|ft:")
 
 
 class OpenAiApi:
+    """The `Api` for Chat Completions, at OpenAI or at a compatible server."""
+
     provider = "openai"
     route = "/chat/completions"
     version = "/v1"
@@ -57,7 +59,10 @@ class OpenAiApi:
         return _Assembler(self.provider)
 
     def _cap_field(self, settings: ModelSettings) -> str:
-        """OpenAI's reasoning models refuse the old name, and Ollama ignores the new one."""
+        """The name of the field that limits a reply's tokens.
+
+        OpenAI's reasoning models refuse the old name, and Ollama ignores the new one.
+        """
         host = urlsplit(settings.endpoint).hostname or ""
         at_openai = host.endswith((".openai.com", ".azure.com")) or _OWN_MODEL.match(settings.model)
         return "max_completion_tokens" if at_openai else "max_tokens"
@@ -75,6 +80,8 @@ class OpenAiApi:
 
 
 class DeepSeekApi(OpenAiApi):
+    """The `Api` for DeepSeek's variant of Chat Completions."""
+
     provider = "deepseek"
     version = ""
 
@@ -92,7 +99,10 @@ def _tool_call(call: Call) -> Json:
 
 
 def _stream_error(error: object) -> StreamError:
-    """OpenAI says by `type` that the request is at fault; vLLM and llama.cpp, by an HTTP status in `code`."""
+    """The error for a failure that a stream reports. It is transient unless the request is at fault.
+
+    OpenAI says that it is by `type`; vLLM and llama.cpp, by an HTTP status in `code`.
+    """
     details = error if isinstance(error, dict) else {"message": error}
     is_lasting = details.get("type") in ("invalid_request_error", "insufficient_quota") or (
         details.get("code") in range(400, 500) and details["code"] not in (408, 409, 429)
@@ -102,12 +112,17 @@ def _stream_error(error: object) -> StreamError:
 
 @dataclass
 class _PartialCall:
+    """A tool call whose pieces are still arriving."""
+
     id: str | None = None
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
     def is_over(self, next_id: object, next_arguments: str) -> bool:
-        """Whether a piece that names a tool starts another call. Some servers give all one index, or none."""
+        """Whether a piece that names a tool starts another call.
+
+        The index cannot tell: some servers give all calls one index, or none.
+        """
         if next_id:
             return next_id != self.id
         return next_arguments.startswith("{") and any(self.arguments) and isinstance(self.parse().input, dict)

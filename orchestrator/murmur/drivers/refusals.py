@@ -1,4 +1,4 @@
-"""What a provider's error response means: its words, and whether and when to try again."""
+"""Reads a provider's error response: its message, and whether and when to try again."""
 
 import json
 import math
@@ -16,6 +16,8 @@ _UNKNOWN_MODEL = re.compile(r"model.*\bnot (exist|found)|(unknown|invalid|not a 
 
 @dataclass(frozen=True)
 class Refusal:
+    """A provider's error response, parsed."""
+
     status: int
     message: str
     is_billing: bool

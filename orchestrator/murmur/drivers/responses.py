@@ -26,6 +26,8 @@ _TRANSIENT = ("server_error", "server_is_overloaded", "rate_limit_exceeded", "sl
 
 
 class ResponsesApi:
+    """The `Api` for OpenAI's Responses endpoint."""
+
     route = "/responses"
     version = "/v1"
 
@@ -79,7 +81,11 @@ def _items(message: Message) -> Iterator[Json]:
 
 
 def _blocks(item: Json) -> Iterator[Block]:
-    """Nothing is stored, so an id would name nothing. Only reasoning keeps its own, beside its content."""
+    """The blocks of one output item.
+
+    Its id is dropped: the provider stores nothing, so an id would name nothing. Only reasoning keeps its id, beside its
+    content.
+    """
     match item["type"]:
         case "reasoning" if item.get("encrypted_content"):
             yield Opaque(PROVIDER, {name: item[name] for name in ("type", "id", "summary", "encrypted_content")})
@@ -97,7 +103,7 @@ def _stream_error(error: Json) -> StreamError:
 
 
 class _Assembler:
-    """Each item comes whole after its pieces, so the pieces are not needed."""
+    """Builds a reply from its finished items. Each comes whole after its deltas, so those are not needed."""
 
     def __init__(self) -> None:
         self._content: list[Block] = []

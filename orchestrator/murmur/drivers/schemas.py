@@ -7,7 +7,10 @@ _REFUSED_AT_THE_TOP = (*_COMBINING, "enum", "not")
 
 
 def flat_schema(schema: Json) -> Json:
-    """One object with the properties of all its variants. It accepts more, and the tool still checks its input."""
+    """A tool's schema in the form that every provider takes: one object, with the properties of all its variants.
+
+    A schema that is refused would fail every request. The flat one accepts more, and the tool still checks its input.
+    """
     flat = {name: value for name, value in schema.items() if name not in _REFUSED_AT_THE_TOP}
     forms: dict[str, list[object]] = {}
     for variant in _variants(schema):

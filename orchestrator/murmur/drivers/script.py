@@ -63,7 +63,10 @@ def _is_replies_alone(data: object) -> bool:
 
 
 class ScriptDriver:
-    """After a last reply that is an answer, the script starts again, so it can serve many tasks."""
+    """The `Driver` that plays a script's replies in order.
+
+    If the last reply is an answer, the script then starts again, so it can serve many tasks.
+    """
 
     def __init__(self, script: Script, model: str) -> None:
         self.model = model

@@ -14,7 +14,7 @@ _FILE_NAME = re.compile(r"(\.{0,2}|~)/\S+|[^\s:]+\.(md|markdown|txt|text|rst|jso
 
 
 def given_task(argument: str) -> Task:
-    """`--task`: a file if there is one of that name, and otherwise the text itself."""
+    """The task of `--task`: the content of a file if there is one of that name, and otherwise the text itself."""
     if os.path.isfile(argument) or _FILE_NAME.fullmatch(argument):
         return _read_task(Path(argument))
     if not argument.strip():
@@ -23,7 +23,7 @@ def given_task(argument: str) -> Task:
 
 
 def waiting_task(workdir: Path | None, beside_manifest: Path | None) -> Task | None:
-    """With no `--task`, a `task.md` in one of these folders is the task."""
+    """The task in the first `task.md` of these folders, for a launch with no `--task`."""
     for folder in filter(None, (workdir, beside_manifest)):
         path = folder / TASK_FILE
         if folder == workdir and path.is_symlink():  # a capsule may have left it, to be shown what it names

@@ -1,4 +1,4 @@
-"""Every grant of a capsule, in words. It needs no engine and no key, and changes nothing."""
+"""Describes every grant of a capsule, for `--explain-scope`. It needs no engine and no key, and changes nothing."""
 
 import os
 from pathlib import Path
@@ -18,6 +18,7 @@ _GUARDS = {Guard.READ_ONLY: "read-only", Guard.HIDDEN: "hidden"}
 
 
 def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]]:
+    """The capsule's grants as lines of text, by heading."""
     manifest, secrets = capsule.manifest, capsule_secrets(capsule)
     grants, sandbox = manifest.capabilities, manifest.sandbox
     image = wanted_image(capsule, secrets) or os.environ.get("MURMUR_IMAGE")

@@ -86,6 +86,7 @@ def _resumed(capsule: Capsule, options: LaunchOptions) -> Resumed | None:
 def _in_context(
     tasks: Sequence[Task], options: LaunchOptions, resumed: Resumed | None, kit: ResolvedArtifacts, lifecycle: Lifecycle
 ) -> Sequence[Task]:
+    """The launch's own tasks, moved to the context that `--context`, `--resume` or a memory hook calls for."""
     context = resumed.key.context_id if resumed else options.context
     if context and not tasks:
         raise MurError("E-RUN-007", "--context and --resume are for a task of your own", "pass --task")

@@ -21,7 +21,10 @@ _AT_LAUNCH_ONLY = ("E-IO-001", "E-RUN-")
 
 
 def check_capsule(capsule: Capsule, notify: Notify) -> None:
-    """Raises for a fault of the manifest's. What a launch would lack here and now is a warning."""
+    """Validates a capsule. Raises MurError for a mistake in the manifest.
+
+    What a launch would lack only on this machine, such as a key or a file, is a warning.
+    """
     check_support(capsule, notify, launching=False)
     for check in preflight_checks(capsule, notify).values():
         try:

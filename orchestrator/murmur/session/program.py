@@ -32,6 +32,8 @@ STDIN, STDOUT, STDERR = 0, 1, 2
 
 @dataclass(frozen=True)
 class Terminal:
+    """The type and size of the terminal that a program is given."""
+
     kind: str  # TERM
     rows: int
     columns: int
@@ -72,7 +74,7 @@ class Program:
         return Outcome("failed" if command.exit_code else "ok")
 
     async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
-        """A program has nobody to tell."""
+        """Does nothing: a program has no hooks to tell."""
 
     def signal(self, name: str) -> None:
         """Signals the program. Before it has started, and after it has ended, this stops the session."""

@@ -31,6 +31,8 @@ _DRAFT_SECONDS = 3600
 
 @dataclass(frozen=True)
 class RunningSession:
+    """A running session's entry in the registry, as `mur ps` shows it."""
+
     url: str
     pid: int
     session_id: str
@@ -58,7 +60,7 @@ class RunningSession:
             (_registry() / self.session_id / _CONTEXT_FILE).write_text(json.dumps(context_id))
 
     def stop(self) -> None:
-        """Asks, and does not wait."""
+        """Asks the session to stop, and does not wait for it."""
         _poke(_registry() / self.session_id, b".")
 
 
@@ -90,7 +92,7 @@ def registered(sandbox: "RecordedSandbox", url: str) -> Iterator[RunningSession]
 
 
 def running() -> list[RunningSession]:
-    """Oldest first."""
+    """The running sessions, oldest first. The entries of dead ones are removed."""
     entries = []
     for folder in sorted(_registry().glob("ses_*")):
         with contextlib.suppress(OSError, ValueError, TypeError):  # it is ending, or is another user's
@@ -102,7 +104,7 @@ def running() -> list[RunningSession]:
 
 
 def abandoned_entries() -> Iterator[Path]:
-    """The folders of sessions that were killed, with those that were killed as they enlisted."""
+    """The folders of sessions that were killed, including those that were killed while they registered."""
     for folder in sorted(_registry().glob("*ses_*")):
         with contextlib.suppress(OSError):  # it is ending, or is another user's
             is_enlisting = folder.name.startswith(".") and time.time() - folder.stat().st_mtime < _DRAFT_SECONDS
@@ -111,7 +113,10 @@ def abandoned_entries() -> Iterator[Path]:
 
 
 def find(address: str, *, by_url: bool = False) -> RunningSession:
-    """The session with this capsule's name, or with this id or end of one. `by_url`, those that share a URL are one."""
+    """The session that has this capsule name, id or end of an id. Raises MurError unless there is exactly one.
+
+    With `by_url`, sessions of that name which share a URL count as one.
+    """
     entries = running()
     found = [each for each in entries if each.name == address]
     found = found or [each for each in entries if address and each.session_id.endswith(address.lower())]
@@ -128,7 +133,7 @@ def _registry() -> Path:
 
 
 def _poke(folder: Path, data: bytes) -> bool:
-    """Whether a session is reading the pipe."""
+    """Writes `data` to a session's pipe. Returns whether a session is reading it."""
     try:
         pipe = os.open(folder / _PIPE, os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:

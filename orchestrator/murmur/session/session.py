@@ -45,9 +45,10 @@ class Session:
         self.sandbox.stop()
 
     async def run(self, on_ready: Callable[[], object] = lambda: None) -> Outcome:
-        """Returns when the trace is closed and the sandbox is gone. `on_ready` is called once tasks can start.
+        """Runs the session, and returns when the trace is closed and the sandbox is gone.
 
-        Tasks that have not ended by then stay in the queue, for its owner to abandon.
+        `on_ready` is called once tasks can start. Tasks that have not ended with the session stay in the queue, for its
+        owner to abandon.
         """
         sandbox = self.sandbox
         async with aclosing(self.agent):
@@ -72,7 +73,7 @@ class Session:
         return outcome
 
     async def _next_task(self) -> QueuedTask | None:
-        """None when a sleeping capsule is told to stop, which is how it is meant to end."""
+        """Waits for a task. Returns None when a sleeping capsule is told to stop, which is how it is meant to end."""
         seconds = None if self.sleeps or self._queue.waiting else self._first_task_seconds
         if seconds:
             self.sandbox.notify(Notice("note", f"no task was given; waiting {seconds:g} s for a message"))

@@ -58,7 +58,10 @@ class StandaloneSession:
 async def launch_standalone(
     capsule: Capsule, options: LaunchOptions, port: PortOptions, notify: Notify, observers: Sequence[Observer] = ()
 ) -> AsyncIterator[StandaloneSession]:
-    """Binds the port first, so that a busy one costs no sandbox."""
+    """Launches a session, serves its queue over A2A, and lists it for `mur ps`.
+
+    The port is bound first, so that a busy one costs no sandbox.
+    """
     manifest = capsule.manifest
     async with AsyncExitStack() as held:
         listening = held.enter_context(port.listening or open_port(port.bind, manifest.network.internal_port))

@@ -13,7 +13,7 @@ RESULT_FILE = f"{OUT_FOLDER}/result.txt"
 
 
 class SandboxEnvironment(TaskEnvironment):
-    """Records a sandbox's connections under the task that is running."""
+    """The task environment that records a sandbox's connections under the task that is running."""
 
     def __init__(self, sandbox: RecordedSandbox) -> None:
         self._sandbox = sandbox
@@ -28,7 +28,7 @@ class SandboxEnvironment(TaskEnvironment):
 
 
 class CapsuleEnvironment(SandboxEnvironment):
-    """Also keeps a capsule's files: `task.md` and the results."""
+    """The task environment of a capsule, which also writes `task.md` and the result files."""
 
     def begin(self, task: Task, scope: Scope) -> None:
         super().begin(task, scope)

@@ -15,7 +15,7 @@ from murmur.trace.traceparent import Traceparent
 
 
 class TaskEnvironment:
-    """What surrounds each task, such as a sandbox and its files. This one is nothing at all."""
+    """Prepares for each task and collects its results, such as a sandbox's files. This base class does nothing."""
 
     def begin(self, task: Task, scope: Scope) -> None:
         """Prepares for a task that is about to run."""
@@ -49,7 +49,10 @@ class TaskWorker:
         self._running: TaskScope | None = None
 
     async def perform(self, queued: QueuedTask) -> Outcome:
-        """If this raises, the session is ending, and must call `record_unfinished`."""
+        """Runs one task, records it, and reports its outcome to the queue.
+
+        If this raises, the session is ending, and must call `record_unfinished`.
+        """
         mask = self._recorder.secrets.mask
         task = replace(queued.task, text=mask(queued.task.text))
         scope = self._running = self._record_start(task)
@@ -77,7 +80,7 @@ class TaskWorker:
                 )
 
     async def _run(self, queued: QueuedTask, task: Task, context: TaskContext) -> Outcome:
-        """The agent works in an asyncio task of its own, so that a caller can cancel it and not the session."""
+        """Runs the agent in an asyncio task of its own, so that a caller can cancel it and not the session."""
         self._environment.begin(task, context.scope)
         self._environment.attach(queued.take_files())
         working = asyncio.create_task(self._agent.run(task, context))

@@ -14,13 +14,15 @@ NOT_ERRORS = (None, "ok", "completed", "canceled")
 
 @dataclass(frozen=True)
 class Description:
+    """The content of a span, without its ids and times."""
+
     name: str
     attributes: Mapping[str, Value]
     error: str | None = None
 
 
 def describe_step(event: events.Event, session: events.SessionStart) -> Description | None:
-    """None for an event that makes no span."""
+    """The span for an event within a task, or None if that kind of event has no span."""
     match event:
         case events.Inference():
             return _described(INFERENCE, _inference(event, event.model or session.model))
@@ -61,7 +63,7 @@ def describe_task(
     status: str | None,
     error: str | None,
 ) -> Description:
-    """`status` is None for a task that is still running."""
+    """The root span of a task, with the totals of its steps. `status` is None for a task that is still running."""
     replies = [step.attributes for step in steps if step.name == INFERENCE]
     totals = {
         name: sum(value for reply in replies if isinstance(value := reply.get(name), int | float))
@@ -114,5 +116,6 @@ def _failure(status: str) -> str | None:
 
 
 def _described(name: str, attributes: Mapping[str, object], error: str | None = None) -> Description:
+    """Makes a description, without the attributes that have no value."""
     present = {key: value for key, value in attributes.items() if isinstance(value, Value) and value != ""}
     return Description(name, present, error and error[:ERROR_CHARACTERS])

@@ -17,7 +17,10 @@ _SEE_LIST = "`mur trace list` shows the recorded sessions"
 
 
 def find_traces(workdir: Path | None = None) -> list[Path]:
-    """Oldest first. With no folder given, those of plain runs here and of `--workdir .` runs."""
+    """The traces of the sessions in a folder, oldest first.
+
+    With no folder, they are those of plain runs and of `--workdir .` runs in the current one.
+    """
     if workdir is None:
         return _traces_beside(Path())
     # A folder that was lent to a capsule may hold sessions that the capsule made up, beside the real ones.
@@ -25,7 +28,7 @@ def find_traces(workdir: Path | None = None) -> list[Path]:
 
 
 def traces_in(folder: Path, *, withheld: bool = False) -> list[Path]:
-    """Those of the session folders directly in `folder`, oldest first. No link is followed."""
+    """The traces of the session folders directly in `folder`, oldest first. No link is followed."""
     try:
         with os.scandir(folder) as entries:
             names = [each.name for each in entries if each.name[:4] == "ses_" and each.is_dir(follow_symlinks=False)]
@@ -43,21 +46,22 @@ def is_withheld(session: Path) -> bool:
 
 
 def resolve_address(address: str | None, workdir: Path | None = None) -> Path:
-    """The trace that a path, `@N`, an id or the end of one names. None is the newest."""
+    """The trace that a path, `@N`, an id or the end of an id names. None names the newest."""
     return _resolve("@1" if address is None else address, lambda: require_traces(workdir))
 
 
 def resolve_beside(address: str, project: Path) -> Path:
-    """What `resolve_address` would give, with no workdir, in the folder `project`."""
+    """The trace that an address names, searched for from `project` in place of the current folder."""
     return _resolve(address, lambda: _required(_traces_beside(project), project / SESSIONS_FOLDER))
 
 
 def require_traces(workdir: Path | None = None) -> list[Path]:
+    """As `find_traces`, but raises MurError if there are none."""
     return _required(find_traces(workdir), workdir or f"./{SESSIONS_FOLDER}")
 
 
 def created_at(trace: Path) -> int | None:
-    """Unix milliseconds, from the id that names the session's folder."""
+    """When a session was created, in Unix milliseconds, from the id that names its folder."""
     return made_at(trace.parent.name) if trace.parent.name.startswith("ses_") else None
 
 

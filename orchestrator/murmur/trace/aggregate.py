@@ -1,4 +1,4 @@
-"""Figures across many sessions."""
+"""Statistics over many sessions, for `mur trace report`."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -16,6 +16,8 @@ TASK_FIGURES = ("turns", "input_tokens", "output_tokens", "duration_ms")
 
 @dataclass(frozen=True)
 class Spread:
+    """The mean, standard deviation and range of one metric."""
+
     mean: float
     stddev: float  # of a sample
     min: float
@@ -28,6 +30,8 @@ class Spread:
 
 @dataclass(frozen=True)
 class Report:
+    """The statistics of a set of sessions, and of their tasks."""
+
     sessions: int
     skipped: int
     metrics: Mapping[str, Spread | None]  # None where no session has a value
@@ -37,7 +41,10 @@ class Report:
 
 
 def aggregate(paths: Iterable[Path]) -> Report:
-    """Sessions that are unfinished or broken are left out, since their totals would skew every figure."""
+    """Computes the report for these traces.
+
+    Sessions that are unfinished or broken are left out, since their totals would skew every figure.
+    """
     values: dict[str, list[float]] = {name: [] for name in METRICS}
     task_values: dict[str, list[float]] = defaultdict(list)
     applying: set[str] = set()

@@ -1,4 +1,4 @@
-"""The bytes behind a trace's hashes."""
+"""Reads bodies: the stored prompts, messages and replies that a trace's hashes stand for."""
 
 import hashlib
 import os
@@ -22,7 +22,10 @@ _CAPTURE = "run again with `trace: {capture: content}` in murmur.yaml"
 
 
 def read_body(trace_path: Path, sha: str) -> bytes | None:
-    """None if it was not stored. No link is followed, and what is returned hashes to `sha`."""
+    """The body with this hash, or None if it was not stored.
+
+    No link is followed, and what is returned hashes to `sha`.
+    """
     if not re.fullmatch(r"[0-9a-f]{64}", sha):
         return None
     path = trace_path.with_name(BLOBS_FOLDER) / sha
@@ -91,6 +94,7 @@ def _hash_in_turn(turn: events.Inference, selector: str) -> str:
 
 
 def _complete(trace: Trace, prefix: str) -> str:
+    """The one hash in the trace that starts with `prefix`."""
     matches = sorted({sha for sha in _hashes(trace) if sha and sha.startswith(prefix)})
     if not matches:
         raise _error(f"no hash in this trace matches {prefix}", "`mur trace show` lists them under Wire")

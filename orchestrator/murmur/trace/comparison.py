@@ -15,6 +15,8 @@ Side = Literal["A", "B"]
 
 @dataclass(frozen=True)
 class Change:
+    """One metric's value in run A and in run B."""
+
     metric: Metric
     a: float | None
     b: float | None
@@ -29,7 +31,7 @@ class Change:
 
     @property
     def better(self) -> Side | None:
-        """None when a side is missing, or the difference is too small to print."""
+        """The run that did better. None when a value is missing, or the difference is too small to print."""
         if self.delta is None or abs(self.delta) < (0.00005 if self.metric.unit == "usd" else 0.05):
             return None
         return "B" if (self.delta > 0) == self.metric.higher_is_better else "A"
@@ -37,12 +39,16 @@ class Change:
 
 @dataclass(frozen=True)
 class Hashes:
+    """The hash of one part of a request, in run A and in run B."""
+
     a: str | None
     b: str | None
 
 
 @dataclass(frozen=True)
 class TurnPair:
+    """How the requests of one turn compare between the two runs."""
+
     task: int  # from 1, since turn numbers start again in each task
     turn: int
     only_in: Side | None = None
@@ -55,12 +61,13 @@ def changes(a: Summary, b: Summary) -> list[Change]:
 
 
 def opening_hashes(a: Summary, b: Summary) -> tuple[Hashes, Hashes]:
-    """The system prompts and the tool schemas of the first turns. Both runs must have hashes."""
+    """The hashes of the system prompt and of the tool schemas in each run's first turn. Both must have hashes."""
     first_a, first_b = (next(filter(is_hashed, run.trace.only(events.Inference))) for run in (a, b))
     return Hashes(first_a.system_sha, first_b.system_sha), Hashes(first_a.tools_sha, first_b.tools_sha)
 
 
 def turn_pairs(a: Summary, b: Summary) -> Iterator[TurnPair]:
+    """Pairs the turns of two runs by task and turn number, and compares the messages of each pair."""
     for (task, turn), group in groupby(merge(_requests(a, "A"), _requests(b, "B")), key=lambda each: each[0]):
         sides = {side: messages for _, side, messages in group}
         if len(sides) == 1:
@@ -72,11 +79,12 @@ def turn_pairs(a: Summary, b: Summary) -> Iterator[TurnPair]:
 
 
 def shared_prefix(a: tuple[str, ...], b: tuple[str, ...]) -> int:
+    """The number of leading items that are the same in both."""
     return next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def _requests(run: Summary, side: Side) -> Iterator[tuple[tuple[int, int], Side, tuple[str, ...]]]:
-    """Each turn's place, in rising order, and its messages."""
+    """Each turn's task and turn number, in rising order, with the hashes of its messages."""
     task, previous = 0, None
     for turn in filter(is_hashed, run.trace.only(events.Inference)):
         if not previous or turn.task_id != previous.task_id or (turn.turn or 0) <= (previous.turn or 0):

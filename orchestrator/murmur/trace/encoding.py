@@ -1,4 +1,4 @@
-"""An event as one line of a trace, and never as one that a reader would refuse."""
+"""Encodes an event as one line of a trace, cut if need be so that no reader refuses it."""
 
 from collections.abc import Sequence
 
@@ -13,14 +13,17 @@ _KEPT_ITEMS = 256
 
 
 class _GrowingList:
-    """Every turn lists all the messages before it. Only those that the last turn did not list are encoded."""
+    """Encodes a list that grows from turn to turn, as the ids of a request's messages do.
+
+    Only the items that the last list lacked are encoded.
+    """
 
     def __init__(self) -> None:
         self._items: Sequence[str] = ()
         self._json = b""
 
     def encode(self, items: Sequence[str]) -> bytes:
-        """Without its brackets."""
+        """The items as a JSON array, without its brackets."""
         known = len(self._items)
         if not 0 < known < len(items) or items[:known] != self._items:
             self._json = compact_json(items)[1:-1]
@@ -31,7 +34,7 @@ class _GrowingList:
 
 
 class Encoder:
-    """For the events of one trace, in their order."""
+    """Encodes the events of one trace as lines. It must be given them in their order."""
 
     def __init__(self) -> None:
         self._lists = {name: _GrowingList() for name in ("message_ids", "message_shas")}

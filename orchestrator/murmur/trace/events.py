@@ -9,12 +9,12 @@ Capture = Literal["none", "meta", "content"]  # how much of what is said a trace
 
 
 def _nullable() -> Any:
-    """A field that is written as null. Any other is left out when it is None."""
+    """Declares a field that is written as null when it is None. Any other field is then left out."""
     return field(default=None, metadata={"written": "always"})
 
 
 def _flag() -> Any:
-    """A field that is written only when true."""
+    """Declares a field that is written only when it is true."""
     return field(default=False, metadata={"written": "when true"})
 
 
@@ -45,6 +45,7 @@ class Event(_Frozen):
     timestamp: int | None = None  # Unix milliseconds; for anything with a duration, its end
 
     def to_json(self) -> dict[str, Any]:
+        """The event as the object of its line, without the fields that have no value."""
         line: dict[str, Any] = {"event_type": self.event_type}
         for each in fields(self):
             value, written = getattr(self, each.name), each.metadata.get("written")
@@ -54,11 +55,15 @@ class Event(_Frozen):
 
 
 class TurnEvent(Event):
+    """An event that can belong to a turn. With no model, it has only a task, or neither."""
+
     turn: int | None = None
     task_id: str | None = _unmasked(None)
 
 
 class SessionStart(Event):
+    """The first event of a trace: the capsule, its model and its sandbox."""
+
     event_type = "session_start"
 
     capsule_name: str = _unmasked("")
@@ -76,6 +81,8 @@ class SessionStart(Event):
 
 
 class TaskStart(Event):
+    """The start of a task, with the ids that link its spans to those of its caller."""
+
     event_type = "task_start"
 
     task_id: str = _unmasked("")
@@ -89,6 +96,8 @@ class TaskStart(Event):
 
 
 class Inference(TurnEvent):
+    """One call of a model: a turn of the agent's, or, if it has an `origin`, a call that a hook made."""
+
     event_type = "inference"
 
     input_tokens: int = 0
@@ -113,6 +122,8 @@ class Inference(TurnEvent):
 
 
 class ToolCall(TurnEvent):
+    """A tool call that the model made, and how it ended."""
+
     event_type = "tool_call"
 
     tool_name: str = ""
@@ -127,6 +138,8 @@ class ToolCall(TurnEvent):
 
 
 class Shell(TurnEvent):
+    """A command that ran in the sandbox."""
+
     event_type = "shell"
 
     binary: str | None = None
@@ -141,6 +154,8 @@ class Shell(TurnEvent):
 
 
 class Network(TurnEvent):
+    """A connection that the gate allowed or denied, or `count` of them added up."""
+
     event_type = "network"
 
     decision: str = _unmasked("")
@@ -158,6 +173,8 @@ class Network(TurnEvent):
 
 
 class Setup(TurnEvent):
+    """One command of `sandbox.setup.run`."""
+
     event_type = "setup"
 
     command: str = ""
@@ -169,6 +186,8 @@ class Setup(TurnEvent):
 
 
 class FileTransfer(TurnEvent):
+    """A file or a folder that the Python API copied into or out of the sandbox."""
+
     event_type = "file_transfer"
 
     operation: str = _unmasked("")  # read, write, upload or download
@@ -180,6 +199,8 @@ class FileTransfer(TurnEvent):
 
 
 class PortExposed(TurnEvent):
+    """A port of the sandbox that the Python API published on the host's loopback."""
+
     event_type = "port_exposed"
 
     port: int = 0
@@ -187,6 +208,8 @@ class PortExposed(TurnEvent):
 
 
 class SkillCall(TurnEvent):
+    """The model read a skill's instructions."""
+
     event_type = "skill_call"
 
     skill_name: str = ""
@@ -196,6 +219,8 @@ class SkillCall(TurnEvent):
 
 
 class Compaction(TurnEvent):
+    """The conversation was replaced by a shorter one."""
+
     event_type = "compaction"
 
     tokens_before: int = 0
@@ -203,6 +228,8 @@ class Compaction(TurnEvent):
 
 
 class CompactionDeclined(TurnEvent):
+    """The conversation was due for compaction, and was left as it was."""
+
     event_type = "compaction_declined"
 
     tokens: int = 0
@@ -210,6 +237,8 @@ class CompactionDeclined(TurnEvent):
 
 
 class ContextSeed(Event):
+    """A hook proposed the first messages of a task. `outcome` says how much of them was used."""
+
     event_type = "context_seed"
 
     task_id: str | None = _unmasked(None)
@@ -223,6 +252,8 @@ class ContextSeed(Event):
 
 
 class HookDispatchError(Event):
+    """A hook failed, or answered with an action that it may not take. `arm` is the kind of failure."""
+
     event_type = "hook_dispatch_error"
 
     hook_name: str = ""
@@ -231,6 +262,8 @@ class HookDispatchError(Event):
 
 
 class HookReport(TurnEvent):
+    """The figures that a hook computed for a task."""
+
     event_type = "hook_report"
 
     hook_name: str = ""
@@ -238,6 +271,8 @@ class HookReport(TurnEvent):
 
 
 class TaskReopened(Event):
+    """A hook rejected the answer, and sent the agent back to work."""
+
     event_type = "task_reopened"
 
     task_id: str | None = _unmasked(None)
@@ -247,6 +282,8 @@ class TaskReopened(Event):
 
 
 class A2aTaskReceived(Event):
+    """A task arrived over A2A."""
+
     event_type = "a2a_task_received"
 
     task_id: str = _unmasked("")
@@ -257,6 +294,8 @@ class A2aTaskReceived(Event):
 
 
 class A2aSend(Event):
+    """The agent sent a message to a peer."""
+
     event_type = "a2a_send"
 
     peer_url: str = ""
@@ -268,6 +307,8 @@ class A2aSend(Event):
 
 
 class Commits(Event):
+    """The branches that hold the agent's commits in the user's repository."""
+
     event_type = "commits"
 
     branches: tuple[str, ...] = ()
@@ -276,6 +317,8 @@ class Commits(Event):
 
 
 class TaskEnd(Event):
+    """The end of a task, with its status and totals."""
+
     event_type = "task_end"
 
     task_id: str = _unmasked("")
@@ -291,6 +334,8 @@ class TaskEnd(Event):
 
 
 class SessionEnd(Event):
+    """The last event of a trace, with the session's status and totals."""
+
     event_type = "session_end"
 
     total_turns: int = 0

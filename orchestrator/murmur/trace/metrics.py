@@ -11,6 +11,8 @@ Unit = Literal["count", "tokens", "average", "ms", "percent", "usd", "bytes"]
 
 @dataclass(frozen=True)
 class Metric:
+    """One figure of a session: its names, its unit, and how to take it from a summary."""
+
     name: str  # in rules and in JSON
     label: str
     unit: Unit

@@ -20,6 +20,8 @@ _FORMS = "write a rule as status, denials, 'turns>+20%' (a share of A), 'turns>+
 
 @dataclass(frozen=True)
 class Limit:
+    """The comparison in a rule, such as `>+20%`: a fixed value, or a change from run A."""
+
     operator: str
     number: Fraction  # exact, so that 5 to 6 turns is not over +20%
     from_a: bool
@@ -32,6 +34,8 @@ class Limit:
 
 @dataclass(frozen=True)
 class Rule:
+    """One parsed `--fail-on` argument."""
+
     text: str
     metric: Metric | None = None  # None for `status`
     limit: Limit | None = None  # None for any change for the worse
@@ -39,6 +43,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of checking one rule."""
+
     rule: Rule
     broken: bool
     change: Change | None = None
@@ -66,7 +72,10 @@ def parse_rule(text: str) -> Rule:
 
 
 def check(rule: Rule, a: Summary, b: Summary) -> Finding:
-    """A rule that cannot be checked is broken: a gate must not pass for want of data."""
+    """Checks a rule against two runs.
+
+    A rule that cannot be checked counts as broken: a CI check must not pass for want of data.
+    """
     if rule.metric is None:
         worse = not b.finished or b.status not in ("ok", a.status)
         return Finding(rule, worse, remark=f"{a.status} → {b.status}")
@@ -85,5 +94,5 @@ def check(rule: Rule, a: Summary, b: Summary) -> Finding:
 
 
 def _denied_places(run: Summary) -> set[str]:
-    """By host alone, since a test server's port differs from run to run."""
+    """The hosts that a run was denied. Ports are left out, since a test server's differs from run to run."""
     return {each.host for each in run.denied}

@@ -15,12 +15,17 @@ _NOT_STEPS = (events.SessionStart, events.SessionEnd, events.TaskEnd, events.A2a
 
 @dataclass(frozen=True)
 class Step:
+    """An event, with its depth in the session's tree."""
+
     depth: int
     event: events.Event
 
 
 def steps(trace: Trace) -> Iterator[Step]:
-    """Depth first, and siblings in file order. An event can follow its turn by far, as a long connection's does."""
+    """A trace's steps, depth first, with siblings in file order.
+
+    The file's order alone would not do: an event can be written long after its turn, as a long connection's is.
+    """
     tree = _Tree()
     for offset, event in trace.located():
         tree.add(offset, event)
@@ -30,7 +35,10 @@ def steps(trace: Trace) -> Iterator[Step]:
 
 
 def steps_as_they_come(arriving: Iterable[events.Event | None]) -> Iterator[Step | None]:
-    """The same depths, but in file order. A None is passed on."""
+    """The steps of a trace that is still being written: the depths of `steps`, but in file order.
+
+    A None among the events is passed on.
+    """
     tree = _Tree()
     for event in arriving:
         if event is None:
@@ -40,7 +48,10 @@ def steps_as_they_come(arriving: Iterable[events.Event | None]) -> Iterator[Step
 
 
 class _Tree:
-    """Holds offsets in flat arrays, and not events, so that a million steps take tens of megabytes."""
+    """The tree of a trace's steps.
+
+    It holds file offsets in flat arrays, and not events, so that a million steps take tens of megabytes.
+    """
 
     def __init__(self) -> None:
         self.depths = array("i", [-1])
@@ -51,6 +62,7 @@ class _Tree:
         self._task = self._turn = _ROOT
 
     def add(self, offset: int, event: events.Event) -> int | None:
+        """Adds an event under its parent, and returns its node. Returns None for an event that is not a step."""
         if isinstance(event, _NOT_STEPS):
             if isinstance(event, events.SessionStart) and event.event_id:
                 self._parents[hash(event.event_id)] = _ROOT
@@ -75,7 +87,7 @@ class _Tree:
         return node
 
     def walk(self) -> Iterator[tuple[int, int]]:
-        """Each step's depth and offset."""
+        """Each step's depth and offset, depth first."""
         pending = [self._first_child[_ROOT]]
         while pending:
             if node := pending.pop():

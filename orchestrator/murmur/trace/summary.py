@@ -1,4 +1,4 @@
-"""What a session came to, from one pass over its trace in constant memory."""
+"""A session's totals, from one pass over its trace in constant memory."""
 
 import time
 from collections import Counter, defaultdict
@@ -15,6 +15,8 @@ MAX_DESTINATIONS = 1000  # each of allowed and denied; after that, new ones are 
 
 @dataclass(frozen=True)
 class Calls:
+    """The totals for one kind of call, such as tool calls or commands."""
+
     count: int
     ok: int
     failed: int
@@ -31,6 +33,8 @@ class Calls:
 
 @dataclass(frozen=True)
 class ProviderCounts:
+    """The sums of the token counts that the provider itself reported."""
+
     input: int
     output: int
     cached: int
@@ -39,6 +43,8 @@ class ProviderCounts:
 
 @dataclass(frozen=True)
 class Summary:
+    """One session's status and totals, which every `mur trace` command starts from."""
+
     trace: Trace
     start: events.SessionStart
     finished: bool
@@ -82,7 +88,10 @@ class Summary:
 
 
 def summarize(path: Path) -> Summary:
-    """This checks every line, so a later pass over `Summary.trace` meets no error halfway through printing."""
+    """Reads a whole trace, and returns its summary. Raises MurError if it is not a valid trace.
+
+    Every line is checked, so a later pass over `Summary.trace` meets no error halfway through printing.
+    """
     trace, tally = Trace.at(path), _Tally()
     for _, event in trace.located():
         tally.add(event)
@@ -95,6 +104,8 @@ def summarize(path: Path) -> Summary:
 
 
 class _Tally:
+    """Adds up a trace's events, one at a time."""
+
     def __init__(self) -> None:
         self.start: events.SessionStart | None = None
         self._end: events.SessionEnd | None = None
@@ -190,6 +201,7 @@ class _Tally:
         return Calls(count, calls["ok"], calls["failed"], calls["ms"])
 
     def _end_so_far(self, running: bool) -> events.SessionEnd:
+        """The `session_end` that a trace without one would have now."""
         until = time.time_ns() // 1_000_000 if running else self._last_time
         return events.SessionEnd(
             total_turns=self._sums["turns"],
@@ -203,11 +215,12 @@ class _Tally:
 
 
 def is_hashed(turn: events.Inference) -> bool:
-    """Whether this is a turn of the agent's, rather than a hook's call, with hashes of what it sent."""
+    """Whether this is a turn of the agent's, and not a hook's call, and has the hashes of its request."""
     return not turn.origin and bool(turn.system_sha or turn.tools_sha or turn.response_sha or turn.message_shas)
 
 
 def _fold(places: dict[object, events.Network], event: events.Network) -> None:
+    """Adds a connection to the sums for its destination."""
     key: object = (event.host, event.port, event.reason, event.error)
     if key not in places and len(places) >= MAX_DESTINATIONS:
         key, event = "*", replace(event, host="*", port=None, rule=None, reason="other places", error=None)

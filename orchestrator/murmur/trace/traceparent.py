@@ -8,12 +8,14 @@ _HEADER = re.compile(r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-
 
 @dataclass(frozen=True)
 class Traceparent:
+    """The ids of a span and its trace, as a `traceparent` header carries them."""
+
     trace_id: str
     span_id: str
 
     @classmethod
     def parse(cls, header: str | None) -> "Traceparent | None":
-        """None for one that is invalid, which the standard says to ignore."""
+        """Parses a header. Returns None for an invalid one, which the standard says to ignore."""
         match = _HEADER.fullmatch(header or "")
         if not match or (match[1] == "00" and match[4]):  # only later versions may be longer
             return None

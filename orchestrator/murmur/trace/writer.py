@@ -24,7 +24,9 @@ Observer = Callable[[Event], None]
 
 
 class TraceWriter:
-    """Holds a lock on the trace until it is closed or its process dies: that marks a session as running.
+    """Writes one session's trace and bodies, and passes each event to the observers.
+
+    Holds a lock on the trace until it is closed or its process dies: that marks a session as running.
 
     It opens its files before a sandbox exists, and never again by path, so nothing can redirect it.
     """
@@ -45,7 +47,7 @@ class TraceWriter:
         self._encoder = Encoder()
 
     def append(self, event: E, parent_id: str | None) -> E:
-        """Returns the event with its ids and time. It is in the file when this returns."""
+        """Gives an event its ids and time, writes it, and returns it. It is in the file when this returns."""
         event = replace(
             event,
             event_id=new_id("evt"),
@@ -58,7 +60,7 @@ class TraceWriter:
         return event
 
     def write(self, event: Event) -> None:
-        """Adds an event that has its ids and its time."""
+        """Writes an event that already has its ids and its time. No observer is told."""
         line = self._encoder.encode(event)
         try:
             write_all(self._trace, line)
@@ -68,7 +70,10 @@ class TraceWriter:
         self._size += len(line)
 
     def withhold(self) -> None:
-        """Until `publish`, events reach the file but no observer, and the session is in no listing."""
+        """Hides the session, as for a warm sandbox.
+
+        Until `publish`, events reach the file but no observer, and the session is in no listing.
+        """
         self._withheld = []
         try:
             os.close(os.open(WITHHELD_FILE, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._blobs))
@@ -76,6 +81,7 @@ class TraceWriter:
             raise io_error(error, f"write to {self._path.with_name(BLOBS_FOLDER)}") from None
 
     def publish(self) -> None:
+        """Ends `withhold`: the session is listed, and the observers get the events so far."""
         if self._withheld is None:
             return
         try:
@@ -87,7 +93,7 @@ class TraceWriter:
             self._announce(event)
 
     def store(self, sha: str, body: bytes) -> None:
-        """Keeps a body under its hash, whole or not at all."""
+        """Stores a body under its hash, whole or not at all."""
         if len(body) > MAX_BODY_BYTES or os.access(sha, os.F_OK, dir_fd=self._blobs):
             return
         try:

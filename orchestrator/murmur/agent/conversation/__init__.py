@@ -1,1 +1,1 @@
-"""The turn loop, and what it is given and remembers."""
+"""The turn loop, with its prompt, its context window and its stored history."""

@@ -1,4 +1,4 @@
-"""One task's conversation, from what is recalled and seeded to an answer that no hook sends back."""
+"""Runs one task's conversation, from its history and seed messages to an answer that no hook rejects."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +23,8 @@ from murmur.trace.recorder import TaskScope
 
 @dataclass(frozen=True)
 class Conversation:
+    """Runs tasks through the turn loop, and lets hooks seed each one and reopen it."""
+
     loop: TurnLoop
     window: ContextWindow
     hooks: Hooks
@@ -31,7 +33,7 @@ class Conversation:
     max_reopens: int
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
-        """The conversation is kept however it ends, so that it can be resumed."""
+        """Runs a task to its outcome. The messages are saved however it ends, so that it can be resumed."""
         recalled = await self.history.recall(task)
         seeds = await self._seeds(task, context.task, continued=bool(recalled) or self.history.is_threaded)
         messages = [*recalled, *seeds, text_message("user", task.text)]
@@ -54,6 +56,7 @@ class Conversation:
         return HookEvent("on-task-end", facts, task.text, outcome.answer)
 
     async def _seeds(self, task: Task, scope: TaskScope, *, continued: bool) -> list[Message]:
+        """The messages that a hook puts before the task, as far as the budget allows."""
         facts = {"context_id": task.context_id, "budget_tokens": self.window.seed_budget, "continued": continued}
         event = HookEvent("on-task-start", facts, task.text, earlier=partial(self.history.earlier, task))
         decision = await self.hooks.ask(event, scope)
@@ -61,6 +64,7 @@ class Conversation:
         return await self.window.admit(decision, scope) if decision else []
 
     async def _until_accepted(self, task: Task, context: TaskContext, messages: list[Message]) -> Outcome:
+        """Runs the turn loop, and again each time that a hook reopens the task."""
         scope, turns, answer = context.task, TurnRecorder(context.task, self.prices), ""
         while (outcome := await self.loop.run(messages, context, turns)).status == "ok":
             answer = outcome.answer

@@ -1,4 +1,4 @@
-"""What a task starts from and what it leaves: the threads of this session, and the stored conversations."""
+"""Loads and saves the messages of earlier tasks, in memory for this session and on disk for later ones."""
 
 import time
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from murmur.threads import in_thread
 
 
 class Resumed(NamedTuple):
-    """The conversation that the launch's own task goes on with."""
+    """The stored conversation that `--resume` continues in the launch's own task."""
 
     key: ContextKey
     messages: Sequence[Message]
@@ -27,6 +27,8 @@ def conversation_store(capsule: Capsule) -> ConversationStore | None:
 
 
 class History:
+    """Gives each task the messages that came before it, and saves the ones that it adds."""
+
     def __init__(
         self, store: ConversationStore | None, resumed: Resumed | None, notify: Notify, *, threaded: bool
     ) -> None:
@@ -37,6 +39,7 @@ class History:
         self._threads = Threads(notify)
 
     async def recall(self, task: Task) -> list[Message]:
+        """The messages that a task starts from: those of a resumed conversation, or of its thread."""
         if self._resumed and not task.envelope:
             return list(self._resumed.messages)
         if not self.is_threaded:
@@ -52,7 +55,10 @@ class History:
         return [message for each in self._stored(task) if each.task_id != task.id for message in each.messages]
 
     def keep(self, task: Task, status: str, messages: list[Message], known: Sequence[Message], seeds: int) -> None:
-        """`known` is what the task started from: what was recalled, and then that many seeds."""
+        """Saves a task's messages.
+
+        `known` is what the task started from: the recalled messages, followed by `seeds` seed messages.
+        """
         if self.is_threaded and status == "ok":  # any other may be what makes the next one fail
             self._threads.keep(task, messages)
         if not self._store:

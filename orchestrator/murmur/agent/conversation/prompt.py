@@ -21,6 +21,8 @@ INVENTORY_FILE = "MURMUR.md"
 
 @dataclass(frozen=True)
 class SystemPrompt:
+    """A capsule's system prompt, and where it came from."""
+
     text: str = ""
     source: Literal["manifest", "cli", "none"] = "none"
 
@@ -34,6 +36,7 @@ class SystemPrompt:
 
 
 def system_prompt(capsule: Capsule, override: str | None = None, artifacts: Sequence["Resolved"] = ()) -> SystemPrompt:
+    """The system prompt: `override` if it is given, or else the manifest's text, file or artifact."""
     if override is not None:
         return SystemPrompt(override.strip(), "cli")
     inference = capsule.manifest.inference
@@ -48,7 +51,7 @@ def system_prompt(capsule: Capsule, override: str | None = None, artifacts: Sequ
 
 
 def summary_prompt(capsule: Capsule) -> str | None:
-    """What the manifest asks of a compaction."""
+    """The manifest's prompt for the summary that a compaction writes, if it has one."""
     rules = capsule.manifest.inference and capsule.manifest.inference.compaction
     if rules and rules.system_prompt_file:
         return _read(capsule, ("inference", "compaction", "system_prompt_file"), capsule.path(rules.system_prompt_file))
@@ -56,6 +59,7 @@ def summary_prompt(capsule: Capsule) -> str | None:
 
 
 def inventory(capsule: Capsule, layout: Layout, brief: PromptPrefix) -> str:
+    """The text of `MURMUR.md`, which lists the agent's tools, hosts and folders."""
     grants = capsule.manifest.capabilities
     sections = {
         "Tools": [tool.name for tool in brief.tools],
@@ -77,7 +81,7 @@ def inventory(capsule: Capsule, layout: Layout, brief: PromptPrefix) -> str:
 
 
 def _artifact_text(capsule: Capsule, key: Key, entry: Artifact, artifacts: Sequence["Resolved"]) -> str:
-    """Empty for a packaged one that has not been resolved, as in `mur validate`."""
+    """The prompt that an artifact holds. It is empty for a package that is not resolved, as in `mur validate`."""
     from murmur.artifacts.folder import skill_file
     from murmur.artifacts.package import SKILL_FILE
 

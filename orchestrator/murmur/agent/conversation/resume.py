@@ -12,7 +12,7 @@ from murmur.trace.reader import read_events
 
 
 def find_resumed(capsule: Capsule, address: str, workdir: Path | None) -> Resumed:
-    """That of the session's last task that was stored."""
+    """The conversation of the session at `address`, up to its last stored task. Raises MurError if it has none."""
     store = conversation_store(capsule)
     if not store:
         raise capsule.error("E-RUN-014", ("context", "record"), "is off, so there is nothing to resume", "remove it")

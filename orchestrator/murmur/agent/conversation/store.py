@@ -23,11 +23,15 @@ MAX_READ_BYTES = 32 << 20  # from a file's end: some forty full context windows
 
 
 class ContextKey(NamedTuple):
+    """Identifies a conversation. Two callers who use one context id have separate conversations."""
+
     caller: str
     context_id: str
 
 
 class StoredTask(NamedTuple):
+    """The messages that one task added to its conversation: one line of the file."""
+
     task_id: str
     status: str
     time: float
@@ -37,7 +41,7 @@ class StoredTask(NamedTuple):
 
 
 def store_name(text: str) -> str:
-    """A file's name for any text. Two texts never share one, even where names ignore case."""
+    """A file name for any text. Two texts never share one, even on a file system that ignores case."""
     if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,99}", text):
         return text
     digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
@@ -45,12 +49,14 @@ def store_name(text: str) -> str:
 
 
 class ConversationStore:
+    """A capsule's conversations on disk, kept within its retention limits."""
+
     def __init__(self, store: str, retain: ConversationRetention | None) -> None:
         self.folder = murmur_home() / "conversations" / store_name(store)
         self._retain = retain or ConversationRetention.model_construct()
 
     def read(self, key: ContextKey) -> list[StoredTask]:
-        """Oldest first. A line that is torn or has expired is left out."""
+        """A context's tasks, oldest first. A line that is incomplete or has expired is left out."""
         path = self._path(key)
         try:
             with path.open("rb") as file:
@@ -79,7 +85,10 @@ class ConversationStore:
             raise io_error(error, f"write {path}") from None
 
     def _prune(self, key: ContextKey) -> None:
-        """Whole tasks go, so that no call loses its result. The newest always stays."""
+        """Applies the retention limits.
+
+        Only whole tasks are removed, so that no call loses its result. The newest always stays.
+        """
         tasks = self.read(key)
         count = sum(len(task.messages) for task in tasks)
         while len(tasks) > 1 and count > (self._retain.max_messages or count):

@@ -9,7 +9,10 @@ MESSAGE_OVERHEAD = 512  # so that many small messages count too
 
 
 class Threads:
-    """A context is its caller's own. When they grow too large, those that have rested longest are forgotten."""
+    """The conversation of each context, in memory. Callers never share a context.
+
+    Past `MAX_BYTES` in all, those that have been idle longest are dropped.
+    """
 
     def __init__(self, notify: Notify) -> None:
         self._notify = notify

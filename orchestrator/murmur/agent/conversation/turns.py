@@ -20,6 +20,8 @@ from murmur.tasks.outcome import Outcome
 
 @dataclass(frozen=True)
 class TurnLoop:
+    """Asks the model for a reply and runs its tool calls, until it answers or reaches a limit."""
+
     driver: Driver
     brief: PromptPrefix
     toolbox: Toolbox
@@ -30,7 +32,7 @@ class TurnLoop:
     budget: Budget | None
 
     async def run(self, messages: list[Message], context: TaskContext, turns: TurnRecorder) -> Outcome:
-        """Goes on with a conversation until the model answers. `messages` changes as it does."""
+        """Continues a conversation until the model answers. `messages` is updated in place."""
         while context.task.spent.turns < self.max_turns:
             if not overspent(self.budget, context.task.spent):
                 await self.window.make_room(messages, turns.latest)  # which may itself call a model

@@ -25,6 +25,8 @@ _REJECTIONS = {
 
 
 class ContextWindow:
+    """Tracks a conversation's size in tokens, has hooks compact it, and limits the messages that they seed."""
+
     def __init__(self, sandbox: RecordedSandbox, brief: PromptPrefix, hooks: Hooks, prompt: str | None) -> None:
         manifest = sandbox.capsule.manifest
         self.used = 0  # tokens: the last request and its reply
@@ -41,7 +43,10 @@ class ContextWindow:
         self.used = self._fixed + estimate(history) if history and self._context.max_tokens else 0
 
     async def make_room(self, messages: list[Message], scope: Scope) -> None:
-        """Between turns, when every call has its result."""
+        """Compacts `messages` in place if they are over the threshold.
+
+        Call it between turns, when every call has its result.
+        """
         if not self._context.max_tokens or self.used < self._rules.threshold * self._context.max_tokens:
             return
         event = self._compaction_event(messages, self.used)
@@ -59,7 +64,7 @@ class ContextWindow:
         await self._hooks.tell(event, scope)
 
     async def admit(self, decision: Decision, scope: Scope) -> list[Message]:
-        """As much of a hook's seed as the budget allows."""
+        """Returns as much of a hook's seed as the budget allows, and records what became of it."""
         proposed, budget = opened_by_user(decision.action.messages), self.seed_budget
         outcome, seeds = "seeded", proposed
         if reason := _rejection(proposed, budget):
@@ -112,7 +117,7 @@ def _rejection(seeds: Sequence[Message], budget: int) -> str | None:
 
 
 def _newest(seeds: Sequence[Message], budget: int) -> list[Message]:
-    """The longest ending that fits, and that starts with the user."""
+    """The longest run of final messages that fits the budget and starts with the user's."""
     start, size = len(seeds), 0
     for index in reversed(range(len(seeds))):
         size += estimate([seeds[index]])

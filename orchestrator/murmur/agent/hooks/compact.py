@@ -22,6 +22,8 @@ Ask = Callable[[Scope, PromptPrefix, Sequence[Message]], Awaitable[Reply]]
 
 
 class Compact:
+    """The built-in hook that compacts a conversation, by asking a model to summarise it."""
+
     def __init__(self, models: Sequence[Ask], prompt: str | None, window_tokens: int) -> None:
         """Each of `models` is tried in turn."""
         self._models = models

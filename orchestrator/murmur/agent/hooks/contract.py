@@ -13,7 +13,10 @@ ActionKind = Literal["deny", "seed-context", "replace-context", "reopen-task", "
 
 
 class HookEvent(NamedTuple):
-    """Each field after `facts` reaches only a hook that has the grant for it."""
+    """What a hook is told about one point in a session.
+
+    Each field after `facts` reaches only a hook that has the grant for it.
+    """
 
     name: "Binding"
     facts: Mapping[str, object]
@@ -25,13 +28,15 @@ class HookEvent(NamedTuple):
 
 
 class Action(NamedTuple):
+    """What a hook asks for in answer to an event."""
+
     kind: ActionKind
     text: str = ""
     messages: Sequence[Message] = ()
 
 
 class HookError(Exception):
-    """`arm` is the trace's word for the fault. The message goes to the hook's log."""
+    """A hook failed. `arm` is the kind of failure, as the trace records it. The message goes to the hook's log."""
 
     def __init__(self, message: str, arm: str = "error") -> None:
         super().__init__(message)
@@ -39,5 +44,7 @@ class HookError(Exception):
 
 
 class Hook(Protocol):
+    """A built-in hook, or a user's program in its sandbox."""
+
     async def handle(self, event: HookEvent) -> Action | None:
-        """Raises HookError."""
+        """Handles one event, and returns an action if it wants one. Raises HookError."""

@@ -1,4 +1,4 @@
-"""Gives each event to the hooks that are bound to it, in the manifest's order, and holds each to its entry.
+"""Gives each event to the hooks that are bound to it, in the manifest's order, and enforces their grants.
 
 A hook whose policy applies at an event is asked before the thing happens. Every other hook is told afterwards.
 """
@@ -26,6 +26,8 @@ _POLICY_AT = {
 
 
 class BoundHook(NamedTuple):
+    """A started hook, with its entry in the capsule and its own manifest, which say what it may see and do."""
+
     entry: Artifact
     manifest: "ArtifactManifest"
     hook: Hook
@@ -34,21 +36,28 @@ class BoundHook(NamedTuple):
         return self.manifest.binding in (None, event.name)
 
     def decides(self, event: HookEvent) -> bool:
+        """Whether the hook's commit policy lets it act on this event, and not only observe it."""
         return self.manifest.commit_policy == _POLICY_AT.get(event.name)
 
 
 class Decision(NamedTuple):
+    """An action that was accepted, and the hook that asked for it."""
+
     hook_name: str
     action: Action
 
 
 class Output(Protocol):
+    """Where the dispatcher reports a hook's failures and output."""
+
     def fault(self, hook_name: str, event_name: str, error: HookError) -> None: ...
 
     def artifact(self, hook_name: str, text: str) -> None: ...
 
 
 class Hooks:
+    """Dispatches a session's events to its hooks."""
+
     def __init__(self, bound: Sequence[BoundHook], output: Output, identity: Mapping[str, object]) -> None:
         """`identity` holds the facts that every event carries."""
         self.output = output
@@ -58,7 +67,10 @@ class Hooks:
         self._workers: list[asyncio.Task[None]] = []
 
     async def ask(self, event: HookEvent, scope: Scope) -> Decision | None:
-        """The first action that a hook commits. When one that may deny fails, that is a denial."""
+        """Asks the hooks that may act on an event, and returns the first action.
+
+        If a hook that may deny fails, that is a denial.
+        """
         for bound in self._bound:
             if bound.hears(event) and bound.decides(event):
                 try:
@@ -72,13 +84,14 @@ class Hooks:
         return None
 
     async def tell(self, event: HookEvent, scope: Scope) -> None:
+        """Gives an event to the hooks that only observe it. An async hook gets it through its queue."""
         for bound in self._bound:
             if bound.hears(event) and not bound.decides(event):
                 deliver = self._enqueue if bound.manifest.execution_mode == "async" else self._observe
                 await deliver(bound, self._shown(bound, event, scope))
 
     async def drain(self, seconds: float) -> None:
-        """Waits for async hooks to catch up. One that does not is a failure."""
+        """Waits for async hooks to catch up. One that does not within `seconds` is recorded as failed."""
 
         async def wait(name: str, queue: asyncio.Queue[HookEvent]) -> None:
             try:
@@ -94,6 +107,7 @@ class Hooks:
             worker.cancel()
 
     def _shown(self, bound: BoundHook, event: HookEvent, scope: Scope) -> HookEvent:
+        """The event as this hook may see it: without the fields that it has no grant for."""
         facts = {**self._identity, "task_id": scope.labels.get("task_id"), **event.facts}
         event = event._replace(facts=facts, scope=scope)
         if not bound.entry.reads("task_io"):

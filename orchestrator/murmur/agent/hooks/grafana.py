@@ -15,7 +15,10 @@ _COUNTS = ("peak_context_tokens", "model_ms", "tool_ms", "failed_calls", "denied
 
 
 class Grafana:
-    """It sends nothing itself: a report is a trace event, and travels with the task's own spans."""
+    """The built-in hook that adds up a task's figures.
+
+    It sends nothing itself: its report is a trace event, and travels with the task's own spans.
+    """
 
     def __init__(self, name: str, collector: str, grant: Policy) -> None:
         self._problem = _problem(collector, grant)
@@ -47,6 +50,7 @@ class Grafana:
 
 
 def _problem(collector: str, grant: Policy) -> str | None:
+    """Why the hook may not report to this collector, or None if it may."""
     try:
         url = urlsplit(collector)
         place = Destination(fold_host(url.hostname or ""), url.port or DEFAULT_PORTS[url.scheme], url.scheme)

@@ -1,4 +1,4 @@
-"""What hooks are told of a turn and of its calls."""
+"""Builds the events that hooks get for a turn and its calls."""
 
 from collections.abc import Sequence
 

@@ -8,6 +8,7 @@ MAX_REASON_CHARACTERS = 16_000
 
 
 def encode_event(event: HookEvent) -> bytes:
+    """The line of JSON that a hook's program reads on stdin."""
     granted = {
         "task": event.task,
         "answer": event.answer,
@@ -19,7 +20,10 @@ def encode_event(event: HookEvent) -> bytes:
 
 
 def decode_action(output: bytes) -> Action | None:
-    """Anything that is not understood is a fault, since a misspelt `deny` must not allow."""
+    """Parses the stdout of a hook's program.
+
+    Anything that is not understood raises HookError, since a misspelt `deny` must not allow the call.
+    """
     try:
         value = parse_json(output) if output.strip() else {}
         if not isinstance(value, dict) or len(value) > 1:

@@ -10,6 +10,8 @@ from murmur.threads import in_thread
 
 
 class Memory:
+    """The built-in hook that seeds a task with the earlier exchanges that share the most words with it."""
+
     async def handle(self, event: HookEvent) -> Action | None:
         if not event.earlier:
             raise HookError("it needs `capabilities: {conversation: {read: true}}` on its entry")
@@ -28,7 +30,7 @@ class Memory:
 
 
 def _exchanges(messages: Sequence[Message]) -> list[tuple[Message, Message]]:
-    """What the user said and the answer that it led to, without the work in between."""
+    """Each question of the user's with the answer that it led to, without the work in between."""
     pairs: list[tuple[Message, Message]] = []
     question = None
     for message in messages:
@@ -44,5 +46,5 @@ def _exchanges(messages: Sequence[Message]) -> list[tuple[Message, Message]]:
 
 
 def _words(text: str) -> set[str]:
-    """Most of the shorter ones are in every text."""
+    """The words of four or more letters in a text. Most shorter ones are in every text."""
     return set(re.findall(r"\w{4,}", text.casefold()))

@@ -1,4 +1,4 @@
-"""What a hook's sandbox is shown of the host: a part of what the session's own is shown, and its state."""
+"""The mounts of a hook's sandbox: a part of the session's own mounts, and the hook's state folder."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,7 +24,7 @@ Mounts = dict[PurePosixPath, Mount]
 
 
 def hook_filesystem(sandbox: RecordedSandbox, hook: Resolved) -> Filesystem:
-    """What a hook is shown, as its grants allow. Use it before the agent can change the workdir."""
+    """The files that a hook may see, as its grants allow. Use it before the agent can change the workdir."""
     grants = hook.entry.capabilities or ArtifactGrants()
     mounts = list(_system(sandbox))
     if grants.state:
@@ -56,7 +56,7 @@ def hook_filesystem(sandbox: RecordedSandbox, hook: Resolved) -> Filesystem:
 
 
 def _system(sandbox: RecordedSandbox) -> Iterator[Mount]:
-    """The host's programs, with whatever the session hides among them."""
+    """The mounts of the host's programs, with whatever the session hides among them."""
     roots = [mount.target for mount in host_mounts()] if sandbox.spec.image == HOST_IMAGE else []
     declared = [mount.target for mount in sandbox.capsule.manifest.sandbox.mounts]
     for mount in sandbox.spec.mounts:
@@ -65,7 +65,10 @@ def _system(sandbox: RecordedSandbox) -> Iterator[Mount]:
 
 
 def _without_records(sandbox: RecordedSandbox) -> Mounts:
-    """The records hold the conversation, which takes a grant of its own."""
+    """The workdir's mounts, with the session's records hidden.
+
+    The records hold the conversation, which needs a grant of its own.
+    """
     layout = sandbox.layout
     own = layout.inside(layout.folder)
     mounts: Mounts = {mount.target: mount for mount in sandbox.workspace.hook_mounts}
@@ -77,6 +80,7 @@ def _without_records(sandbox: RecordedSandbox) -> Mounts:
 
 
 def _make_mount_point(mounts: Mounts, target: PurePosixPath) -> bool:
+    """Adds a mount for `target`. Returns False if it is absent, behind a link, or hidden."""
     above = next((mounts[each] for each in (target, *target.parents) if each in mounts), None)
     if not isinstance(above, Bind):
         return False

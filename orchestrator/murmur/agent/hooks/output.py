@@ -1,4 +1,4 @@
-"""Where a hook's faults and output go."""
+"""Where a hook's failures and output go."""
 
 from murmur.agent.hooks.contract import HookError
 from murmur.errors import MurError, Notice
@@ -9,6 +9,11 @@ from murmur.workspace.layout import OUT_FOLDER
 
 
 class HookOutput:
+    """Writes hooks' failures to the trace and their logs, and their output to `out/`.
+
+    The user is warned once for each hook and kind of failure.
+    """
+
     def __init__(self, sandbox: RecordedSandbox) -> None:
         self._sandbox = sandbox
         self._logs: dict[str, ProgramLog] = {}

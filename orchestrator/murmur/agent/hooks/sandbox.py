@@ -1,4 +1,4 @@
-"""A user's hook: a program in a sandbox of its own, run once for each event."""
+"""A user's hook: a program in a sandbox of its own, run once for each event, with JSON on stdin and stdout."""
 
 from dataclasses import replace
 
@@ -34,7 +34,7 @@ class SandboxedHook:
         self.sandbox = SandboxCore(plan, hook_filesystem(beside, artifact), self._log_connection)
 
     async def start(self) -> None:
-        """Close its sandbox whether or not this succeeds."""
+        """Starts the hook's sandbox, and unpacks its program there. Close that sandbox even if this fails."""
         sandbox, artifact = self.sandbox, self._artifact
         await sandbox.start()
         await unpack(artifact, sandbox)
@@ -59,6 +59,9 @@ class SandboxedHook:
         return decode_action(finished.stdout)
 
     def _log_connection(self, event: events.Network) -> None:
-        """Not in the trace, whose denials become advice on what to allow the agent."""
+        """Writes a connection to the hook's log.
+
+        It is kept out of the trace, whose denials become advice on what to allow the agent.
+        """
         place = join_authority(event.host, event.port)
         self._log.write(f"[murmur] network: {event.decision} {place} ({event.rule or event.reason}), {event.count}x")

@@ -26,6 +26,8 @@ from murmur.trace.recorder import Scope
 
 
 class HookStarter:
+    """Creates and starts a capsule's hooks. Their sandboxes and drivers are closed with the given exit stack."""
+
     def __init__(self, sandbox: RecordedSandbox, output: HookOutput, driver: Driver, held: AsyncExitStack) -> None:
         self._sandbox = sandbox
         self._output = output
@@ -66,6 +68,7 @@ class HookStarter:
         await asyncio.gather(*(hook.sandbox.close() for hook in self.sandboxed))
 
     def _summarisers(self) -> list[Driver]:
+        """The drivers to try for a summary, in order: the compaction model's, if it is another, and the agent's."""
         capsule = self._sandbox.capsule
         inference = capsule.manifest.inference
         model = inference and not inference.is_scripted and inference.compaction.model
@@ -78,6 +81,7 @@ class HookStarter:
     async def _ask(
         self, hook_name: str, driver: Driver, scope: Scope, brief: PromptPrefix, messages: Sequence[Message]
     ) -> Reply:
+        """Calls a model for a hook, and records the call."""
         started = time.monotonic()
         reply = await driver.reply(brief, messages)
         inference = self._sandbox.capsule.manifest.inference

@@ -1,4 +1,4 @@
-"""Plays a recording through the real loop and sandbox, and finds the results that have changed."""
+"""Runs a recorded session again with no model, through the real loop and sandbox, and finds changed results."""
 
 import difflib
 import math
@@ -18,12 +18,17 @@ NEVER_COMPACT = Compaction.model_construct(threshold=math.inf)
 
 @dataclass(frozen=True)
 class Difference:
+    """A tool call whose result differs from the recording, with a unified diff of the two."""
+
     call: events.ToolCall
     diff: list[str]
 
 
 class Replay:
-    """The session's driver, and an observer of it."""
+    """Replays a recording.
+
+    As the session's driver it gives the recorded replies; as its observer it compares results.
+    """
 
     def __init__(self, recording: Recording, on_difference: Callable[[Difference], None]) -> None:
         self.model = recording.start.model

@@ -14,6 +14,8 @@ from murmur.trace.reader import read_events
 
 @dataclass(frozen=True)
 class RecordedTask:
+    """One task of a recording, with the model's replies and the tool calls, in order."""
+
     task: Task
     replies: list[Reply]
     calls: list[events.ToolCall]
@@ -21,11 +23,14 @@ class RecordedTask:
 
 @dataclass(frozen=True)
 class Recording:
+    """A session that was recorded with its bodies, read back as tasks, replies and results."""
+
     start: events.SessionStart
     tasks: list[RecordedTask]
 
 
 def read_recording(trace: Path) -> Recording:
+    """Reads a trace and its bodies. Raises MurError if it cannot be replayed."""
     start, context_id = events.SessionStart(), ""
     tasks: dict[str | None, RecordedTask] = {}
     for event in read_events(trace):

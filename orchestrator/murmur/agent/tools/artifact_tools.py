@@ -21,6 +21,8 @@ from murmur.text import shorten
 
 
 class Skill:
+    """The tool that gives the model a skill's instructions."""
+
     def __init__(self, artifact: Resolved) -> None:
         self._text = artifact.package.skill_text
         lines = (line.strip("#- ") for line in self._text.splitlines())
@@ -37,7 +39,10 @@ class Skill:
 async def start_tools(
     sandbox: RecordedSandbox, artifacts: Sequence[Resolved], names: Collection[str], held: AsyncExitStack
 ) -> list[Tool]:
-    """The sandbox must be up. `names` are those of all the tools that the manifest declares."""
+    """Makes the artifacts' tools, and starts their servers in a sandbox that is up.
+
+    `names` are those of all the tools that the manifest declares.
+    """
     environment = _environment(sandbox)
     for warning in _withheld(sandbox, environment):
         sandbox.notify(warning)
@@ -63,13 +68,14 @@ async def start_tools(
 
 
 def _environment(sandbox: RecordedSandbox) -> dict[str, str]:
-    """A command can read a tool's variables, so what is kept from commands is kept from tools."""
+    """The variables that tools get. A command can read them, so what is kept from commands is kept from tools."""
     allowed = {name: os.environ[name] for name in sandbox.capsule.manifest.capabilities.env.allow if name in os.environ}
     environment = command_environment(sandbox.capsule, allowed, sandbox.environment, sandbox.secrets)
     return environment | secret_variables(sandbox.capsule, for_agent=True)
 
 
 def _withheld(sandbox: RecordedSandbox, environment: dict[str, str]) -> Iterator[Notice]:
+    """A warning for each variable of `capabilities.env.allow` that tools do not get."""
     for index, name in enumerate(sandbox.capsule.manifest.capabilities.env.allow):
         if name in os.environ and name not in environment:
             problem = f"{name} is kept from commands, and tools share their sandbox"

@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 
 
 class ResolvedArtifacts(NamedTuple):
+    """A capsule's artifacts with their packages, and which of them are tools and hooks."""
+
     artifacts: Sequence["Resolved"] = ()
     tools: Sequence["Resolved"] = ()  # skills and MCP servers too
     hooks: Sequence["Resolved"] = ()
 
     @property
     def tool_names(self) -> list[str]:
-        """An MCP server stands for its tools, which are not known until it runs."""
+        """The names of the tools. An MCP server's name stands for its tools, which are not known until it runs."""
         return [tool_name(each.entry.name) for each in self.tools]
 
     @property
@@ -33,6 +35,7 @@ class ResolvedArtifacts(NamedTuple):
 
 
 async def load_artifacts(capsule: Capsule, notify: Notify) -> ResolvedArtifacts:
+    """Resolves a capsule's artifacts. Raises MurError if one cannot be used, or two tools have one name."""
     manifest = capsule.manifest
     if all(entry.name in DRIVERS for entry in manifest.artifacts):
         return ResolvedArtifacts()

@@ -1,4 +1,4 @@
-"""What a tool is, to the turn loop."""
+"""The `Tool` protocol: what the turn loop needs of a tool."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -14,11 +14,13 @@ RESULT_CHARACTERS = 64 << 10  # the most that a model is shown of a tool's resul
 
 
 class TaskError(MurError):
-    """Fails the task. Any other MurError from a tool ends the session."""
+    """An error from a tool that fails only the task. Any other MurError from a tool ends the session."""
 
 
 @dataclass(frozen=True)
 class ToolResult:
+    """What a tool call gives back: the text for the model, and what the trace needs to record it."""
+
     text: str
     is_error: bool = False
     command: Command | None = None  # if it ran one, which is recorded when it is closed
@@ -27,6 +29,8 @@ class ToolResult:
 
 
 class Invocation(Protocol):
+    """A tool call that has started. Waiting is apart from the result, so an interrupted call still has one."""
+
     async def wait(self) -> None: ...
 
     def finish(self) -> ToolResult:
@@ -61,10 +65,13 @@ class HostCall:
 
 
 def refused(why: str) -> ImmediateResult:
+    """An invocation that fails at once, and tells the model why."""
     return ImmediateResult(ToolResult(why, is_error=True))
 
 
 class Tool(Protocol):
+    """Something that the model can call."""
+
     schema: ToolSchema
 
     def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation: ...

@@ -28,6 +28,8 @@ _DESCRIPTION = (
 
 
 class Delegation:
+    """The `send_message` tool. It keeps a client and a context for each peer until the task ends."""
+
     def __init__(self, sandbox: RecordedSandbox, peers: Mapping[str, Peer]) -> None:
         self._sandbox = sandbox
         self._peers = peers
@@ -43,7 +45,7 @@ class Delegation:
         self.schema = ToolSchema(SEND_MESSAGE, _DESCRIPTION, parameters)
 
     async def end_task(self) -> None:
-        """A peer whose question was never answered would otherwise wait for ever."""
+        """Closes the clients, and cancels each peer's task that waits for a reply, or it would wait for ever."""
         clients, questions = self._clients, self._questions
         self._clients, self._contexts, self._questions = {}, {}, []
         try:
@@ -87,6 +89,7 @@ class Delegation:
         return self._word(name, status)
 
     def _question_of(self, name: str) -> TaskStatus | None:
+        """The peer's task that is waiting for our reply, if there is one."""
         return next((each for peer, each in self._questions if peer == name and each.state == "input-required"), None)
 
     async def _send(
@@ -127,6 +130,7 @@ class Delegation:
         return self._clients[name]
 
     def _word(self, name: str, status: TaskStatus) -> ToolResult:
+        """The result that the model is given for the status of a peer's task."""
         if status.state == "completed":
             text = status.answer
         elif status.state == "input-required":

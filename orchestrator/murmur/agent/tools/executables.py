@@ -1,4 +1,4 @@
-"""Programs in a sandbox that take their input whole and give their output whole, and how they get there."""
+"""Installs and runs the programs of tools and hooks, which take all their input at once and then exit."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ _START_HINTS = {  # by the kernel's reason for not starting a program
 
 @dataclass(frozen=True)
 class ProgramResult:
+    """The output of one run of an `Executable`, and how it ended."""
+
     code: int
     stdout: bytes
     stderr: str  # its end
@@ -34,13 +36,15 @@ class ProgramResult:
 
 @dataclass(frozen=True)
 class Executable:
+    """A tool's or a hook's program in a sandbox, ready to be run once for each call."""
+
     sandbox: SandboxCore
     argv: list[str]
     environment: dict[str, str]
     deadline: float
 
     async def run(self, stdin: bytes) -> ProgramResult:
-        """Raises MurError if the sandbox is lost."""
+        """Runs the program to its end. It is killed if it writes too much. Raises MurError if the sandbox is lost."""
         stdout, stderr = OutputBuffer(MAX_OUTPUT_BYTES, 0), OutputBuffer(0, MAX_STDERR_BYTES)
 
         async def keep_or_kill(data: bytes) -> None:
@@ -56,6 +60,7 @@ class Executable:
         return ProgramResult(command.exit_code, bytes(stdout), said, command.timed_out, overflowed, is_cut)
 
     def _explained(self, stderr: str) -> str:
+        """Adds a hint to stderr if it says that the kernel could not start the program."""
         program, _, reason = stderr.rstrip().partition(": ")
         if program == self.argv[0] and reason in _START_HINTS:
             return f"{program}: {reason}; {_START_HINTS[reason]}\n"

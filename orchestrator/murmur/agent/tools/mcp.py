@@ -21,6 +21,8 @@ DESCRIPTION_CHARACTERS = 4000
 
 
 class McpServer:
+    """One MCP server of a capsule: starts it, lists its tools and calls them."""
+
     def __init__(self, sandbox: RecordedSandbox, artifact: Resolved, environment: dict[str, str]) -> None:
         assert artifact.entry.mcp
         self.name = artifact.entry.name
@@ -31,7 +33,7 @@ class McpServer:
         self._client: McpClient | None = None
 
     async def start(self, taken: set[str]) -> list["McpTool"]:
-        """Its tools get names that are not yet `taken`, and are added there."""
+        """Starts the server, and returns its tools. Each gets a name that is not in `taken`, and is added there."""
         try:
             async with asyncio.timeout(START_SECONDS):
                 listed = await self._list()
@@ -63,7 +65,7 @@ class McpServer:
             await client.close()
 
     async def _connect(self) -> McpClient:
-        """A server that has ended is started again."""
+        """The client of the running server. A server that has ended is started again."""
         if not self._client or not self._client.is_alive:
             await self.close()
             self._client = McpClient(self._sandbox.runtime.run(self._run), self._log, self._sandbox.secrets)
@@ -103,6 +105,8 @@ class McpServer:
 
 @dataclass
 class McpTool:
+    """One tool of an MCP server. `own_name` is the server's name for it."""
+
     server: McpServer
     own_name: str
     schema: ToolSchema

@@ -26,10 +26,12 @@ _STATELESS = {
 
 
 class McpError(Exception):
-    """Its text completes "the server ..."."""
+    """A request to an MCP server failed. The text completes the sentence "the server ..."."""
 
 
 class McpClient:
+    """The connection to one process of an MCP server."""
+
     def __init__(self, command: Command, log: ProgramLog, secrets: Secrets) -> None:
         self._command = command
         self._log = log
@@ -49,7 +51,10 @@ class McpClient:
         return not self._reading.done()
 
     async def open(self) -> None:
-        """The handshake comes first, since older servers may crash or fall silent at a method that they lack."""
+        """Opens the connection with a handshake, or, if the server refuses that, in the stateless revision.
+
+        The handshake comes first, since older servers may crash or fall silent at a method that they lack.
+        """
         try:
             hello = {"protocolVersion": HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": _CLIENT}
             await self.request("initialize", hello)
@@ -84,7 +89,7 @@ class McpClient:
         raise McpError(f"answered {method} with neither a result nor an error")
 
     async def close(self) -> None:
-        """The end of its input asks it to stop, and then SIGTERM does."""
+        """Stops the server: first by closing its input, and then with SIGTERM."""
         try:
             self._writing.cancel()
             self._command.stdin.write_eof()
@@ -98,7 +103,7 @@ class McpClient:
             self._command.close()
 
     def _send(self, message: Json) -> None:
-        """One task does the writing, so that a call which is cancelled never leaves half a line."""
+        """Queues a message. One task does the writing, so that a call which is cancelled never leaves half a line."""
         if len(self._unsent) <= MAX_OUTPUT_BYTES:
             self._unsent += compact_json({"jsonrpc": "2.0", **message}) + b"\n"
             self._has_unsent.set()
@@ -111,7 +116,7 @@ class McpClient:
                 await self._command.stdin.write(data)
 
     async def _read(self) -> str:
-        """Returns how it ended."""
+        """Handles the server's messages until it ends, and returns how it ended."""
         line = bytearray()
         with suppress(ConnectionError):
             while data := await self._command.stdout.read():

@@ -37,6 +37,8 @@ def native_schema(artifact: Resolved) -> ToolSchema:
 
 
 class NativeTool:
+    """A tool that runs a program for each call, with the arguments as JSON on its stdin."""
+
     def __init__(self, schema: ToolSchema, program: Executable, secrets: Secrets) -> None:
         self._secrets = secrets
         self.schema = schema
@@ -61,7 +63,7 @@ class NativeTool:
 
 
 def _reported(finished: ProgramResult) -> tuple[str, bool]:
-    """The tool's words, and whether it failed."""
+    """The text of a tool's result, and whether it failed: from its JSON report, or else its plain output."""
     try:
         report = parse_json(finished.stdout)
     except ValueError:

@@ -13,6 +13,8 @@ REQUEST_INPUT = "murmur-tool-request-input"
 
 
 class RequestInput:
+    """The tool with which the model asks the task's caller a question."""
+
     schema = ToolSchema(
         REQUEST_INPUT,
         "Asks whoever gave you the task a question, and returns the reply. Use it only when you cannot go on without.",

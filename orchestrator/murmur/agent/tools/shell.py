@@ -37,6 +37,8 @@ def shell_programs(capsule: Capsule) -> dict[str, str]:
 
 
 class ShellTool:
+    """The tool that runs one allowed program: a shell with a script, or any other with arguments."""
+
     def __init__(self, sandbox: RecordedSandbox, name: str, program: str) -> None:
         self._sandbox = sandbox
         self._program = program
@@ -58,7 +60,7 @@ class ShellTool:
         return _Running(command, text, deadline, self._sandbox.secrets)
 
     def argv(self, text: str) -> list[str]:
-        """Raises ValueError for text that cannot be run."""
+        """The command line for the model's text. Raises ValueError for text that cannot be run."""
         if "\0" in text:
             raise ValueError("it holds a NUL character")
         if len(text.encode()) > MAX_ARGUMENT_BYTES:
@@ -70,6 +72,8 @@ class ShellTool:
 
 
 class _Running:
+    """The `Invocation` of a shell tool."""
+
     def __init__(self, command: Command, text: str, deadline: int, secrets: Secrets) -> None:
         self._command = command
         self._text = text
@@ -97,7 +101,7 @@ class _Running:
         return text.replace("\0", "\ufffd")
 
     def _notes(self) -> Iterator[str]:
-        """What the model could not tell from the output."""
+        """Notes on how the command ended, which the model could not tell from its output."""
         exited = self._command.exited
         if not exited:
             yield "The task ended while the command was running."

@@ -1,4 +1,4 @@
-"""Carries out one call of the model's: approves it, runs it, records it, and words the result."""
+"""Carries out the model's tool calls: has hooks approve each, runs it, records it, and returns the result."""
 
 import asyncio
 import time
@@ -24,6 +24,8 @@ MAX_DENIAL_NOTES = 10
 
 
 class Toolbox:
+    """A session's tools, and the one path by which they are called."""
+
     def __init__(
         self, sandbox: RecordedSandbox, tools: Iterable[Tool], hooks: Hooks, concurrent: Collection[str] = ()
     ) -> None:
@@ -35,7 +37,11 @@ class Toolbox:
         self.schemas = tuple(self._tools[name].schema for name in sorted(self._tools))
 
     async def perform_all(self, calls: Sequence[Call], context: TaskContext) -> list[Message]:
-        """In order, since a later call may need an earlier one's files. A row of concurrent calls runs at once."""
+        """Runs the calls of one reply, and returns their results.
+
+        They run in order, since a later call may need an earlier one's files. Concurrent calls that are next to each
+        other run at once.
+        """
         self._sandbox.record_connection = context.scope.record
         results = []
         for at_once, row in groupby(calls, lambda call: call.name in self._concurrent):
@@ -51,7 +57,7 @@ class Toolbox:
         return results
 
     async def perform(self, call: Call, context: TaskContext) -> Message:
-        """A call that is interrupted is still recorded."""
+        """Runs one call, and returns its result. A call that is interrupted is still recorded."""
         await self._sandbox.check()
         denial = await self._denial(call, context.scope)
         started = time.monotonic()
@@ -90,7 +96,7 @@ class Toolbox:
     def _conclude(
         self, call: Call, invocation: Invocation, seconds: float, denial: Decision | None, scope: Scope
     ) -> tuple[Message, list[HookEvent]]:
-        """The result for the model, and what hooks are to be told."""
+        """Records a call. Returns the result for the model, and the events for the hooks."""
         sandbox, result = self._sandbox, invocation.finish()
         denials = dict.fromkeys(map(describe_denial, sandbox.batcher.flush()))
         notes = "".join(f"\n[murmur] The network policy refused {each}." for each in list(denials)[:MAX_DENIAL_NOTES])
