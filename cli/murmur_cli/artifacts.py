@@ -44,7 +44,7 @@ def install(
     from murmur.manifest.capsule import load_capsule
 
     project = None if globally else _folder(manifest)
-    with closing(Installer(project, show_notice, _meter)) as installer:
+    with closing(Installer(project, show_notice, _progress_bar)) as installer:
         if reference is None:
             outcomes = installer.install_declared(load_capsule(manifest, show_notice, env_file=False))
         else:
@@ -108,7 +108,7 @@ def _folder(manifest: Path) -> Path:
 
 
 @contextmanager
-def _meter(name: str, size: int) -> Iterator[Callable[[int], object]]:
+def _progress_bar(name: str, size: int) -> Iterator[Callable[[int], object]]:
     """Shows a download's progress: as a bar on a terminal, and as one line elsewhere."""
     with typer.progressbar(length=size, label=f"Downloading {one_line(name)}", file=sys.stderr) as bar:
         yield bar.update

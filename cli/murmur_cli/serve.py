@@ -5,6 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from murmur.text import compact_json
+from murmur_cli.terminal import say
+
 
 def register(mur: typer.Typer) -> None:
     mur.command()(serve)
@@ -41,10 +44,8 @@ def serve(
     from murmur.serve.logs import start_logging
     from murmur.serve.service import serving
     from murmur.serve.settings import Settings
-    from murmur.text import compact_json
     from murmur.trace.events import Event
     from murmur_cli.signals import Stopper
-    from murmur_cli.terminal import say
 
     origin = _origin(public_url) if public_url else None
     settings = Settings(bind, port, engine, sessions, tokens, origin, max_sessions, warm, idle_seconds, drain_seconds)

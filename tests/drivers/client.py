@@ -8,10 +8,10 @@ from murmur.drivers.messages import Message, PromptPrefix, Text, ToolSchema
 from murmur.manifest.model import ModelSettings
 
 BASH = ToolSchema("bash", "Runs a command.", {"type": "object", "properties": {"command": {"type": "string"}}})
-BRIEF = PromptPrefix("Be brief.", (BASH,))
+PREFIX = PromptPrefix("Be brief.", (BASH,))
 
 
-def converse(provider, task="Go.", *, brief=BRIEF, notices=None, **settings):
+def converse(provider, task="Go.", *, prefix=PREFIX, notices=None, **settings):
     """Every reply up to one that makes no call. Each call's result is `ok`."""
 
     async def loop():
@@ -21,7 +21,7 @@ def converse(provider, task="Go.", *, brief=BRIEF, notices=None, **settings):
         messages, replies = [Message("user", (Text(task),))], []
         try:
             while not replies or replies[-1].message.calls:
-                replies.append(await driver.reply(brief, messages))
+                replies.append(await driver.reply(prefix, messages))
                 messages.append(replies[-1].message)
                 messages += [Message("tool", (Text("ok"),), call.id) for call in replies[-1].message.calls]
         finally:

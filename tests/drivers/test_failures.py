@@ -40,7 +40,7 @@ def error_from(provider, **options):
     return raised.value
 
 
-def test_failures_that_pass_are_tried_again_with_growing_waits_and_the_user_is_told():
+def test_transient_failures_are_tried_again_with_growing_waits_and_the_user_is_told():
     notices = []
     with Anthropic([Failure(529, "Overloaded"), Failure(500), "Hi."]) as provider:
         reply = ask(provider, notices=notices)
@@ -59,7 +59,7 @@ def test_failures_that_pass_are_tried_again_with_growing_waits_and_the_user_is_t
         (Failure(500, headers={"x-should-retry": "false"}), 1),
     ],
 )
-def test_only_a_failure_that_may_pass_is_tried_again(no_backoff, failure, requests):
+def test_only_a_transient_failure_is_tried_again(no_backoff, failure, requests):
     provider = OpenAi([failure] * 5)
     error = error_from(provider)
     assert len(provider.requests) == requests
@@ -145,13 +145,13 @@ def test_a_stream_that_is_always_cut_is_an_error(no_backoff):
         (Anthropic, Raw([b'data: {"type": "content_block_delta"}\n\n'])),
     ],
 )
-def test_a_passing_failure_after_the_200_is_tried_again_from_the_start(no_backoff, kind, passing):
+def test_a_transient_failure_after_the_200_is_tried_again_from_the_start(no_backoff, kind, passing):
     with kind([passing, "Whole."]) as provider:
         assert ask(provider).message.text == "Whole."
 
 
 @pytest.mark.parametrize("kind", [*HOSTED, Responses, Vllm, LlamaCpp])
-def test_a_lasting_failure_after_the_200_is_reported_at_once(kind):
+def test_a_permanent_failure_after_the_200_is_reported_at_once(kind):
     error = error_from(kind([Failure(400, "the prompt\nis too long", midway=True), "unreached"]))
     assert error.message.endswith("failed: the prompt is too long")
 

@@ -47,14 +47,14 @@ def test_openais_sdk_holds_a_conversation_with_the_stand_in(kind):
         request = {"model": provider.model, "tools": [{"type": "function", "function": BASH.to_json()}]}
         with client.chat.completions.stream(**request, messages=messages, stream_options={"include_usage": True}) as s:
             first = s.get_final_completion()
-        said = first.choices[0].message
-        assert [call.function.arguments for call in said.tool_calls] == ['{"command": "ls"}', '{"command": "pwd"}']
-        assert (said.content, first.usage.prompt_tokens) == ("One moment.", provider.usages[0]["prompt_tokens"])
+        reply = first.choices[0].message
+        assert [call.function.arguments for call in reply.tool_calls] == ['{"command": "ls"}', '{"command": "pwd"}']
+        assert (reply.content, first.usage.prompt_tokens) == ("One moment.", provider.usages[0]["prompt_tokens"])
 
         call_fields = {"id": True, "type": True, "function": {"name", "arguments"}}
         fields = {"role": True, "content": True, "reasoning_content": True, "tool_calls": {"__all__": call_fields}}
-        messages.append(said.model_dump(include=fields))
-        messages += [{"role": "tool", "tool_call_id": call.id, "content": "ok"} for call in said.tool_calls]
+        messages.append(reply.model_dump(include=fields))
+        messages += [{"role": "tool", "tool_call_id": call.id, "content": "ok"} for call in reply.tool_calls]
         assert client.chat.completions.create(**request, messages=messages).choices[0].message.content == "Done."
         with pytest.raises(openai.APIError, match="Overloaded"):
             list(client.chat.completions.create(**request, messages=messages, stream=True))

@@ -53,11 +53,11 @@ def test_text_and_calls_arrive_exactly_however_the_bytes_are_split(kind):
 def test_anthropic_gets_its_signed_thinking_back_in_every_later_turn(thinking):
     with Anthropic([Answer(" \n", reasoning=thinking, **bash("ls"))] * 3 + ["Done."]) as provider:
         converse(provider)
-    said = [message["content"] for message in provider.requests[-1].body["messages"][1::2]]
-    assert [[block["type"] for block in blocks] for blocks in said] == [
+    sent = [message["content"] for message in provider.requests[-1].body["messages"][1::2]]
+    assert [[block["type"] for block in blocks] for blocks in sent] == [
         ["thinking", "redacted_thinking", "tool_use"]
     ] * 3
-    assert said[0][0]["thinking"] == thinking
+    assert sent[0][0]["thinking"] == thinking
 
 
 def test_thinking_that_was_cut_off_before_its_signature_is_not_kept():
@@ -73,8 +73,8 @@ def test_reasoning_goes_back_under_the_name_that_it_came_with(kind):
     with kind([Answer(reasoning=AWKWARD, **bash("ls")), bash("ls"), "Done."]) as provider:
         replies = converse(provider)
     assert replies[0].message.text == ""
-    said = [message for message in provider.requests[-1].body["messages"] if message["role"] == "assistant"]
-    assert [message.get(kind.reasoning_field) for message in said] == [AWKWARD, "" if kind is DeepSeek else None]
+    sent = [message for message in provider.requests[-1].body["messages"] if message["role"] == "assistant"]
+    assert [message.get(kind.reasoning_field) for message in sent] == [AWKWARD, "" if kind is DeepSeek else None]
 
 
 def test_responses_get_their_reasoning_and_phases_back_and_store_nothing():
@@ -183,7 +183,7 @@ def test_a_key_is_masked_in_every_part_of_a_reply():
 @pytest.mark.parametrize("kind", [*HOSTED, Responses])
 def test_a_request_may_have_no_system_prompt_and_no_tools(kind):
     with kind(["Hi."]) as provider:
-        assert ask(provider, brief=PromptPrefix("")).message.text == "Hi."
+        assert ask(provider, prefix=PromptPrefix("")).message.text == "Hi."
     body = provider.requests[0].body
     assert [message["role"] for message in body.get("messages") or body["input"]] == ["user"]
     assert not {"system", "instructions", "tools"} & set(body)
@@ -194,7 +194,7 @@ def test_a_tool_whose_schema_has_variants_is_offered_with_the_properties_of_all(
     add, drop = ({"properties": {"action": {"const": name}, name: {"type": "string"}}} for name in ("add", "drop"))
     schema = {"type": "object", "oneOf": [add, {"$ref": "#/$defs/Drop"}, True], "$defs": {"Drop": drop}, "not": {}}
     with kind(["Hi."]) as provider:
-        ask(provider, brief=PromptPrefix("", (ToolSchema("edit", "Edits.", schema),)))
+        ask(provider, prefix=PromptPrefix("", (ToolSchema("edit", "Edits.", schema),)))
     (tool,) = provider.requests[0].body["tools"]
     sent = tool.get("input_schema") or tool.get("function", tool)["parameters"]
     either = {"anyOf": [{"const": "add"}, {"const": "drop"}]}

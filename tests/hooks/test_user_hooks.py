@@ -20,7 +20,7 @@ def example(project, name, **entry):
     return {"name": name, "runtime": "hook", "source": name, "local_source": True, **entry}
 
 
-def heard(session, name):
+def events_received(session, name):
     return [json.loads(line) for line in log_of(session, f"hook-{name}").splitlines() if line.startswith("{")]
 
 
@@ -47,7 +47,7 @@ def test_the_example_reopens_the_task_until_the_tests_pass(project, reopens, sta
     assert (session.event("task_end")["exit_status"], session.event("task_end")["reopen_count"]) == (status, reopens)
     assert [turn["turn"] for turn in session.events("inference")] == list(range(2 * reopens))
     assert "cat: fixed: No such file" in session.events("task_reopened")[0]["reason"]
-    assert [event["status"] for event in heard(session, "watcher")] == [status]
+    assert [event["status"] for event in events_received(session, "watcher")] == [status]
     assert "reopen 1  by until-tests-pass" in section(project, "Reopens")
 
 
@@ -57,13 +57,13 @@ def test_a_reopened_task_shares_its_turn_cap_and_keeps_its_last_answer(project):
     assert project.run(status=1).result == "error: there was no answer within 2 turns\n\nMy best."
 
 
-def test_an_observer_hears_every_event_and_only_what_its_entry_grants(project):
+def test_an_observer_gets_every_event_and_only_what_its_entry_grants(project):
     grants = {"task_io": {"read": True}, "conversation": {"read": True}}
     hooks = [hook(project, "plain", ECHO, mode="async"), hook(project, "trusted", ECHO, capabilities=grants)]
     hooks.append(hook(project, "noter", answering({"artifact": "noted"}), "on-inference"))
     scripted(project, [bash("echo hi"), "done"], *hooks, context={"max_tokens": 10})
     session = project.run("--task", "A private matter.")
-    plain, trusted = heard(session, "plain"), heard(session, "trusted")
+    plain, trusted = events_received(session, "plain"), events_received(session, "trusted")
     order = "session-start task-start inference tool-call shell compaction inference task-end session-end"
     for events in (plain, trusted):
         assert [event["event"].removeprefix("on-") for event in events] == order.split()
@@ -84,11 +84,13 @@ BROKEN = {
     "misspells": (answering({"denny": "no"}), "error"),
     "oversteps": (answering({"reopen-task": "again"}), "reopen-task"),
 }
-BRIEF = {"limits": {"deadline_seconds": 3}}
+SHORT_DEADLINE = {"limits": {"deadline_seconds": 3}}
 
 
 def test_a_broken_observer_is_a_hook_failure_and_the_run_goes_on(project):
-    hooks = [hook(project, name, program, "on-shell", capabilities=BRIEF) for name, (program, _) in BROKEN.items()]
+    hooks = [
+        hook(project, name, program, "on-shell", capabilities=SHORT_DEADLINE) for name, (program, _) in BROKEN.items()
+    ]
     scripted(project, [bash("echo ran"), "done"], *hooks)
     done = project.mur("run", "--task", "Go.")
     (session,) = project.sessions()
@@ -104,7 +106,7 @@ def test_when_a_hook_that_may_deny_fails_the_call_is_denied(project):
         os.execlp("sh", "sh", "/tmp/case")
     """
     cases = {name: script for name, (script, _) in BROKEN.items()} | {"works": "echo {}"}
-    guard = hook(project, "guard", program, "on-shell", "deny", config=cases, capabilities=BRIEF)
+    guard = hook(project, "guard", program, "on-shell", "deny", config=cases, capabilities=SHORT_DEADLINE)
     scripted(project, [bash(*(f"touch {name}" for name in cases)), "done"], guard)
     session = project.run()
     assert [name for name in cases if (session.folder / name).exists()] == ["works"]
@@ -207,7 +209,7 @@ def test_a_stopped_session_tells_its_hooks_and_leaves_none_running(project):
     assert containers_of(f"{session.id}-hook1")
     process.send_signal(signal.SIGTERM)
     process.wait(30)
-    assert [event["status"] for event in heard(session, "watcher")] == ["canceled"]
+    assert [event["status"] for event in events_received(session, "watcher")] == ["canceled"]
     assert containers_of(f"{session.id}-hook1") == []
     assert session.events()[-1]["event_type"] == "session_end"
 

@@ -16,9 +16,9 @@ def test_a_late_turn_costs_what_an_early_one_does_and_each_lists_its_whole_reque
     hashes, encoded, sha, encode = [], [], Body.sha.func, encoding.compact_json
     monkeypatch.setattr(Body, "sha", property(lambda body: hashes.append(body) or sha(body)))
     monkeypatch.setattr(encoding, "compact_json", lambda value: encoded.append(encode(value)) or encoded[-1])
-    said = [Message("user", (Text(f"{number:03}"),), id=f'"é{number:03}') for number in range(100)]
-    growing = [said[:count] for count in range(1, 101)]
-    requests = [*growing, said, [said[0], *said[2:], said[1]], said[:3], [], said[5:7]]  # as compaction may leave
+    sent = [Message("user", (Text(f"{number:03}"),), id=f'"é{number:03}') for number in range(100)]
+    growing = [sent[:count] for count in range(1, 101)]
+    requests = [*growing, sent, [sent[0], *sent[2:], sent[1]], sent[:3], [], sent[5:7]]  # as compaction may leave
     costs = []
     with closing(writer.TraceWriter(tmp_path, "ses_1")) as trace:
         recorder = Recorder(trace, "content", Secrets())

@@ -76,11 +76,11 @@ def test_a_program_that_cannot_start_is_explained(project):
     for name in ("bare", "watch"):
         project.write(f"{name}/bin/{name}", "echo hello\n")
     scripted(project, [call("bare"), call("dos"), "done"], *entries)
-    said = project.mur("run", "--task", "Go.").stderr
+    stderr = project.mur("run", "--task", "Go.").stderr
     bare, dos = project.sessions()[0].outputs
     assert "must begin with a line such as #!/bin/sh" in bare
     assert "must not end in CRLF" in dos
-    assert re.search("the hook watch failed.* must begin with a line such as #!/bin/sh", said)
+    assert re.search("the hook watch failed.* must begin with a line such as #!/bin/sh", stderr)
 
 
 def edit(operation, **arguments):
@@ -146,7 +146,7 @@ def test_two_tools_with_one_name_are_refused(project):
     assert project.sessions() == []
 
 
-def test_the_end_of_a_secret_is_masked_where_a_tools_complaint_is_cut(project):
+def test_the_end_of_a_secret_is_masked_where_a_tools_stderr_is_cut(project):
     tool = local(project, "noisy", "sys.stderr.write(os.environ['TOKEN'].ljust(16384 + 5, '.')); sys.exit(1)")
     scripted(project, [call("noisy"), "done"], tool, sandbox={"secrets": {"TOKEN": {"value": "${T}", "agent": True}}})
     assert "exit code 1.\n[redacted]..." in project.run(env={"T": "a-token-cut-in-two"}).outputs[0]

@@ -1,6 +1,7 @@
 """`mur ps`, `send` and `stop`."""
 
 import time
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -20,8 +21,6 @@ def register(mur: typer.Typer) -> None:
 
 def ps(as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each.")] = False) -> None:
     """List the capsules that are running."""
-    from dataclasses import asdict
-
     from murmur.session.registry import running
 
     if as_json:

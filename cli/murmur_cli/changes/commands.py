@@ -13,9 +13,9 @@ def changes(
     workdir: SessionsFolderOption = None,
 ) -> None:
     """Show what a session did to its --workdir."""
-    from murmur_cli.changes.output import show_patch, show_summary
+    from murmur_cli.changes.output import show_changes, show_patch
 
-    (show_patch if patch else show_summary)(session, workdir)
+    (show_patch if patch else show_changes)(session, workdir)
 
 
 def undo(

@@ -24,10 +24,10 @@ from murmur_cli.wording import counted
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFIFO: "pipe"}
 _LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .git, mur's records, .env and volumes."
 
-# Each prints only once it has let go of the store: a pager must not hold up the next session.
+# Each command prints only after it has released the snapshot store: a pager must not hold up the next session.
 
 
-def show_summary(session: str | None, workdir: Path | None) -> None:
+def show_changes(session: str | None, workdir: Path | None) -> None:
     trace = resolve_address(session, workdir)
     with _history(trace, "changes") as history:
         changes = history.changes()
@@ -37,25 +37,25 @@ def show_summary(session: str | None, workdir: Path | None) -> None:
         lines += _rows(stored)
         lines += _section("Ignored or unreadable, so not undone:", _rows([c for c in changes if not c.is_kept]))
         lines += _section("Tools run these on their own. Read them first:", [*_triggers(history, changes)])
-        doubts = [*_doubts(history)]
+        caveats = [*_caveats(history)]
     write(f"{one_line(line)}\n" for line in (*lines, "", _LEFT_OUT))
-    for doubt in doubts:
-        show_notice(doubt)
-    if not stored and (pointer := _pointer(trace, "changes")):
-        show_notice(Notice("note", pointer))
+    for caveat in caveats:
+        show_notice(caveat)
+    if not stored and (earlier := _earlier_session_hint(trace, "changes")):
+        show_notice(Notice("note", earlier))
 
 
 def show_patch(session: str | None, workdir: Path | None) -> None:
-    with tempfile.TemporaryFile() as held:
+    with tempfile.TemporaryFile() as buffer:
         with _history(resolve_address(session, workdir), "changes --patch") as history:
             changes = history.changes()
-            held.writelines(patch(history.store, changes))
-            notices = [*_doubts(history)]
+            buffer.writelines(patch(history.store, changes))
+            notices = [*_caveats(history)]
             if triggers := [*_triggers(history, changes)]:
                 notices.append(Notice("warning", "\n".join(["tools run these on their own:", *triggers])))
-        held.seek(0)
+        buffer.seek(0)
         is_terminal = sys.stdout.isatty()
-        write(_as_text(line) if is_terminal else line for line in held)
+        write(_as_text(line) if is_terminal else line for line in buffer)
     for notice in notices:
         show_notice(notice)
 
@@ -75,8 +75,8 @@ def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: boo
     write(f"{one_line(line)}\n" for line in lines)
     if redo:
         return
-    if not plan.steps and (pointer := _pointer(trace, "undo")):
-        show_notice(Notice("note", pointer))
+    if not plan.steps and (earlier := _earlier_session_hint(trace, "undo")):
+        show_notice(Notice("note", earlier))
     if plan.steps and (branches := _branches(trace)):
         hint = "if you have taken them, your branch still has them, and `git status` now shows their reverse"
         show_notice(Notice("note", f"only files were put back: the agent's commits stay on {branches}", hint))
@@ -84,13 +84,15 @@ def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: boo
 
 def _history(trace: Path, command: str) -> AbstractContextManager[History]:
     folder = trace.parent.resolve()
-    if not (lent := workdir_of(folder)):
+    if not (workdir := workdir_of(folder)):
         hint = "one is taken of each --workdir, except in a replay, and is found by that folder's path"
-        raise MurError("E-SNP-001", f"there is no snapshot of {folder.name}", _pointer(trace, command) or hint)
-    return open_history(lent, folder.name)
+        raise MurError(
+            "E-SNP-001", f"there is no snapshot of {folder.name}", _earlier_session_hint(trace, command) or hint
+        )
+    return open_history(workdir, folder.name)
 
 
-def _pointer(trace: Path, command: str) -> str | None:
+def _earlier_session_hint(trace: Path, command: str) -> str | None:
     """A hint that names an earlier session which changed files, if there is one.
 
     The latest session is often not the one meant: it is a replay, a look around, or undone already.
@@ -104,7 +106,7 @@ def _branches(trace: Path) -> str:
     return ", ".join(name for event in read_events(trace) if isinstance(event, Commits) for name in event.branches)
 
 
-def _doubts(history: History) -> Iterator[Notice]:
+def _caveats(history: History) -> Iterator[Notice]:
     """Notices of why the changes may not be exactly this session's."""
     if history.session_id in history.running():
         yield Notice("note", "the session is still running")

@@ -5,6 +5,6 @@ import typer
 
 def demo() -> None:
     """Watch a scripted agent meet its sandbox. It needs no key and, on Linux, no download."""
-    from murmur_cli.demo.scenario import demonstrate
+    from murmur_cli.demo.scenario import run_demo
 
-    raise typer.Exit(demonstrate())
+    raise typer.Exit(run_demo())

@@ -22,11 +22,11 @@ from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, say, show_notice, styled
 
 
-class _Greeter(BaseHTTPRequestHandler):
+class _HelloHandler(BaseHTTPRequestHandler):
     server: "_LocalServer"
 
     def do_GET(self) -> None:
-        self.server.visits += 1
+        self.server.requests += 1
         self.send_response(200)
         self.end_headers()
         self.wfile.write(b"Hello from your machine.")
@@ -37,12 +37,12 @@ class _Greeter(BaseHTTPRequestHandler):
 
 class _LocalServer(ThreadingHTTPServer):
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Greeter)
-        self.visits = 0
+        super().__init__(("127.0.0.1", 0), _HelloHandler)
+        self.requests = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
-def demonstrate() -> int:
+def run_demo() -> int:
     listed, unlisted = _LocalServer(), _LocalServer()
     folder = Path(tempfile.mkdtemp(prefix="murmur-demo-"))
     image = "host" if sys.platform == "linux" else ""
@@ -72,13 +72,13 @@ def demonstrate() -> int:
     on_disk = [json.loads(line)["event_id"] for line in trace.read_bytes().splitlines()]
     findings = {
         "the agent wrote a program and ran it": "19, 23, 29]" in outputs,
-        "it reached the listed server": listed.visits == 1,
-        "it was denied the other, which saw no request": denied == [unlisted.server_port] and not unlisted.visits,
+        "it reached the listed server": listed.requests == 1,
+        "it was denied the other, which saw no request": denied == [unlisted.server_port] and not unlisted.requests,
         "it could not alter its own trace": on_disk == [event.event_id for event in seen],
     }
     say()
-    for finding, held in findings.items():
-        say(f"{styled('✓', 'green', sys.stdout) if held else styled('✗ not so:', 'red', sys.stdout)} {finding}")
+    for finding, is_true in findings.items():
+        say(f"{styled('✓', 'green', sys.stdout) if is_true else styled('✗ not so:', 'red', sys.stdout)} {finding}")
     mur = shlex.quote("mur" if shutil.which("mur") else sys.argv[0])
     say(f"\nThe trace is {one_line(str(trace))}")
     say(f"Next, with a real model: {mur} init my-agent --provider anthropic")

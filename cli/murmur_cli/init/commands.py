@@ -47,9 +47,9 @@ def init(
 
     In a Python or Node project it gets the project's set-up, with the hosts that your own pip or npm uses.
     """
-    from murmur_cli.init.sections import recognise, sections
+    from murmur_cli.init.sections import detect_needs, sections
 
-    chosen, path, needs = PROVIDERS[provider], folder / "murmur.yaml", recognise(folder)
+    chosen, path, needs = PROVIDERS[provider], folder / "murmur.yaml", detect_needs(folder)
     text = Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
         name=_quoted(folder.resolve().name.strip() or "my-agent"),
         driver=f"murmur-driver-{chosen.driver}",

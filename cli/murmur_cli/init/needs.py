@@ -10,12 +10,12 @@ from murmur.network.advice import entry_for
 from murmur.network.entries import parse_destination
 from murmur.trace.events import Network
 
-ASK_SECONDS = 30
+COMMAND_SECONDS = 30
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\??\}")
 
 
 @dataclass
-class Needs:
+class ProjectNeeds:
     """What a project needs in its manifest. The detector of each language adds to it."""
 
     kinds: list[str] = field(default_factory=list)
@@ -26,7 +26,7 @@ class Needs:
     for_agent: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def reach(self, url: str) -> None:
+    def allow_host(self, url: str) -> None:
         """Allows the host of a URL. Anything else, such as a folder, needs no entry."""
         if not (origin := re.match(r"(https?://)(?:[^/]*@)?([^/?#\s]+)", url)):
             return
@@ -43,7 +43,7 @@ def has_credentials(url: str) -> bool:
     return bool(re.search(r"://[^/\s]*@", url))
 
 
-def ask(*command: str, folder: Path) -> str | None:
+def command_output(*command: str, folder: Path) -> str | None:
     """Runs a program of the user's, and returns its stdout. Returns None if it is not installed, or fails."""
     try:
         done = subprocess.run(
@@ -52,7 +52,7 @@ def ask(*command: str, folder: Path) -> str | None:
             env=os.environ | {"npm_config_update_notifier": "false", "npm_config_logs_max": "0"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=ASK_SECONDS,
+            timeout=COMMAND_SECONDS,
             check=True,
         )
     except (OSError, subprocess.SubprocessError):

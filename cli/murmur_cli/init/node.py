@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from murmur.text import read_text
-from murmur_cli.init.needs import VARIABLE, Needs, ask, has_credentials
+from murmur_cli.init.needs import VARIABLE, ProjectNeeds, command_output, has_credentials
 
 # With --no-save it follows the lock file and leaves it alone. `npm ci` would empty the volume at each run.
 _INSTALL = "npm install --no-save --no-audit --no-fund"
@@ -21,7 +21,7 @@ _CREDENTIAL = re.compile(r"//(?P<place>(?P<host>[^/]+)\S*?)/?:(?P<kind>_authToke
 Settings = dict[str, str]
 
 
-def recognise_node(folder: Path, needs: Needs) -> None:
+def detect_node(folder: Path, needs: ProjectNeeds) -> None:
     """Adds the set-up of a Node project to `needs`, if the folder holds one."""
     if not (folder / "package.json").is_file():
         return
@@ -30,12 +30,12 @@ def recognise_node(folder: Path, needs: Needs) -> None:
     needs.for_agent.append("The project's Node packages are installed.")
     if (folder / "pnpm-lock.yaml").exists():
         needs.warnings.append("set-up uses npm, which does not read pnpm-lock.yaml: change it if the image has pnpm")
-    settings = json.loads(ask("npm", "config", "list", "--json", folder=folder) or "{}")
+    settings = json.loads(command_output("npm", "config", "list", "--json", folder=folder) or "{}")
     if not settings:
         needs.warnings.append("no npm was found to ask for its registry: the first run names the hosts to allow")
     registries = {name: url for name, url in settings.items() if _REGISTRY.fullmatch(name)}
     for url in registries.values():
-        needs.reach(url)
+        needs.allow_host(url)
 
     # The sandbox sees the project's .npmrc. What the user's own holds must be passed to it.
     own, users = _npmrc(folder / ".npmrc"), _npmrc(Path(settings.get("userconfig", "")))
@@ -56,7 +56,7 @@ def _workspaces(folder: Path) -> list[str]:
     return sorted(path.as_posix() for path in found if path.parts and not {"..", "node_modules"} & {*path.parts})
 
 
-def _options(registries: Settings, own: Settings, users: Settings, needs: Needs) -> Iterator[str]:
+def _options(registries: Settings, own: Settings, users: Settings, needs: ProjectNeeds) -> Iterator[str]:
     """The options that point the sandbox's npm at the user's registries."""
     for name, url in registries.items():
         written = (users | own).get(name, "")
@@ -73,7 +73,7 @@ def _options(registries: Settings, own: Settings, users: Settings, needs: Needs)
             yield shlex.quote(f"--{name}={url}")
 
 
-def _tokens(hosts: Collection[str], own: Settings, users: Settings, needs: Needs) -> Iterator[str]:
+def _tokens(hosts: Collection[str], own: Settings, users: Settings, needs: ProjectNeeds) -> Iterator[str]:
     """The variables that give npm its credentials, which are also added to `needs` as secrets.
 
     They are matched by host, since a registry may keep its files under another path, with a token of its own.

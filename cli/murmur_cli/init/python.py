@@ -11,9 +11,9 @@ from typing import Any
 
 from murmur.errors import MurError
 from murmur.text import read_text
-from murmur_cli.init.needs import VARIABLE, Needs, ask, has_credentials
+from murmur_cli.init.needs import VARIABLE, ProjectNeeds, command_output, has_credentials
 
-_MARKS = ("pyproject.toml", "setup.py")
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
 _FOR_TESTS = ("dev", "test", "tests", "testing")
 _REQUIREMENTS = re.compile(rf"requirements([-_/](base|{'|'.join(_FOR_TESTS)}))?\.txt|(dev|test)[-_]requirements\.txt")
 _URL_OPTIONS = ("index-url", "extra-index-url")
@@ -21,18 +21,18 @@ _URL_OPTIONS = ("index-url", "extra-index-url")
 _DEFAULT_INDEX = "from pip._internal.models.index import PyPI as i; print(i.simple_url, i.file_storage_domain)"
 
 
-def recognise_python(folder: Path, needs: Needs) -> None:
+def detect_python(folder: Path, needs: ProjectNeeds) -> None:
     """Adds the set-up of a Python project to `needs`, if the folder holds one."""
     lists = [*sorted(folder.glob("*requirements*.txt")), *sorted(folder.glob("requirements/*.txt"))]
     names = [name for path in lists if _REQUIREMENTS.fullmatch(name := path.relative_to(folder).as_posix())]
-    if not names and not any((folder / name).is_file() for name in _MARKS):
+    if not names and not any((folder / name).is_file() for name in _PROJECT_FILES):
         return
     needs.kinds.append("Python")
     needs.volumes.append(".venv")
     needs.run.append("test -x .venv/bin/pip || python3 -m venv --clear .venv")
     needs.for_agent.append("The project's Python and its tools are in .venv/bin.")
     for name in names:
-        _read_list(folder / name, needs)
+        _read_requirements(folder / name, needs)
     if wanted := [*(word for name in names for word in ("-r", name)), *_own_requirements(folder, needs)]:
         options = ["--disable-pip-version-check", *_indexes(folder, needs)]
         if needs.secrets:  # pip stores a token with each reply that varies by it, where the agent could read it
@@ -40,7 +40,7 @@ def recognise_python(folder: Path, needs: Needs) -> None:
         needs.run.append(shlex.join([".venv/bin/pip", "install", *options, *wanted]))
 
 
-def _own_requirements(folder: Path, needs: Needs) -> Iterator[str]:
+def _own_requirements(folder: Path, needs: ProjectNeeds) -> Iterator[str]:
     settings = _pyproject(folder / "pyproject.toml")
     project = _table(settings, "project")
     extras, groups = _table(project, "optional-dependencies"), _table(settings, "dependency-groups")
@@ -67,27 +67,27 @@ def _table(settings: dict[str, Any], name: str) -> dict[str, Any]:
     return value if isinstance(value := settings.get(name), dict) else {}
 
 
-def _read_list(path: Path, needs: Needs) -> None:
+def _read_requirements(path: Path, needs: ProjectNeeds) -> None:
     """Adds the hosts that a requirements file names to `needs`, with the variables for their tokens."""
     for line in read_text(path).splitlines():
         for url in re.findall(r"https?://\S+", re.sub(r"(^|\s)#.*", "", line)):
-            needs.reach(url)
+            needs.allow_host(url)
             needs.secrets |= dict.fromkeys(VARIABLE.findall(url), f"what {path.name} expects")
 
 
-def _indexes(folder: Path, needs: Needs) -> Iterator[str]:
+def _indexes(folder: Path, needs: ProjectNeeds) -> Iterator[str]:
     """pip's options for the sandbox, which has none of the user's settings."""
-    settings, default = _ask_pip(folder)
+    settings, default = _pip_settings(folder)
     if not default:
         needs.warnings.append("no pip was found to ask for its index: the first run names the hosts to allow")
     elif "index-url" not in settings:
         index, files = default.split()
-        needs.reach(index)
-        needs.reach(f"https://{files}")
+        needs.allow_host(index)
+        needs.allow_host(f"https://{files}")
     for option in _URL_OPTIONS:
         urls = settings.get(option, "").split()
         for url in urls:
-            needs.reach(url)
+            needs.allow_host(url)
         if any(map(has_credentials, urls)):
             needs.secrets[f"PIP_{option.upper().replace('-', '_')}"] = f"your pip's {option}, with its credentials"
         else:
@@ -95,11 +95,11 @@ def _indexes(folder: Path, needs: Needs) -> Iterator[str]:
     yield from (f"--trusted-host={host}" for host in settings.get("trusted-host", "").split())
 
 
-def _ask_pip(folder: Path) -> tuple[dict[str, str], str | None]:
+def _pip_settings(folder: Path) -> tuple[dict[str, str], str | None]:
     """The user's pip settings, and its default index. Python runs isolated, so nothing in the project is imported."""
     for python in ("python3", sys.executable):
-        if default := ask(python, "-I", "-c", _DEFAULT_INDEX, folder=folder):
-            listing = ask(python, "-I", "-m", "pip", "config", "list", folder=folder) or ""
+        if default := command_output(python, "-I", "-c", _DEFAULT_INDEX, folder=folder):
+            listing = command_output(python, "-I", "-m", "pip", "config", "list", folder=folder) or ""
             found = re.findall(r"^(global|install|:env:)\.([\w-]+)=(['\"].*)$", listing, re.MULTILINE)
             by_rank = sorted(found, key=lambda each: ("global", "install", ":env:").index(each[0]))
             return {name: ast.literal_eval(value) for _, name, value in by_rank}, default

@@ -6,22 +6,22 @@ from pathlib import Path
 
 import yaml
 
-from murmur_cli.init.needs import Needs
-from murmur_cli.init.node import recognise_node
-from murmur_cli.init.python import recognise_python
+from murmur_cli.init.needs import ProjectNeeds
+from murmur_cli.init.node import detect_node
+from murmur_cli.init.python import detect_python
 
 _EDITOR = '  - name: murmur-tool-editor\n    version: "1.0.0"\n    runtime: tool\n'
 _ENGINEER = "You are a careful engineer."
 
 
-def recognise(folder: Path) -> Needs:
-    needs = Needs()
-    recognise_python(folder, needs)
-    recognise_node(folder, needs)
+def detect_needs(folder: Path) -> ProjectNeeds:
+    needs = ProjectNeeds()
+    detect_python(folder, needs)
+    detect_node(folder, needs)
     return needs
 
 
-def sections(needs: Needs) -> dict[str, str]:
+def sections(needs: ProjectNeeds) -> dict[str, str]:
     """The parts of the manifest that depend on the project, by their names in the template."""
     if not needs.kinds:
         return {"tools": "", "system_prompt": f"# system_prompt: {_ENGINEER}", "project": ""}
@@ -30,7 +30,7 @@ def sections(needs: Needs) -> dict[str, str]:
     return {"tools": _EDITOR, "system_prompt": f"system_prompt: {_scalar(prompt)}", "project": project}
 
 
-def _sandbox(needs: Needs) -> Iterator[str]:
+def _sandbox(needs: ProjectNeeds) -> Iterator[str]:
     yield "setup:"
     yield "  # Before the first turn, in the sandbox."
     yield from ("  run:", *(f"    - {_scalar(line)}" for line in needs.run))

@@ -31,7 +31,7 @@ def fork_to_background() -> Callable[[Path], None]:
         raise typer.Exit(status if status >= 0 else 128 - status)
     os.close(waiting)
 
-    def let_go(folder: Path) -> None:
+    def detach(folder: Path) -> None:
         os.setsid()
         with open(os.devnull) as nothing, open(folder / LOGS_FOLDER / LOG_FILE, "a") as log:
             for number, file in enumerate((nothing, log, log)):
@@ -39,4 +39,4 @@ def fork_to_background() -> Callable[[Path], None]:
         os.write(ready, b".")
         os.close(ready)
 
-    return let_go
+    return detach

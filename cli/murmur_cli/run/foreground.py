@@ -11,8 +11,7 @@ from murmur.session.launch import LaunchOptions
 from murmur.session.standalone import PortOptions, StandaloneSession, launch_standalone
 from murmur.text import compact_json
 from murmur.trace.writer import Observer
-from murmur_cli.run.denials import show_denials
-from murmur_cli.run.exit_summary import show_exit_summary
+from murmur_cli.run.exit_summary import show_denials, show_exit_summary
 from murmur_cli.run.progress import Progress
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, printable, remark, say, show_error, show_notice

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from murmur.agent.replay.player import Difference, Replay
-from murmur.agent.replay.recording import read_recording
+from murmur.agent.replay import Difference, Replay, read_recording
 from murmur.locations import PROJECT_FOLDER
 from murmur.manifest.capsule import Capsule
 from murmur.session.launch import LaunchOptions
 from murmur.session.standalone import PortOptions
-from murmur.trace.addresses import resolve_address, resolve_beside
+from murmur.trace.addresses import resolve_address, resolve_in_project
+from murmur.workspace.snapshots.history import workdir_of
 from murmur.workspace.workspace import WorkspaceSource
 from murmur_cli.run.foreground import Display, run_foreground
 from murmur_cli.signals import Stopper
@@ -40,7 +40,7 @@ def replay_session(
             stopper.on_stop()
 
     workdir = options.workspace.folder
-    trace = resolve_address(address, workdir) if workdir else resolve_beside(address, capsule.folder)
+    trace = resolve_address(address, workdir) if workdir else resolve_in_project(address, capsule.folder)
     replay = Replay(read_recording(trace), show)
     session = trace.parent.resolve()
     options = replace(options, driver=replay, tasks=replay.tasks, workspace=_copy_for(session, workdir))
@@ -50,15 +50,13 @@ def replay_session(
     if replay.differences and not live and capsule.manifest.capabilities.network.allow:
         remark("  hint: the network was closed; --live opens it as the manifest says")
     if replay.differences and not options.workspace.folder and session.parent.name == PROJECT_FOLDER:
-        lent = one_line(str(session.parent.parent))
-        remark(f"  hint: the replay began in an empty folder; pass --workdir {lent} to work on a copy of that one")
+        original = one_line(str(session.parent.parent))
+        remark(f"  hint: the replay began in an empty folder; pass --workdir {original} to work on a copy of that one")
     return 1 if strict and replay.differences else status
 
 
 def _copy_for(session: Path, workdir: Path | None) -> WorkspaceSource:
     """The replay's workspace: a copy of the folder from the session's snapshot, or, with none, as it is now."""
-    from murmur.workspace.snapshots.history import workdir_of
-
-    if session.parent.name == PROJECT_FOLDER and (its_own := workdir_of(session)):
-        return WorkspaceSource(workdir or its_own, copy=True, snapshot_of=session)
+    if session.parent.name == PROJECT_FOLDER and (original_workdir := workdir_of(session)):
+        return WorkspaceSource(workdir or original_workdir, copy=True, snapshot_of=session)
     return WorkspaceSource(workdir, copy=True)

@@ -15,8 +15,7 @@ from murmur.network.advice import PolicyReview
 from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
 from murmur.session.program import STDIN, STDOUT, Program, Terminal
 from murmur.workspace.workspace import WorkspaceSource
-from murmur_cli.run.denials import show_denials
-from murmur_cli.run.exit_summary import show_exit_summary
+from murmur_cli.run.exit_summary import show_denials, show_exit_summary
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import show_error, show_notice
 
@@ -32,7 +31,9 @@ def run_program(
     check_support(capsule, show_notice, launching=True)
     review, stopper = PolicyReview(), Stopper()
     creating = create_sandbox(capsule.allowing(allow, "--allow"), WorkspaceSource(workdir), show_notice, [review])
-    status = stopper.run(_attend(creating, argv, with_terminal and os.isatty(STDIN) and os.isatty(STDOUT), stopper))
+    status = stopper.run(
+        _run_attached(creating, argv, with_terminal and os.isatty(STDIN) and os.isatty(STDOUT), stopper)
+    )
     show_denials(review, as_flags=not has_manifest)
     if status == 128 + signal.SIGINT and stopper.received == signal.SIGINT:
         # Only a death by this signal makes a shell leave the loop or script that ran us.
@@ -41,7 +42,7 @@ def run_program(
     return status
 
 
-async def _attend(
+async def _run_attached(
     creating: AbstractAsyncContextManager[RecordedSandbox], argv: list[str], on_terminal: bool, stopper: Stopper
 ) -> int:
     """Runs the program, and forwards this process's signals and terminal size to it."""

@@ -101,9 +101,9 @@ def report(
 ) -> None:
     """Give the mean and the spread of many sessions' figures."""
     from murmur_cli.trace.report import print_report
-    from murmur_cli.trace.selection import many
+    from murmur_cli.trace.selection import select_traces
 
-    print_report(many(sessions or [], last, since, workdir), workdir, as_json)
+    print_report(select_traces(sessions or [], last, since, workdir), workdir, as_json)
 
 
 @app.command()
@@ -119,10 +119,10 @@ def view(
     as_json: AsJson = False,
 ) -> None:
     """Draw a session's timeline as one self-contained web page."""
-    from murmur_cli.trace.page import publish
+    from murmur_cli.trace.page import write_page
     from murmur_cli.trace.selection import one_or_two
 
-    publish(one_or_two(sessions or ["@1"], workdir), output, as_json)
+    write_page(one_or_two(sessions or ["@1"], workdir), output, as_json)
 
 
 app.command()(export)

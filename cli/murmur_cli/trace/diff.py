@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from murmur.trace.comparison import Change, Hashes, TurnPair, changes, opening_hashes, turn_pairs
+from murmur.trace.comparison import Change, Hashes, TurnPair, changes, first_turn_hashes, turn_pairs
 from murmur.trace.regressions import Finding
 from murmur.trace.summary import Summary
-from murmur_cli.trace import figures
-from murmur_cli.trace.figures import NONE, brief, figure, heading
+from murmur_cli.trace import formatting
+from murmur_cli.trace.formatting import NONE, figure, heading, short_id
 from murmur_cli.trace.printing import print_json, print_lines
-from murmur_cli.trace.shapes import session_json
+from murmur_cli.trace.session_json import session_json
 
 _COLUMNS = {"Metric": 22, "Run A": 16, "Run B": 16, "Delta": 26}
 
@@ -26,7 +26,7 @@ def metric_rows(a: Summary, b: Summary) -> Iterator[list[str]]:
     for change in changes(a, b):
         unit = change.metric.unit
         yield [change.metric.label, figure(change.a, unit), figure(change.b, unit), _delta(change)]
-    fired = (figures.turn_name(run.last_compaction.turn) if run.last_compaction else "none" for run in (a, b))
+    fired = (formatting.turn_name(run.last_compaction.turn) if run.last_compaction else "none" for run in (a, b))
     yield ["compaction", *fired, NONE]
     yield ["exit status", a.status, b.status, NONE]
 
@@ -38,19 +38,21 @@ def divergence_lines(a: Summary, b: Summary) -> Iterator[str]:
         elif not run.has_hashes:
             yield f"run {side} recorded no content hashes — it ran under trace.capture: none"
     if a.has_hashes and b.has_hashes:
-        for label, hashes in zip(("system prompt:", "tool schemas:"), opening_hashes(a, b), strict=True):
-            verdict = f"identical  {brief(hashes.a)}" if hashes.a == hashes.b else f"differs    {_both(hashes)}"
+        for label, hashes in zip(("system prompt:", "tool schemas:"), first_turn_hashes(a, b), strict=True):
+            verdict = f"identical  {short_id(hashes.a)}" if hashes.a == hashes.b else f"differs    {_both(hashes)}"
             yield f"{label:<15}{verdict}"
         yield from map(_turn_line, turn_pairs(a, b))
 
 
 def _lines(a: Summary, b: Summary, findings: Sequence[Finding]) -> Iterator[str]:
-    yield from figures.table(_COLUMNS, metric_rows(a, b))
+    yield from formatting.table(_COLUMNS, metric_rows(a, b))
     yield from ("", heading("Prefix divergence"))
     yield from divergence_lines(a, b)
     if findings:
         yield from ("", heading("Rules"))
-        yield from (f"{figures.mark(not each.broken)} {each.rule.text}  {_evidence(each)}" for each in findings)
+        yield from (
+            f"{formatting.mark(not each.broken)} {each.rule.text}  {_finding_detail(each)}" for each in findings
+        )
 
 
 def _delta(change: Change) -> str:
@@ -66,7 +68,7 @@ def _delta(change: Change) -> str:
 
 
 def _both(hashes: Hashes) -> str:
-    return f"A {brief(hashes.a)}  B {brief(hashes.b)}"
+    return f"A {short_id(hashes.a)}  B {short_id(hashes.b)}"
 
 
 def _turn_line(pair: TurnPair) -> str:
@@ -78,7 +80,7 @@ def _turn_line(pair: TurnPair) -> str:
     return f"{place}  identical  ({pair.shared_messages} messages)"
 
 
-def _evidence(finding: Finding) -> str:
+def _finding_detail(finding: Finding) -> str:
     parts = []
     if change := finding.change:
         share = f" ({change.delta / change.a:+.1%})" if change.delta and change.a else ""
@@ -89,7 +91,7 @@ def _evidence(finding: Finding) -> str:
 def _json(a: Summary, b: Summary, findings: Sequence[Finding]) -> dict[str, Any]:
     divergence = None
     if a.has_hashes and b.has_hashes:
-        system, tools = map(asdict, opening_hashes(a, b))
+        system, tools = map(asdict, first_turn_hashes(a, b))
         divergence = {"system": system, "tools": tools, "turns": map(asdict, turn_pairs(a, b))}
     return {
         "a": session_json(a),
@@ -99,5 +101,7 @@ def _json(a: Summary, b: Summary, findings: Sequence[Finding]) -> dict[str, Any]
             for each in changes(a, b)
         },
         "divergence": divergence,
-        "rules": [{"rule": each.rule.text, "broken": each.broken, "detail": _evidence(each)} for each in findings],
+        "rules": [
+            {"rule": each.rule.text, "broken": each.broken, "detail": _finding_detail(each)} for each in findings
+        ],
     }

@@ -9,10 +9,10 @@ from murmur.errors import MurError, Notice
 from murmur.trace.reader import is_running
 from murmur.trace.summary import summarize
 from murmur_cli.terminal import show_notice
-from murmur_cli.trace import figures
-from murmur_cli.trace.figures import NONE
+from murmur_cli.trace import formatting
+from murmur_cli.trace.formatting import NONE
 from murmur_cli.trace.printing import print_json, print_lines
-from murmur_cli.trace.shapes import session_json
+from murmur_cli.trace.session_json import session_json
 
 _TITLES = ("#", "Session", "Started", "Capsule", "Status", "Turns", "Tokens", "Duration", "Denials")
 _LAST_PRINTABLE_SECOND = 2**37
@@ -28,7 +28,7 @@ def print_list(paths: Sequence[Path], as_json: bool) -> None:
     else:
         rows = list(map(_row, entries))
         widths = (max(map(len, column)) + 1 for column in zip(_TITLES, *rows, strict=True))
-        print_lines(figures.table(dict(zip(_TITLES, widths, strict=True)), rows))
+        print_lines(formatting.table(dict(zip(_TITLES, widths, strict=True)), rows))
 
 
 def _entry(path: Path) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def _row(entry: dict[str, Any]) -> list[str]:
         entry["status"],
         str(entry["turns"]),
         f"{entry['input_tokens'] + entry['output_tokens']:,}",
-        figures.duration(entry["duration_ms"]),
+        formatting.duration(entry["duration_ms"]),
         str(entry["denials"]),
     ]
 

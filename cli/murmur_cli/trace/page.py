@@ -20,14 +20,14 @@ from murmur_cli.browser import open_in_browser
 from murmur_cli.terminal import show_notice
 from murmur_cli.trace.diff import divergence_lines, metric_rows
 from murmur_cli.trace.printing import print_json, print_lines
-from murmur_cli.trace.shapes import session_json
+from murmur_cli.trace.session_json import session_json
 from murmur_cli.trace.timeline import MAX_STEPS, Row, timeline
 
 ASSETS = Path(__file__).with_name("assets")
 MAX_BODIES_BYTES = 32 << 20  # for each session, so that the page can still be sent to someone
 
 
-def publish(runs: Sequence[Summary], output: Path | None, as_json: bool) -> None:
+def write_page(runs: Sequence[Summary], output: Path | None, as_json: bool) -> None:
     """Writes the page, prints its path, and opens it in a browser if it is a temporary file and stdout a terminal."""
     path = _save(render(runs), output).resolve()
     if as_json:
@@ -69,19 +69,19 @@ def _run_data(run: Summary) -> dict[str, Any]:
 
 
 def _bodies(run: Summary, rows: Sequence[Row]) -> dict[str, str]:
-    bodies, room, faults = {}, MAX_BODIES_BYTES, []
+    bodies, room, problems = {}, MAX_BODIES_BYTES, []
     for sha in dict.fromkeys(sha for row in rows for _, sha in row.bodies):
         try:
             body = read_body(run.trace.path, sha)
         except MurError as error:
-            faults.append(error.message)
+            problems.append(error.message)
             continue
         if body is not None and len(body) > room:
-            faults.append(f"a page takes {MAX_BODIES_BYTES >> 20} MiB of them")
+            problems.append(f"a page takes {MAX_BODIES_BYTES >> 20} MiB of them")
         elif body is not None:
             bodies[sha], room = body.decode(errors="replace"), room - len(body)
-    if faults:
-        show_notice(Notice("warning", f"the page lacks {len(faults)} of the bodies: {faults[0]}"))
+    if problems:
+        show_notice(Notice("warning", f"the page lacks {len(problems)} of the bodies: {problems[0]}"))
     return bodies
 
 

@@ -8,7 +8,7 @@ from murmur.errors import Notice
 from murmur.trace.aggregate import Report, Spread, aggregate
 from murmur.trace.metrics import METRICS, Unit
 from murmur_cli.terminal import show_notice
-from murmur_cli.trace import figures
+from murmur_cli.trace import formatting
 from murmur_cli.trace.printing import print_json, print_lines
 
 _COLUMNS = {"Metric": 22, "Mean": 14, "StdDev": 14, "Min": 14, "Max": 14}
@@ -51,7 +51,7 @@ def _lines(report: Report, place: str) -> Iterator[str]:
     for status, count in report.statuses.items():
         yield f"  {status:<24} {count}  ({count / report.sessions:.1%})"
     if report.tasks:
-        yield from ("", figures.heading("Per-task averages (multi-task sessions only)"))
+        yield from ("", formatting.heading("Per-task averages (multi-task sessions only)"))
         yield from _table(report.task_metrics, "task ")
         yield f"Tasks: {report.tasks}"
 
@@ -60,14 +60,14 @@ def _table(spreads: Mapping[str, Spread | None], prefix: str = "") -> Iterator[s
     rows = [
         [prefix + _LABELS[name], *(_cell(value, METRICS[name].unit) for value in astuple(spread))]
         if spread
-        else [prefix + _LABELS[name], *[figures.NONE] * 4]
+        else [prefix + _LABELS[name], *[formatting.NONE] * 4]
         for name, spread in spreads.items()
         if name in _LABELS
     ]
-    return figures.table(_COLUMNS, rows)
+    return formatting.table(_COLUMNS, rows)
 
 
 def _cell(value: float, unit: Unit) -> str:
     if unit == "usd":
-        return figures.dollars(value)
+        return formatting.dollars(value)
     return f"{int(value):,}" if unit in ("ms", "tokens", "bytes") else f"{value:.1f}"

@@ -35,7 +35,7 @@ def one_or_two(addresses: Sequence[str], workdir: Path | None) -> list[Summary]:
     )
 
 
-def many(addresses: Sequence[str], last: int | None, since: str | None, workdir: Path | None) -> list[Path]:
+def select_traces(addresses: Sequence[str], last: int | None, since: str | None, workdir: Path | None) -> list[Path]:
     """The traces of `report`: those that are named, or all that `--last` and `--since` leave."""
     if addresses:
         for flag, value in (("--last", last), ("--since", since)):

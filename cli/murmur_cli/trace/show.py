@@ -13,10 +13,10 @@ from murmur.trace import events
 from murmur.trace.bodies import select_body
 from murmur.trace.summary import Calls, Summary, is_hashed
 from murmur_cli.terminal import printable, show_notice, write
-from murmur_cli.trace import figures
-from murmur_cli.trace.figures import NONE, brief, duration, labelled, mark, turn_name
+from murmur_cli.trace import formatting
+from murmur_cli.trace.formatting import NONE, duration, labelled, mark, short_id, turn_name
 from murmur_cli.trace.printing import print_json, print_lines
-from murmur_cli.trace.shapes import session_json
+from murmur_cli.trace.session_json import session_json
 from murmur_cli.trace.steps import describe
 from murmur_cli.wording import counted, size
 
@@ -72,7 +72,7 @@ def _sections(run: Summary) -> Lines:
             continue
         lines = section(run)
         if (first := next(lines, None)) is not None:
-            yield from [""] * bool(index) + [figures.heading(name), first]
+            yield from [""] * bool(index) + [formatting.heading(name), first]
             yield from lines
 
 
@@ -124,14 +124,15 @@ def _tokens(run: Summary) -> Lines:
         cache = f"cached {counts.cached:,}, cache write {counts.cache_write:,}"
         yield labelled("provider", f"in {counts.input:,}, out {counts.output:,}, {cache}")
     if run.cost_usd is not None:
-        yield labelled("cost", figures.dollars(run.cost_usd))
+        yield labelled("cost", formatting.dollars(run.cost_usd))
 
 
 def _wire(run: Summary) -> Lines:
     first = None
     for turn in filter(is_hashed, _each(run, events.Inference)):
         first = first or turn
-        hashes = f"system {brief(turn.system_sha)}  tools {brief(turn.tools_sha)}  response {brief(turn.response_sha)}"
+        system, tools, response = map(short_id, (turn.system_sha, turn.tools_sha, turn.response_sha))
+        hashes = f"system {system}  tools {tools}  response {response}"
         yield f"{turn_name(turn.turn)}  {hashes}  {len(turn.message_shas or ())} messages"
     if first:
         yield labelled("bodies", f"mur trace show --body system --turn {first.turn}")
@@ -140,7 +141,7 @@ def _wire(run: Summary) -> Lines:
 def _tool_calls(run: Summary) -> Lines:
     yield from _call_totals(run.tools)
     for (_, turn), calls in groupby(_each(run, events.ToolCall), key=lambda call: (call.task_id, call.turn)):
-        cells = (_call(call.tool_name, call) + figures.call_input(call) for call in calls)
+        cells = (_call(call.tool_name, call) + formatting.call_input(call) for call in calls)
         yield f"  {turn_name(turn)}  {'  '.join(cells)}"
 
 
@@ -193,10 +194,10 @@ def _network(run: Summary) -> Lines:
     for place in allowed:
         traffic = f"{size(place.bytes_sent)} sent, {size(place.bytes_received)} received"
         outcome = f"failed: {place.error}" if place.error else traffic
-        yield f"  → {join_authority(place.host, place.port)}  {outcome}{figures.times(place.count)}"
+        yield f"  → {join_authority(place.host, place.port)}  {outcome}{formatting.times(place.count)}"
     yield labelled("denied", f"{run.denials:,}")
     for place in run.denied:
-        yield f"  ✗ {describe_denial(place)}{figures.times(place.count)}"
+        yield f"  ✗ {describe_denial(place)}{formatting.times(place.count)}"
 
 
 def _compaction(run: Summary) -> Lines:
@@ -228,7 +229,7 @@ def _tasks(run: Summary) -> Lines:
         return
     for number, task in enumerate(_each(run, events.TaskEnd), 1):
         spent = f"turns: {task.turns}  in: {task.input_tokens:,}  out: {task.output_tokens:,}"
-        yield f"task {number}  {brief(task.task_id)}  {spent}  {task.exit_status}  {duration(task.duration_ms)}"
+        yield f"task {number}  {short_id(task.task_id)}  {spent}  {task.exit_status}  {duration(task.duration_ms)}"
     if started > ended and not run.finished:
         (unfinished,) = deque(_each(run, events.TaskStart), maxlen=1)
-        yield f"task {started}  {brief(unfinished.task_id)}  {run.status}"
+        yield f"task {started}  {short_id(unfinished.task_id)}  {run.status}"

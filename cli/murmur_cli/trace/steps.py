@@ -11,11 +11,11 @@ from murmur.network.hosts import join_authority
 from murmur.text import shorten
 from murmur.trace import events
 from murmur.trace.reader import follow_events, is_running
-from murmur.trace.steps import Step, steps, steps_as_they_come
+from murmur.trace.steps import Step, live_steps, steps
 from murmur.trace.summary import Summary, summarize
 from murmur_cli.terminal import write
-from murmur_cli.trace import figures
-from murmur_cli.trace.figures import NONE, duration, mark
+from murmur_cli.trace import formatting
+from murmur_cli.trace.formatting import NONE, duration, mark
 from murmur_cli.trace.printing import print_json, print_lines
 from murmur_cli.wording import counted
 
@@ -27,12 +27,12 @@ def print_steps(path: Path, verbose: bool, as_json: bool) -> None:
     elif run.start.event_id is None:
         print_lines(_flat(run, verbose))
     else:
-        title = f"Session {run.session_id}  ({_extent(run)})"
+        title = f"Session {run.session_id}  ({_counts(run)})"
         print_lines(chain([title], _tree(steps(run.trace), verbose)))
 
 
 def follow_steps(path: Path, verbose: bool, as_json: bool) -> None:
-    arriving = steps_as_they_come(follow_events(path))
+    arriving = live_steps(follow_events(path))
     running = is_running(path)
     if as_json:
         if not running:
@@ -40,7 +40,7 @@ def follow_steps(path: Path, verbose: bool, as_json: bool) -> None:
         write(json.dumps(_json(step)) + "\n" if step else None for step in arriving)
     elif running:
         title = f"Session {path.absolute().parent.name}  (running)"
-        print_lines(chain([title], _tree(arriving, verbose), _ending(path)))
+        print_lines(chain([title], _tree(arriving, verbose), _status_lines(path)))
     else:
         print_steps(path, verbose, as_json)
 
@@ -56,15 +56,15 @@ def describe(event: events.Event) -> str:
         case events.Setup():
             return f"{shorten(event.command, 80)}  exit {event.exit_code}  {duration(event.duration_ms)}"
         case events.FileTransfer():
-            outcome = f"✗ {event.error}" if event.error else f"{figures.transfer_size(event)}  ✓"
-            path = shorten(event.path, figures.INPUT_CHARACTERS)
+            outcome = f"✗ {event.error}" if event.error else f"{formatting.transfer_size(event)}  ✓"
+            path = shorten(event.path, formatting.INPUT_CHARACTERS)
             return f"{event.operation}  {path}  {duration(event.duration_ms)}  {outcome}"
         case events.PortExposed():
             return f"{event.port} → host port {event.host_port}"
         case events.Network(decision="denied"):
-            return f"✗ denied  {describe_denial(event)}{figures.times(event.count)}"
+            return f"✗ denied  {describe_denial(event)}{formatting.times(event.count)}"
         case events.Network():
-            return f"{join_authority(event.host, event.port)}{figures.times(event.count)}"
+            return f"{join_authority(event.host, event.port)}{formatting.times(event.count)}"
         case events.Inference():
             return f"{event.origin}  {event.input_tokens:,} in, {event.output_tokens:,} out"
         case events.ContextSeed():
@@ -90,16 +90,16 @@ def _json(step: Step) -> dict[str, Any]:
     return {"depth": step.depth, **step.event.to_json()}
 
 
-def _extent(run: Summary) -> str:
+def _counts(run: Summary) -> str:
     if run.from_api:
         return f"{counted(run.shell.count, 'command')}, {counted(run.transfers.count, 'file transfer')}"
     return f"{counted(run.count(events.TaskStart), 'task')}, {counted(run.turns, 'turn')}"
 
 
-def _ending(path: Path) -> Iterator[str]:
+def _status_lines(path: Path) -> Iterator[str]:
     run = summarize(path)
     yield ""
-    yield f"{run.status}  ({_extent(run)}, {duration(run.duration_ms)})" + (f"  {run.error}" if run.error else "")
+    yield f"{run.status}  ({_counts(run)}, {duration(run.duration_ms)})" + (f"  {run.error}" if run.error else "")
 
 
 def _tree(tree: Iterator[Step | None], verbose: bool) -> Iterator[str | None]:
@@ -109,25 +109,25 @@ def _tree(tree: Iterator[Step | None], verbose: bool) -> Iterator[str | None]:
             yield None
         elif isinstance(step.event, events.TaskStart):
             from_api = step.event.source == "api"
-            yield from ("", f"task {figures.brief(step.event.task_id)}")
+            yield from ("", f"task {formatting.short_id(step.event.task_id)}")
         elif not isinstance(step.event, events.Network) or step.event.decision == "denied":
             yield "  " * step.depth + (_api_row(step.event) if from_api else _row(step.event, verbose))
 
 
 def _row(event: events.Event, verbose: bool) -> str:
     if isinstance(event, events.Inference) and not event.origin:
-        return f"{figures.turn_name(event.turn)}  {event.decision}  {event.tool_name or ''}"
+        return f"{formatting.turn_name(event.turn)}  {event.decision}  {event.tool_name or ''}"
     row = f"{event.event_type:<10} {describe(event)}"
     if verbose and isinstance(event, events.ToolCall):
-        return row + figures.call_input(event)
+        return row + formatting.call_input(event)
     if verbose and isinstance(event, events.Shell) and event.turn is None:  # no tool call has shown its command
-        return f"{row}  {shorten(event.command, figures.INPUT_CHARACTERS)}"
+        return f"{row}  {shorten(event.command, formatting.INPUT_CHARACTERS)}"
     return row
 
 
 def _api_row(event: events.Event) -> str:
     """A row of a `murmur.Sandbox` session. It always has the command, since there is no turn to tell rows apart by."""
-    command = f"  {shorten(event.command, figures.INPUT_CHARACTERS)}" if isinstance(event, events.Shell) else ""
+    command = f"  {shorten(event.command, formatting.INPUT_CHARACTERS)}" if isinstance(event, events.Shell) else ""
     return f"{event.event_type:<{len(events.FileTransfer.event_type)}} {describe(event)}{command}"
 
 
@@ -137,7 +137,7 @@ def _flat(run: Summary, verbose: bool) -> Iterator[str]:
     width = max([12, *(len(turn.tool_name or "") + 2 for turn in run.trace.only(events.Inference))])
     for turn, call in _first_calls(run):
         row = f"  {NONE if turn.turn is None else turn.turn:<2} {turn.decision:<12} {turn.tool_name or NONE:<{width}}"
-        yield row + (duration(call.duration_ms) + figures.call_input(call) * verbose if call else NONE)
+        yield row + (duration(call.duration_ms) + formatting.call_input(call) * verbose if call else NONE)
     yield ""
 
 

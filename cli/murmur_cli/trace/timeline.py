@@ -13,7 +13,7 @@ from murmur.trace import events
 from murmur.trace.comparison import shared_prefix
 from murmur.trace.steps import Step, steps
 from murmur.trace.summary import Summary
-from murmur_cli.trace import figures
+from murmur_cli.trace import formatting
 from murmur_cli.trace.steps import describe
 from murmur_cli.wording import size
 
@@ -21,8 +21,18 @@ MAX_STEPS = 5000  # each is a row of the page, which must stay quick to open
 MAX_TEXT_CHARACTERS = 100_000
 TITLE_CHARACTERS = 200
 
-_UNSHOWN = {"event_type", "event_id", "parent_id", "session_id", "timestamp", "turn", "task_id", "calls", "command"}
-_UNSHOWN |= {"input", "output", "message_ids", "message_shas"}
+_HIDDEN_FIELDS = {
+    "event_type",
+    "event_id",
+    "parent_id",
+    "session_id",
+    "timestamp",
+    "turn",
+    "task_id",
+    "calls",
+    "command",
+}
+_HIDDEN_FIELDS |= {"input", "output", "message_ids", "message_shas"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,7 @@ class Row:
 def timeline(run: Summary) -> tuple[list[Row], bool]:
     """A session's rows, and whether it had more steps than a page takes."""
     remaining = steps(run.trace)
-    rows = list(_Builder(run).rows(islice(remaining, MAX_STEPS)))
+    rows = list(_RowBuilder(run).rows(islice(remaining, MAX_STEPS)))
     # A denial is written before the command that caused it ends. Here it belongs after that command's start.
     ordered: list[Row] = []
     for (_, have_children), siblings in groupby(rows, key=lambda row: (row.depth, row.kind in ("task", "turn"))):
@@ -54,7 +64,7 @@ def timeline(run: Summary) -> tuple[list[Row], bool]:
     return ordered, any(remaining)
 
 
-class _Builder:
+class _RowBuilder:
     """Turns steps into rows. A tool call and the command that it ran become one row."""
 
     def __init__(self, run: Summary) -> None:
@@ -66,26 +76,32 @@ class _Builder:
         self._task_ends = {task.task_id: task for task in tasks}
 
     def rows(self, some: Iterator[Step]) -> Iterator[Row]:
-        held: Row | None = None  # a tool call, which the next step may reveal as a command
+        pending: Row | None = None  # a tool call, which the next step may reveal as a command
         for step in some:
             event = step.event
-            if held and isinstance(event, events.Shell) and held.turn == event.turn:
+            if pending and isinstance(event, events.Shell) and pending.turn == event.turn:
                 shell = _shell(event)
-                facts = tuple((dict(held.facts) | dict(_facts(event))).items())
-                texts = shell.texts + tuple(text for text in held.texts if text[0] == "Output")
+                facts = tuple((dict(pending.facts) | dict(_facts(event))).items())
+                texts = shell.texts + tuple(text for text in pending.texts if text[0] == "Output")
                 yield replace(
-                    shell, depth=held.depth, turn=held.turn, start=held.start, end=held.end, facts=facts, texts=texts
+                    shell,
+                    depth=pending.depth,
+                    turn=pending.turn,
+                    start=pending.start,
+                    end=pending.end,
+                    facts=facts,
+                    texts=texts,
                 )
-                held = None
+                pending = None
                 continue
-            if held:
-                yield held
+            if pending:
+                yield pending
             row = self._placed(self._row(event), step)
-            held = row if isinstance(event, events.ToolCall) and event.status == "ok" else None
-            if not held:
+            pending = row if isinstance(event, events.ToolCall) and event.status == "ok" else None
+            if not pending:
                 yield row
-        if held:
-            yield held
+        if pending:
+            yield pending
 
     def _placed(self, row: Row, step: Step) -> Row:
         """The row with its depth, its start and end, and its event's fields."""
@@ -133,7 +149,7 @@ class _Builder:
         end = self._task_ends.get(start.task_id)
         return Row(
             "task",
-            f"task {figures.brief(start.task_id)}",
+            f"task {formatting.short_id(start.task_id)}",
             end.exit_status if end else self._run.status,
             problem="failed" if end and end.exit_status != "ok" else None,
             texts=(("Error", end.error),) if end and end.error else (),
@@ -156,11 +172,11 @@ class _Builder:
         notes = [
             "" if turn.decision == "tool_call" else turn.decision,
             f"{turn.attempts} attempts" if (turn.attempts or 0) > 1 else "",
-            "" if turn.cost_usd is None else figures.dollars(turn.cost_usd),
+            "" if turn.cost_usd is None else formatting.dollars(turn.cost_usd),
         ]
         return Row(
             "turn",
-            turn.origin or figures.turn_name(turn.turn),
+            turn.origin or formatting.turn_name(turn.turn),
             " · ".join(filter(None, notes)),
             tokens=(turn.input_tokens, turn.cached_tokens, turn.output_tokens),
             bodies=tuple((label, sha) for label, sha in named if sha),
@@ -172,7 +188,7 @@ def _tool(call: events.ToolCall) -> Row:
     texts += [] if call.output is None else [("Output", call.output)]
     return Row(
         "tool",
-        call.tool_name + figures.call_input(call),
+        call.tool_name + formatting.call_input(call),
         "" if call.status == "ok" else call.status,
         problem=None if call.status == "ok" else "failed",
         texts=tuple((label, shorten(text, MAX_TEXT_CHARACTERS)) for label, text in texts),
@@ -194,11 +210,11 @@ def _file_transfer(transfer: events.FileTransfer) -> Row:
     title = f"{transfer.operation} {shorten(transfer.path, TITLE_CHARACTERS)}"
     if transfer.error:
         return Row("file", title, transfer.error, "failed")
-    return Row("file", title, figures.transfer_size(transfer))
+    return Row("file", title, formatting.transfer_size(transfer))
 
 
 def _network(event: events.Network) -> Row:
-    title = join_authority(event.host, event.port) + figures.times(event.count)
+    title = join_authority(event.host, event.port) + formatting.times(event.count)
     if event.decision == "denied":
         return Row("network", title, "denied", "denied", texts=(("Why", describe_denial(event)),))
     if event.error:
@@ -207,5 +223,5 @@ def _network(event: events.Network) -> Row:
 
 
 def _facts(event: events.Event) -> tuple[tuple[str, str], ...]:
-    shown = ((key, value) for key, value in event.to_json().items() if key not in _UNSHOWN and value is not None)
+    shown = ((key, value) for key, value in event.to_json().items() if key not in _HIDDEN_FIELDS and value is not None)
     return tuple((key, value if isinstance(value, str) else compact_json(value).decode()) for key, value in shown)

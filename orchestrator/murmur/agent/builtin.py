@@ -31,7 +31,7 @@ from murmur.tasks.task import Task
 from murmur.trace.events import SessionStart
 from murmur.trace.recorder import ExitStatus
 
-FAILURE_NOTICE_SECONDS = 3  # for hooks to hear of an end that was not planned
+FAILURE_NOTICE_SECONDS = 3  # for hooks to handle the end of a session that failed or was stopped
 
 
 class BuiltinAgent:
@@ -42,21 +42,21 @@ class BuiltinAgent:
     """
 
     def __init__(
-        self, capsule: Capsule, driver: Driver, kit: ResolvedArtifacts, history: History, prompt: str | None
+        self, capsule: Capsule, driver: Driver, artifacts: ResolvedArtifacts, history: History, prompt: str | None
     ) -> None:
         """`prompt` takes the place of the manifest's system prompt."""
         self.model = driver.model
-        self.skills = sum(each.entry.runtime == "skill" for each in kit.artifacts)
-        self._driver, self._kit, self._history = driver, kit, history
+        self.skills = sum(each.entry.runtime == "skill" for each in artifacts.artifacts)
+        self._driver, self._artifacts, self._history = driver, artifacts, history
         self._inference = capsule.manifest.inference or Inference.model_construct()
-        self._prompt = system_prompt(capsule, prompt, kit.artifacts)
+        self._prompt = system_prompt(capsule, prompt, artifacts.artifacts)
         self._summary_prompt = summary_prompt(capsule)
         self._peers = declared_peers(capsule)
         self._programs = shell_programs(capsule)
         optional = {SEND_MESSAGE: self._peers, REQUEST_INPUT: capsule.manifest.find_artifact(REQUEST_INPUT)}
-        self.tool_names = tuple(sorted({*self._programs, *filter(optional.get, optional), *kit.tool_names}))
+        self.tool_names = tuple(sorted({*self._programs, *filter(optional.get, optional), *artifacts.tool_names}))
         self._hook_sandboxes: list[SandboxCore] = []
-        self._held_for_hooks = AsyncExitStack()
+        self._hook_stack = AsyncExitStack()
 
     @property
     def is_healthy(self) -> bool:
@@ -76,42 +76,44 @@ class BuiltinAgent:
     @asynccontextmanager
     async def running(self, sandbox: RecordedSandbox, exit_status: Callable[[], ExitStatus]) -> AsyncIterator[None]:
         """Starts the hooks and the tools in a sandbox that is up. `exit_status` says how its tasks have gone."""
-        async with AsyncExitStack() as held:
-            hooks = held.enter_context(closing(await self._start_hooks(sandbox)))  # before all else that runs there
+        async with AsyncExitStack() as stack:
+            hooks = stack.enter_context(closing(await self._start_hooks(sandbox)))  # before all else that runs there
             self._delegation = Delegation(sandbox, self._peers)
-            toolbox = Toolbox(sandbox, await self._start_tools(sandbox, held), hooks, concurrent=[SEND_MESSAGE])
-            self._dialogue = self._make_dialogue(sandbox, hooks, toolbox)
+            toolbox = Toolbox(sandbox, await self._start_tools(sandbox, stack), hooks, concurrent=[SEND_MESSAGE])
+            self._conversation = self._make_conversation(sandbox, hooks, toolbox)
             facts = {"model": self.model, "tools": [tool.name for tool in toolbox.schemas]}
-            await hooks.tell(HookEvent("on-session-start", facts), sandbox.recorder.session)
+            await hooks.notify_observers(HookEvent("on-session-start", facts), sandbox.recorder.session)
             try:
                 yield
             except BaseException as error:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(_tell_end(sandbox, hooks, sandbox.explain(error)), FAILURE_NOTICE_SECONDS)
+                    await asyncio.wait_for(
+                        _notify_session_end(sandbox, hooks, sandbox.explain(error)), FAILURE_NOTICE_SECONDS
+                    )
                 raise
-            await _tell_end(sandbox, hooks, exit_status())
+            await _notify_session_end(sandbox, hooks, exit_status())
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
         try:
-            return await self._dialogue.run(task, context)
+            return await self._conversation.run(task, context)
         finally:
             await self._delegation.end_task()
 
     async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
-        await self._dialogue.conclude(task, context, outcome)
+        await self._conversation.conclude(task, context, outcome)
 
     async def aclose(self) -> None:
         """Stops the hooks' sandboxes. Call it outside the session's work, where a stop cannot cut it short."""
-        await self._held_for_hooks.aclose()
+        await self._hook_stack.aclose()
 
     async def _start_hooks(self, sandbox: RecordedSandbox) -> Hooks:
         output, manifest = HookOutput(sandbox), sandbox.capsule.manifest
         bound: list[BoundHook] = []
-        if self._kit.hooks:
+        if self._artifacts.hooks:
             from murmur.agent.hooks.starter import HookStarter
 
-            starter = HookStarter(sandbox, output, self._driver, self._held_for_hooks)
-            bound = await starter.start(self._kit.hooks, self._summary_prompt)
+            starter = HookStarter(sandbox, output, self._driver, self._hook_stack)
+            bound = await starter.start(self._artifacts.hooks, self._summary_prompt)
             self._hook_sandboxes = [hook.sandbox for hook in starter.sandboxed]
         identity = {
             "session_id": sandbox.layout.session_id,
@@ -120,30 +122,30 @@ class BuiltinAgent:
         }
         return Hooks(bound, output, identity)
 
-    async def _start_tools(self, sandbox: RecordedSandbox, held: AsyncExitStack) -> list[Tool]:
+    async def _start_tools(self, sandbox: RecordedSandbox, stack: AsyncExitStack) -> list[Tool]:
         tools: list[Tool] = [ShellTool(sandbox, name, program) for name, program in self._programs.items()]
         if self._peers:
             tools.append(self._delegation)
         if sandbox.capsule.manifest.find_artifact(REQUEST_INPUT):
             tools.append(RequestInput(sandbox))
-        if self._kit.tools:
+        if self._artifacts.tools:
             from murmur.agent.tools.artifact_tools import start_tools
 
-            tools += await start_tools(sandbox, self._kit.tools, self.tool_names, held)
+            tools += await start_tools(sandbox, self._artifacts.tools, self.tool_names, stack)
         return tools
 
-    def _make_dialogue(self, sandbox: RecordedSandbox, hooks: Hooks, toolbox: Toolbox) -> Conversation:
+    def _make_conversation(self, sandbox: RecordedSandbox, hooks: Hooks, toolbox: Toolbox) -> Conversation:
         capsule, inference = sandbox.capsule, self._inference
-        brief = PromptPrefix(sandbox.secrets.mask(self._prompt.with_preamble(capsule)), toolbox.schemas)
-        sandbox.folder.write(INVENTORY_FILE, inventory(capsule, sandbox.layout, brief))
-        window = ContextWindow(sandbox, brief, hooks, self._summary_prompt)
+        prefix = PromptPrefix(sandbox.secrets.mask(self._prompt.with_preamble(capsule)), toolbox.schemas)
+        sandbox.folder.write(INVENTORY_FILE, inventory(capsule, sandbox.layout, prefix))
+        window = ContextWindow(sandbox, prefix, hooks, self._summary_prompt)
         loop = TurnLoop(
-            self._driver, brief, toolbox, window, hooks, sandbox.secrets, inference.max_turns, inference.budget
+            self._driver, prefix, toolbox, window, hooks, sandbox.secrets, inference.max_turns, inference.budget
         )
         return Conversation(loop, window, hooks, self._history, inference.pricing, capsule.manifest.max_task_reopens)
 
 
-async def _tell_end(sandbox: RecordedSandbox, hooks: Hooks, exit_status: ExitStatus) -> None:
+async def _notify_session_end(sandbox: RecordedSandbox, hooks: Hooks, exit_status: ExitStatus) -> None:
     facts = {"status": exit_status.status, **sandbox.recorder.totals}
-    await hooks.tell(HookEvent("on-session-end", facts), sandbox.recorder.session)
+    await hooks.notify_observers(HookEvent("on-session-end", facts), sandbox.recorder.session)
     await hooks.drain(HOOK_SECONDS)

@@ -16,7 +16,7 @@ class TaskContext:
     task: TaskScope
     scope: Scope  # where events go: the task itself, or one of its turns
     ask: Callable[[str], Awaitable[str]]  # puts a question to the task's caller, and waits for the reply
-    chain: tuple[str, ...]  # the queues that are waiting for the answer, this task's own last; a peer is told them
+    chain: tuple[str, ...]  # the queues that are waiting for the answer, this task's own last; sent on to peers
 
 
 class Agent(Protocol):

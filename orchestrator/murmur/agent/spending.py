@@ -35,10 +35,12 @@ class SentMessages(NamedTuple):
         )
 
 
-def metered(brief: PromptPrefix, sent: SentMessages, reply: Reply, seconds: float, prices: Pricing | None) -> Inference:
+def inference_event(
+    prefix: PromptPrefix, sent: SentMessages, reply: Reply, seconds: float, prices: Pricing | None
+) -> Inference:
     """The event for one model call, with its tokens and cost. The caller adds the turn and the hashes."""
     usage, calls = reply.usage, reply.message.calls
-    size = len(brief.system_body.data) + len(brief.tools_body.data) + sent.size
+    size = len(prefix.system_body.data) + len(prefix.tools_body.data) + sent.size
     event = Inference(
         input_tokens=_estimate(size) if usage.input is None else usage.input,
         output_tokens=_estimate(len(reply.body.data)) if usage.output is None else usage.output,
@@ -73,11 +75,11 @@ def _cost_usd(prices: Pricing, call: Inference) -> float:
     return round(millionths / 1e6, 9)
 
 
-def overspent(budget: Budget | None, spent: Spent) -> MurError | None:
+def budget_error(budget: Budget | None, spent: Spent) -> MurError | None:
     """The error for the first limit of the budget that a task has reached, or None."""
-    for name, words in (("tokens", "{:,} tokens"), ("usd", "${:.6g}"), ("seconds", "{:,.0f} s")):
+    for name, template in (("tokens", "{:,} tokens"), ("usd", "${:.6g}"), ("seconds", "{:,.0f} s")):
         limit, used = getattr(budget, name, None), getattr(spent, name)
         if limit and used >= limit:
-            message = f"the task has used {words.format(used)} of a budget of {words.format(limit)}"
+            message = f"the task has used {template.format(used)} of a budget of {template.format(limit)}"
             return MurError("E-RUN-011", message, f"raise inference.budget.{name}")
     return None

@@ -11,7 +11,7 @@ from murmur.drivers.messages import Block, Call, Message, Opaque, Text, parse_bl
 BYTES_PER_TOKEN = 4  # where no provider has counted
 
 
-def estimate(messages: Iterable[Message]) -> int:
+def estimate_tokens(messages: Iterable[Message]) -> int:
     """The rough size of messages in tokens, from their bytes."""
     return sum(-(-len(message.body.data) // BYTES_PER_TOKEN) for message in messages)
 
@@ -20,12 +20,12 @@ def text_message(role: Any, text: str) -> Message:
     return Message(role, (Text(text),))
 
 
-def reopening(hook_name: str, reason: str) -> Message:
+def reopen_message(hook_name: str, reason: str) -> Message:
     """The message that tells the model why a hook has reopened its task."""
     return text_message("user", f"[murmur] The hook {hook_name} has reopened the task:\n{reason}")
 
 
-def is_reopening(message: Message) -> bool:
+def is_reopen_message(message: Message) -> bool:
     return message.role == "user" and bool(re.match(r"\[murmur\] The hook .+ has reopened the task:\n", message.text))
 
 
@@ -73,21 +73,21 @@ def is_paired(messages: Sequence[Message]) -> bool:
     return not awaited
 
 
-def with_calls_closed(messages: Sequence[Message]) -> list[Message]:
+def with_missing_results(messages: Sequence[Message]) -> list[Message]:
     """Adds an error result for each call of the last message, for a task that ended before the real ones came."""
     lost = (Text("The task ended before this result was kept. The call may or may not have run."),)
     calls = messages[-1].calls if messages else []
     return [*messages, *(Message("tool", lost, call.id, is_error=True) for call in calls)]
 
 
-def opened_by_user(messages: Sequence[Message]) -> list[Message]:
+def with_user_first(messages: Sequence[Message]) -> list[Message]:
     """The messages, with a user's message put first if they start with another role."""
     needs_opening = messages and messages[0].role != "user"
     return [*([text_message("user", "[murmur] Earlier context follows.")] if needs_opening else []), *messages]
 
 
-def sendable(messages: Sequence[Message]) -> list[Message]:
-    """Makes paired messages valid as a request: the user speaks first and last, none is blank, and call ids are plain."""
+def normalize_messages(messages: Sequence[Message]) -> list[Message]:
+    """Makes paired messages a valid request: the user speaks first and last, none is blank, and call ids are plain."""
     result: list[Message] = []
     used: set[str] = set()
     renamed: dict[str | None, str] = {}
@@ -103,7 +103,7 @@ def sendable(messages: Sequence[Message]) -> list[Message]:
             result.append(replace(message, content=tuple(each for each in blocks if not isinstance(each, Opaque))))
     if result and result[-1].role == "assistant":
         result.append(text_message("user", "[murmur] Go on with the task."))
-    return opened_by_user(result)
+    return with_user_first(result)
 
 
 def _plain_id(call_id: str, used: set[str]) -> str:

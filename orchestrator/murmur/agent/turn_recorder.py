@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from murmur.agent.spending import SentMessages, metered
+from murmur.agent.spending import SentMessages, inference_event
 from murmur.drivers.messages import Body, Call, Message, PromptPrefix, Reply
 from murmur.manifest.inference import Pricing
 from murmur.text import compact_json, shorten
@@ -25,18 +25,18 @@ class TurnRecorder:
         self._sent = SentMessages()
 
     def record(
-        self, brief: PromptPrefix, messages: Sequence[Message], reply: Reply, seconds: float
+        self, prefix: PromptPrefix, messages: Sequence[Message], reply: Reply, seconds: float
     ) -> events.Inference:
         """Records one turn, and makes it the `latest` scope."""
         sent = self._sent = self._sent.then(messages)
         event = replace(
-            metered(brief, sent, reply, seconds, self._prices),
+            inference_event(prefix, sent, reply, seconds, self._prices),
             turn=self._task.spent.turns,
             message_ids=sent.ids,
             calls=tuple(map(self._preview, reply.message.calls)) or None,
         )
         if self._recorder.capture != "none":
-            bodies = [brief.system_body, brief.tools_body, *(message.body for message in sent.added), reply.body]
+            bodies = [prefix.system_body, prefix.tools_body, *(message.body for message in sent.added), reply.body]
             system, tools, *_, response = map(self._hash, bodies)
             event = replace(event, system_sha=system, tools_sha=tools, response_sha=response, message_shas=sent.shas)
         event = self._task.record(event)

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from murmur.drivers.api import Json, StreamError, token_count
+from murmur.drivers.api import Json, StreamError, flat_schema, token_count
 from murmur.drivers.messages import (
     Block,
     Call,
@@ -18,7 +18,6 @@ from murmur.drivers.messages import (
     parse_call,
     tool_name,
 )
-from murmur.drivers.schemas import flat_schema
 from murmur.manifest.model import ModelSettings
 
 PROVIDER = "anthropic"
@@ -43,19 +42,19 @@ class AnthropicApi:
     def headers(self, api_key: str | None) -> dict[str, str]:
         return {"anthropic-version": API_VERSION} | ({"x-api-key": api_key} if api_key else {})
 
-    def request(self, settings: ModelSettings, brief: PromptPrefix, messages: Sequence[Message]) -> Json:
+    def request(self, settings: ModelSettings, prefix: PromptPrefix, messages: Sequence[Message]) -> Json:
         body: Json = {
             "model": settings.model,
             "max_tokens": settings.max_tokens,
             "stream": True,
             "messages": _turns(messages),
         }
-        if brief.system.strip():
-            body["system"] = [{"type": "text", "text": brief.system} | _CACHE]
-        if brief.tools:
+        if prefix.system.strip():
+            body["system"] = [{"type": "text", "text": prefix.system} | _CACHE]
+        if prefix.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": flat_schema(tool.parameters)}
-                for tool in brief.tools
+                for tool in prefix.tools
             ]
         return body
 

@@ -40,9 +40,9 @@ def clean_reply(reply: Reply, secrets: Secrets) -> Reply:
     return replace(reply, message=replace(reply.message, content=tuple(map(clean_block, reply.message.content))))
 
 
-def quote(words: str, secrets: Secrets) -> str:
+def quote(text: str, secrets: Secrets) -> str:
     """A provider's message, masked and shortened for an error.
 
     It is masked first, since a key that was cut in half would not be recognised.
     """
-    return shorten(" ".join(secrets.mask(join_surrogates(words, "replace")).split()), MAX_QUOTE_CHARACTERS)
+    return shorten(" ".join(secrets.mask(join_surrogates(text, "replace")).split()), MAX_QUOTE_CHARACTERS)

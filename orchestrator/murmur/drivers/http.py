@@ -14,8 +14,8 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_aft
 
 from murmur.drivers.api import Api, StreamError
 from murmur.drivers.cleaning import clean_reply, encode_request, quote
+from murmur.drivers.error_responses import ErrorResponse, parse_error_response
 from murmur.drivers.messages import DriverError, Message, PromptPrefix, Reply
-from murmur.drivers.refusals import Refusal, read_refusal
 from murmur.errors import Notice, Notify
 from murmur.manifest.model import ModelSettings
 from murmur.network.web import web_client
@@ -81,7 +81,7 @@ class HttpDriver:
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: isinstance(error, _TransientError)),
             stop=stop_after_attempt(MAX_ATTEMPTS),
-            wait=_pause,
+            wait=_retry_delay,
             before_sleep=self._announce_retry,
             reraise=True,
         )
@@ -111,8 +111,8 @@ class HttpDriver:
             ):
                 if response.is_success:
                     return await self._assemble(response, stall)
-                text = await _read_some(response, MAX_ERROR_BYTES)
-            raise await self._explain(read_refusal(response.status_code, response.headers, text))
+                text = await _read_capped(response, MAX_ERROR_BYTES)
+            raise await self._explain(parse_error_response(response.status_code, response.headers, text))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             message = f"cannot connect to {self._server}: {_describe(error)}"
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -146,24 +146,24 @@ class HttpDriver:
             raise StreamError("it holds an event that this API does not have", transient=True) from None
         raise _TransientError(f"the reply from {self._server} was cut off before its end")
 
-    async def _explain(self, refusal: Refusal) -> DriverError:
+    async def _explain(self, failure: ErrorResponse) -> DriverError:
         """The error for a failed request, with a hint at the fix."""
-        reason = quote(refusal.message, self._secrets) or "no reason given"
-        message = f"{self._server} answered {refusal.status}: {reason}"
-        if refusal.is_transient:
-            if (refusal.retry_after or 0) > MAX_RETRY_AFTER:
-                return DriverError(message, f"it asks for a wait of {refusal.retry_after:.0f} s; try again then")
-            return _TransientError(message, "try again later", refusal.retry_after)
-        if refusal.is_billing:
+        reason = quote(failure.message, self._secrets) or "no reason given"
+        message = f"{self._server} answered {failure.status}: {reason}"
+        if failure.is_transient:
+            if (failure.retry_after or 0) > MAX_RETRY_AFTER:
+                return DriverError(message, f"it asks for a wait of {failure.retry_after:.0f} s; try again then")
+            return _TransientError(message, "try again later", failure.retry_after)
+        if failure.is_billing:
             return DriverError(message, "check the account's balance and spending limit")
-        if refusal.status in (401, 403):
+        if failure.status in (401, 403):
             if self._settings.api_key:
                 return DriverError(message, "check the key that inference.api_key gives")
             return DriverError(message, "no key was sent: add `api_key: ${NAME}` under inference")
-        offered = await self._models() if refusal.may_be_about_the_model else []
+        offered = await self._models() if failure.may_be_about_the_model else []
         if offered and self.model not in offered:
             return DriverError(message, f"set inference.model to one that it offers: {', '.join(offered)}")
-        if refusal.status < 400 or refusal.status in (404, 405):
+        if failure.status < 400 or failure.status in (404, 405):
             return DriverError(message, "check inference.endpoint and inference.model")
         return DriverError(message)
 
@@ -174,7 +174,7 @@ class HttpDriver:
         try:
             for _ in range(20):
                 async with asyncio.timeout(MODELS_SECONDS), self._client.stream("GET", url) as response:
-                    page = json.loads(await _read_some(response, MAX_PAGE_BYTES))
+                    page = json.loads(await _read_capped(response, MAX_PAGE_BYTES))
                 models += [str(model["id"]) for model in page["data"]]
                 if not page.get("has_more"):
                     break
@@ -188,7 +188,7 @@ class HttpDriver:
         self._notify(Notice("progress", f"{error}; trying again in {state.upcoming_sleep:.1f} s"))
 
 
-def _pause(state: RetryCallState) -> float:
+def _retry_delay(state: RetryCallState) -> float:
     asked = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
     return _backoff(state) if asked is None else float(asked)
 
@@ -205,7 +205,7 @@ async def _skip_to_end(events: AsyncIterator[object]) -> None:
                 pass
 
 
-async def _read_some(response: httpx.Response, limit: int) -> str:
+async def _read_capped(response: httpx.Response, limit: int) -> str:
     data = b""
     async for piece in response.aiter_bytes():
         data += piece

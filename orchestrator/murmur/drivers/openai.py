@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from murmur.drivers.api import Json, StreamError, bearer, token_count
+from murmur.drivers.api import Json, StreamError, bearer, flat_schema, token_count
 from murmur.drivers.messages import (
     Block,
     Call,
@@ -21,7 +21,6 @@ from murmur.drivers.messages import (
     parse_call,
     tool_name,
 )
-from murmur.drivers.schemas import flat_schema
 from murmur.manifest.model import ModelSettings
 
 _INTERRUPTED = ("insufficient_system_resource", "aborted", "abort", "error")  # two of DeepSeek's, and two of vLLM's
@@ -40,25 +39,25 @@ class OpenAiApi:
     def headers(self, api_key: str | None) -> dict[str, str]:
         return bearer(api_key)
 
-    def request(self, settings: ModelSettings, brief: PromptPrefix, messages: Sequence[Message]) -> Json:
+    def request(self, settings: ModelSettings, prefix: PromptPrefix, messages: Sequence[Message]) -> Json:
         system_role = "developer" if _REASONING_MODEL.match(settings.model) else "system"
-        system = [{"role": system_role, "content": brief.system}] if brief.system.strip() else []
+        system = [{"role": system_role, "content": prefix.system}] if prefix.system.strip() else []
         body: Json = {
             "model": settings.model,
-            self._cap_field(settings): settings.max_tokens,
+            self._max_tokens_field(settings): settings.max_tokens,
             "stream": True,
             "stream_options": {"include_usage": True},
             "messages": [*system, *map(self._message, messages)],
         }
-        if brief.tools:
-            functions = [tool.to_json() | {"parameters": flat_schema(tool.parameters)} for tool in brief.tools]
+        if prefix.tools:
+            functions = [tool.to_json() | {"parameters": flat_schema(tool.parameters)} for tool in prefix.tools]
             body["tools"] = [{"type": "function", "function": function} for function in functions]
         return body
 
     def assembler(self) -> "_Assembler":
         return _Assembler(self.provider)
 
-    def _cap_field(self, settings: ModelSettings) -> str:
+    def _max_tokens_field(self, settings: ModelSettings) -> str:
         """The name of the field that limits a reply's tokens.
 
         OpenAI's reasoning models refuse the old name, and Ollama ignores the new one.
@@ -85,7 +84,7 @@ class DeepSeekApi(OpenAiApi):
     provider = "deepseek"
     version = ""
 
-    def _cap_field(self, settings: ModelSettings) -> str:
+    def _max_tokens_field(self, settings: ModelSettings) -> str:
         return "max_tokens"
 
     def _message(self, message: Message) -> Json:
@@ -104,10 +103,10 @@ def _stream_error(error: object) -> StreamError:
     OpenAI says that it is by `type`; vLLM and llama.cpp, by an HTTP status in `code`.
     """
     details = error if isinstance(error, dict) else {"message": error}
-    is_lasting = details.get("type") in ("invalid_request_error", "insufficient_quota") or (
+    is_permanent = details.get("type") in ("invalid_request_error", "insufficient_quota") or (
         details.get("code") in range(400, 500) and details["code"] not in (408, 409, 429)
     )
-    return StreamError(str(details.get("message", error)), transient=not is_lasting)
+    return StreamError(str(details.get("message", error)), transient=not is_permanent)
 
 
 @dataclass
@@ -118,7 +117,7 @@ class _PartialCall:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
-    def is_over(self, next_id: object, next_arguments: str) -> bool:
+    def ends_before(self, next_id: object, next_arguments: str) -> bool:
         """Whether a piece that names a tool starts another call.
 
         The index cannot tell: some servers give all calls one index, or none.
@@ -162,7 +161,7 @@ class _Assembler:
         function = piece.get("function") or {}
         given = function.get("arguments") or ""
         arguments = given if isinstance(given, str) else json.dumps(given)
-        if call is None or (function.get("name") and call.is_over(piece.get("id"), arguments)):
+        if call is None or (function.get("name") and call.ends_before(piece.get("id"), arguments)):
             call = self._call_at[piece.get("index")] = _PartialCall(piece.get("id"))
             self._calls.append(call)
         call.name = function.get("name") or call.name

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from murmur.drivers.api import Json, StreamError, bearer, token_count
+from murmur.drivers.api import Json, StreamError, bearer, flat_schema, token_count
 from murmur.drivers.messages import (
     Block,
     Call,
@@ -17,7 +17,6 @@ from murmur.drivers.messages import (
     parse_call,
     tool_name,
 )
-from murmur.drivers.schemas import flat_schema
 from murmur.manifest.model import ModelSettings
 
 PROVIDER = "openai-responses"
@@ -34,7 +33,7 @@ class ResponsesApi:
     def headers(self, api_key: str | None) -> dict[str, str]:
         return bearer(api_key)
 
-    def request(self, settings: ModelSettings, brief: PromptPrefix, messages: Sequence[Message]) -> Json:
+    def request(self, settings: ModelSettings, prefix: PromptPrefix, messages: Sequence[Message]) -> Json:
         body: Json = {
             "model": settings.model,
             "max_output_tokens": settings.max_tokens,
@@ -42,13 +41,13 @@ class ResponsesApi:
             "store": False,
             "input": [item for message in messages for item in _items(message)],
         }
-        if brief.system.strip():
-            body["instructions"] = brief.system
-        if brief.tools:
+        if prefix.system.strip():
+            body["instructions"] = prefix.system
+        if prefix.tools:
             # A strict tool, which is the default here, cannot have an optional argument.
             body["tools"] = [
                 tool.to_json() | {"type": "function", "parameters": flat_schema(tool.parameters), "strict": False}
-                for tool in brief.tools
+                for tool in prefix.tools
             ]
         return body
 

@@ -22,7 +22,7 @@ def given_task(argument: str) -> Task:
     return Task(os.fsencode(argument).decode(errors="replace"))
 
 
-def waiting_task(workdir: Path | None, beside_manifest: Path | None) -> Task | None:
+def task_from_file(workdir: Path | None, beside_manifest: Path | None) -> Task | None:
     """The task in the first `task.md` of these folders, for a launch with no `--task`."""
     for folder in filter(None, (workdir, beside_manifest)):
         path = folder / TASK_FILE

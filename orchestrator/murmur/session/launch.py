@@ -16,7 +16,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.manifest.schema import Lifecycle
 from murmur.manifest.support import check_support
 from murmur.sandbox.recorded import create_sandbox
-from murmur.session.first_task import given_task, waiting_task
+from murmur.session.first_task import given_task, task_from_file
 from murmur.session.session import Session
 from murmur.session.task_environment import CapsuleEnvironment
 from murmur.tasks.queue import TaskQueue
@@ -49,17 +49,17 @@ async def launch(
     lifecycle = capsule.manifest.lifecycle
     check_support(capsule, notify, launching=True)
     tasks = options.tasks or _first_tasks(capsule, options, lifecycle)
-    async with AsyncExitStack() as held:
+    async with AsyncExitStack() as stack:
         driver = options.driver or open_driver(capsule, notify)
-        held.push_async_callback(driver.close)
-        kit = await load_artifacts(capsule, notify)
+        stack.push_async_callback(driver.close)
+        artifacts = await load_artifacts(capsule, notify)
         resumed = _resumed(capsule, options)
-        tasks = _in_context(tasks, options, resumed, kit, lifecycle)
+        tasks = _in_context(tasks, options, resumed, artifacts, lifecycle)
         history = History(conversation_store(capsule), resumed, notify, threaded=lifecycle.conversation == "threaded")
-        agent = BuiltinAgent(capsule, driver, kit, history, options.system_prompt)
+        agent = BuiltinAgent(capsule, driver, artifacts, history, options.system_prompt)
         first_task_seconds = _first_task_seconds()
         source = replace(options.workspace, inputs=[task.file for task in tasks if task.file])
-        sandbox = await held.enter_async_context(create_sandbox(capsule, source, notify, observers))
+        sandbox = await stack.enter_async_context(create_sandbox(capsule, source, notify, observers))
         for task in tasks:
             queue.add(task)
         yield Session(sandbox, agent, queue, options.environment(sandbox), first_task_seconds)
@@ -68,7 +68,7 @@ async def launch(
 def _first_tasks(capsule: Capsule, options: LaunchOptions, lifecycle: Lifecycle) -> list[Task]:
     if options.task is not None:
         return [given_task(options.task)]
-    task = waiting_task(options.workspace.folder, None if lifecycle.task_acceptance == "queue" else capsule.folder)
+    task = task_from_file(options.workspace.folder, None if lifecycle.task_acceptance == "queue" else capsule.folder)
     if not task and lifecycle.task_acceptance == "none":
         raise MurError("E-RUN-007", "there is no task, and this capsule accepts no messages", "pass --task")
     return [task] if task else []
@@ -84,13 +84,17 @@ def _resumed(capsule: Capsule, options: LaunchOptions) -> Resumed | None:
 
 
 def _in_context(
-    tasks: Sequence[Task], options: LaunchOptions, resumed: Resumed | None, kit: ResolvedArtifacts, lifecycle: Lifecycle
+    tasks: Sequence[Task],
+    options: LaunchOptions,
+    resumed: Resumed | None,
+    artifacts: ResolvedArtifacts,
+    lifecycle: Lifecycle,
 ) -> Sequence[Task]:
     """The launch's own tasks, moved to the context that `--context`, `--resume` or a memory hook calls for."""
     context = resumed.key.context_id if resumed else options.context
     if context and not tasks:
         raise MurError("E-RUN-007", "--context and --resume are for a task of your own", "pass --task")
-    if not context and not options.tasks and kit.remembers and lifecycle.conversation == "stateless":
+    if not context and not options.tasks and artifacts.has_memory_hook and lifecycle.conversation == "stateless":
         context = MEMORY_CONTEXT  # in a new context for each run, there would be nothing to remember
     return [replace(task, context_id=context) for task in tasks] if context else tasks
 

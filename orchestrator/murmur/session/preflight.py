@@ -32,9 +32,9 @@ def check_capsule(capsule: Capsule, notify: Notify) -> None:
         except MurError as error:
             if not isinstance(error, MissingVariableError) and not error.code.startswith(_AT_LAUNCH_ONLY):
                 raise
-            notify(_refusal(error))
+            notify(_launch_warning(error))
     for fault in local_faults(capsule, notify):  # of other files, which may be yet to be written or built
-        notify(_refusal(fault))
+        notify(_launch_warning(fault))
 
 
 def preflight_checks(capsule: Capsule, notify: Notify) -> dict[str, Callable[[], object]]:
@@ -57,5 +57,5 @@ def preflight_checks(capsule: Capsule, notify: Notify) -> dict[str, Callable[[],
     return checks
 
 
-def _refusal(error: MurError) -> Notice:
+def _launch_warning(error: MurError) -> Notice:
     return Notice("warning", f"{error.message}; `mur run` will be refused", error.hint)

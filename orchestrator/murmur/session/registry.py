@@ -46,7 +46,7 @@ class RunningSession:
 
     @property
     def is_running(self) -> bool:
-        return _poke(_registry() / self.session_id, b"")
+        return _write_to_pipe(_registry() / self.session_id, b"")
 
     @property
     def context_id(self) -> str | None:
@@ -61,7 +61,7 @@ class RunningSession:
 
     def stop(self) -> None:
         """Asks the session to stop, and does not wait for it."""
-        _poke(_registry() / self.session_id, b".")
+        _write_to_pipe(_registry() / self.session_id, b".")
 
 
 @contextlib.contextmanager
@@ -71,23 +71,23 @@ def registered(sandbox: "RecordedSandbox", url: str) -> Iterator[RunningSession]
     entry = RunningSession(url, os.getpid(), layout.session_id, manifest.name, manifest.version, str(layout.folder))
     folder, draft = _registry() / entry.session_id, _registry() / f".{entry.session_id}"
     loop = asyncio.get_running_loop()
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as stack:
         try:
             running()  # clears away what killed sessions left
             draft.mkdir(mode=0o700, parents=True)
             (draft / _ENTRY_FILE).write_text(json.dumps(asdict(entry)))
             os.mkfifo(draft / _PIPE, 0o600)
             pipe = os.open(draft / _PIPE, os.O_RDWR | os.O_NONBLOCK)
-            held.callback(os.close, pipe)
+            stack.callback(os.close, pipe)
             draft.rename(folder)  # only now, or it could be taken for dead
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
             problem = io_error(error, f"write to {_registry()}").message
             sandbox.notify(Notice("warning", f"{problem}; `mur ps` will not show this session"))
         else:
-            held.callback(shutil.rmtree, folder, ignore_errors=True)
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
             loop.add_reader(pipe, lambda: sandbox.stop() if os.read(pipe, 4096) else None)
-            held.callback(loop.remove_reader, pipe)
+            stack.callback(loop.remove_reader, pipe)
         yield entry
 
 
@@ -96,7 +96,7 @@ def running() -> list[RunningSession]:
     entries = []
     for folder in sorted(_registry().glob("ses_*")):
         with contextlib.suppress(OSError, ValueError, TypeError):  # it is ending, or is another user's
-            if _poke(folder, b""):
+            if _write_to_pipe(folder, b""):
                 entries.append(RunningSession(**json.loads((folder / _ENTRY_FILE).read_bytes())))
             else:
                 shutil.rmtree(folder)
@@ -107,8 +107,8 @@ def abandoned_entries() -> Iterator[Path]:
     """The folders of sessions that were killed, including those that were killed while they registered."""
     for folder in sorted(_registry().glob("*ses_*")):
         with contextlib.suppress(OSError):  # it is ending, or is another user's
-            is_enlisting = folder.name.startswith(".") and time.time() - folder.stat().st_mtime < _DRAFT_SECONDS
-            if not is_enlisting and not _poke(folder, b""):
+            is_registering = folder.name.startswith(".") and time.time() - folder.stat().st_mtime < _DRAFT_SECONDS
+            if not is_registering and not _write_to_pipe(folder, b""):
                 yield folder
 
 
@@ -132,7 +132,7 @@ def _registry() -> Path:
     return murmur_home() / "running"
 
 
-def _poke(folder: Path, data: bytes) -> bool:
+def _write_to_pipe(folder: Path, data: bytes) -> bool:
     """Writes `data` to a session's pipe. Returns whether a session is reading it."""
     try:
         pipe = os.open(folder / _PIPE, os.O_WRONLY | os.O_NONBLOCK)

@@ -63,12 +63,12 @@ async def launch_standalone(
     The port is bound first, so that a busy one costs no sandbox.
     """
     manifest = capsule.manifest
-    async with AsyncExitStack() as held:
-        listening = held.enter_context(port.listening or open_port(port.bind, manifest.network.internal_port))
+    async with AsyncExitStack() as stack:
+        listening = stack.enter_context(port.listening or open_port(port.bind, manifest.network.internal_port))
         listener = Listener(listening, Access.from_environment() if port.tokens is None else Access(port.tokens))
-        queue = TaskQueue(held.enter_context(closing(TaskStore(None))))
-        session = await held.enter_async_context(launch(capsule, options, queue, notify, observers))
-        entry = held.enter_context(registered(session.sandbox, listener.address))
+        queue = TaskQueue(stack.enter_context(closing(TaskStore(None))))
+        session = await stack.enter_async_context(launch(capsule, options, queue, notify, observers))
+        entry = stack.enter_context(registered(session.sandbox, listener.address))
         service = QueueService(queue, manifest.lifecycle)
-        await held.enter_async_context(listener.serving(Card(manifest, list(session.agent.tool_names)), service))
+        await stack.enter_async_context(listener.serving(Card(manifest, list(session.agent.tool_names)), service))
         yield StandaloneSession(session, entry, service)

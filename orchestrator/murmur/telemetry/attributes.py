@@ -25,34 +25,34 @@ def describe_step(event: events.Event, session: events.SessionStart) -> Descript
     """The span for an event within a task, or None if that kind of event has no span."""
     match event:
         case events.Inference():
-            return _described(INFERENCE, _inference(event, event.model or session.model))
+            return _description(INFERENCE, _inference(event, event.model or session.model))
         case events.ToolCall():
-            ours = _pick(event, "tool_name", "input_bytes", "output_bytes", "status")
-            theirs = {
+            attributes = _pick(event, "tool_name", "input_bytes", "output_bytes", "status")
+            gen_ai = {
                 "operation.name": "execute_tool",
                 "tool.name": event.tool_name,
                 "tool.call.id": event.tool_call_id,
             }
-            return _described(TOOL_CALL, ours | _gen_ai(theirs), _failure(event.status))
+            return _description(TOOL_CALL, attributes | _gen_ai(gen_ai), _failure(event.status))
         case events.Shell() | events.Setup():
             flags = {name: True for name in ("timed_out", "oom_killed", "truncated") if getattr(event, name, False)}
-            ours = _pick(event, "binary", "exit_code") | flags | {"command": event.command[:COMMAND_CHARACTERS]}
+            attributes = _pick(event, "binary", "exit_code") | flags | {"command": event.command[:COMMAND_CHARACTERS]}
             name = SHELL if isinstance(event, events.Shell) else "capsule.setup"
-            return _described(name, ours, f"exit code {event.exit_code}" if event.exit_code else None)
+            return _description(name, attributes, f"exit code {event.exit_code}" if event.exit_code else None)
         case events.Network():
             where = _pick(event, "decision", "host", "port", "rule", "reason", "count", "bytes_sent", "bytes_received")
             denial = f"denied: {event.reason}" if event.decision == "denied" else None
-            return _described("capsule.network", where, denial or event.error)
+            return _description("capsule.network", where, denial or event.error)
         case events.FileTransfer():
-            ours = _pick(event, "operation", "files", "size_bytes") | {"path": event.path[:PATH_CHARACTERS]}
-            return _described("capsule.file_transfer", ours, event.error)
+            attributes = _pick(event, "operation", "files", "size_bytes") | {"path": event.path[:PATH_CHARACTERS]}
+            return _description("capsule.file_transfer", attributes, event.error)
         case events.SkillCall():
-            ours = _pick(event, "skill_name", "output_bytes", "status")
-            return _described("capsule.skill_call", ours, _failure(event.status))
+            attributes = _pick(event, "skill_name", "output_bytes", "status")
+            return _description("capsule.skill_call", attributes, _failure(event.status))
         case events.Compaction():
-            return _described("capsule.compaction", _pick(event, "tokens_before", "tokens_after"))
+            return _description("capsule.compaction", _pick(event, "tokens_before", "tokens_after"))
         case events.HookReport(figures=dict(figures)):
-            return _described("capsule.hook", figures | {"hook_name": event.hook_name})
+            return _description("capsule.hook", figures | {"hook_name": event.hook_name})
     return None
 
 
@@ -70,7 +70,7 @@ def describe_task(
         for name in ("input_tokens", "output_tokens", "cost_usd")
         if any(name in reply for reply in replies)
     }
-    ours = {
+    attributes = {
         "service.name": session.capsule_name,
         "service.version": session.capsule_version,
         "model": session.model,
@@ -80,19 +80,23 @@ def describe_task(
         "turns": sum("origin" not in reply for reply in replies),
         "error.type": None if status in NOT_ERRORS else status,
     }
-    theirs = {
+    gen_ai = {
         "operation.name": "invoke_agent",
         "agent.name": session.capsule_name,
         "request.model": session.model,
         "conversation.id": task and task.context_id,
     }
-    return _described(SESSION, ours | totals | _gen_ai(theirs), None if status in NOT_ERRORS else error or status)
+    return _description(
+        SESSION, attributes | totals | _gen_ai(gen_ai), None if status in NOT_ERRORS else error or status
+    )
 
 
 def _inference(event: events.Inference, model: str) -> dict[str, object]:
     counts = ("input_tokens", "output_tokens", "input_tokens_actual", "output_tokens_actual")
-    ours = _pick(event, *counts, "cached_tokens", "cache_write_tokens", "decision", "tool_name", "attempts", "origin")
-    theirs = {
+    attributes = _pick(
+        event, *counts, "cached_tokens", "cache_write_tokens", "decision", "tool_name", "attempts", "origin"
+    )
+    gen_ai = {
         "operation.name": "chat",
         "request.model": model,
         "usage.input_tokens": event.input_tokens,
@@ -100,7 +104,7 @@ def _inference(event: events.Inference, model: str) -> dict[str, object]:
         "usage.cache_read.input_tokens": event.cached_tokens,
         "usage.cache_creation.input_tokens": event.cache_write_tokens,
     }
-    return ours | _gen_ai(theirs)
+    return attributes | _gen_ai(gen_ai)
 
 
 def _pick(event: events.TurnEvent, *names: str) -> dict[str, object]:
@@ -115,7 +119,7 @@ def _failure(status: str) -> str | None:
     return "the call failed" if status == "error" else None
 
 
-def _described(name: str, attributes: Mapping[str, object], error: str | None = None) -> Description:
+def _description(name: str, attributes: Mapping[str, object], error: str | None = None) -> Description:
     """Makes a description, without the attributes that have no value."""
     present = {key: value for key, value in attributes.items() if isinstance(value, Value) and value != ""}
     return Description(name, present, error and error[:ERROR_CHARACTERS])

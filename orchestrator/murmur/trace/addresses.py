@@ -22,8 +22,8 @@ def find_traces(workdir: Path | None = None) -> list[Path]:
     With no folder, they are those of plain runs and of `--workdir .` runs in the current one.
     """
     if workdir is None:
-        return _traces_beside(Path())
-    # A folder that was lent to a capsule may hold sessions that the capsule made up, beside the real ones.
+        return _project_traces(Path())
+    # A folder that a capsule has worked in may hold sessions that the capsule made up, beside the real ones.
     return traces_in(workdir / PROJECT_FOLDER) or traces_in(workdir)
 
 
@@ -50,9 +50,9 @@ def resolve_address(address: str | None, workdir: Path | None = None) -> Path:
     return _resolve("@1" if address is None else address, lambda: require_traces(workdir))
 
 
-def resolve_beside(address: str, project: Path) -> Path:
+def resolve_in_project(address: str, project: Path) -> Path:
     """The trace that an address names, searched for from `project` in place of the current folder."""
-    return _resolve(address, lambda: _required(_traces_beside(project), project / SESSIONS_FOLDER))
+    return _resolve(address, lambda: _required(_project_traces(project), project / SESSIONS_FOLDER))
 
 
 def require_traces(workdir: Path | None = None) -> list[Path]:
@@ -65,7 +65,7 @@ def created_at(trace: Path) -> int | None:
     return made_at(trace.parent.name) if trace.parent.name.startswith("ses_") else None
 
 
-def _traces_beside(project: Path) -> list[Path]:
+def _project_traces(project: Path) -> list[Path]:
     traces = traces_in(project / SESSIONS_FOLDER) + traces_in(project / PROJECT_FOLDER)
     return sorted(traces, key=lambda trace: trace.parent.name)
 

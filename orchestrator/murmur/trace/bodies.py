@@ -55,7 +55,7 @@ def select_body(trace: Trace, selector: str, turn: int | None, notify: Notify) -
     if re.fullmatch(r"system|tools|response|message:[0-9]{1,9}", selector):
         sha = _hash_in_turn(_find_turn(trace, selector, turn, notify), selector)
     elif re.fullmatch(r"[0-9a-fA-F]{8,64}…?", selector):  # as `show` prints it, too
-        sha = _complete(trace, selector.lower().removesuffix("…"))
+        sha = _hash_by_prefix(trace, selector.lower().removesuffix("…"))
     else:
         raise _error(f"'{selector}' is not a body selector", _SELECTORS)
     if (body := read_body(trace.path, sha)) is None:
@@ -68,7 +68,7 @@ def _find_turn(trace: Trace, selector: str, number: int | None, notify: Notify) 
     turns = (each for each in trace.only(events.Inference) if not each.origin)
     if number is None:
         numbers = sorted({each.turn for each in turns if each.turn is not None})
-        known = f"turns {_some(list(map(str, numbers)), ', ')}" if numbers else "no turns"
+        known = f"turns {_join_capped(list(map(str, numbers)), ', ')}" if numbers else "no turns"
         raise _error(f"--turn is required with --body {selector}; this trace has {known}")
     matches = (each for each in turns if each.turn == number)
     if (turn := next(matches, None)) is None:
@@ -93,13 +93,13 @@ def _hash_in_turn(turn: events.Inference, selector: str) -> str:
     raise _error(f"turn {turn.turn} recorded no {selector} hash")
 
 
-def _complete(trace: Trace, prefix: str) -> str:
+def _hash_by_prefix(trace: Trace, prefix: str) -> str:
     """The one hash in the trace that starts with `prefix`."""
     matches = sorted({sha for sha in _hashes(trace) if sha and sha.startswith(prefix)})
     if not matches:
         raise _error(f"no hash in this trace matches {prefix}", "`mur trace show` lists them under Wire")
     if len(matches) > 1:
-        named = _some(matches, "\n  ")
+        named = _join_capped(matches, "\n  ")
         raise _error(f"{prefix} matches {len(matches)} hashes\n  {named}", "give more of the hash")
     return matches[0]
 
@@ -110,7 +110,7 @@ def _hashes(trace: Trace) -> Iterator[str | None]:
         yield from (turn.system_sha, turn.tools_sha, turn.response_sha, *(turn.message_shas or ()))
 
 
-def _some(names: list[str], separator: str) -> str:
+def _join_capped(names: list[str], separator: str) -> str:
     return separator.join(names if len(names) <= MAX_NAMED else [*names[:MAX_NAMED], "…", names[-1]])
 
 

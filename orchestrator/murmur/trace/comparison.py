@@ -60,7 +60,7 @@ def changes(a: Summary, b: Summary) -> list[Change]:
     return [Change.of(metric, a, b) for metric in METRICS.values() if metric.applies(a) or metric.applies(b)]
 
 
-def opening_hashes(a: Summary, b: Summary) -> tuple[Hashes, Hashes]:
+def first_turn_hashes(a: Summary, b: Summary) -> tuple[Hashes, Hashes]:
     """The hashes of the system prompt and of the tool schemas in each run's first turn. Both must have hashes."""
     first_a, first_b = (next(filter(is_hashed, run.trace.only(events.Inference))) for run in (a, b))
     return Hashes(first_a.system_sha, first_b.system_sha), Hashes(first_a.tools_sha, first_b.tools_sha)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 
 FORMAT_VERSION = 1
 
-Capture = Literal["none", "meta", "content"]  # how much of what is said a trace keeps
+Capture = Literal["none", "meta", "content"]  # how much of the prompts, replies and outputs a trace keeps
 
 
 def _nullable() -> Any:
@@ -182,7 +182,7 @@ class Setup(TurnEvent):
     duration_ms: int = 0
     timed_out: bool = _flag()
     oom_killed: bool = _flag()
-    output: str | None = None  # its end
+    output: str | None = None  # only its last characters
 
 
 class FileTransfer(TurnEvent):

@@ -27,7 +27,7 @@ class Limit:
     from_a: bool
     share_of_a: bool
 
-    def is_passed(self, a: Fraction, b: Fraction) -> bool:
+    def is_crossed(self, a: Fraction, b: Fraction) -> bool:
         allowance = a * self.number / 100 if self.share_of_a else self.number
         return bool(_OPERATORS[self.operator](b, a + allowance if self.from_a else allowance))
 
@@ -87,12 +87,12 @@ def check(rule: Rule, a: Summary, b: Summary) -> Finding:
         if value is None:
             return Finding(rule, True, change, f"run {side} has no value to check")
     if rule.limit:
-        return Finding(rule, rule.limit.is_passed(Fraction(str(change.a or 0)), Fraction(str(change.b))), change)
-    if rule.metric.name == "denials" and (new := _denied_places(b) - _denied_places(a)):
+        return Finding(rule, rule.limit.is_crossed(Fraction(str(change.a or 0)), Fraction(str(change.b))), change)
+    if rule.metric.name == "denials" and (new := _denied_hosts(b) - _denied_hosts(a)):
         return Finding(rule, True, change, f"newly denied: {', '.join(sorted(new))}")
     return Finding(rule, change.better == "A", change)
 
 
-def _denied_places(run: Summary) -> set[str]:
+def _denied_hosts(run: Summary) -> set[str]:
     """The hosts that a run was denied. Ports are left out, since a test server's differs from run to run."""
     return {each.host for each in run.denied}

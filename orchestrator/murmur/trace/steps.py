@@ -29,12 +29,12 @@ def steps(trace: Trace) -> Iterator[Step]:
     tree = _Tree()
     for offset, event in trace.located():
         tree.add(offset, event)
-    places, again = tee(tree.walk())
-    for (depth, _), event in zip(places, trace.events_at(offset for _, offset in again), strict=True):
+    positions, copy = tee(tree.walk())
+    for (depth, _), event in zip(positions, trace.events_at(offset for _, offset in copy), strict=True):
         yield Step(depth, event)
 
 
-def steps_as_they_come(arriving: Iterable[events.Event | None]) -> Iterator[Step | None]:
+def live_steps(arriving: Iterable[events.Event | None]) -> Iterator[Step | None]:
     """The steps of a trace that is still being written: the depths of `steps`, but in file order.
 
     A None among the events is passed on.
@@ -72,8 +72,8 @@ class _Tree:
         self.depths.append(self.depths[parent] + 1)
         for links in (self._first_child, self._last_child, self._next):
             links.append(_NO_NODE)
-        if elder := self._last_child[parent]:
-            self._next[elder] = node
+        if last_sibling := self._last_child[parent]:
+            self._next[last_sibling] = node
         else:
             self._first_child[parent] = node
         self._last_child[parent] = node

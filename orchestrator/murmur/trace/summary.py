@@ -92,18 +92,18 @@ def summarize(path: Path) -> Summary:
 
     Every line is checked, so a later pass over `Summary.trace` meets no error halfway through printing.
     """
-    trace, tally = Trace.at(path), _Tally()
+    trace, totals = Trace.at(path), _Totals()
     for _, event in trace.located():
-        tally.add(event)
-    if tally.start is None:
+        totals.add(event)
+    if totals.start is None:
         if trace.running:
             raise MurError("E-TRC-001", f"{path} has no events yet", "its session is starting; try again")
         problem = "has no session_start event" if trace.size else "is empty"
         raise MurError("E-TRC-001", f"{path} {problem}", "it is not a trace, or its session never started")
-    return tally.summary(trace, tally.start)
+    return totals.summary(trace, totals.start)
 
 
-class _Tally:
+class _Totals:
     """Adds up a trace's events, one at a time."""
 
     def __init__(self) -> None:
@@ -141,7 +141,7 @@ class _Tally:
             case events.TaskStart(source="api"):
                 self._from_api = True
             case events.Network():
-                _fold(self._denied if event.decision == "denied" else self._allowed, event)
+                _add_connection(self._denied if event.decision == "denied" else self._allowed, event)
             case events.Compaction():
                 self._compaction = event
             case events.SessionStart():  # older traces have a pair for each task, with running totals
@@ -219,12 +219,12 @@ def is_hashed(turn: events.Inference) -> bool:
     return not turn.origin and bool(turn.system_sha or turn.tools_sha or turn.response_sha or turn.message_shas)
 
 
-def _fold(places: dict[object, events.Network], event: events.Network) -> None:
+def _add_connection(destinations: dict[object, events.Network], event: events.Network) -> None:
     """Adds a connection to the sums for its destination."""
     key: object = (event.host, event.port, event.reason, event.error)
-    if key not in places and len(places) >= MAX_DESTINATIONS:
+    if key not in destinations and len(destinations) >= MAX_DESTINATIONS:
         key, event = "*", replace(event, host="*", port=None, rule=None, reason="other places", error=None)
-    if earlier := places.get(key):
+    if earlier := destinations.get(key):
         sums = ("count", "bytes_sent", "bytes_received", "duration_ms")
         event = replace(earlier, **{name: getattr(earlier, name) + getattr(event, name) for name in sums})
-    places[key] = event
+    destinations[key] = event

@@ -56,7 +56,7 @@ class TraceWriter:
             timestamp=time.time_ns() // 1_000_000,
         )
         self.write(event)
-        self._announce(event)
+        self._notify_observers(event)
         return event
 
     def write(self, event: Event) -> None:
@@ -90,7 +90,7 @@ class TraceWriter:
             raise io_error(error, f"write to {self._path.with_name(BLOBS_FOLDER)}") from None
         withheld, self._withheld = self._withheld, None
         for event in withheld:
-            self._announce(event)
+            self._notify_observers(event)
 
     def store(self, sha: str, body: bytes) -> None:
         """Stores a body under its hash, whole or not at all."""
@@ -112,7 +112,7 @@ class TraceWriter:
         os.close(self._blobs)
         os.close(self._trace)
 
-    def _announce(self, event: Event) -> None:
+    def _notify_observers(self, event: Event) -> None:
         if self._withheld is not None:
             self._withheld.append(event)
             return

@@ -10,7 +10,7 @@ from murmur.agent.conversation.window import ContextWindow
 from murmur.agent.hooks.contract import HookEvent
 from murmur.agent.hooks.dispatch import Hooks
 from murmur.agent.tools.contract import TaskError
-from murmur.agent.transcript import reopening, text_message
+from murmur.agent.transcript import reopen_message, text_message
 from murmur.agent.turn_recorder import TurnRecorder
 from murmur.drivers.messages import Message
 from murmur.errors import MurError
@@ -48,9 +48,9 @@ class Conversation:
         return outcome
 
     async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
-        await self.hooks.tell(self._ending(task, context.task, outcome), context.task)
+        await self.hooks.notify_observers(self._end_event(task, context.task, outcome), context.task)
 
-    def _ending(self, task: Task, scope: TaskScope, outcome: Outcome) -> HookEvent:
+    def _end_event(self, task: Task, scope: TaskScope, outcome: Outcome) -> HookEvent:
         spent = scope.spent
         facts = {"status": outcome.status, "turns": spent.turns, "reopen_count": spent.reopens}
         return HookEvent("on-task-end", facts, task.text, outcome.answer)
@@ -60,15 +60,15 @@ class Conversation:
         facts = {"context_id": task.context_id, "budget_tokens": self.window.seed_budget, "continued": continued}
         event = HookEvent("on-task-start", facts, task.text, earlier=partial(self.history.earlier, task))
         decision = await self.hooks.ask(event, scope)
-        await self.hooks.tell(event, scope)
-        return await self.window.admit(decision, scope) if decision else []
+        await self.hooks.notify_observers(event, scope)
+        return await self.window.fit_seed(decision, scope) if decision else []
 
     async def _until_accepted(self, task: Task, context: TaskContext, messages: list[Message]) -> Outcome:
         """Runs the turn loop, and again each time that a hook reopens the task."""
         scope, turns, answer = context.task, TurnRecorder(context.task, self.prices), ""
         while (outcome := await self.loop.run(messages, context, turns)).status == "ok":
             answer = outcome.answer
-            decision = await self.hooks.ask(self._ending(task, scope, outcome), scope)
+            decision = await self.hooks.ask(self._end_event(task, scope, outcome), scope)
             if not decision:
                 break
             name, reason, reopens = decision.hook_name, decision.action.text, scope.spent.reopens
@@ -79,5 +79,5 @@ class Conversation:
                 error = MurError("E-RUN-007", problem, "raise lifecycle.max_task_reopens")
                 return Outcome("reopen_budget_exhausted", answer, error=error)
             scope.record(TaskReopened(hook_name=name, reason=reason, reopen_number=reopens + 1))
-            messages.append(reopening(name, reason))
+            messages.append(reopen_message(name, reason))
         return replace(outcome, answer=outcome.answer or answer)

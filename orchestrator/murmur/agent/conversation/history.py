@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from murmur.agent.conversation.store import ContextKey, ConversationStore, StoredTask, thread_to
 from murmur.agent.conversation.threads import Threads
-from murmur.agent.transcript import with_calls_closed
+from murmur.agent.transcript import with_missing_results
 from murmur.drivers.messages import Message
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
@@ -44,8 +44,8 @@ class History:
             return list(self._resumed.messages)
         if not self.is_threaded:
             return []
-        if held := self._threads.recall(task):  # unlike the stored copy, it has the provider's reasoning
-            return held
+        if in_memory := self._threads.recall(task):  # unlike the stored copy, it has the provider's reasoning
+            return in_memory
         stored = await in_thread(lambda: self._stored(task))
         answered = [each for each in stored if each.status == "ok"]
         return thread_to(answered[-1], stored) if answered else []
@@ -59,14 +59,14 @@ class History:
 
         `known` is what the task started from: the recalled messages, followed by `seeds` seed messages.
         """
-        if self.is_threaded and status == "ok":  # any other may be what makes the next one fail
+        if self.is_threaded and status == "ok":  # a failed task's messages could make the next one fail too
             self._threads.keep(task, messages)
         if not self._store:
             return
         if messages[: len(known)] != list(known):  # it was compacted
             known, seeds = [], 0
         recalled, seeded = known[: len(known) - seeds], known[len(known) - seeds :]
-        after, added = recalled[-1].id if recalled else None, with_calls_closed(messages[len(known) :])
+        after, added = recalled[-1].id if recalled else None, with_missing_results(messages[len(known) :])
         try:
             self._store.add(self._key(task), StoredTask(task.id, status, time.time(), after, added, seeded))
         except MurError as error:

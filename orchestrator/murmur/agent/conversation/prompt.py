@@ -58,11 +58,11 @@ def summary_prompt(capsule: Capsule) -> str | None:
     return rules.system_prompt if rules else None
 
 
-def inventory(capsule: Capsule, layout: Layout, brief: PromptPrefix) -> str:
+def inventory(capsule: Capsule, layout: Layout, prefix: PromptPrefix) -> str:
     """The text of `MURMUR.md`, which lists the agent's tools, hosts and folders."""
     grants = capsule.manifest.capabilities
     sections = {
-        "Tools": [tool.name for tool in brief.tools],
+        "Tools": [tool.name for tool in prefix.tools],
         "Hosts that can be reached": grants.network.allow,
         "Folders": [
             f"{layout.inside(layout.cwd)}: the working folder",

@@ -7,7 +7,7 @@ from murmur.agent.conversation.store import ContextKey, thread_to
 from murmur.errors import MurError
 from murmur.manifest.capsule import Capsule
 from murmur.trace import events
-from murmur.trace.addresses import resolve_address, resolve_beside
+from murmur.trace.addresses import resolve_address, resolve_in_project
 from murmur.trace.reader import read_events
 
 
@@ -16,7 +16,7 @@ def find_resumed(capsule: Capsule, address: str, workdir: Path | None) -> Resume
     store = conversation_store(capsule)
     if not store:
         raise capsule.error("E-RUN-014", ("context", "record"), "is off, so there is nothing to resume", "remove it")
-    trace = resolve_address(address, workdir) if workdir else resolve_beside(address, capsule.folder)
+    trace = resolve_address(address, workdir) if workdir else resolve_in_project(address, capsule.folder)
     keys: dict[str, ContextKey] = {}
     for event in read_events(trace):
         if isinstance(event, events.A2aTaskReceived):

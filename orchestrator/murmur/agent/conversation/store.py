@@ -35,9 +35,9 @@ class StoredTask(NamedTuple):
     task_id: str
     status: str
     time: float
-    after: str | None  # the id of the message that these go on from
+    after: str | None  # the id of the message that these follow
     messages: Sequence[Message]
-    seeds: Sequence[Message] = ()  # shown before them; apart, or memory would seed its own seeds
+    seeds: Sequence[Message] = ()  # sent before them; kept apart, or the memory hook would seed them again
 
 
 def store_name(text: str) -> str:
@@ -108,9 +108,9 @@ class ConversationStore:
 
 def thread_to(last: StoredTask, tasks: Sequence[StoredTask]) -> list[Message]:
     """The conversation as it stood when this task ended, as far back as it is kept."""
-    by_ending = {task.messages[-1].id: task for task in tasks}
+    by_last_message = {task.messages[-1].id: task for task in tasks}
     chain = [last]
-    while before := by_ending.pop(chain[-1].after or "", None):
+    while before := by_last_message.pop(chain[-1].after or "", None):
         chain.append(before)
     return [message for task in reversed(chain) for message in (*task.seeds, *task.messages)]
 

@@ -7,7 +7,7 @@ from murmur.agent.contract import TaskContext
 from murmur.agent.conversation.window import ContextWindow
 from murmur.agent.hooks.dispatch import Hooks
 from murmur.agent.hooks.hook_events import after_reply
-from murmur.agent.spending import overspent
+from murmur.agent.spending import budget_error
 from murmur.agent.tools.toolbox import Toolbox
 from murmur.agent.turn_recorder import TurnRecorder
 from murmur.drivers.cleaning import clean_reply
@@ -23,7 +23,7 @@ class TurnLoop:
     """Asks the model for a reply and runs its tool calls, until it answers or reaches a limit."""
 
     driver: Driver
-    brief: PromptPrefix
+    prefix: PromptPrefix
     toolbox: Toolbox
     window: ContextWindow
     hooks: Hooks
@@ -34,26 +34,26 @@ class TurnLoop:
     async def run(self, messages: list[Message], context: TaskContext, turns: TurnRecorder) -> Outcome:
         """Continues a conversation until the model answers. `messages` is updated in place."""
         while context.task.spent.turns < self.max_turns:
-            if not overspent(self.budget, context.task.spent):
-                await self.window.make_room(messages, turns.latest)  # which may itself call a model
-            if exhausted := overspent(self.budget, context.task.spent):
+            if not budget_error(self.budget, context.task.spent):
+                await self.window.compact_if_needed(messages, turns.latest)  # which may itself call a model
+            if exhausted := budget_error(self.budget, context.task.spent):
                 return Outcome("budget_exhausted", error=exhausted)
 
             started = time.monotonic()
             try:
-                reply = await self.driver.reply(self.brief, messages)
+                reply = await self.driver.reply(self.prefix, messages)
             except DriverError as error:
                 return Outcome("failed", error=error)
-            calls = reply.message.calls  # they run as they were written, whatever is kept of them
+            calls = reply.message.calls  # they run as written, even if the recorded reply is masked
             if self.secrets.are_within([block.to_json() for block in reply.message.content]):
                 reply = clean_reply(reply, self.secrets)
-            turn = turns.record(self.brief, messages, reply, time.monotonic() - started)
+            turn = turns.record(self.prefix, messages, reply, time.monotonic() - started)
             messages.append(reply.message)
             self.window.used = turn.input_tokens + turn.output_tokens
-            await self.hooks.tell(after_reply(turn, messages), turns.latest)
+            await self.hooks.notify_observers(after_reply(turn, messages), turns.latest)
 
             if calls:
-                messages += await self.toolbox.perform_all(calls, replace(context, scope=turns.latest))
+                messages += await self.toolbox.run_calls(calls, replace(context, scope=turns.latest))
             elif reply.stop_reason == "max_tokens":
                 cut = MurError("E-RUN-007", "the answer was cut off at the token limit", "raise inference.max_tokens")
                 return Outcome("failed", reply.message.text, error=cut)

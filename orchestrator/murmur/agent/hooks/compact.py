@@ -27,15 +27,15 @@ class Compact:
     def __init__(self, models: Sequence[Ask], prompt: str | None, window_tokens: int) -> None:
         """Each of `models` is tried in turn."""
         self._models = models
-        self._brief = PromptPrefix(prompt or DEFAULT_PROMPT)
-        self._room = max(int(window_tokens * BYTES_PER_TOKEN * TRANSCRIPT_SHARE), SHORTEST_TRANSCRIPT)
+        self._prefix = PromptPrefix(prompt or DEFAULT_PROMPT)
+        self._max_characters = max(int(window_tokens * BYTES_PER_TOKEN * TRANSCRIPT_SHARE), SHORTEST_TRANSCRIPT)
 
     async def handle(self, event: HookEvent) -> Action | None:
         assert event.scope
         messages = list(event.messages or ())
         unanswered = [messages.pop()] if len(messages) > 1 and messages[-1].role == "user" else []
         # As plain text, it needs no tools and holds no reasoning, so any model accepts it.
-        transcript = cut_middle("\n\n".join(map(_as_text, messages)), self._room)
+        transcript = cut_middle("\n\n".join(map(_as_text, messages)), self._max_characters)
         request = text_message("user", f"<transcript>\n{transcript}\n</transcript>\n\nWrite the notes.")
         summary = await self._summarise(request, event.scope)
         notes = text_message("user", f"[murmur] These notes replace the conversation so far.\n\n{summary}")
@@ -45,7 +45,7 @@ class Compact:
         problem = ""
         for ask in self._models:
             try:
-                reply = await ask(scope, self._brief, [request])
+                reply = await ask(scope, self._prefix, [request])
             except DriverError as error:
                 problem = error.message
                 continue

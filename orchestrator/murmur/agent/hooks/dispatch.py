@@ -32,7 +32,7 @@ class BoundHook(NamedTuple):
     manifest: "ArtifactManifest"
     hook: Hook
 
-    def hears(self, event: HookEvent) -> bool:
+    def is_bound_to(self, event: HookEvent) -> bool:
         return self.manifest.binding in (None, event.name)
 
     def decides(self, event: HookEvent) -> bool:
@@ -50,7 +50,7 @@ class Decision(NamedTuple):
 class Output(Protocol):
     """Where the dispatcher reports a hook's failures and output."""
 
-    def fault(self, hook_name: str, event_name: str, error: HookError) -> None: ...
+    def report_failure(self, hook_name: str, event_name: str, error: HookError) -> None: ...
 
     def artifact(self, hook_name: str, text: str) -> None: ...
 
@@ -72,23 +72,23 @@ class Hooks:
         If a hook that may deny fails, that is a denial.
         """
         for bound in self._bound:
-            if bound.hears(event) and bound.decides(event):
+            if bound.is_bound_to(event) and bound.decides(event):
                 try:
-                    action = await self._call(bound, self._shown(bound, event, scope))
+                    action = await self._call(bound, self._visible_event(bound, event, scope))
                 except HookError as error:
-                    self.output.fault(bound.entry.name, event.name, error)
+                    self.output.report_failure(bound.entry.name, event.name, error)
                     may_deny = bound.manifest.commit_policy == "deny"
                     action = Action("deny", "the hook failed, so it could not approve the call") if may_deny else None
                 if action:
                     return Decision(bound.entry.name, action)
         return None
 
-    async def tell(self, event: HookEvent, scope: Scope) -> None:
+    async def notify_observers(self, event: HookEvent, scope: Scope) -> None:
         """Gives an event to the hooks that only observe it. An async hook gets it through its queue."""
         for bound in self._bound:
-            if bound.hears(event) and not bound.decides(event):
+            if bound.is_bound_to(event) and not bound.decides(event):
                 deliver = self._enqueue if bound.manifest.execution_mode == "async" else self._observe
-                await deliver(bound, self._shown(bound, event, scope))
+                await deliver(bound, self._visible_event(bound, event, scope))
 
     async def drain(self, seconds: float) -> None:
         """Waits for async hooks to catch up. One that does not within `seconds` is recorded as failed."""
@@ -98,7 +98,7 @@ class Hooks:
                 await asyncio.wait_for(queue.join(), seconds)
             except TimeoutError:
                 late = HookError(f"it was still behind {seconds:g} s after the session's end", "timeout")
-                self.output.fault(name, "on-session-end", late)
+                self.output.report_failure(name, "on-session-end", late)
 
         await asyncio.gather(*(wait(name, queue) for name, queue in self._queues.items()))
 
@@ -106,15 +106,15 @@ class Hooks:
         for worker in self._workers:
             worker.cancel()
 
-    def _shown(self, bound: BoundHook, event: HookEvent, scope: Scope) -> HookEvent:
+    def _visible_event(self, bound: BoundHook, event: HookEvent, scope: Scope) -> HookEvent:
         """The event as this hook may see it: without the fields that it has no grant for."""
         facts = {**self._identity, "task_id": scope.labels.get("task_id"), **event.facts}
         event = event._replace(facts=facts, scope=scope)
         if not bound.entry.reads("task_io"):
             event = event._replace(task=None, answer=None)
         if not bound.entry.reads("conversation"):
-            is_its_work = event.name == "on-compaction" and bound.decides(event)
-            event = event._replace(earlier=None, messages=event.messages if is_its_work else None)
+            is_compacting = event.name == "on-compaction" and bound.decides(event)
+            event = event._replace(earlier=None, messages=event.messages if is_compacting else None)
         return event
 
     async def _call(self, bound: BoundHook, event: HookEvent) -> Action | None:
@@ -133,7 +133,7 @@ class Hooks:
         try:
             await self._call(bound, event)
         except HookError as error:
-            self.output.fault(bound.entry.name, event.name, error)
+            self.output.report_failure(bound.entry.name, event.name, error)
 
     async def _enqueue(self, bound: BoundHook, event: HookEvent) -> None:
         name = bound.entry.name
@@ -141,7 +141,9 @@ class Hooks:
             self._queues[name] = asyncio.Queue(QUEUE_EVENTS)
             self._workers.append(asyncio.create_task(self._work(bound, self._queues[name])))
         if self._queues[name].full() and bound.entry.on_overflow == "drop":
-            self.output.fault(name, event.name, HookError(f"it is {QUEUE_EVENTS} events behind", "queue-overflow"))
+            self.output.report_failure(
+                name, event.name, HookError(f"it is {QUEUE_EVENTS} events behind", "queue-overflow")
+            )
         else:
             await self._queues[name].put(event)
 

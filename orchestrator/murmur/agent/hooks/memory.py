@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from murmur.agent.hooks.contract import Action, HookError, HookEvent
-from murmur.agent.transcript import estimate, is_reopening, text_message
+from murmur.agent.transcript import estimate_tokens, is_reopen_message, text_message
 from murmur.drivers.messages import Message
 from murmur.threads import in_thread
 
@@ -15,17 +15,17 @@ class Memory:
     async def handle(self, event: HookEvent) -> Action | None:
         if not event.earlier:
             raise HookError("it needs `capabilities: {conversation: {read: true}}` on its entry")
-        room = event.facts["budget_tokens"]
-        if event.facts["continued"] or not isinstance(room, int):
+        tokens_left = event.facts["budget_tokens"]
+        if event.facts["continued"] or not isinstance(tokens_left, int):
             return None
         pairs = _exchanges(await in_thread(event.earlier))
         asked = _words(event.task or "")
         relevance = [len(asked & _words(f"{question.text} {answer.text}")) for question, answer in pairs]
         chosen = []
         for index in sorted(range(len(pairs)), key=lambda index: (relevance[index], index), reverse=True):
-            if (size := estimate(pairs[index])) <= room:
+            if (size := estimate_tokens(pairs[index])) <= tokens_left:
                 chosen.append(index)
-                room -= size
+                tokens_left -= size
         return Action("seed-context", messages=[message for index in sorted(chosen) for message in pairs[index]])
 
 
@@ -34,7 +34,7 @@ def _exchanges(messages: Sequence[Message]) -> list[tuple[Message, Message]]:
     pairs: list[tuple[Message, Message]] = []
     question = None
     for message in messages:
-        if is_reopening(message):
+        if is_reopen_message(message):
             if not question and pairs:
                 question, _rejected = pairs.pop()
         elif message.role == "user":

@@ -26,7 +26,7 @@ Mounts = dict[PurePosixPath, Mount]
 def hook_filesystem(sandbox: RecordedSandbox, hook: Resolved) -> Filesystem:
     """The files that a hook may see, as its grants allow. Use it before the agent can change the workdir."""
     grants = hook.entry.capabilities or ArtifactGrants()
-    mounts = list(_system(sandbox))
+    mounts = list(_system_mounts(sandbox))
     if grants.state:
         folder = murmur_home() / "state" / store_name(grants.state.store or sandbox.capsule.manifest.name)
         try:
@@ -37,25 +37,25 @@ def hook_filesystem(sandbox: RecordedSandbox, hook: Resolved) -> Filesystem:
     if not grants.filesystem:
         return replace(sandbox.filesystem, mounts=mounts, cwd=NO_WORKDIR, variables=_VARIABLES)
 
-    shown = _without_records(sandbox)
+    visible = _without_records(sandbox)
     # A hook never sees more of the workdir than the agent does.
     cwd, scope = sandbox.layout.inside(sandbox.layout.cwd), WORKSPACE / grants.filesystem.scope
     scope = cwd if cwd.is_relative_to(scope) else scope
-    frozen = [WORKSPACE / name for name in grants.filesystem.read_only]
-    for path in (scope, *frozen):
+    read_only = [WORKSPACE / name for name in grants.filesystem.read_only]
+    for path in (scope, *read_only):
         for step in (*reversed(path.parents), path):  # each folder on the way, or a rename would undo it
-            if step.is_relative_to(scope) and not _make_mount_point(shown, step):
+            if step.is_relative_to(scope) and not _make_mount_point(visible, step):
                 problem = f"{step.relative_to(WORKSPACE)} is absent, a link, or hidden from the capsule"
                 hint = "name a folder of the workdir that the agent can see"
                 raise sandbox.capsule.error("E-CAP-002", (*hook.key, "capabilities", "filesystem"), problem, hint)
-    for target, mount in shown.items():
+    for target, mount in visible.items():
         if target.is_relative_to(scope):
-            is_frozen = any(map(target.is_relative_to, frozen))
-            mounts.append(replace(mount, writable=False) if is_frozen and isinstance(mount, Bind) else mount)
+            is_read_only = any(map(target.is_relative_to, read_only))
+            mounts.append(replace(mount, writable=False) if is_read_only and isinstance(mount, Bind) else mount)
     return replace(sandbox.filesystem, mounts=mounts, cwd=scope, variables=_VARIABLES)
 
 
-def _system(sandbox: RecordedSandbox) -> Iterator[Mount]:
+def _system_mounts(sandbox: RecordedSandbox) -> Iterator[Mount]:
     """The mounts of the host's programs, with whatever the session hides among them."""
     roots = [mount.target for mount in host_mounts()] if sandbox.spec.image == HOST_IMAGE else []
     declared = [mount.target for mount in sandbox.capsule.manifest.sandbox.mounts]

@@ -17,17 +17,17 @@ class HookOutput:
     def __init__(self, sandbox: RecordedSandbox) -> None:
         self._sandbox = sandbox
         self._logs: dict[str, ProgramLog] = {}
-        self._announced: set[tuple[str, str]] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     def log(self, hook_name: str) -> ProgramLog:
         return self._logs.setdefault(hook_name, self._sandbox.open_log(f"hook-{hook_name}"))
 
-    def fault(self, hook_name: str, event_name: str, error: HookError) -> None:
+    def report_failure(self, hook_name: str, event_name: str, error: HookError) -> None:
         sandbox, log = self._sandbox, self.log(hook_name)
         sandbox.recorder.session.record(HookDispatchError(hook_name=hook_name, event=event_name, arm=error.arm))
         log.write(f"[murmur] {event_name}: {error}")
-        if (hook_name, error.arm) not in self._announced:
-            self._announced.add((hook_name, error.arm))
+        if (hook_name, error.arm) not in self._warned:
+            self._warned.add((hook_name, error.arm))
             problem = sandbox.secrets.mask(f"the hook {hook_name} failed at {event_name}: {error}")
             sandbox.notify(Notice("warning", problem, f"see {log.name} in the session's folder"))
 

@@ -14,7 +14,7 @@ from murmur.agent.hooks.grafana import Grafana
 from murmur.agent.hooks.memory import Memory
 from murmur.agent.hooks.output import HookOutput
 from murmur.agent.hooks.sandbox import SandboxedHook
-from murmur.agent.spending import SentMessages, metered
+from murmur.agent.spending import SentMessages, inference_event
 from murmur.artifacts.resolve import Resolved
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver, Message, PromptPrefix, Reply
@@ -28,11 +28,11 @@ from murmur.trace.recorder import Scope
 class HookStarter:
     """Creates and starts a capsule's hooks. Their sandboxes and drivers are closed with the given exit stack."""
 
-    def __init__(self, sandbox: RecordedSandbox, output: HookOutput, driver: Driver, held: AsyncExitStack) -> None:
+    def __init__(self, sandbox: RecordedSandbox, output: HookOutput, driver: Driver, stack: AsyncExitStack) -> None:
         self._sandbox = sandbox
         self._output = output
         self._driver = driver
-        self._held = held
+        self._stack = stack
         self._engine: Engine | None = None
         self.sandboxed: list[SandboxedHook] = []
 
@@ -57,10 +57,10 @@ class HookStarter:
                 collector = capsule.expand(key, capsule.manifest.observability.otel_endpoint)
                 return Grafana(name, collector, grant)
         if not self._engine:
-            # Whatever it has to say, the session's own engine has said.
+            # Its notices are dropped: the session's own engine has given the same ones.
             self._engine = await open_engine(capsule.manifest.sandbox, lambda _: None)
-            self._held.callback(self._engine.close)
-            self._held.push_async_callback(self._stop)
+            self._stack.callback(self._engine.close)
+            self._stack.push_async_callback(self._stop)
         self.sandboxed.append(SandboxedHook(self._sandbox, artifact, self._engine, self._output.log(name)))
         return self.sandboxed[-1]
 
@@ -75,18 +75,18 @@ class HookStarter:
         if not model or model == self._driver.model or not capsule.manifest.context.max_tokens:
             return [self._driver]
         driver = open_driver(capsule.amended("inference", model=model), self._sandbox.notify)
-        self._held.push_async_callback(driver.close)
+        self._stack.push_async_callback(driver.close)
         return [driver, self._driver]
 
     async def _ask(
-        self, hook_name: str, driver: Driver, scope: Scope, brief: PromptPrefix, messages: Sequence[Message]
+        self, hook_name: str, driver: Driver, scope: Scope, prefix: PromptPrefix, messages: Sequence[Message]
     ) -> Reply:
         """Calls a model for a hook, and records the call."""
         started = time.monotonic()
-        reply = await driver.reply(brief, messages)
+        reply = await driver.reply(prefix, messages)
         inference = self._sandbox.capsule.manifest.inference
         prices = inference.pricing if inference and driver.model == self._driver.model else None
-        event = metered(brief, SentMessages().then(messages), reply, time.monotonic() - started, prices)
+        event = inference_event(prefix, SentMessages().then(messages), reply, time.monotonic() - started, prices)
         # It is paid for like a turn, but is not one, so it lies beside the turn that it follows.
         scope.task.record(replace(event, turn=scope.labels.get("turn"), origin=f"hook:{hook_name}", model=driver.model))
         return reply

@@ -37,14 +37,14 @@ class Skill:
 
 
 async def start_tools(
-    sandbox: RecordedSandbox, artifacts: Sequence[Resolved], names: Collection[str], held: AsyncExitStack
+    sandbox: RecordedSandbox, artifacts: Sequence[Resolved], names: Collection[str], stack: AsyncExitStack
 ) -> list[Tool]:
     """Makes the artifacts' tools, and starts their servers in a sandbox that is up.
 
     `names` are those of all the tools that the manifest declares.
     """
     environment = _environment(sandbox)
-    for warning in _withheld(sandbox, environment):
+    for warning in _withheld_warnings(sandbox, environment):
         sandbox.notify(warning)
     deadline = sandbox.capsule.manifest.capabilities.limits.deadline_seconds
     tools: list[Tool] = []
@@ -55,7 +55,7 @@ async def start_tools(
             tools.append(Skill(artifact))
         elif artifact.entry.mcp:
             server = McpServer(sandbox, artifact, variables)
-            held.push_async_callback(server.close)
+            stack.push_async_callback(server.close)
             tools += await server.start(taken)
         elif artifact.entry.name == EDITOR.name:
             program = Executable(sandbox, program_command("programs/editor"), variables, deadline)
@@ -74,7 +74,7 @@ def _environment(sandbox: RecordedSandbox) -> dict[str, str]:
     return environment | secret_variables(sandbox.capsule, for_agent=True)
 
 
-def _withheld(sandbox: RecordedSandbox, environment: dict[str, str]) -> Iterator[Notice]:
+def _withheld_warnings(sandbox: RecordedSandbox, environment: dict[str, str]) -> Iterator[Notice]:
     """A warning for each variable of `capabilities.env.allow` that tools do not get."""
     for index, name in enumerate(sandbox.capsule.manifest.capabilities.env.allow):
         if name in os.environ and name not in environment:

@@ -28,7 +28,7 @@ class ResolvedArtifacts(NamedTuple):
         return [tool_name(each.entry.name) for each in self.tools]
 
     @property
-    def remembers(self) -> bool:
+    def has_memory_hook(self) -> bool:
         """Whether a hook seeds tasks from stored conversations."""
         seeding = (each for each in self.hooks if each.package.manifest.commit_policy == "seed-context")
         return any(each.entry.reads("conversation") for each in seeding)
@@ -46,16 +46,16 @@ async def load_artifacts(capsule: Capsule, notify: Notify) -> ResolvedArtifacts:
     not_callable = (REQUEST_INPUT, manifest.inference and manifest.inference.system_prompt_artifact)
     tools = [each for each in artifacts if each.package.manifest.runtime in ("tool", "skill")]
     hooks = [each for each in artifacts if each.package.manifest.runtime == "hook"]
-    kit = ResolvedArtifacts(artifacts, [each for each in tools if each.entry.name not in not_callable], hooks)
-    _check_names(capsule, kit)
-    return kit
+    resolved = ResolvedArtifacts(artifacts, [each for each in tools if each.entry.name not in not_callable], hooks)
+    _check_names(capsule, resolved)
+    return resolved
 
 
-def _check_names(capsule: Capsule, kit: ResolvedArtifacts) -> None:
+def _check_names(capsule: Capsule, resolved: ResolvedArtifacts) -> None:
     grants = capsule.manifest.capabilities
     taken = {*map(tool_name, grants.shell.allow if grants.shell else ())}
     taken |= {SEND_MESSAGE} if grants.network.peers else set()
-    for artifact, name in zip(kit.tools, kit.tool_names, strict=True):
+    for artifact, name in zip(resolved.tools, resolved.tool_names, strict=True):
         if name in taken and not artifact.entry.mcp:
             raise capsule.error("E-MAN-003", (*artifact.key, "name"), f"another tool is named {name}", "rename one")
         taken.add(name)

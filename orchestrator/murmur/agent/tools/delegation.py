@@ -63,7 +63,7 @@ class Delegation:
         return HostCall(lambda: self._delegate(name, self._sandbox.secrets.mask(text), context))
 
     async def _delegate(self, name: str, text: str, context: TaskContext) -> ToolResult:
-        status = self._question_of(name)  # which is ours to cancel, should the reply not get through
+        status = self._pending_question(name)  # which is ours to cancel, should the reply not get through
         if status:
             self._questions.remove((name, status))
         try:
@@ -73,7 +73,7 @@ class Delegation:
                     status = await self._send(client, name, text, status, context)
                     async for now in client.follow(status):
                         status = now
-                        if status.state == "submitted" and self._question_of(name):
+                        if status.state == "submitted" and self._pending_question(name):
                             # The model can reply only once this call has returned.
                             raise MurError("E-A2A-003", "it was queued behind a question. Reply, then send it again.")
             except BaseException:
@@ -86,9 +86,9 @@ class Delegation:
             return ToolResult(f"The call to {name} failed: {error.message}", is_error=True)
         if not status.is_final:
             self._questions.append((name, status))
-        return self._word(name, status)
+        return self._result(name, status)
 
-    def _question_of(self, name: str) -> TaskStatus | None:
+    def _pending_question(self, name: str) -> TaskStatus | None:
         """The peer's task that is waiting for our reply, if there is one."""
         return next((each for peer, each in self._questions if peer == name and each.state == "input-required"), None)
 
@@ -110,15 +110,15 @@ class Delegation:
         finally:
             event = A2aSend(
                 peer=name,
-                peer_url=self._brief(self._peers[name].url),
+                peer_url=self._shorten(self._peers[name].url),
                 message_id=message_id,
-                task_id=self._brief(status.task_id) or None if status else None,
-                context_id=self._brief(status.context_id) or None if status else None,
+                task_id=self._shorten(status.task_id) or None if status else None,
+                context_id=self._shorten(status.context_id) or None if status else None,
                 traceparent=traceparent,
             )
             self._sandbox.recorder.session.record(event)
 
-    def _brief(self, text: str) -> str:
+    def _shorten(self, text: str) -> str:
         """Cuts a peer's text to size. It is masked first, or the cut could leave half of a secret."""
         return shorten(self._sandbox.secrets.mask(text), PREVIEW_CHARACTERS)
 
@@ -129,7 +129,7 @@ class Delegation:
             self._clients[name] = Client(self._peers[name])
         return self._clients[name]
 
-    def _word(self, name: str, status: TaskStatus) -> ToolResult:
+    def _result(self, name: str, status: TaskStatus) -> ToolResult:
         """The result that the model is given for the status of a peer's task."""
         if status.state == "completed":
             text = status.answer

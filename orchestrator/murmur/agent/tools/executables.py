@@ -28,7 +28,7 @@ class ProgramResult:
 
     code: int
     stdout: bytes
-    stderr: str  # its end
+    stderr: str  # only its last bytes
     timed_out: bool
     overflowed: bool
     stderr_is_cut: bool
@@ -55,11 +55,11 @@ class Executable:
         run = Run(self.argv, self.environment, self.deadline, has_input=True)
         with closing(self.sandbox.runtime.run(run)) as command:
             await command.communicate(keep_or_kill, stderr.write, pieces([stdin]))
-        said = self._explained(bytes(stderr).decode(errors="replace"))
+        stderr_text = self._with_hint(bytes(stderr).decode(errors="replace"))
         overflowed, is_cut = stdout.written > stdout.kept, stderr.written > stderr.kept
-        return ProgramResult(command.exit_code, bytes(stdout), said, command.timed_out, overflowed, is_cut)
+        return ProgramResult(command.exit_code, bytes(stdout), stderr_text, command.timed_out, overflowed, is_cut)
 
-    def _explained(self, stderr: str) -> str:
+    def _with_hint(self, stderr: str) -> str:
         """Adds a hint to stderr if it says that the kernel could not start the program."""
         program, _, reason = stderr.rstrip().partition(": ")
         if program == self.argv[0] and reason in _START_HINTS:

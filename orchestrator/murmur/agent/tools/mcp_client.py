@@ -43,7 +43,7 @@ class McpClient:
         self._unsent = bytearray()
         self._has_unsent = asyncio.Event()
         self._writing = asyncio.create_task(self._write())
-        self._logging = asyncio.create_task(self._keep_log())
+        self._logging = asyncio.create_task(self._log_stderr())
         self._reading = asyncio.create_task(self._read())
 
     @property
@@ -120,9 +120,9 @@ class McpClient:
         line = bytearray()
         with suppress(ConnectionError):
             while data := await self._command.stdout.read():
-                *endings, rest = data.split(b"\n")
-                for ending in endings:
-                    self._receive(bytes(line + ending))
+                *line_ends, rest = data.split(b"\n")
+                for line_end in line_ends:
+                    self._receive(bytes(line + line_end))
                     line.clear()
                     await asyncio.sleep(0)  # a flood must not hold up other sessions
                 line += rest
@@ -145,7 +145,7 @@ class McpClient:
             case {"id": int(number)} if number in self._pending and not self._pending[number].done():
                 self._pending[number].set_result(message)
 
-    async def _keep_log(self) -> None:
+    async def _log_stderr(self) -> None:
         data = None
         while data != b"":
             data = b""

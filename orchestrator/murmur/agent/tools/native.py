@@ -54,15 +54,17 @@ class NativeTool:
             return ToolResult(f"The tool was stopped at its deadline of {self._program.deadline} s.", is_error=True)
         if finished.overflowed:
             return ToolResult(f"The tool was stopped: it wrote over {MAX_OUTPUT_BYTES >> 20} MiB.", is_error=True)
-        text, failed = _reported(finished)
+        text, failed = _parse_result(finished)
         if finished.code:
-            said = self._secrets.mask_around_cut("", finished.stderr)[1] if finished.stderr_is_cut else finished.stderr
-            text += f"\n[murmur] The tool ended with exit code {finished.code}.\n{said}"
+            stderr_text = (
+                self._secrets.mask_around_cut("", finished.stderr)[1] if finished.stderr_is_cut else finished.stderr
+            )
+            text += f"\n[murmur] The tool ended with exit code {finished.code}.\n{stderr_text}"
         text = self._secrets.mask(text)  # first, or the cut could leave half of a secret
         return ToolResult(cut_middle(text, RESULT_CHARACTERS) if text.strip() else "(no output)", failed)
 
 
-def _reported(finished: ProgramResult) -> tuple[str, bool]:
+def _parse_result(finished: ProgramResult) -> tuple[str, bool]:
     """The text of a tool's result, and whether it failed: from its JSON report, or else its plain output."""
     try:
         report = parse_json(finished.stdout)

@@ -17,7 +17,7 @@ OUTPUT_CAP = 16 << 10
 MAX_ARGUMENT_BYTES = (128 << 10) - 1  # Linux's limit
 SHELLS = ("ash", "bash", "dash", "fish", "ksh", "sh", "zsh")
 
-_HABITS = (
+_USAGE_NOTES = (
     "It runs in a sandbox, in the working folder, with no input and no terminal. Each call starts afresh, "
     "but files and background processes stay. Long output is cut in the middle. Only listed hosts can be reached."
 )
@@ -45,7 +45,9 @@ class ShellTool:
         takes = f"A {program} script" if program in SHELLS else f"The arguments of {program}, quoted as in a shell"
         command = {"type": "string", "description": f"{takes}."}
         parameters = {"type": "object", "properties": {"command": command}, "required": ["command"]}
-        self.schema = ToolSchema(name, f"Runs {program}, and gives its exit code and output. {_HABITS}", parameters)
+        self.schema = ToolSchema(
+            name, f"Runs {program}, and gives its exit code and output. {_USAGE_NOTES}", parameters
+        )
 
     def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation:
         text = arguments.get("command")
@@ -57,7 +59,7 @@ class ShellTool:
             command = self._sandbox.spawn(run, text, context.scope)
         except ValueError as error:
             return refused(f"The command was not run: {error}.")
-        return _Running(command, text, deadline, self._sandbox.secrets)
+        return _RunningCommand(command, text, deadline, self._sandbox.secrets)
 
     def argv(self, text: str) -> list[str]:
         """The command line for the model's text. Raises ValueError for text that cannot be run."""
@@ -71,7 +73,7 @@ class ShellTool:
         return words if words[:1] == [self._program] else [self._program, *words]  # models write both
 
 
-class _Running:
+class _RunningCommand:
     """The `Invocation` of a shell tool."""
 
     def __init__(self, command: Command, text: str, deadline: int, secrets: Secrets) -> None:

@@ -36,7 +36,7 @@ class Toolbox:
         self._tools = {tool.schema.name: tool for tool in tools}
         self.schemas = tuple(self._tools[name].schema for name in sorted(self._tools))
 
-    async def perform_all(self, calls: Sequence[Call], context: TaskContext) -> list[Message]:
+    async def run_calls(self, calls: Sequence[Call], context: TaskContext) -> list[Message]:
         """Runs the calls of one reply, and returns their results.
 
         They run in order, since a later call may need an earlier one's files. Concurrent calls that are next to each
@@ -44,19 +44,19 @@ class Toolbox:
         """
         self._sandbox.record_connection = context.scope.record
         results = []
-        for at_once, row in groupby(calls, lambda call: call.name in self._concurrent):
-            if not at_once:
-                results += [await self.perform(call, context) for call in row]
+        for is_concurrent, group in groupby(calls, lambda call: call.name in self._concurrent):
+            if not is_concurrent:
+                results += [await self.run_call(call, context) for call in group]
                 continue
             # Every call is left to end, and so to be recorded, before a failure goes on.
-            running = (self.perform(call, context) for call in row)
+            running = (self.run_call(call, context) for call in group)
             for result in await asyncio.gather(*running, return_exceptions=True):
                 if isinstance(result, BaseException):
                     raise result
                 results.append(result)
         return results
 
-    async def perform(self, call: Call, context: TaskContext) -> Message:
+    async def run_call(self, call: Call, context: TaskContext) -> Message:
         """Runs one call, and returns its result. A call that is interrupted is still recorded."""
         await self._sandbox.check()
         denial = await self._denial(call, context.scope)
@@ -65,9 +65,9 @@ class Toolbox:
         try:
             await invocation.wait()
         finally:
-            message, news = self._conclude(call, invocation, time.monotonic() - started, denial, context.scope)
-        for event in news:
-            await self._hooks.tell(event, context.scope)
+            message, after_events = self._finish(call, invocation, time.monotonic() - started, denial, context.scope)
+        for event in after_events:
+            await self._hooks.notify_observers(event, context.scope)
         await self._sandbox.check()
         return message
 
@@ -75,11 +75,11 @@ class Toolbox:
         turn, tool = scope.labels["turn"], self._tools.get(call.name)
         if not tool or isinstance(call.input, str):
             return None  # it will not run in any case
-        questions = [hook_events.before_call(turn, call)]
+        before_events = [hook_events.before_call(turn, call)]
         if isinstance(tool, ShellTool) and isinstance(command := call.input.get("command"), str):
             with suppress(ValueError):
-                questions.append(hook_events.before_command(turn, command, tool.argv(command)))
-        for event in questions:
+                before_events.append(hook_events.before_command(turn, command, tool.argv(command)))
+        for event in before_events:
             if denial := await self._hooks.ask(event, scope):
                 return denial
         return None
@@ -93,7 +93,7 @@ class Toolbox:
             return refused("The call's input is not a JSON object. If it was cut off, send less at a time.")
         return self._tools[call.name].start(call.input, context)
 
-    def _conclude(
+    def _finish(
         self, call: Call, invocation: Invocation, seconds: float, denial: Decision | None, scope: Scope
     ) -> tuple[Message, list[HookEvent]]:
         """Records a call. Returns the result for the model, and the events for the hooks."""
@@ -106,9 +106,9 @@ class Toolbox:
             scope.record(SkillCall(skill_name=call.name, output_bytes=size, duration_ms=ms, status="ok"))
             return message, []
         denied_by = denial.hook_name if denial else None
-        news = [hook_events.after_call(record_call(scope, call, message, seconds, denied_by))]
+        after_events = [hook_events.after_call(record_call(scope, call, message, seconds, denied_by))]
         if result.command:
             result.command.close()  # only now, since readers expect a command's event after that of its call
             ran = replace(result.command.event(sandbox.secrets.mask(result.line)), turn=scope.labels["turn"])
-            news.append(hook_events.after_command(ran, message.text))
-        return message, news
+            after_events.append(hook_events.after_command(ran, message.text))
+        return message, after_events

@@ -40,7 +40,7 @@ def times(count: int) -> str:
     return f"  ({count:,} times)" if count > 1 else ""
 
 
-def brief(identifier: str | None) -> str:
+def short_id(identifier: str | None) -> str:
     return shorten(identifier, 12) if identifier else NONE
 
 

@@ -15,7 +15,7 @@ _UNKNOWN_MODEL = re.compile(r"model.*\bnot (exist|found)|(unknown|invalid|not a 
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ErrorResponse:
     """A provider's error response, parsed."""
 
     status: int
@@ -29,11 +29,11 @@ class Refusal:
         return self.status == 404 or (self.status == 400 and bool(_UNKNOWN_MODEL.search(self.message[:1000])))
 
 
-def read_refusal(status: int, headers: Mapping[str, str], body: str) -> Refusal:
+def parse_error_response(status: int, headers: Mapping[str, str], body: str) -> ErrorResponse:
     is_billing = status == 402 or bool(_BILLING.search(body))
     is_transient = (status in (408, 409, 429) or status >= 500) and not is_billing
     is_transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient)
-    return Refusal(status, _message(body), is_billing, is_transient, _retry_after(headers))
+    return ErrorResponse(status, _message(body), is_billing, is_transient, _retry_after(headers))
 
 
 def _message(body: str) -> str:

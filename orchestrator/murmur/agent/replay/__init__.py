@@ -1,1 +1,0 @@
-"""A recorded session, run again with no model."""
