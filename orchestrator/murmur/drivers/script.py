@@ -17,11 +17,15 @@ from murmur.manifest.validation import unknown_keys, validate
 
 
 class ScriptedCall(fields.Section):
+    """One tool call in a scripted reply."""
+
     name: fields.Word = Field(examples=["bash"])
     input: dict[str, Any] = Field(default_factory=dict)
 
 
 class ScriptedReply(fields.Section):
+    """One reply in a script: text, tool calls, or both."""
+
     text: fields.Text = ""
     tool_calls: fields.Many[ScriptedCall] = Field(default=[])
 
@@ -32,6 +36,8 @@ class ScriptedReply(fields.Section):
 
 
 class Script(fields.Section):
+    """The replies that the script driver plays, in order."""
+
     replies: fields.Many[ScriptedReply] = Field(examples=["[Hello.]"])
 
 
