@@ -1,6 +1,7 @@
 """`exec`, `spawn` and `expose`."""
 
 import io
+import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -106,12 +107,14 @@ def test_a_process_streams_both_ways_and_takes_signals(box):
     assert recorded(box).exit_codes == [9]
 
 
-def test_a_process_is_killed_by_its_caller_its_timeout_or_the_sandboxs_end(box):
+def test_a_process_is_killed_by_its_caller_its_timeout_or_the_sandboxs_end(project, box):
     killed, late, _ = box.spawn("sleep 1000"), box.spawn("sleep 1000", timeout=0.3), box.spawn("sleep 1000")
     killed.kill()
     assert (killed.wait(), late.wait(), late.timed_out) == (137, 143, True)
     box.close()
     assert (sorted(recorded(box).exit_codes), killed.wait()) == ([137, 137, 143], 137)
+    assert [event.get("stopped") for event in recorded(box).events("shell")] == [None, None, True]
+    assert json.loads(project.mur("trace", "show", "--json").stdout)["shell_calls"]["failed"] == 2
 
 
 def test_a_write_to_a_process_that_has_closed_its_stdin_fails(box):

@@ -51,7 +51,7 @@ def describe(event: events.Event) -> str:
         case events.ToolCall(tool_name=name) | events.SkillCall(skill_name=name):
             return f"{name}  {duration(event.duration_ms)}  {mark(event.status == 'ok')}"
         case events.Shell():
-            flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed") if getattr(event, name)]
+            flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed", "stopped") if getattr(event, name)]
             return "  ".join([event.binary or NONE, f"exit {event.exit_code}", duration(event.duration_ms), *flags])
         case events.Setup():
             return f"{shorten(event.command, 80)}  exit {event.exit_code}  {duration(event.duration_ms)}"

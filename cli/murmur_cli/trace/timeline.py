@@ -196,12 +196,13 @@ def _tool(call: events.ToolCall) -> Row:
 
 
 def _shell(shell: events.Shell | events.Setup) -> Row:
+    has_failed = shell.exit_code and not (isinstance(shell, events.Shell) and shell.stopped)
     ending = "timed out" if shell.timed_out else "out of memory" if shell.oom_killed else f"exit {shell.exit_code}"
     return Row(
         "command",
         shorten(shell.command, TITLE_CHARACTERS),
-        ending if shell.exit_code else "",
-        problem="failed" if shell.exit_code else None,
+        ending if has_failed else "",
+        problem="failed" if has_failed else None,
         texts=(("Command", shorten(shell.command, MAX_TEXT_CHARACTERS)),),
     )
 

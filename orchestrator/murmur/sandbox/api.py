@@ -238,6 +238,7 @@ class AsyncSandbox:
         *,
         has_input: bool,
     ) -> Command:
+        """Starts a command. One with no `cap` streams its output, and runs in the background."""
         core, (argv, line) = self._started(), arguments.to_argv(command)
         limits = core.capsule.manifest.capabilities.limits
         run = Run(
@@ -250,7 +251,7 @@ class AsyncSandbox:
         )
         assert self._task
         try:
-            return core.spawn(run, line, self._task)
+            return core.spawn(run, line, self._task, background=cap is None)
         except ValueError as error:
             raise MurError("E-RUN-011", f"the command line is too long: {error}", "pass the data as input") from None
 

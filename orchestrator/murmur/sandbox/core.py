@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from murmur.engines.command import Command
@@ -67,7 +68,7 @@ class SandboxCore:
         ours |= await self._trust_variables()
         self.environment = command_environment(self.capsule, self.runtime.environment, ours, self.secrets)
 
-    def spawn(self, run: Run, line: str, scope: Scope) -> Command:
+    def spawn(self, run: Run, line: str, scope: Scope, *, background: bool = False) -> Command:
         """Starts a command, which is recorded as `line` when it is closed, or when the sandbox is.
 
         Raises ValueError for a command line that is too long. Our own programs, tools and hooks are in the trace
@@ -76,7 +77,7 @@ class SandboxCore:
 
         def record() -> None:
             del self._commands[command]
-            scope.record(command.event(line))
+            scope.record(replace(command.event(line), stopped=background and not command.exited))
 
         command = self.runtime.run(run)
         command.on_close = record

@@ -35,10 +35,15 @@ def describe_step(event: events.Event, session: events.SessionStart) -> Descript
             }
             return _description(TOOL_CALL, attributes | _gen_ai(gen_ai), _failure(event.status))
         case events.Shell() | events.Setup():
-            flags = {name: True for name in ("timed_out", "oom_killed", "truncated") if getattr(event, name, False)}
+            flags = {
+                name: True
+                for name in ("timed_out", "oom_killed", "truncated", "stopped")
+                if getattr(event, name, False)
+            }
             attributes = _pick(event, "binary", "exit_code") | flags | {"command": event.command[:COMMAND_CHARACTERS]}
             name = SHELL if isinstance(event, events.Shell) else "capsule.setup"
-            return _description(name, attributes, f"exit code {event.exit_code}" if event.exit_code else None)
+            has_failed = event.exit_code and "stopped" not in flags
+            return _description(name, attributes, f"exit code {event.exit_code}" if has_failed else None)
         case events.Network():
             where = _pick(event, "decision", "host", "port", "rule", "reason", "count", "bytes_sent", "bytes_received")
             denial = f"denied: {event.reason}" if event.decision == "denied" else None

@@ -151,6 +151,7 @@ class Shell(TurnEvent):
     timed_out: bool = _flag()
     oom_killed: bool = _flag()
     truncated: bool = _flag()
+    stopped: bool = _flag()  # it ran in the background until its sandbox ended, which is no failure
 
 
 class Network(TurnEvent):

@@ -133,8 +133,9 @@ class _Totals:
             case events.ToolCall() | events.SkillCall():
                 self._add_call(event, event.status == "ok")
             case events.Shell():
-                self._add_call(event, event.exit_code == 0)
-                self._exit_codes[event.exit_code] += 1
+                code = 0 if event.stopped else event.exit_code
+                self._add_call(event, code == 0)
+                self._exit_codes[code] += 1
             case events.FileTransfer():
                 self._add_call(event, not event.error)
                 self._sums["transferred"] += event.size_bytes

@@ -150,6 +150,7 @@ function axis(node, whole) {
   const hint = el("span.clip", "Click a row for details. Drag along the axis to zoom.");
   reset.onclick = () => zoom(0, whole);
   timelines.push((from, span) => {
+    [reset.hidden, hint.hidden] = [span === whole, span !== whole]; // first, since it changes the track's width
     const rough = Math.max(1, span / Math.max(2, track.clientWidth / 90));
     const step = [1, 2, 5, 10].map((each) => each * 10 ** Math.floor(Math.log10(rough))).find((each) => each >= rough);
     const share = (time) => (100 * (time - from)) / span;
@@ -160,7 +161,6 @@ function axis(node, whole) {
     }
     const pixels = (ms) => `${(ms * track.clientWidth) / span}px`;
     css(node, { "--from": from, "--span": span, "--grid-start": pixels(first - from), "--grid-step": pixels(step) });
-    [reset.hidden, hint.hidden] = [span === whole, span !== whole];
     track.onpointerdown = (down) => select(track, down, (left, width) => zoom(from + left * span, Math.max(1, width * span)));
   });
   return el("div.axis", reset, hint, track);
