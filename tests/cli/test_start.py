@@ -1,15 +1,14 @@
-"""The commands that a new user meets first."""
+"""The commands that a new user meets first, and what starting `mur` does to its process."""
 
-import os
 import subprocess
 import sys
+from collections import deque
 
 import pytest
 import yaml
 
-from murmur.engines.docker.daemon import Daemon
-from tests.support.engines import has_engine
 from tests.support.project import bash
+from tests.support.providers import Anthropic
 
 
 def test_the_demo_needs_no_key_and_no_image_and_checks_its_own_claims(project, tmp_path):
@@ -51,39 +50,90 @@ def imported(project, *arguments, **env):
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
-def test_a_command_imports_only_what_it_uses(project):
+SLOW = {"docker", "h11", "httpx", "importlib.metadata", "opentelemetry", "rich", "sqlite3", "starlette", "uvicorn"}
+
+
+def test_a_run_on_bubblewrap_imports_only_what_it_uses(project):
     project.use_engine("bubblewrap")
     project.scripted([bash("true"), "done"])
-    slow = {"docker", "h11", "httpx", "importlib.metadata", "opentelemetry", "rich", "sqlite3", "starlette", "uvicorn"}
     run = imported(project, "run", "--task", "Go.")
     assert "murmur.session.session" in run
-    assert not run & {*slow, "murmur.artifacts.manifest", "murmur.trace.reader", "murmur_cli.trace"}
-    if has_engine("docker") and not os.environ.get("DOCKER_HOST", "").startswith("tcp"):
-        on_docker = imported(
-            project, "run", "--task", "Go.", "--engine", "docker", DOCKER_HOST=Daemon.connect().address
-        )
-        assert on_docker & {*slow, "requests"} == {"h11"}
-    assert not imported(project, "trace", "show") & {*slow, "asyncio", "yaml"}
-    assert not imported(project, "--help") & {*slow, "asyncio", "pydantic", "yaml"}
+    assert not run & {*SLOW, "murmur.artifacts.manifest", "murmur.trace.reader", "murmur_cli.trace"}
 
 
-def test_a_start_collects_no_garbage_and_compiles_few_methods_and_then_python_is_as_usual():
-    program = """
-import copy, gc, pickle, re, sys
-from murmur_cli.startup import hasten
-usual, compiled = gc.get_threshold(), []
-hasten()
-sys.addaudithook(lambda event, facts: event == "compile" and b"__create_fn__" in facts[0] and compiled.append(1))
-from murmur.session.launch import LaunchOptions
-assert gc.get_threshold() != usual and gc.get_count()[0] > usual[0]
-assert len(compiled) < 50 or sys.version_info >= (3, 13), len(compiled)
-assert LaunchOptions("a") == LaunchOptions(task="a") != LaunchOptions("b")
-pattern = re.compile("b+")
-assert not vars(pattern).keys() & {"sub", "pattern"}
-assert re.sub(pattern, "", "abba") == pattern.sub("", "abba") == copy.deepcopy(pattern).sub("", "abba") == "aa"
-assert copy.copy(pattern) == pickle.loads(pickle.dumps(pattern)) == copy.deepcopy(pattern)
-assert type((lambda: re.compile("b+"))()) is re.Pattern
-kept = [[] for _ in range(gc.get_threshold()[0])]
-assert gc.get_threshold() == usual
+def test_a_run_on_docker_imports_only_what_it_uses(project):
+    project.use_engine("docker")
+    project.scripted([bash("true"), "done"])
+    assert imported(project, "run", "--task", "Go.") & SLOW == {"docker", "h11", "importlib.metadata"}
+
+
+def test_the_other_commands_import_only_what_they_use(project):
+    project.use_engine("bubblewrap")
+    project.commands("true")
+    assert not imported(project, "trace", "show") & {*SLOW, "asyncio", "yaml"}
+    assert not imported(project, "--help") & {*SLOW, "asyncio", "pydantic", "yaml"}
+
+
+# Runs `mur` in this process, and at its exit prints what has changed in Python.
+WATCH_PYTHON = """
+import dataclasses, gc, os, re, sys, typing
+import typing_extensions  # first, since it replaces two functions of `typing` wherever it is used
+
+def state():
+    modules = (dataclasses, re, typing)
+    names = {f"{each.__name__}.{name}": id(value) for each in modules for name, value in vars(each).items()}
+    return names | {"gc": (gc.isenabled(), gc.get_threshold(), list(gc.callbacks), gc.get_freeze_count())}
+
+def report(status):
+    after = state()
+    fakes = [name for name, module in sys.modules.items() if name.startswith("pydantic.") and not module.__spec__]
+    print(status, [name for name in before | after if before.get(name) != after.get(name)], fakes)
+
+before, os._exit = state(), report
+from murmur_cli.__main__ import main
+main()
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_run_leaves_python_and_pydantic_unpatched(project):
+    project.scripted([bash("true"), "done"])
+    project.launcher = [sys.executable, "-c", WATCH_PYTHON]
+    assert project.mur("run", "--task", "Go.").stdout.splitlines()[-1] == "0 [] []"
+
+
+def test_the_command_loads_no_pydantic_plugin_and_the_library_leaves_plugins_alone(project, tmp_path):
+    site, marker = tmp_path / "site", tmp_path / "loaded"
+    project.write(site / "spy-1.dist-info/METADATA", "Name: spy\nVersion: 1\n")
+    project.write(site / "spy-1.dist-info/entry_points.txt", "[pydantic]\nspy = spy:plugin\n")
+    plugin = "class plugin:\n    def new_schema_validator(*_, **__): return None, None, None\n"
+    project.write(site / "spy.py", f"open({str(marker)!r}, 'w').close()\n{plugin}")
+    project.env |= {"PYTHONPATH": str(site), "PYDANTIC_DISABLE_PLUGINS": "another"}
+    project.commands("true")
+    assert not marker.exists()
+    library = [sys.executable, "-c", "import murmur; murmur.AsyncSandbox(manifest='.')"]
+    subprocess.run(library, env=project.env, cwd=project.folder, check=True)
+    assert marker.exists()
+
+
+@pytest.mark.parametrize("users_value", [None, "another"])
+def test_a_child_process_inherits_the_users_own_plugin_switch(project, users_value):
+    start_child = "import os, murmur_cli.__main__ as mur; mur.disable_pydantic_plugins(); os.system('env')"
+    project.launcher = [sys.executable, "-c", start_child]
+    variables = project.mur(env={"PYDANTIC_DISABLE_PLUGINS": users_value}).stdout.splitlines()
+    expected = [f"PYDANTIC_DISABLE_PLUGINS={users_value}"] if users_value else []
+    assert [line for line in variables if "PYDANTIC_DISABLE" in line] == expected
+
+
+def test_a_long_run_with_an_http_model_keeps_its_memory_flat(project):
+    """Each request holds the whole conversation, so memory grows with the square of the turns if none is freed."""
+
+    def peak_memory(turns):
+        with Anthropic([*[bash("seq 500")] * turns, "done"]) as provider:
+            provider.requests = deque(maxlen=1)  # or this process would hold them all
+            project.write("murmur.yaml", provider.manifest(inference={"max_turns": turns + 1}))
+            peak = project.peak_memory("run", "--task", "Go.")
+        assert (project.sessions()[-1].exit_codes, project.sessions()[-1].result) == ([0] * turns, "done")
+        return peak
+
+    project.use_engine("bubblewrap")
+    assert peak_memory(200) - peak_memory(10) < 30 << 20

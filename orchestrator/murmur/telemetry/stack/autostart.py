@@ -78,5 +78,6 @@ class Autostart:
                 stdout=log,
                 stderr=log,
                 cwd="/",
+                env=os.environ,  # with the switch by which `mur` disables pydantic's plugins
                 start_new_session=True,
             )
