@@ -1,21 +1,23 @@
-"""Our own client for Docker: which daemon it finds, and what it makes of one that misbehaves."""
+"""Which Docker daemon the engine finds, and what it makes of one that misbehaves."""
 
 import asyncio
+import re
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
-from murmur.engines.docker import container, owners
+from murmur.engines.docker import container, images, owners
 from murmur.engines.docker.container import Container
-from murmur.engines.docker.daemon import Daemon
-from murmur.engines.docker.endpoint import Endpoint
+from murmur.engines.docker.daemon import Daemon, DaemonAddress
 from murmur.engines.docker.images import Images
 from murmur.errors import MurError
+from tests.support.project import eventually
 from tests.support.servers import Web
 
 NONSENSE = (b"<html>", b"null", b"[1]", b'{"Action": "die"}')
 
 
-class StandIn(Web):
+class FakeDaemon(Web):
     """Answers by the last part of the path, with bytes as they stand. With none, it waits for the client to go."""
 
     def do_GET(self):
@@ -27,34 +29,38 @@ class StandIn(Web):
 
 
 def reply(body, status=200, version=b"1.52"):
-    return b"HTTP/1.1 %d \r\nApi-Version: %s\r\nContent-Length: %d\r\n\r\n%s" % (status, version, len(body), body)
+    head = b"HTTP/1.1 %d \r\nApi-Version: %s\r\nConnection: close\r\n" % (status, version)
+    return head + b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
 
 
 @pytest.fixture
 def answers(serve, monkeypatch):
-    server = serve(StandIn)
+    server = serve(FakeDaemon)
     server.answers = {}
-    monkeypatch.setattr(Endpoint, "find", lambda: Endpoint("a stand-in", ("127.0.0.1", server.port)))
+    monkeypatch.setenv("DOCKER_HOST", f"tcp://127.0.0.1:{server.port}")
+    for name in ("DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"):
+        monkeypatch.delenv(name, raising=False)
     return server.answers
 
 
 @pytest.mark.parametrize("start", ["unix:///", "unix://", "unix:/", "http+unix:///"])
 def test_a_socket_is_found_however_its_address_starts(monkeypatch, start):
     monkeypatch.setenv("DOCKER_HOST", f"{start}some/where.sock")
-    assert Endpoint.find().socket_path == "/some/where.sock"
+    assert DaemonAddress.find().socket_path == "/some/where.sock"
 
 
 def test_what_is_not_docker_is_no_daemon(answers):
     pages = (reply(b"x" * 10_000, 502), reply(b"{}", 200)[:-1] + b"]", b"SSH-2.0\r\n\r\n")
     for answers["info"] in (*map(reply, NONSENSE[:3]), *pages):
-        with pytest.raises(MurError, match=r"^no Docker daemon answers at a stand-in: .{9,600}$"):
+        with pytest.raises(MurError) as raised:
             Daemon.connect()
+        assert re.fullmatch(r"no Docker daemon answers at tcp://127\.0\.0\.1:\d+: .{9,600}", raised.value.message)
     answers["_ping"] = reply(b"", version=b"1 \xff")
     with pytest.raises(MurError, match="no Docker daemon answers"):
         Daemon.connect()
 
 
-def test_nonsense_stops_no_start_and_makes_an_ending_a_lost_connection(answers):
+def test_nonsense_stops_no_start_and_makes_an_exit_a_lost_connection(answers):
     async def exit_info():
         sandbox = Container(daemon, "name", print)
         await sandbox.start({})
@@ -63,13 +69,13 @@ def test_nonsense_stops_no_start_and_makes_an_ending_a_lost_connection(answers):
     daemon = Daemon.connect()
     for nonsense in NONSENSE:
         answers["json"] = answers["events"] = reply(nonsense)
-        owners.sweep(daemon)
+        owners.remove_orphans(daemon)
         assert Images(daemon, print).exists("name")
         with pytest.raises(MurError, match="the connection to Docker was lost: its answer makes no sense"):
             asyncio.run(exit_info())
 
 
-def test_an_attach_that_stalls_or_rambles_fails_the_start(answers, monkeypatch):
+def test_an_attach_that_stalls_or_sends_endless_headers_fails_the_start(answers, monkeypatch):
     async def start():
         sandbox = Container(Daemon.connect(), "name", print)
         try:
@@ -85,6 +91,53 @@ def test_an_attach_that_stalls_or_rambles_fails_the_start(answers, monkeypatch):
 
 def test_a_url_or_stray_bytes_are_no_name_for_an_image(answers):
     answers["json"] = reply(b"", 301)
-    for name in ("https://registry.test/name", "name\udcff"):
+    for name in ("https://registry.test/name", "name\udcff", "./name", "../containers/name"):
         with pytest.raises(MurError, match="that is not the name of an image"):
             Images(Daemon.connect(), print).exists(name)
+
+
+def test_a_redirect_is_not_followed(answers, serve):
+    other = serve()
+    answers["info"] = b"HTTP/1.1 302 \r\nLocation: http://127.0.0.1:%d/\r\nContent-Length: 0\r\n\r\n" % other.port
+    with pytest.raises(MurError, match="its answer makes no sense"):
+        Daemon.connect()
+    assert other.connections == 0
+
+
+@pytest.mark.parametrize("config", ['{"auths": {"registry.test": {"auth": "x"}}}', '{"auths": {"a": 1}}', "[1]"])
+def test_a_damaged_docker_config_is_named_as_the_cause(answers, monkeypatch, tmp_path, config):
+    (tmp_path / "config.json").write_text(config)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    with pytest.raises(MurError, match=r"cannot read Docker's config\.json"):
+        Daemon.connect()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_threads_that_need_one_missing_image_share_one_pull_and_its_failure(answers, monkeypatch, fails):
+    threads, notices, waiting, result = 20, [], [], Future.result
+
+    def counted_result(future):
+        waiting.append(future)
+        return result(future)
+
+    def notify(notice):
+        """Holds the pull back until every other thread waits for it."""
+        notices.append(notice.message)
+        eventually(lambda: len(waiting) == threads - 1)
+        if not fails:
+            answers["json"] = reply(b"{}")
+
+    def prepare(_):
+        try:
+            outcomes.append(Images(Daemon.connect(), notify).prepare("absent:1"))
+        except MurError as error:
+            outcomes.append(error.message)
+
+    outcomes = []
+    monkeypatch.setattr(images, "Future", type("CountedFuture", (Future,), {"result": counted_result}))
+    answers["json"] = reply(b'{"message": "no such image"}', 404)
+    answers["create"] = reply(b'{"message": "denied"}', 500) if fails else reply(b'{"progressDetail": {"total": 1}}')
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(prepare, range(threads)))
+    assert notices == ["pulling absent:1"]
+    assert outcomes == ["cannot get the image absent:1: denied" if fails else "absent:1"] * threads

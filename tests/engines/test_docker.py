@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import uuid
+from contextlib import closing
 
 import docker
 import pytest
@@ -14,7 +15,7 @@ import trustme
 
 from murmur.engines.docker import owners
 from murmur_sandbox.protocol import Ready, report_frame
-from tests.faults.forwarder import daemon_socket, forward
+from tests.faults.forwarder import Forwarder, daemon_socket, forward
 from tests.prepare import TEST_IMAGE
 from tests.support.engines import containers_of
 from tests.support.project import bash, eventually
@@ -41,7 +42,7 @@ def dockerfile(project, client):
         client.images.remove(image.id, force=True)
 
 
-def refusal(project, *arguments, **options):
+def run_error(project, *arguments, **options):
     done = project.mur("run", "--task", "Go.", *arguments, **options)
     assert done.returncode == 1
     assert done.stderr.count("error[") == 1
@@ -49,7 +50,7 @@ def refusal(project, *arguments, **options):
     return done.stderr
 
 
-def test_docker_is_given_every_lock_and_limit(project, client):
+def test_docker_is_given_every_restriction_and_limit(project, client):
     resources = {"cgroup_memory_bytes": 256 << 20, "cgroup_cpu_percent": 50, "cgroup_pids_max": 300}
     project.scripted(
         [bash("touch started; sleep 100")], capabilities={"resources": resources}, sandbox={"runtime": "runc"}
@@ -74,7 +75,7 @@ def test_docker_is_given_every_lock_and_limit(project, client):
     assert details["Config"]["StdinOnce"]
 
 
-def test_a_launch_sweeps_only_containers_whose_owner_is_dead(project, client):
+def test_a_launch_removes_only_containers_whose_owner_is_dead(project, client):
     with subprocess.Popen([sys.executable, "-c", ""]) as gone:
         gone.wait()
     ours = owners.labels("")[owners.OWNER_LABEL]
@@ -101,7 +102,7 @@ def test_the_default_image_has_the_promised_tools_and_compiled_python(project, c
 
 def test_a_failed_build_of_the_default_image_points_to_the_host_image(project, client):
     project.scripted()
-    assert "`sandbox.image: host`" in refusal(project, env={"MURMUR_IMAGE": None, "MURMUR_BASE_IMAGE": "scratch"})
+    assert "`sandbox.image: host`" in run_error(project, env={"MURMUR_IMAGE": None, "MURMUR_BASE_IMAGE": "scratch"})
 
 
 def test_the_host_image_shows_the_hosts_programs_and_little_else(project, client):
@@ -139,19 +140,19 @@ def test_a_build_is_never_given_secrets_or_records(project, dockerfile):
     project.commands("true")
     session = project.commands("ls -A /app", sandbox={"dockerfile": "Dockerfile"})
     assert session.stdouts[0].split() == [".dockerignore", "Dockerfile", "murmur.yaml", "script.yaml"]
-    assert "must be protected" in refusal(project, "--workdir", ".")
+    assert "must be protected" in run_error(project, "--workdir", ".")
 
 
 def test_a_build_that_fails_shows_why(project, dockerfile):
     dockerfile("RUN echo no such package && false")
     project.scripted(sandbox={"dockerfile": "Dockerfile"})
-    assert "| no such package" in refusal(project)
+    assert "| no such package" in run_error(project)
 
 
 def test_an_image_without_python_gets_the_line_to_add(project, dockerfile):
     dockerfile("ENV PATH=/nowhere")
     project.scripted(sandbox={"dockerfile": "Dockerfile"})
-    assert "RUN apt-get update && apt-get install -y --no-install-recommends python3" in refusal(project)
+    assert "RUN apt-get update && apt-get install -y --no-install-recommends python3" in run_error(project)
     (session,) = project.sessions()
     assert session.events()[-1]["exit_status"] == "failed"
     assert not containers_of(session.id)
@@ -167,25 +168,25 @@ class EmptyRegistry(Web):
 def test_a_missing_image_is_one_clear_error(project, client, serve):
     image = f"127.0.0.1:{serve(EmptyRegistry).port}/absent:1"
     project.scripted(sandbox={"image": image})
-    assert f"error[E-ENG-002]: cannot get the image {image}" in refusal(project)
+    assert f"error[E-ENG-002]: cannot get the image {image}" in run_error(project)
     assert project.sessions() == []
 
 
 def test_an_unknown_runtime_is_refused_with_those_that_exist(project, client):
     project.scripted(sandbox={"runtime": "no-such-runtime"})
-    assert "set sandbox.runtime to one of" in refusal(project)
+    assert "set sandbox.runtime to one of" in run_error(project)
 
 
 def test_a_mount_that_holds_the_docker_socket_is_refused(project, client):
     folder = os.path.dirname(os.path.realpath(daemon_socket()))
     project.scripted(sandbox={"mounts": [{"source": folder, "target": "/mnt"}]})
-    assert "error[E-CAP-002]" in refusal(project)
+    assert "error[E-CAP-002]" in run_error(project)
 
 
 def test_no_daemon_is_one_clear_error(project, tmp_path):
     project.scripted()
     address = f"unix://{tmp_path}/absent.sock"
-    assert f"no Docker daemon answers at {address}" in refusal(
+    assert f"no Docker daemon answers at {address}" in run_error(
         project, env={"DOCKER_HOST": address, "MURMUR_ENGINE": "docker"}
     )
     assert project.sessions() == []
@@ -198,11 +199,11 @@ def test_the_active_context_is_followed(project, client, tmp_path):
     env = {"DOCKER_CONFIG": str(tmp_path / "docker"), "DOCKER_HOST": None, "DOCKER_CONTEXT": None}
     for step in (["create", "other", "--docker", f"host=unix://{tmp_path}/other.sock"], ["use", "other"]):
         subprocess.run(["docker", "--config", env["DOCKER_CONFIG"], "context", *step], check=True, capture_output=True)
-    assert "other.sock" in refusal(project, env=env)
-    assert "no Docker context named typo" in refusal(project, env=env | {"DOCKER_CONTEXT": "typo"})
+    assert "other.sock" in run_error(project, env=env)
+    assert "no Docker context named typo" in run_error(project, env=env | {"DOCKER_CONTEXT": "typo"})
 
 
-class ToTheDaemon(socketserver.BaseRequestHandler):
+class TlsProxy(socketserver.BaseRequestHandler):
     def handle(self):
         self.request.do_handshake()
         with socket.socket(socket.AF_UNIX) as daemon:
@@ -210,7 +211,8 @@ class ToTheDaemon(socketserver.BaseRequestHandler):
             forward(self.request, daemon)
 
 
-def test_docker_host_may_be_tcp_with_client_certificates(project, client, serve, tmp_path):
+@pytest.mark.parametrize("verify", ["1", ""], ids=["verified", "unverified"])
+def test_docker_host_may_be_tcp_with_client_certificates(project, client, serve, tmp_path, verify):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.configure_trust(context)
@@ -222,16 +224,25 @@ def test_docker_host_may_be_tcp_with_client_certificates(project, client, serve,
         ("key", identity.private_key_pem),
     ):
         pem.write_to_path(tmp_path / f"{name}.pem")
-    front = serve(ToTheDaemon, context)
-    front.daemon_path = daemon_socket()
+    proxy = serve(TlsProxy, context)
+    proxy.daemon_path = daemon_socket()
     project.env |= {
-        "DOCKER_HOST": f"tcp://127.0.0.1:{front.port}",
-        "DOCKER_TLS_VERIFY": "1",
+        "DOCKER_HOST": f"tcp://127.0.0.1:{proxy.port}",
+        "DOCKER_TLS_VERIFY": verify,
         "DOCKER_CERT_PATH": str(tmp_path),
         "REQUESTS_CA_BUNDLE": ssl.get_default_verify_paths().openssl_cafile,
     }
     assert project.commands("echo over tls").stdouts == ["over tls"]
-    assert front.connections >= 2
+    assert proxy.connections >= 2
+    assert "Warning" not in project.mur("run", "--task", "Go.").stderr
+
+
+def test_a_running_sandbox_holds_one_connection_to_the_daemon(project, client):
+    project.scripted([bash("touch started; sleep 100")])
+    with closing(Forwarder()) as forwarder:
+        _, session, _ = project.start_session("--task", "Go.", env={"DOCKER_HOST": forwarder.address})
+        eventually((session.folder / "started").exists)
+        eventually(lambda: len(forwarder.clients) == 1)
 
 
 HEADER = "lambda kind, stream, size: struct.pack('!BII', kind, stream, size)"
@@ -260,14 +271,14 @@ def test_a_bad_frame_ends_that_session_only(project, dockerfile):
     project.write("python3", "\n".join(impostor)).chmod(0o755)
     dockerfile("COPY python3 /usr/local/bin/")
     project.scripted([bash("until [ -e go ]; do sleep 0.05; done"), "done"])
-    process, bystander, _ = project.start_session("--task", "Go.")
+    process, other_session, _ = project.start_session("--task", "Go.")
 
-    for complaint, forgery in FORGERIES.items():
+    for message, forgery in FORGERIES.items():
         project.write("forgery", forgery)
         sandbox = {"dockerfile": "Dockerfile", "mounts": [{"source": "forgery", "target": "/forgery"}]}
         session = project.commands("forge", status=1, sandbox=sandbox)
-        assert complaint in session.event("session_end")["error"]
+        assert message in session.event("session_end")["error"]
         assert not containers_of(session.id)
 
-    (bystander.folder / "go").touch()
+    (other_session.folder / "go").touch()
     assert process.wait(30) == 0

@@ -6,17 +6,17 @@ from pathlib import PurePosixPath
 from types import SimpleNamespace
 
 import pytest
+from docker.errors import APIError
 
 from murmur.engines.contract import Blank
 from murmur.engines.docker.container import Container
 from murmur.engines.docker.daemon import Daemon
-from murmur.engines.docker.endpoint import RefusalError
 from murmur.engines.docker.engine import DockerEngine
 from murmur.engines.docker.mounts import mount_options
 from murmur.errors import MurError
 from tests.support.tempo import Server
 
-ABILITIES = ("MemoryLimit", "SwapLimit", "PidsLimit", "CpuCfsQuota")
+FEATURES = ("MemoryLimit", "SwapLimit", "PidsLimit", "CpuCfsQuota")
 
 
 def podman(controllers):
@@ -27,7 +27,7 @@ def podman(controllers):
             case "/version":
                 return 200, {"ApiVersion": "1.44"}
             case "/info":  # right only for root on cgroup v1
-                return 200, {"BuildahVersion": "1.43.1"} | dict.fromkeys(ABILITIES, not controllers)
+                return 200, {"BuildahVersion": "1.43.1"} | dict.fromkeys(FEATURES, not controllers)
             case "/libpod/info":
                 return 200, {"host": {"cgroupControllers": controllers}}
             case "/events" if request.query.get("stream") == "false" and "until" not in request.query:
@@ -57,13 +57,13 @@ def test_podman_is_asked_in_its_own_way_for_what_it_does_differently(monkeypatch
         for name in ("DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"):
             monkeypatch.delenv(name, raising=False)
         daemon = Daemon.connect()
-        with closing(daemon.client):
-            ending = asyncio.run(Container(daemon, "gone", print).exit_info())
-            with pytest.raises(RefusalError, match="python3: executable file not found"):
+        with closing(daemon):
+            exit_info = asyncio.run(Container(daemon, "gone", print).exit_info())
+            with pytest.raises(APIError, match="python3: executable file not found"):
                 asyncio.run(start(Container(daemon, "gone", print)))
             with pytest.raises(MurError, match=r"would ignore sandbox\.runtime runsc"):
                 asyncio.run(DockerEngine(daemon, print).start(SimpleNamespace(runtime="runsc"), []))
     spec = SimpleNamespace(mounts=[Blank(PurePosixPath("/records"))], limits=SimpleNamespace(memory_bytes=1 << 30))
-    assert [daemon.info[name] for name in ABILITIES] == [bool(controllers)] * 4
+    assert [daemon.info[name] for name in FEATURES] == [bool(controllers)] * 4
     assert "notmpcopyup" in mount_options(daemon, spec)["Tmpfs"]["/records"].split(",")
-    assert ending.exit_code == 137
+    assert exit_info.exit_code == 137

@@ -9,13 +9,11 @@ import tempfile
 import threading
 from typing import NamedTuple
 
-from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.daemon import DaemonAddress
 
 
 def daemon_socket():
-    daemon = Daemon.connect()
-    daemon.client.close()
-    return daemon.socket_path
+    return DaemonAddress.find().socket_path
 
 
 def forward(client, daemon, on_request=lambda data: None):

@@ -10,7 +10,7 @@ from murmur.a2a.access import own_token
 from murmur.a2a.listener import open_port
 from murmur.artifacts.resolve import check_artifacts
 from murmur.engines.docker.daemon import Daemon
-from murmur.engines.docker.sdk import DOCKER_ERRORS
+from murmur.engines.docker.errors import DOCKER_ERRORS
 from murmur.errors import MurError, Notice
 from murmur.locations import murmur_home
 from murmur.manifest.capsule import MANIFEST_FILE, Capsule, MissingVariableError, bare_capsule, load_capsule
@@ -107,7 +107,7 @@ def _check_own_port(check: Check, capsule: Capsule) -> None:
 def _check_stack_ports(check: Check, stack: StackPlan) -> None:
     """A busy one is no failure: sessions run without the stack, and it may be the user's own collector."""
     try:
-        with closing((daemon := Daemon.connect()).client):
+        with closing(Daemon.connect()) as daemon:
             containers = Containers(daemon, stack, check.notify)
             stopped = [each for each in stack.containers if not containers.is_running(each)]
     except (MurError, *DOCKER_ERRORS):

@@ -6,10 +6,9 @@ from pathlib import PurePosixPath
 
 from murmur.engines.choice import open_engine
 from murmur.engines.contract import HOST_IMAGE, SESSION_LABEL, Build, Content, Engine
-from murmur.engines.docker.daemon import explain
 from murmur.engines.docker.engine import DockerEngine
+from murmur.engines.docker.errors import DOCKER_ERRORS, explain
 from murmur.engines.docker.images import Images, empty_image, image_name
-from murmur.engines.docker.sdk import DOCKER_ERRORS
 from murmur.engines.host_image import check_host, host_mounts
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
@@ -39,7 +38,7 @@ async def check_engine(capsule: Capsule, secrets: Secrets) -> list[Check]:
 
 async def _greet(engine: Engine) -> str:
     if isinstance(engine, DockerEngine):
-        return f"docker {engine.daemon.info.get('ServerVersion')} at {engine.daemon.address.removeprefix('http+')}"
+        return f"docker {engine.daemon.info.get('ServerVersion')} at {engine.daemon.address}"
     if engine.name == "kubernetes":
         from murmur.engines.kubernetes.api import Pods, load_access
         from murmur.engines.kubernetes.settings import read_settings
@@ -79,7 +78,7 @@ async def _image_at_hand(check: Check, engine: Engine, wanted: str | Build | Non
 async def _start(engine: Engine, capsule: Capsule, layout: Layout, image: str) -> None:
     """With the capsule's limits, but none of its files. Docker would store a `Content` in the home folder."""
     if isinstance(engine, DockerEngine):
-        engine.sweeps = False
+        engine.removes_orphans = False
     plan = SandboxPlan(layout.session_id, capsule.with_only_network([]), engine, image, Secrets(), lambda _: None)
     mounts = host_mounts() if image == HOST_IMAGE else []
     sandbox = SandboxCore(plan, Filesystem(mounts, PurePosixPath("/tmp"), capsule.folder, {}), lambda _: None)

@@ -9,8 +9,8 @@ from pathlib import Path
 from docker.errors import NotFound
 
 from murmur.artifacts.store import global_store
-from murmur.engines.docker.daemon import Daemon, NoDaemonError, explain
-from murmur.engines.docker.sdk import DOCKER_ERRORS
+from murmur.engines.docker.daemon import Daemon, NoDaemonError
+from murmur.engines.docker.errors import DOCKER_ERRORS, explain
 from murmur.errors import MurError, Notice, Notify
 from murmur.session.registry import abandoned_entries
 from murmur.telemetry.stack.state import links_to_lost_traces
@@ -81,5 +81,5 @@ def _in_docker(notify: Notify) -> Iterator[Leftover]:
     except NoDaemonError as error:
         notify(Notice("note", f"{error.message}; containers and images are left as they are"))
         return
-    with closing(daemon.client):
+    with closing(daemon):
         yield from docker_leftovers(daemon)

@@ -1,21 +1,31 @@
-"""The connection to a Docker daemon, and what that daemon can do."""
+"""Finds the Docker daemon, connects to it with docker-py, and says what it can do."""
 
 import asyncio
-import json
 import os
+import re
 import shutil
+import ssl
 import sys
+import warnings
+from contextlib import closing
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode
+from typing import Any
+from urllib.parse import urlsplit
 
-from murmur.engines.docker.endpoint import DEFAULT_ADDRESS, Endpoint, reading_answers
+import docker
+import requests
+from docker.constants import DEFAULT_DOCKER_API_VERSION
+from docker.context import ContextAPI
+from docker.errors import DockerException, InvalidConfigFile, create_api_error_from_http_exception
+from docker.utils import kwargs_from_env, parse_host
+from urllib3.exceptions import InsecureRequestWarning
+
+from murmur.engines.docker.errors import as_os_errors, explain
 from murmur.errors import MurError
 
-if TYPE_CHECKING:
-    import docker
-
-HELLO_SECONDS = 10
+DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
+PING_SECONDS = 10
 CALL_SECONDS = 120  # a busy daemon starts containers one after another
 
 # Podman's `info` denies limits that it has on cgroup v2, and claims some that it ignores when rootless on v1.
@@ -23,88 +33,150 @@ _CONTROLLERS = {"MemoryLimit": "memory", "SwapLimit": "memory", "PidsLimit": "pi
 
 
 class NoDaemonError(MurError):
-    pass
+    """No Docker daemon answers at the configured address. A caller may fall back to another engine."""
+
+
+@dataclass(frozen=True)
+class DaemonAddress:
+    """Where the daemon listens, and the TLS settings for reaching it."""
+
+    url: str
+    tls: docker.TLSConfig | None = None
+
+    @classmethod
+    def find(cls) -> "DaemonAddress":
+        """Follows DOCKER_HOST, and then the active context, as the docker command does."""
+        host = os.environ.get("DOCKER_HOST")
+        options: dict[str, Any] = {"base_url": host} if host else _context_options()
+        url = options.get("base_url") or DEFAULT_ADDRESS
+        if url.startswith("ssh:"):
+            hint = "run mur on that machine: a sandbox mounts its workdir from the daemon's own disk"
+            raise MurError("E-ENG-001", f"the Docker daemon at {url} is on another machine", hint)
+        scheme, _, path = str(parse_host(url)).partition("://")
+        if scheme == "http+unix":
+            return cls(f"unix:///{os.path.normpath(path.lstrip('/'))}")
+        return cls(url, kwargs_from_env().get("tls") or options.get("tls"))
+
+    @property
+    def socket_path(self) -> str | None:
+        return self.url.removeprefix("unix://") if self.url.startswith("unix://") else None
 
 
 class Daemon:
-    """Its calls block, and raise OSError."""
+    """A Docker or Podman daemon: docker-py's client for it, and what it reports about itself.
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.address, self.socket_path = endpoint.address, endpoint.socket_path
-        self._endpoint = endpoint
-        self.version = _api_version(endpoint)
-        self.info: dict[str, Any] = {**self.get("/info")}
+    Its calls block, and threads may share it. It holds no socket between calls.
+    """
+
+    def __init__(self, address: DaemonAddress) -> None:
+        self.address, self.socket_path = address.url, address.socket_path
+        self.client = _open_client(address, _api_version(address))
+        self.api = self.client.api
+        self.info: dict[str, Any] = {**self.api.info()}
         if self.is_podman:
-            controllers = self.get("/libpod/info")["host"].get("cgroupControllers") or []
-            self.info |= {ability: controller in controllers for ability, controller in _CONTROLLERS.items()}
+            controllers = self.get("/libpod/info").json()["host"].get("cgroupControllers") or []
+            self.info |= {feature: controller in controllers for feature, controller in _CONTROLLERS.items()}
 
     @classmethod
     def connect(cls) -> "Daemon":
-        address = os.environ.get("DOCKER_HOST") or DEFAULT_ADDRESS
+        """Connects to the daemon that the docker command would use. Raises NoDaemonError if none answers."""
+        url = os.environ.get("DOCKER_HOST") or DEFAULT_ADDRESS
         try:
-            endpoint = Endpoint.find()
-            address = endpoint.address
-            with reading_answers():
-                return cls(endpoint)
-        except (OSError, ValueError) as error:
-            raise _no_daemon(address, error) from None
+            address = DaemonAddress.find()
+            url = address.url
+            with as_os_errors():
+                return cls(address)
+        except (DockerException, OSError, ValueError) as error:
+            raise _no_daemon(url, error) from None
 
-    def call(self, method: str, path: str, body: object = None, seconds: float = CALL_SECONDS, **query: str) -> bytes:
-        return self._endpoint.request(method, self.target(path, **query), body, seconds).body
+    def close(self) -> None:
+        self.client.close()
 
-    def get(self, path: str, **query: str) -> Any:
-        return json.loads(self.call("GET", path, None, CALL_SECONDS, **query))
+    def get(self, path: str, seconds: float = CALL_SECONDS, **query: str) -> requests.Response:
+        """Makes a request for which docker-py has no method. Raises `APIError` if the daemon refuses it."""
+        return _get(self.api, self.versioned(path), seconds, query)
 
-    def target(self, path: str, **query: str) -> str:
-        path = quote(f"/v{self.version}{path}", safe="/:@", errors="replace")
-        return f"{path}?{urlencode(query)}".removesuffix("?")
-
-    @cached_property
-    def client(self) -> "docker.DockerClient":
-        """Close it, if you have used it."""
-        from murmur.engines.docker.sdk import open_client
-
-        return open_client(self._endpoint.sdk_options, self.version, CALL_SECONDS)
-
-    @property
-    def api(self) -> "docker.APIClient":
-        return self.client.api
+    def versioned(self, path: str) -> str:
+        return f"/v{self.api.api_version}{path}"
 
     @property
     def shares_kernel(self) -> bool:
+        """Whether containers run on this machine's kernel, and not in a virtual machine or on another host."""
         return self.info.get("KernelVersion") == os.uname().release and self.socket_path is not None
 
     @property
     def is_podman(self) -> bool:
         return "BuildahVersion" in self.info
 
-    def has(self, security_option: str) -> bool:
-        return any(f"name={security_option}" in option for option in self.info.get("SecurityOptions") or [])
+    def has_security_option(self, name: str) -> bool:
+        return any(f"name={name}" in option for option in self.info.get("SecurityOptions") or [])
 
     async def open_connection(self, limit: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        if tcp := self._endpoint.tcp:
-            return await asyncio.open_connection(*tcp, ssl=self._endpoint.tls, limit=limit)
-        return await asyncio.open_unix_connection(self.socket_path, limit=limit)
+        """Opens an asyncio connection for an attach, with the address and TLS settings of docker-py's client."""
+        if self.socket_path:
+            return await asyncio.open_unix_connection(self.socket_path, limit=limit)
+        url = urlsplit(self.api.base_url)
+        tls = self._tls_context if url.scheme == "https" else None
+        return await asyncio.open_connection(url.hostname, url.port, ssl=tls, limit=limit)
+
+    @cached_property
+    def _tls_context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(cafile=self.api.verify if isinstance(self.api.verify, str) else None)
+        if not self.api.verify:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        if isinstance(self.api.cert, tuple):
+            context.load_cert_chain(*self.api.cert)
+        return context
 
 
-def explain(error: BaseException) -> str:
-    """The daemon's own words, without those of the HTTP client."""
-    if said := getattr(error, "explanation", None):
-        return str(said)
-    while cause := error.__cause__ or (not error.__suppress_context__ and error.__context__):
-        error = cause
-    return (getattr(error, "strerror", None) or str(error)).lower()
+def _context_options() -> dict[str, Any]:
+    name = os.environ.get("DOCKER_CONTEXT")
+    try:
+        if not name or ContextAPI.get_context(name):  # for an unknown name, docker-py would use another daemon
+            return dict(ContextAPI.kwargs_from_context())
+    except DockerException:
+        raise
+    except Exception as error:  # docker-py raises a plain Exception for a damaged file
+        raise MurError("E-ENG-001", f"cannot read the Docker context: {error}", "see `docker context ls`") from None
+    raise MurError("E-ENG-001", f"there is no Docker context named {name}", "see `docker context ls`")
 
 
-def connection_lost(reason: str) -> MurError:
-    return MurError("E-ENG-001", f"the connection to Docker was lost: {reason}", "try again once Docker answers")
+def _open_client(address: DaemonAddress, version: str) -> docker.DockerClient:
+    try:
+        client = docker.DockerClient(address.url, version=version, timeout=CALL_SECONDS, tls=address.tls or False)
+    except (InvalidConfigFile, ValueError, TypeError, AttributeError) as error:
+        if version != DEFAULT_DOCKER_API_VERSION:  # the file was read for the ping, so the daemon's version is at fault
+            raise
+        hint = "correct config.json in ~/.docker or DOCKER_CONFIG"
+        raise MurError("E-ENG-001", f"cannot read Docker's config.json: {error}", hint) from None
+    api = client.api
+    api.trust_env = False  # a proxy is for the internet, and a CA bundle would replace the daemon's
+    api.max_redirects = 0  # no request may go anywhere but to the daemon
+    # For a Unix socket, docker-py would keep an idle connection for each URL: some seven for each sandbox.
+    api.headers["Connection"] = "close"
+    if not api.verify:  # the user's settings say so, and urllib3 would print a warning on stderr
+        host = re.escape(urlsplit(api.base_url).hostname or "")
+        warnings.filterwarnings("ignore", f".* to host '{host}'", InsecureRequestWarning)
+    return client
 
 
-def _api_version(endpoint: Endpoint) -> str:
-    """From a ping, as the docker command has it. Asked for its version, the daemon runs two programs for theirs."""
-    if version := endpoint.request("GET", "/_ping", None, HELLO_SECONDS).headers.get(b"api-version"):
-        return version.decode()
-    return str(json.loads(endpoint.request("GET", "/version", None, HELLO_SECONDS).body)["ApiVersion"])
+def _api_version(address: DaemonAddress) -> str:
+    """The daemon's API version, read from a ping as the docker command does.
+
+    docker-py's own detection would go through the environment's proxy, and makes the daemon run two programs.
+    """
+    with closing(_open_client(address, DEFAULT_DOCKER_API_VERSION)) as client:
+        version = _get(client.api, "/_ping", PING_SECONDS).headers.get("Api-Version")
+        return version or str(_get(client.api, "/version", PING_SECONDS).json()["ApiVersion"])
+
+
+def _get(api: docker.APIClient, path: str, seconds: float, query: dict[str, str] | None = None) -> requests.Response:
+    response = api.get(api.base_url + path, params=query, timeout=seconds)
+    try:
+        response.raise_for_status()
+    except requests.HTTPError as error:
+        create_api_error_from_http_exception(error)  # it raises what it creates
+    return response
 
 
 def _no_daemon(address: str, error: BaseException) -> MurError:

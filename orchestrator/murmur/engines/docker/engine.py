@@ -4,11 +4,13 @@ import asyncio
 import os
 from typing import Any
 
+from docker.errors import APIError
+
 from murmur.engines.contract import HOST_IMAGE, Build, Spec, no_python
 from murmur.engines.docker import owners
 from murmur.engines.docker.container import Container
-from murmur.engines.docker.daemon import Daemon, connection_lost, explain
-from murmur.engines.docker.endpoint import RefusalError
+from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.errors import connection_lost, explain
 from murmur.engines.docker.images import Images, empty_image
 from murmur.engines.docker.limits import limit_options
 from murmur.engines.docker.mounts import mount_options
@@ -22,9 +24,9 @@ class DockerEngine:
     shares_disk = True
 
     def __init__(self, daemon: Daemon, notify: Notify) -> None:
-        self.user = (0, 0) if daemon.has("rootless") else (os.getuid(), os.getgid())
+        self.user = (0, 0) if daemon.has_security_option("rootless") else (os.getuid(), os.getgid())
         self.daemon = daemon
-        self.sweeps = True  # whether a start also removes the containers of dead launches
+        self.removes_orphans = True  # whether a start also removes the containers of processes that have died
         self._notify = notify
 
     @classmethod
@@ -39,7 +41,7 @@ class DockerEngine:
             hint = f'make it Podman\'s default, with `runtime = "{spec.runtime}"` under [engine] in containers.conf'
             raise MurError("E-ENG-003", f"Podman's API would ignore sandbox.runtime {spec.runtime}", hint)
         container = Container(self.daemon, f"murmur-{spec.session_id}", self._notify)
-        starting = asyncio.gather(container.start(self._settings(spec, command)), in_thread(self._sweep))
+        starting = asyncio.gather(container.start(self._settings(spec, command)), in_thread(self._remove_orphans))
         starting.add_done_callback(lambda done: done.cancelled() or done.exception())  # or asyncio would log it
         try:
             await asyncio.shield(starting)
@@ -48,8 +50,8 @@ class DockerEngine:
             await asyncio.wait([starting], timeout=1.5)
             starting.cancel()
             await container.stop()
-            if isinstance(error, RefusalError):
-                raise self._explain(spec, explain(error)) from None
+            if isinstance(error, APIError):
+                raise self._start_error(spec, explain(error)) from None
             if isinstance(error, OSError):
                 raise connection_lost(explain(error)) from None
             raise
@@ -59,14 +61,14 @@ class DockerEngine:
         """Its network namespace is empty by construction."""
 
     def close(self) -> None:
-        pass
+        self.daemon.close()
 
-    def _sweep(self) -> None:
-        if self.sweeps:
-            owners.sweep(self.daemon)
+    def _remove_orphans(self) -> None:
+        if self.removes_orphans:
+            owners.remove_orphans(self.daemon)
 
     def _settings(self, spec: Spec, command: list[str]) -> dict[str, Any]:
-        locks = {
+        isolation = {
             "NetworkMode": "none",
             "IpcMode": "private",
             "CapDrop": ["ALL"],
@@ -76,9 +78,12 @@ class DockerEngine:
             "AutoRemove": True,
             "LogConfig": {"Type": "none"},  # any other would store the channel
             "Sysctls": {"net.ipv4.ip_unprivileged_port_start": "0"},  # in its own, empty network namespace
-            "UsernsMode": "host" if self.daemon.has("userns") else None,  # so that files stay the user's
+            "UsernsMode": "host"
+            if self.daemon.has_security_option("userns")
+            else None,  # files stay the user's
             "Runtime": spec.runtime,
         }
+        limits = limit_options(self.daemon, spec, self._notify)
         return {
             "Image": empty_image() if spec.image == HOST_IMAGE else spec.image,
             "Entrypoint": command,
@@ -88,14 +93,14 @@ class DockerEngine:
             "User": "{}:{}".format(*self.user),
             "Labels": owners.labels(spec.session_id),
             "StopSignal": "SIGKILL",  # to remove a container, Podman sends this and waits 10 s
-            "StdinOnce": True,  # when we go, stdin closes
+            "StdinOnce": True,  # stdin closes when this process ends, even if it is killed
             **dict.fromkeys(("OpenStdin", "AttachStdin", "AttachStdout", "AttachStderr"), True),
             "NetworkDisabled": True,  # skips setting up a network that it would not have
             "Healthcheck": {"Test": ["NONE"]},
-            "HostConfig": locks | limit_options(self.daemon, spec, self._notify) | mount_options(self.daemon, spec),
+            "HostConfig": isolation | limits | mount_options(self.daemon, spec),
         }
 
-    def _explain(self, spec: Spec, reason: str) -> MurError:
+    def _start_error(self, spec: Spec, reason: str) -> MurError:
         if "python3" in reason and "not found" in reason:
             return no_python(spec.image)
         hint = None

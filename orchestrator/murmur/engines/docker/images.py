@@ -2,14 +2,18 @@
 
 import hashlib
 import os
-from http import HTTPStatus
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import requests
+from docker.errors import APIError, NotFound
 
 from murmur.engines import host_image
 from murmur.engines.build_context import content_hash
 from murmur.engines.contract import HOST_IMAGE, Build
-from murmur.engines.docker import builds
-from murmur.engines.docker.daemon import Daemon, connection_lost, explain
-from murmur.engines.docker.endpoint import RefusalError
+from murmur.engines.docker import builds, pull_build
+from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.errors import as_os_errors, connection_lost, explain
 from murmur.errors import MurError, Notify
 from murmur.locations import shipped
 
@@ -17,45 +21,79 @@ _PULL_HINT = "check sandbox.image or MURMUR_IMAGE; a private image needs `docker
 _BUILD_HINT = "fix the Dockerfile; BuildKit's own syntax is not supported"
 _DEFAULT_HINT = "on Linux, `sandbox.image: host` uses this machine's own tools, and needs no download"
 
+# The pulls and builds under way, by process, daemon and image. A forked child has none of its parent's threads.
+_in_progress: dict[tuple[int, str, str], Future[MurError | None]] = {}
+
 
 class Images:
+    """Makes sure that a daemon has a sandbox's image, by pulling or building it when it is missing."""
+
     def __init__(self, daemon: Daemon, notify: Notify) -> None:
         self._daemon = daemon
         self._notify = notify
 
     def prepare(self, image: str | Build | None) -> str:
+        """Returns the image's name once the daemon has it. None stands for MURMUR_IMAGE, or the default image.
+
+        Threads that need the same missing image share one pull or build, and its failure.
+        """
         chosen, name = _chosen(image), image_name(image)
         source = chosen or default_build()
         if source == HOST_IMAGE:
             host_image.check_host()
-        if not self.exists(empty_image() if source == HOST_IMAGE else name):
-            self._make(source, name, _BUILD_HINT if chosen else _DEFAULT_HINT)
-        elif isinstance(source, Build):
+        tag = empty_image() if source == HOST_IMAGE else name
+        while not self.exists(tag):
+            if self._fetch_or_wait(tag, lambda: self._fetch(source, tag, _BUILD_HINT if chosen else _DEFAULT_HINT)):
+                break
+        if isinstance(source, Build):
             builds.note_use(name, source.dockerfile)
         return name
 
     def exists(self, name: str) -> bool:
+        """Whether the daemon has the image. Raises MurError if the name is invalid or the daemon is lost."""
+        # The name becomes part of a URL, where `//`, `.` and `..` would lead to another image or another route.
+        if not name.isprintable() or {"", ".", ".."} & set(name.split("/")):
+            raise MurError("E-ENG-002", f"cannot get the image {name}: that is not the name of an image", _PULL_HINT)
         try:
-            self._daemon.call("GET", f"/images/{name}/json")
-        except RefusalError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return False
-            is_path = error.status == HTTPStatus.MOVED_PERMANENTLY  # the daemon tidies `//` and `./` by a redirect
-            reason = "that is not the name of an image" if is_path else explain(error)
-            raise MurError("E-ENG-002", f"cannot get the image {name}: {reason}", _PULL_HINT) from None
+            with as_os_errors():
+                self._daemon.api.inspect_image(name)  # type: ignore[no-untyped-call]
+        except NotFound:
+            return False
+        except APIError as error:
+            raise MurError("E-ENG-002", f"cannot get the image {name}: {explain(error)}", _PULL_HINT) from None
+        except requests.JSONDecodeError:
+            pass  # only the reply's status matters
         except OSError as error:
             raise connection_lost(explain(error)) from None
         return True
 
-    def _make(self, source: str | Build, name: str, build_hint: str) -> None:
-        from murmur.engines.docker import pull_build
+    def _fetch_or_wait(self, tag: str, fetch: Callable[[], None]) -> bool:
+        """Calls `fetch` and returns True, or waits for the thread that is already fetching and returns False."""
+        key = (os.getpid(), self._daemon.address, tag)
+        ours: Future[MurError | None] = Future()
+        if (first := _in_progress.setdefault(key, ours)) is not ours:
+            if failure := first.result():
+                raise MurError(failure.code, failure.message, failure.hint)
+            return False
+        failure = None
+        try:
+            if not self.exists(tag):  # another thread may have finished since the caller looked
+                fetch()
+        except MurError as error:
+            failure = error
+            raise
+        finally:
+            del _in_progress[key]
+            ours.set_result(failure)
+        return True
 
+    def _fetch(self, source: str | Build, tag: str, build_hint: str) -> None:
         if isinstance(source, Build):
-            pull_build.build(self._daemon, source, name, build_hint, self._notify)
+            pull_build.build(self._daemon, source, tag, build_hint, self._notify)
         elif source == HOST_IMAGE:
-            pull_build.import_empty(self._daemon, empty_image())
+            pull_build.import_empty(self._daemon, tag)
         else:
-            pull_build.pull(self._daemon, name, _PULL_HINT, self._notify)
+            pull_build.pull(self._daemon, tag, _PULL_HINT, self._notify)
 
 
 def image_name(image: str | Build | None) -> str:

@@ -19,16 +19,17 @@ def limit_options(daemon: Daemon, spec: Spec, notify: Notify) -> dict[str, Any]:
     cpu = {"CpuPeriod": _CPU_PERIOD, "CpuQuota": limits.cpu_percent * _CPU_PERIOD // 100}
     options: dict[str, Any] = {}
     unmet = []
-    for key, ability, wanted in (
+    for key, feature, wanted in (
         ("cgroup_memory_bytes", "MemoryLimit", memory),
         ("cgroup_pids_max and max_processes", "PidsLimit", {"PidsLimit": limits.processes}),
         ("cgroup_cpu_percent", "CpuCfsQuota", cpu),
     ):
-        if daemon.info.get(ability):
+        if daemon.info.get(feature):
             options |= wanted
         else:
             unmet.append(key)
-    if device := daemon.shares_kernel and not daemon.has("rootless") and _disk_of(spec.disk):
+    can_throttle = daemon.shares_kernel and not daemon.has_security_option("rootless")
+    if device := can_throttle and _disk_of(spec.disk):
         rate = [{"Path": device, "Rate": limits.io_bytes_per_sec}]
         options |= {"BlkioDeviceReadBps": rate, "BlkioDeviceWriteBps": rate}
     elif "cgroup_io_bytes_per_sec" in limits.written:  # its default would warn on every Mac, in every run

@@ -2,12 +2,11 @@
 
 import contextlib
 import hashlib
-import json
 import os
 
 from murmur.engines.contract import SESSION_LABEL
 from murmur.engines.docker.daemon import Daemon
-from murmur.engines.docker.endpoint import reading_answers
+from murmur.engines.docker.errors import as_os_errors
 from murmur.locations import murmur_home
 
 OWNER_LABEL = "murmur.owner"
@@ -47,9 +46,9 @@ def is_dead(owner: str) -> bool:
     return False
 
 
-def sweep(daemon: Daemon) -> None:
-    with contextlib.suppress(OSError), reading_answers():
-        for container in daemon.get("/containers/json", all="1", filters=json.dumps({"label": [OWNER_LABEL]})):
+def remove_orphans(daemon: Daemon) -> None:
+    with contextlib.suppress(OSError), as_os_errors():
+        for container in daemon.api.containers(all=True, filters={"label": OWNER_LABEL}):
             if is_dead(container["Labels"][OWNER_LABEL]):
-                with contextlib.suppress(OSError):  # another launch may be sweeping too
-                    daemon.call("DELETE", f"/containers/{container['Id']}", force="1", v="1")
+                with contextlib.suppress(OSError):  # another launch may be removing it too
+                    daemon.api.remove_container(container["Id"], force=True, v=True)

@@ -5,7 +5,7 @@ import tarfile
 import tempfile
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from docker.utils import parse_repository_tag
 from docker.utils.build import create_archive
@@ -13,8 +13,8 @@ from docker.utils.build import create_archive
 from murmur.engines import host_image
 from murmur.engines.contract import Build
 from murmur.engines.docker.builds import Built
-from murmur.engines.docker.daemon import Daemon, connection_lost, explain
-from murmur.engines.docker.sdk import CONNECTION_ERRORS, DOCKER_ERRORS
+from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.errors import CONNECTION_ERRORS, DOCKER_ERRORS, connection_lost, explain
 from murmur.errors import MurError, Notice, Notify
 from murmur.text import read_text
 
@@ -22,7 +22,7 @@ from murmur.text import read_text
 def pull(daemon: Daemon, name: str, hint: str, notify: Notify) -> None:
     notify(Notice("note", f"pulling {name}"))
     repository, tag = parse_repository_tag(name)
-    with _explained(daemon, f"get the image {name}", hint):
+    with _as_mur_errors(f"get the image {name}", hint):
         for step in daemon.api.pull(repository, tag or "latest", stream=True, decode=True):
             if "error" in step:
                 raise OSError(step["error"])
@@ -33,7 +33,7 @@ def pull(daemon: Daemon, name: str, hint: str, notify: Notify) -> None:
 def build(daemon: Daemon, plan: Build, tag: str, hint: str, notify: Notify) -> None:
     notify(Notice("note", f"building {tag} from {plan.dockerfile}; later runs reuse it"))
     dockerfile = [(plan.dockerfile.name, read_text(plan.dockerfile))]
-    with _explained(daemon, f"build {plan.dockerfile}", hint) as last_lines, tempfile.TemporaryFile() as context:
+    with _as_mur_errors(f"build {plan.dockerfile}", hint) as last_lines, tempfile.TemporaryFile() as context:
         create_archive(str(plan.dockerfile.parent), list(plan.files), context, extra_files=dockerfile)
         for step in daemon.api.build(
             fileobj=context,
@@ -62,19 +62,18 @@ def import_empty(daemon: Daemon, name: str) -> None:
             entry.type, entry.linkname, entry.mode = tarfile.SYMTYPE if target else tarfile.DIRTYPE, target, 0o755
             root.addfile(entry)
     repository, tag = parse_repository_tag(name)
-    with _explained(daemon, "make the image `host`", None):
+    with _as_mur_errors("make the image `host`", None):
         daemon.api.import_image_from_data(archive.getvalue(), repository, tag, [f"ENV PATH={host_image.PATH}"])
 
 
 @contextmanager
-def _explained(daemon: Daemon, doing: str, hint: str | None) -> Iterator[deque[str]]:
+def _as_mur_errors(action: str, hint: str | None) -> Iterator[deque[str]]:
     """Yields a place for the last lines of output, which an error shows."""
     last_lines: deque[str] = deque(maxlen=8)
     try:
-        with closing(daemon.client):
-            yield last_lines
+        yield last_lines
     except CONNECTION_ERRORS as error:
         raise connection_lost(explain(error)) from None
     except DOCKER_ERRORS as error:
         lines = "".join(f"\n  | {line}" for line in last_lines)
-        raise MurError("E-ENG-002", f"cannot {doing}: {explain(error)}{lines}", hint) from None
+        raise MurError("E-ENG-002", f"cannot {action}: {explain(error)}{lines}", hint) from None

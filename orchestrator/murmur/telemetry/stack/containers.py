@@ -9,7 +9,8 @@ from typing import Any
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
-from murmur.engines.docker.daemon import Daemon, explain
+from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.errors import explain
 from murmur.engines.docker.images import Images
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.config import global_config

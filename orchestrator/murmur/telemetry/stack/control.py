@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from murmur.engines.docker.daemon import Daemon, explain
-from murmur.engines.docker.sdk import DOCKER_ERRORS
+from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.errors import DOCKER_ERRORS, explain
 from murmur.errors import MurError, Notice, Notify
 from murmur.telemetry.recorded import settled_spans
 from murmur.telemetry.stack.containers import Containers
@@ -69,7 +69,7 @@ def status(plan: StackPlan, notify: Notify) -> Status:
 def _docker(plan: StackPlan, notify: Notify) -> Iterator[Containers]:
     daemon = Daemon.connect()
     try:
-        with closing(daemon.client):
+        with closing(daemon):
             yield Containers(daemon, plan, notify)
     except DOCKER_ERRORS as error:
         raise MurError("E-OBS-003", f"Docker could not do that for the stack: {explain(error)}") from None
