@@ -1,4 +1,4 @@
-"""The commands, and the one place where an error becomes a message and an exit code."""
+"""Assembles the `mur` command, and turns an error into a message and an exit code."""
 
 import os
 import signal
@@ -29,6 +29,7 @@ def _group(version: VersionOption = False) -> None:
 
 
 def add_commands() -> None:
+    """Registers every command. They are imported here because `mur run` needs none of the others."""
     from murmur_cli import (
         artifacts,
         beta,
@@ -66,8 +67,9 @@ def add_commands() -> None:
 
 
 def main() -> NoReturn:
+    """Runs the command in `sys.argv`, and exits the process."""
     prepare_streams()
-    if sys.argv[1:2] == ["run"]:  # it is started by the thousand, and loading the others takes 20 ms
+    if sys.argv[1:2] == ["run"]:  # scripts start it many times, and loading the other commands takes 20 ms
         app.command()(run)
         sys.argv[2:] = with_resume_apart(sys.argv[2:])
     else:

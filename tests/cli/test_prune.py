@@ -37,14 +37,14 @@ def daemon(project, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", project.env["DOCKER_CONFIG"])
     monkeypatch.setenv("HOME", str(project.home))
     daemon = Daemon.connect()
-    with contextlib.closing(daemon.client):
+    with contextlib.closing(daemon):
         yield daemon
 
 
 def test_only_this_homes_dead_containers_and_superseded_images_go(project, daemon, monkeypatch, request):
     require(has_engine("bubblewrap"), "bubblewrap")
     api, unique = daemon.api, uuid.uuid4().hex
-    # Under a host name of its own, or another test's launch would sweep these containers first.
+    # Under a host name of its own, or another test's launch would remove these containers first.
     project.launcher[:0] = ["bwrap", "--dev-bind", "/", "/", "--unshare-uts", "--hostname", unique]
 
     def at_the_end(remove, name):

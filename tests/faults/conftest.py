@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.faults.lockstep import Lockstep
-from tests.faults.scene import Scene
+from tests.faults.scenario import Scenario
 
 
 @pytest.fixture
@@ -13,9 +13,9 @@ def lockstep(project):
 
 
 @pytest.fixture
-def stage(project, lockstep, serve):
-    def stage(engine, **options):
+def make_scenario(project, lockstep, serve):
+    def make_scenario(engine, **options):
         project.use_engine(engine)
-        return Scene(project, lockstep, f"localhost:{serve().port}", **options)
+        return Scenario(project, lockstep, f"localhost:{serve().port}", **options)
 
-    return stage
+    return make_scenario

@@ -83,7 +83,7 @@ def serve():
         gc.freeze()  # or a collection in the fork would copy every page
         if not (pid := os.fork()):
             run(**request)
-        # It keeps its pid until the next run. Until then, no other test's launch can sweep up for it.
+        # It keeps its pid until the next run. Until then, no other test's launch can remove its containers.
         ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         report("status", ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status)
 

@@ -29,9 +29,9 @@ def forward(client, daemon, on_request=lambda data: None):
             other[end].sendall(data)
 
 
-class _Fatal(NamedTuple):
+class _PlannedCut(NamedTuple):
     request: bytes
-    for_good: bool
+    permanent: bool
     in_reply: bool
 
 
@@ -44,22 +44,22 @@ class Forwarder(socketserver.ThreadingUnixStreamServer):
         self.address = f"unix://{self.server_address}"
         self._daemon_path = daemon_socket()
         self.clients = set()
-        self.mend()
+        self.restore()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
-    def mend(self):
-        self._is_down, self._fatal = False, None
+    def restore(self):
+        self._is_down, self._planned_cut = False, None
 
-    def cut(self, *, for_good=True):
-        """Drops every connection. For good, it also drops each new one."""
-        self._is_down = for_good
+    def cut(self, *, permanent=True):
+        """Drops every connection. If `permanent`, it also drops each new one."""
+        self._is_down = permanent
         for client in list(self.clients):
             with contextlib.suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
 
-    def cut_behind(self, request, *, for_good=True, in_reply=False):
-        """The daemon gets the request that holds these bytes. Its sender gets nothing, or only the reply's head."""
-        self._fatal = _Fatal(request, for_good, in_reply)
+    def cut_after(self, request, *, permanent=True, in_reply=False):
+        """Cuts once the daemon has a request with these bytes. The sender gets no reply, or only its headers."""
+        self._planned_cut = _PlannedCut(request, permanent, in_reply)
 
     def finish_request(self, client, _):
         with socket.socket(socket.AF_UNIX) as daemon, contextlib.suppress(OSError):
@@ -78,15 +78,15 @@ class Forwarder(socketserver.ThreadingUnixStreamServer):
         self._folder.cleanup()
 
     def _watch(self, client, daemon, data):
-        if not self._fatal or self._fatal.request not in data:
+        if not self._planned_cut or self._planned_cut.request not in data:
             return
-        fatal, self._fatal = self._fatal, None
-        if not fatal.in_reply:
-            self.cut(for_good=fatal.for_good)
+        planned, self._planned_cut = self._planned_cut, None
+        if not planned.in_reply:
+            self.cut(permanent=planned.permanent)
         daemon.sendall(data)
-        while daemon not in select.select([client, daemon] if fatal.in_reply else [daemon], [], [])[0]:
+        while daemon not in select.select([client, daemon] if planned.in_reply else [daemon], [], [])[0]:
             daemon.sendall(client.recv(65536))  # the request's body
-        if fatal.in_reply:
+        if planned.in_reply:
             client.sendall(b"".join(daemon.recv(65536).partition(b"\r\n\r\n")[:2]))
-            self.cut(for_good=fatal.for_good)
+            self.cut(permanent=planned.permanent)
         raise ConnectionAbortedError

@@ -1,4 +1,4 @@
-"""Brings a fault upon `mur` at a chosen point of its own progress, which no machine's speed or load can shift."""
+"""Injects a fault into `mur` at a chosen step of its progress, whatever the machine's speed or load."""
 
 import contextlib
 import json
@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 
 class Moment(NamedTuple):
-    """So long after this step of a phase, but before the phase is over. With no delay, the step is not yet taken."""
+    """When to inject a fault: `delay` seconds after a step of a phase, or just before that step with no delay."""
 
     phase: str
     step: int = 0
@@ -47,12 +47,14 @@ class Written(NamedTuple):
 
 @dataclass
 class Run:
+    """One run of `mur`: its steps, the events that it wrote, and its outcome."""
+
     moment: Moment | None
     pid: int | None = None
     status: int | None = None
     steps: list[Step] = field(default_factory=list, repr=False)
     written: list[Written] = field(default_factory=list, repr=False)
-    struck: Step | None = None  # the last step that was named before the fault
+    fault_step: Step | None = None  # the last step that was named before the fault
     stdout: str = field(default="", repr=False)
     stderr: str = ""
 
@@ -65,13 +67,13 @@ class Run:
         seconds = [after.time - step.time for step, after in spans if step.phase == phase]
         return [(Moment(phase, index), each) for index, each in enumerate(seconds)]
 
-    def draw(self, phase, chance):
+    def draw(self, phase, rng):
         """Either just before any step of the phase, or at any time in it."""
         moments = self.moments(phase)
-        if chance.random() < 0.5:
-            return chance.choice(moments)[0]
-        ((moment, seconds),) = chance.choices(moments, [seconds for _, seconds in moments])
-        return moment._replace(delay=chance.random() * seconds)
+        if rng.random() < 0.5:
+            return rng.choice(moments)[0]
+        ((moment, seconds),) = rng.choices(moments, [seconds for _, seconds in moments])
+        return moment._replace(delay=rng.random() * seconds)
 
     def before(self, pattern):
         """The moment before each step that matches."""
@@ -80,6 +82,8 @@ class Run:
 
 
 class Lockstep:
+    """Runs `mur` one step at a time, through `forkserver.py`."""
+
     def __init__(self, project):
         self._project = project
         self._outputs = [project.folder.with_name(name) for name in ("stdout", "stderr")]
@@ -94,7 +98,7 @@ class Lockstep:
         request = {"arguments": arguments, "env": project.env, "folder": project.folder, "outputs": self._outputs}
         self._send(json.dumps(request | {"prelude": prelude, "imports": self._imports}, default=str))
         self._imports = []
-        fuse = _Fuse(run, fault)
+        trigger = _FaultTrigger(run, fault)
         while run.status is None:
             match json.loads(self._server.stdout.readline()):
                 case "pid", pid:
@@ -104,16 +108,16 @@ class Lockstep:
                 case "written", *event:
                     run.written.append(Written(*event))
                 case "step", text:
-                    fuse.reach(Step(_phase(run, text), text, time.monotonic()))
+                    trigger.reach(Step(_phase(run, text), text, time.monotonic()))
                     self._send("")
                 case "status", status:
                     run.status = status
-        fuse.close()
+        trigger.close()
         run.stdout, run.stderr = (path.read_text() for path in self._outputs)
-        assert "Traceback (most recent call last)" not in run.stderr, f"{run.struck}\n{run.stderr}"
+        assert "Traceback (most recent call last)" not in run.stderr, f"{run.fault_step}\n{run.stderr}"
         return run
 
-    def survivors(self):
+    def leaked_processes(self):
         """The live processes that its runs have left behind, by pid."""
         found = {}
         for process in Path("/proc").glob("[0-9]*"):
@@ -125,7 +129,7 @@ class Lockstep:
 
     def close(self):
         with self._server:
-            for pid in self.survivors():
+            for pid in self.leaked_processes():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
             self._server.kill()
@@ -134,36 +138,36 @@ class Lockstep:
         print(line, file=self._server.stdin, flush=True)
 
 
-class _Fuse:
-    """Sets off a run's fault, once."""
+class _FaultTrigger:
+    """Injects a run's fault when its moment comes, once."""
 
     def __init__(self, run, fault):
         self._run, self._fault = run, fault
-        self._burning = threading.Lock()
+        self._lock = threading.Lock()
         self._timer = None
 
     def reach(self, step):
         run, moment, order = self._run, self._run.moment, list(PHASES)
         is_last_chance = moment and (order.index(step.phase) > order.index(moment.phase) or step.text == "exit")
         if is_last_chance:
-            self._strike()
+            self._inject()
         run.steps.append(step)
         if moment and (step.phase, sum(each.phase == step.phase for each in run.steps) - 1) == moment[:2]:
             if moment.delay:
-                self._timer = threading.Timer(moment.delay, self._strike)
+                self._timer = threading.Timer(moment.delay, self._inject)
                 self._timer.start()
             else:
-                self._strike()
+                self._inject()
 
     def close(self):
         if self._timer:
             self._timer.cancel()
             self._timer.join()
 
-    def _strike(self):
-        with self._burning:
-            if not self._run.struck:
-                self._run.struck = self._run.steps[-1]
+    def _inject(self):
+        with self._lock:
+            if not self._run.fault_step:
+                self._run.fault_step = self._run.steps[-1]
                 self._fault(self._run)
 
 

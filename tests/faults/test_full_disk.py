@@ -22,24 +22,24 @@ def small_disk():
 
 
 @pytest.mark.parametrize(
-    ("place", "engine", "borrowed"),
+    ("place", "engine", "in_place"),
     [("folder", "bubblewrap", False), ("folder", "bubblewrap", True), ("home", "docker", True)],
 )
-def test_a_disk_can_fill_up_at_any_moment(project, stage, small_disk, place, engine, borrowed):
-    disk, chance = small_disk(getattr(project, place)), random.Random(f"{place} {borrowed}")
-    scene = stage(engine, borrowed=borrowed)
-    rehearsal, failures = scene.run_well(), 0
-    scene.forget()
-    for moment in (Moment("launch"), *(chance.choice(rehearsal.moments(phase))[0] for phase in PHASES)):
-        run = scene.run(moment=moment, fault=lambda _: disk.fill(names=chance.random() < 0.5))
+def test_a_disk_can_fill_up_at_any_moment(project, make_scenario, small_disk, place, engine, in_place):
+    disk, rng = small_disk(getattr(project, place)), random.Random(f"{place} {in_place}")
+    scenario = make_scenario(engine, in_place=in_place)
+    reference, failures = scenario.run_healthy(), 0
+    scenario.reset()
+    for moment in (Moment("launch"), *(rng.choice(reference.moments(phase))[0] for phase in PHASES)):
+        run = scenario.run(moment=moment, fault=lambda _: disk.fill(names=rng.random() < 0.5))
         disk.free()
         assert run.status in (0, 1), run
         assert (run.status == 1) == ("error[" in run.stderr), run
         assert run.status == 0 or re.search("no space left|disk is full|make room", run.stderr), run
-        scene.check_undo(run)
+        scenario.check_undo(run)
         failures += run.status
     assert failures
-    scene.run_well()
+    scenario.run_healthy()
 
 
 @pytest.mark.parametrize(("capture", "full"), [("content", "blobs"), ("meta", "trace.jsonl")])
@@ -56,7 +56,7 @@ def test_a_record_that_does_not_fit_stops_the_agent_and_leaves_no_part_of_itself
     assert session.result.endswith("no space left on device")
     assert [*session.folder.glob("unrecorded"), *session.folder.glob("blobs/.*")] == []
     assert '"status": "failed"' in lockstep.mur("trace", "show", "--json").stdout
-    assert (project.sandboxes_of(session), lockstep.survivors()) == ([], {})
+    assert (project.sandboxes_of(session), lockstep.leaked_processes()) == ([], {})
     disk.free()
     assert lockstep.mur("run", "--task", "Go.").status == 0
 

@@ -17,44 +17,44 @@ from tests.hooks.test_conversations import told
 # A round of moments. The phases that hold the most come twice.
 ROUND = (*PHASES, "launch", "creation", "shutdown")
 # With one kill each among the imports, these make a hundred. None ends on "creation": the daemon could still be making
-# that container when the last run sweeps.
+# that container when the last run removes orphans.
 MOMENTS = {("docker", False): 20, ("docker", True): 20, ("bubblewrap", False): 36, ("bubblewrap", True): 20}
 
 
-def kill_among_imports(scene, chance):
+def kill_among_imports(scenario, rng):
     """Python names each import on stderr. That pipe is small, so `mur` cannot get far ahead of its reader."""
-    process = scene.project.start(*scene.arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}, pipesize=4096)
-    for _ in range(chance.randrange(20, 200)):
+    process = scenario.project.start(*scenario.arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}, pipesize=4096)
+    for _ in range(rng.randrange(20, 200)):
         assert process.stderr.readline().startswith("import time")
     process.kill()
     assert process.wait() == -signal.SIGKILL
 
 
-@pytest.mark.parametrize(("engine", "borrowed"), MOMENTS)
-def test_mur_can_be_killed_at_any_moment(stage, engine, borrowed):
-    """Each killed run is also the next run of the one before, and must have gone without a hitch until then."""
-    scene, chance = stage(engine, borrowed=borrowed), random.Random(f"{engine} {borrowed}")
-    rehearsal = scene.rehearse()
-    scene.forget()
-    kill_among_imports(scene, chance)
-    phases, struck = list(itertools.islice(itertools.cycle(ROUND), MOMENTS[engine, borrowed])), Counter()
+@pytest.mark.parametrize(("engine", "in_place"), MOMENTS)
+def test_mur_can_be_killed_at_any_moment(make_scenario, engine, in_place):
+    """Each killed run is also the next run of the one before, and must have had no error until then."""
+    scenario, rng = make_scenario(engine, in_place=in_place), random.Random(f"{engine} {in_place}")
+    reference = scenario.reference_run()
+    scenario.reset()
+    kill_among_imports(scenario, rng)
+    phases, fault_phases = list(itertools.islice(itertools.cycle(ROUND), MOMENTS[engine, in_place])), Counter()
     for phase in phases:
-        run = scene.run(moment=rehearsal.draw(phase, chance))
+        run = scenario.run(moment=reference.draw(phase, rng))
         assert run.status == -signal.SIGKILL, run
         assert not re.search("^(warning|error)", run.stderr, re.MULTILINE), run
-        scene.check_undo(run)
-        struck[run.struck.phase] += 1
-    assert struck == Counter(phases)
-    scene.run_well()
+        scenario.check_undo(run)
+        fault_phases[run.fault_step.phase] += 1
+    assert fault_phases == Counter(phases)
+    scenario.run_healthy()
 
 
-def test_a_kill_leaves_no_half_of_what_hides_a_record_from_git_or_lends_it_a_repository(stage):
-    scene = stage("bubblewrap", borrowed=True)
-    moments = scene.rehearse().before(r"os\.rename .*(\.gitignore|terms\.json)|os\.rmdir .*/git/ses_\w+$")
+def test_a_kill_leaves_no_half_of_what_hides_a_record_from_git_or_gives_it_a_repository(make_scenario):
+    scenario = make_scenario("bubblewrap", in_place=True)
+    moments = scenario.reference_run().before(r"os\.rename .*(\.gitignore|terms\.json)|os\.rmdir .*/git/ses_\w+$")
     assert len(moments) == 3
     for moment in moments:
-        assert scene.run(moment=moment).status == -signal.SIGKILL
-    scene.run_well()
+        assert scenario.run(moment=moment).status == -signal.SIGKILL
+    scenario.run_healthy()
 
 
 def test_a_kill_while_a_conversation_is_stored_loses_at_most_that_task(project, lockstep):
@@ -64,7 +64,7 @@ def test_a_kill_while_a_conversation_is_stored_loses_at_most_that_task(project, 
     moments = lockstep.mur("run", "--context", "kept", "--task", "second").before(r".*kept\.jsonl")
     for number, moment in enumerate(moments):
         killed = lockstep.mur("run", "--context", "kept", "--task", str(number), moment=moment)
-        assert (killed.status, killed.struck.phase) == (-signal.SIGKILL, "storing")
+        assert (killed.status, killed.fault_step.phase) == (-signal.SIGKILL, "storing")
     assert lockstep.mur("run", "--context", "kept", "--task", "last").stderr == ""
     appended = [text for number in range(1, len(moments)) for text in (str(number), "ok")]
     assert appended
@@ -72,17 +72,17 @@ def test_a_kill_while_a_conversation_is_stored_loses_at_most_that_task(project, 
     assert [path.name for path in project.home.glob(".murmur/conversations/*/*")] == ["kept.jsonl"]
 
 
-def test_an_undo_that_is_killed_is_finished_by_the_next(stage, lockstep):
-    scene = stage("bubblewrap", borrowed=True)
-    scene.run_well()
+def test_an_undo_that_is_killed_is_finished_by_the_next(make_scenario, lockstep):
+    scenario = make_scenario("bubblewrap", in_place=True)
+    scenario.run_healthy()
     moments = lockstep.mur("undo").before(r".*\.mur-")
     assert len(moments) >= 3
     for moment in moments:
         assert lockstep.mur("undo", "--redo").status == 0
         assert lockstep.mur("undo", moment=moment).status == -signal.SIGKILL
-        assert scene.edited.read_text() in ("first\n", "first\nmore\n")
+        assert scenario.edited.read_text() in ("first\n", "first\nmore\n")
         assert lockstep.mur("undo").status == 0
-        assert scene.git("status", "--porcelain") == ""
+        assert scenario.git("status", "--porcelain") == ""
 
 
 @pytest.mark.parametrize("replacing", [False, True])

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from tests.faults.lockstep import Moment
-from tests.faults.scene import FIRST_REPLY
+from tests.faults.scenario import FIRST_REPLY
 from tests.support.project import eventually
 from tests.support.providers import Answer, Anthropic, OpenAi, Raw
 from tests.support.providers.replies import sse
@@ -26,20 +26,20 @@ def over():
     over.set()
 
 
-def garbage(chance):
-    def spoil(events):
+def garbage(rng):
+    def corrupt(events):
         """One value is swapped for one of another kind, and the stream never ends."""
-        events, at = events[:-1], chance.randrange(len(events) - 1)
-        value = chance.choice([*re.finditer(rb'(?<=: )("[^"]*"|\d+|null)', events[at])])
-        events[at] = events[at][: value.start()] + chance.choice(ODD_VALUES) + events[at][value.end() :]
+        events, at = events[:-1], rng.randrange(len(events) - 1)
+        value = rng.choice([*re.finditer(rb'(?<=: )("[^"]*"|\d+|null)', events[at])])
+        events[at] = events[at][: value.start()] + rng.choice(ODD_VALUES) + events[at][value.end() :]
         return events
 
     return [
-        Raw([chance.randbytes(100_000)]),
+        Raw([rng.randbytes(100_000)]),
         Raw([b"data: " + b"[" * 100_000 + b"\n\n"]),
-        Raw([chance.randbytes(1000)], headers={"content-encoding": "gzip"}),
-        Raw([b"\x1b[2J" + chance.randbytes(1000)], 503, "application/json"),
-        *(Answer("One moment.", **FIRST_REPLY, edit=spoil) for _ in range(8)),
+        Raw([rng.randbytes(1000)], headers={"content-encoding": "gzip"}),
+        Raw([b"\x1b[2J" + rng.randbytes(1000)], 503, "application/json"),
+        *(Answer("One moment.", **FIRST_REPLY, edit=corrupt) for _ in range(8)),
     ]
 
 
@@ -51,17 +51,17 @@ def assert_failed_in_turn_two(project, run, problem):
 
 
 @pytest.mark.parametrize("kind", [Anthropic, OpenAi])
-def test_garbage_is_never_acted_on(project, stage, kind):
+def test_garbage_is_never_acted_on(project, make_scenario, kind):
     with kind() as provider:
-        scene, replies = stage("bubblewrap", provider=provider), garbage(random.Random(kind.driver))
+        scenario, replies = make_scenario("bubblewrap", provider=provider), garbage(random.Random(kind.driver))
         for first in range(0, len(replies), 4):
             provider.replies += [FIRST_REPLY, *replies[first : first + 4]]
-            assert_failed_in_turn_two(project, scene.run(prelude=NO_BACKOFF), "(4 attempts)")
-        provider.replies += scene.replies
-        scene.run_well()
+            assert_failed_in_turn_two(project, scenario.run(prelude=NO_BACKOFF), "(4 attempts)")
+        provider.replies += scenario.replies
+        scenario.run_healthy()
 
 
-def test_a_model_that_stalls_is_given_up_on_or_can_be_left(project, stage, over):
+def test_a_model_that_stalls_is_given_up_on_or_can_be_left(project, make_scenario, over):
     def silence():
         over.wait()
         yield b""
@@ -71,31 +71,33 @@ def test_a_model_that_stalls_is_given_up_on_or_can_be_left(project, stage, over)
         while not over.wait(0.02):
             yield b": still here\n\n" + sse({"type": "ping"}, "ping")
 
-    def impatient(setting):
+    def with_short_timeout(setting):
         """From the second turn on, so that a busy machine cannot fail the first."""
         return f"""{NO_BACKOFF}
 reply = http.HttpDriver.reply
-def reply_in_haste(driver, brief, messages):
+def reply_with_short_timeout(driver, brief, messages):
     if len(messages) > 1:
         {setting}
     return reply(driver, brief, messages)
-http.HttpDriver.reply = reply_in_haste"""
+http.HttpDriver.reply = reply_with_short_timeout"""
 
     with Anthropic() as provider:
-        scene = stage("docker", provider=provider)
+        scenario = make_scenario("docker", provider=provider)
         provider.replies += [FIRST_REPLY, *(Raw(silence()) for _ in range(4))]
-        run = scene.run(prelude=impatient("driver._client.timeout = http.httpx.Timeout(60, read=0.2)"))
+        run = scenario.run(prelude=with_short_timeout("driver._client.timeout = http.httpx.Timeout(60, read=0.2)"))
         assert_failed_in_turn_two(project, run, "timed out (4 attempts)")
 
         eventually(lambda: not provider.replies)
         provider.replies += [FIRST_REPLY, Raw(keep_alives())]
-        assert_failed_in_turn_two(project, scene.run(prelude=impatient("http.STALL_SECONDS = 3")), "has stalled")
+        assert_failed_in_turn_two(
+            project, scenario.run(prelude=with_short_timeout("http.STALL_SECONDS = 3")), "has stalled"
+        )
 
         eventually(lambda: not provider.replies)
         runs = []
         provider.replies += [FIRST_REPLY, Raw(keep_alives(lambda: os.kill(runs[0].pid, signal.SIGINT)))]
-        assert scene.run(moment=Moment("launch"), fault=runs.append).status == 128 + signal.SIGINT
+        assert scenario.run(moment=Moment("launch"), fault=runs.append).status == 128 + signal.SIGINT
         assert project.sessions()[-1].events()[-1]["exit_status"] == "canceled"
 
-        provider.replies += scene.replies
-        scene.run_well()
+        provider.replies += scenario.replies
+        scenario.run_healthy()

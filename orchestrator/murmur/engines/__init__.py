@@ -1,1 +1,1 @@
-"""Engines start sandboxes. `runtime.py` is what the host talks to, whichever engine is behind it."""
+"""Engines start sandboxes. `contract.py` defines an engine, and `runtime.py` talks to a sandbox on any of them."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from murmur_sandbox import protocol
 
-# Each after those that it imports.
+# The runtime's modules, each after those that it imports.
 MODULES = (
     "tuples",
     "protocol",
@@ -38,13 +38,19 @@ def _bytecode(module: str) -> bytes:
 
 
 def program_command(module: str) -> list[str]:
-    """Isolated, and without `site`, so that nothing in the workdir or the environment is imported."""
+    """The command line that runs a module of `murmur_sandbox` in a sandbox, from its source.
+
+    Python runs isolated and without `site`, so that nothing in the workdir or the environment is imported.
+    """
     return ["python3", "-I", "-S", "-c", _source(module)]
 
 
 @cache
 def runtime_bundle() -> bytes:
-    """Each module as source, and as the host's cached bytecode, which spares the same Python from compiling it."""
+    """The runtime's code, as it is sent over the channel.
+
+    Each module goes as source and as bytecode. A sandbox with the host's version of Python then need not compile it.
+    """
     files = {"murmur_sandbox": "__init__"} | {f"murmur_sandbox.{module}": module for module in MODULES}
     modules = [(name, _source(file), _bytecode(file)) for name, file in files.items()]
     bundle = marshal.dumps((MAGIC_NUMBER, modules), protocol.MARSHAL_VERSION)

@@ -17,7 +17,7 @@ _COPY = re.compile(r"^\s*(?:COPY|ADD)\s+((?:--\S+\s+)*)(.*)", re.IGNORECASE | re
 
 
 def copied_paths(dockerfile: Path) -> list[Path]:
-    """The files and folders that COPY and ADD name."""
+    """The files and folders that a Dockerfile's COPY and ADD lines name."""
     folder = dockerfile.parent
     text = read_text(dockerfile, hint="sandbox.dockerfile is a path from the manifest's folder")
     found: set[Path] = set()
@@ -39,8 +39,8 @@ def _sources(text: str) -> Iterator[str]:
 
 
 def plan_build(dockerfile: Path, withheld: Iterable[Path]) -> Build:
-    """`withheld` is what must never reach an image, whatever the Dockerfile copies."""
-    from docker.utils.build import exclude_paths
+    """Lists the files to send for a Dockerfile's build. Those under `withheld` are left out, whatever it copies."""
+    from docker.utils.build import exclude_paths  # here, so that a run on another engine never loads docker-py
 
     folder, sources, private = dockerfile.parent, copied_paths(dockerfile), list(withheld)
     ignore = folder / IGNORE_FILE
@@ -56,6 +56,7 @@ def plan_build(dockerfile: Path, withheld: Iterable[Path]) -> Build:
 
 
 def content_hash(build: Build) -> str:
+    """A short hash of a build's Dockerfile, files and arguments, which serves as the image's tag."""
     digest = hashlib.sha256(repr(build.arguments).encode())
     for name in (build.dockerfile.name, *build.files):
         path = build.dockerfile.parent / name

@@ -1,4 +1,4 @@
-"""Which engine a capsule runs on. Each is imported only if it is tried."""
+"""Chooses the engine for a capsule. Each engine is imported only when tried, since its client is slow to load."""
 
 import os
 import sys
@@ -10,6 +10,10 @@ from murmur.manifest.sandbox import EngineName, SandboxSection
 
 
 async def open_engine(sandbox: SandboxSection, notify: Notify) -> Engine:
+    """Connects to the engine that the manifest or MURMUR_ENGINE names, or else to Docker. The caller closes it.
+
+    On Linux, if no daemon answers and nothing asks for Docker, it falls back to bubblewrap with a notice.
+    """
     name = sandbox.engine or os.environ.get("MURMUR_ENGINE") or None
     if name and name not in (names := get_args(EngineName)):
         raise MurError("E-ENG-001", f"MURMUR_ENGINE is {name!r}", f"set it to one of {', '.join(names)}")
@@ -31,10 +35,10 @@ async def open_engine(sandbox: SandboxSection, notify: Notify) -> Engine:
         needs_docker = sandbox.image not in (None, HOST_IMAGE) or sandbox.dockerfile or sandbox.runtime
         if name or needs_docker or sys.platform != "linux":
             raise
-        return _fall_back(no_docker, notify)
+        return _fall_back_to_bubblewrap(no_docker, notify)
 
 
-def _fall_back(no_docker: MurError, notify: Notify) -> Engine:
+def _fall_back_to_bubblewrap(no_docker: MurError, notify: Notify) -> Engine:
     from murmur.engines.bubblewrap.engine import UNAPPLIED, BubblewrapEngine
 
     try:

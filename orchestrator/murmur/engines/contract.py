@@ -1,4 +1,4 @@
-"""What an engine must do: start this spec, give me its channel, and tell me how it ended."""
+"""The interface of an engine: it starts a `Spec`, provides the channel, and reports how the sandbox exited."""
 
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,6 +13,7 @@ MAX_DIAGNOSTIC_BYTES = 4096  # of the runtime's own stderr: enough for a traceba
 
 
 def no_python(image: str) -> MurError:
+    """The error for an image in which the runtime cannot start."""
     hint = (
         "add `RUN apt-get update && apt-get install -y --no-install-recommends python3` to its Dockerfile "
         "(on Alpine, `RUN apk add --no-cache python3`)"
@@ -22,7 +23,7 @@ def no_python(image: str) -> MurError:
 
 @dataclass(frozen=True)
 class Bind:
-    """A file or folder of the host."""
+    """A mount of a file or folder of the host."""
 
     target: PurePosixPath
     source: Path
@@ -31,14 +32,14 @@ class Bind:
 
 @dataclass(frozen=True)
 class Blank:
-    """An empty, read-only folder. Other mounts may lie below it."""
+    """A mount of an empty, read-only folder, which hides what is there. Other mounts may lie below it."""
 
     target: PurePosixPath
 
 
 @dataclass(frozen=True)
 class Content:
-    """A read-only file that holds these bytes."""
+    """A mount of a read-only file that holds the given bytes."""
 
     target: PurePosixPath
     data: bytes = b""
@@ -49,6 +50,8 @@ Mount = Bind | Blank | Content
 
 @dataclass(frozen=True)
 class Build:
+    """An image to build from a Dockerfile."""
+
     dockerfile: Path
     files: tuple[str, ...]  # the context, from the Dockerfile's folder
     arguments: tuple[tuple[str, str], ...] = ()
@@ -56,6 +59,8 @@ class Build:
 
 @dataclass(frozen=True)
 class Limits:
+    """The resource limits of a whole sandbox. An engine warns of those that it cannot apply."""
+
     memory_bytes: int
     processes: int
     cpu_percent: int
@@ -66,12 +71,15 @@ class Limits:
 
 @dataclass(frozen=True)
 class Spec:
-    """Besides this, every sandbox has no network, no capabilities, a read-only root and a private /tmp."""
+    """Describes a sandbox for an engine to start.
+
+    Whatever it says, a sandbox has no network, no capabilities, a read-only root and a private /tmp.
+    """
 
     session_id: str
     image: str
     hostname: str
-    mounts: tuple[Mount, ...]  # each after those above it
+    mounts: tuple[Mount, ...]  # a parent folder comes before the mounts inside it
     limits: Limits
     disk: Path  # a path on the device that `io_bytes_per_sec` is for
     runtime: str | None = None
@@ -79,33 +87,37 @@ class Spec:
 
 @dataclass(frozen=True)
 class ExitInfo:
+    """How a sandbox exited, as far as its engine can tell. `diagnostics` is the end of its stderr, or a reason."""
+
     exit_code: int | None = None
     oom_killed: bool = False
     diagnostics: str = ""
 
 
 class Attachment(Protocol):
-    """The stdin and stdout of a sandbox's PID 1."""
+    """The host's handle on a started sandbox: the stdin and stdout of its PID 1, and the means to stop it."""
 
     @property
     def backlog(self) -> int:
-        """The bytes written that the sandbox has not yet taken."""
+        """The number of bytes written that the sandbox has not yet read."""
 
     async def read(self) -> bytes:
-        """Nothing, once the sandbox has ended or the engine is lost."""
+        """Returns the next bytes of stdout, or no bytes once the sandbox has exited or the engine is lost."""
 
     def write(self, data: bytes) -> None: ...
 
     async def drain(self) -> None: ...
 
     async def exit_info(self) -> ExitInfo:
-        """Why `read` gave nothing. Raises MurError if the engine itself could not start the sandbox."""
+        """Says why `read` returned no bytes. Raises MurError if the engine itself failed."""
 
     async def stop(self) -> None:
-        """Returns when the sandbox and everything in it is gone."""
+        """Stops the sandbox, and returns once it and everything in it is gone."""
 
 
 class Engine(Protocol):
+    """Starts sandboxes. Docker, bubblewrap and Kubernetes each implement it, and `open_engine` chooses one."""
+
     name: str
     user: tuple[int, int]  # the uid and gid, inside, whose files belong to the host's user
     shares_disk: bool  # if not, a `Bind` below the spec's `disk` is empty, and no other is possible
@@ -114,7 +126,7 @@ class Engine(Protocol):
         """Pulls or builds the image if need be, and returns its name. None is the engine's default."""
 
     async def start(self, spec: Spec, command: list[str]) -> Attachment:
-        """If it fails or is cancelled, it leaves nothing behind."""
+        """Starts a sandbox with `command` as its PID 1. If that fails or is cancelled, nothing is left behind."""
 
     async def verify(self, dial: Dial) -> None:
         """Raises MurError if a sandbox that has just started turns out not to be isolated."""

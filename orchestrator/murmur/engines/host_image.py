@@ -35,11 +35,12 @@ _ETC = (
 
 
 def root_links() -> dict[str, str]:
-    """The folders of the root that, on this machine, are links into /usr."""
+    """The top-level folders that are symbolic links on this machine, such as `bin`, with their targets."""
     return {name: os.readlink(f"/{name}") for name in _ROOTS if os.path.islink(f"/{name}")}
 
 
 def check_host() -> None:
+    """Raises MurError if this machine cannot provide the image `host`."""
     if sys.platform != "linux":
         raise MurError("E-ENG-002", "the image `host` works only on Linux", "remove it to use the default image")
     if not any(
@@ -51,6 +52,7 @@ def check_host() -> None:
 
 
 def host_mounts() -> list[Mount]:
+    """The read-only mounts that give a sandbox this machine's programs, and the parts of /etc that they need."""
     links = root_links()
     folders = [Path("/", name) for name in ("usr", *_ROOTS) if name not in links]
     named = [Path(path) for pattern in _ETC for path in sorted(glob.glob(f"/etc/{pattern}"))]

@@ -1,9 +1,11 @@
-"""The half of an `Attachment` that is the same for every engine whose channel is a socket."""
+"""The part of an `Attachment` that the Docker and bubblewrap engines share."""
 
 import asyncio
 
 
 class SocketAttachment:
+    """Implements the writing side of an `Attachment` whose channel is a socket. A subclass opens the socket."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter | None = None
 
@@ -19,7 +21,7 @@ class SocketAttachment:
         if self.writer:
             await self.writer.drain()
 
-    def hang_up(self) -> None:
-        """The runtime sees the end of its stdin, and exits."""
+    def disconnect(self) -> None:
+        """Closes the socket at once. The runtime then sees the end of its stdin, and exits."""
         if self.writer:
             self.writer.transport.abort()

@@ -1,1 +1,1 @@
-"""Looks after an installation: finds what is wrong with it, and removes what it has left behind."""
+"""`mur doctor` and `mur prune`: finding what is wrong with an installation, and removing what it left behind."""

@@ -1,4 +1,4 @@
-"""Goes through what a launch needs, with the launch's own checks, and changes nothing."""
+"""`mur doctor`: checks what a launch needs, with the launch's own checks, and changes nothing."""
 
 import os
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from murmur.network.hosts import fold_host, is_loopback
 from murmur.sandbox.credentials import capsule_secrets
 from murmur.secrets import Secrets
 from murmur.session.preflight import preflight_checks
-from murmur.telemetry.stack.containers import Containers, check_ports
+from murmur.telemetry.stack.containers import StackContainers, check_ports
 from murmur.telemetry.stack.plan import StackPlan, plan_stack
 from murmur.telemetry.stack.probes import is_listening
 from murmur.upkeep.engine_check import check_engine
@@ -31,19 +31,22 @@ _NO_INFERENCE = "E-RUN-004"  # `mur exec` and `mur shell` need none
 
 
 async def run_checks(path: Path | None, *, env_file: bool) -> list[Finding]:
-    """With no `path`, the manifest is that of the current folder, if it has one."""
+    """Runs every check, and returns the findings with secrets masked.
+
+    With no `path`, it checks the current folder's manifest if there is one.
+    """
     manifest, keys, home, ports = Check("manifest"), Check("keys"), Check("home"), Check("ports")
     secrets = Secrets()
-    with keys.trying():
+    with keys.catching_errors():
         own_token()
     if capsule := _load(manifest, path, env_file):
-        with keys.trying():
+        with keys.catching_errors():
             secrets = capsule_secrets(capsule)
         _check_manifest(manifest, keys, capsule)
         _check_model(keys, ports, capsule)
         _check_own_port(ports, capsule)
     _check_home(home)
-    with home.trying():
+    with home.catching_errors():
         _check_stack_ports(ports, plan_stack(home.notify))
     home.ok(str(murmur_home()))
     checks = [manifest, keys, home, *await check_engine(capsule or bare_capsule("doctor"), secrets), ports]
@@ -54,7 +57,7 @@ def _load(check: Check, path: Path | None, env_file: bool) -> Capsule | None:
     if not path and not os.path.lexists(MANIFEST_FILE):
         check.notify(Notice("note", f"there is no {MANIFEST_FILE} here, so only this machine is checked"))
         return None
-    with check.trying():
+    with check.catching_errors():
         return load_capsule(path or Path(MANIFEST_FILE), check.notify, env_file=env_file)
     return None
 
@@ -66,7 +69,7 @@ def _check_manifest(check: Check, keys: Check, capsule: Capsule) -> None:
         lambda: check_artifacts(capsule, check.notify),
     ]
     for step in steps:
-        with check.trying():
+        with check.catching_errors():
             try:
                 step()
             except MissingVariableError as error:
@@ -74,7 +77,7 @@ def _check_manifest(check: Check, keys: Check, capsule: Capsule) -> None:
             except MurError as error:
                 if error.code == _NO_INFERENCE:
                     check.warn(error)
-                elif not keys.has_said(error.message):
+                elif not keys.has_message(error.message):
                     raise
     check.ok(f"{capsule.document.path}: {capsule.manifest.name} v{capsule.manifest.version}")
 
@@ -83,7 +86,7 @@ def _check_model(keys: Check, ports: Check, capsule: Capsule) -> None:
     try:
         model = model_settings(capsule)
     except MurError:
-        return  # the rehearsal has told of it
+        return  # the preflight checks have reported it
     url = urlsplit(model.endpoint if model else "")
     if model and not model.api_key and url.scheme == "https":
         keys.notify(capsule.warning(("inference",), "has no api_key", "a hosted model needs `api_key: ${NAME}`"))
@@ -99,16 +102,16 @@ def _check_model(keys: Check, ports: Check, capsule: Capsule) -> None:
 
 def _check_own_port(check: Check, capsule: Capsule) -> None:
     if port := capsule.manifest.network.internal_port:
-        with check.trying():
+        with check.catching_errors():
             open_port("127.0.0.1", port).close()
             check.ok(f"{port} is free for the capsule")
 
 
 def _check_stack_ports(check: Check, stack: StackPlan) -> None:
-    """A busy one is no failure: sessions run without the stack, and it may be the user's own collector."""
+    """Warns of each busy port of `mur observe`. That is no failure: it may be the user's own collector."""
     try:
         with closing(Daemon.connect()) as daemon:
-            containers = Containers(daemon, stack, check.notify)
+            containers = StackContainers(daemon, stack, check.notify)
             stopped = [each for each in stack.containers if not containers.is_running(each)]
     except (MurError, *DOCKER_ERRORS):
         return  # with no Docker there is no stack

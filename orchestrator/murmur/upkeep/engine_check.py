@@ -1,4 +1,4 @@
-"""Tries the engine as far as that can be done with no build, no pull and nothing left behind."""
+"""`mur doctor`'s checks of the engine. They build nothing, pull nothing and leave nothing behind."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -21,26 +21,28 @@ from murmur.workspace.workspace import Filesystem
 
 
 async def check_engine(capsule: Capsule, secrets: Secrets) -> list[Check]:
-    """Each check is made only if those before it have passed."""
-    of_engine, of_image, of_sandbox = checks = [Check("engine"), Check("image"), Check("sandbox")]
+    """Checks the engine, the image and a sandbox's start. Each check runs only if those before it have passed."""
+    engine_check, image_check, sandbox_check = checks = [Check("engine"), Check("image"), Check("sandbox")]
     layout = Layout.plan(capsule, None)
-    with of_engine.trying(), closing(await open_engine(capsule.manifest.sandbox, of_engine.notify)) as engine:
-        check_engine_support(capsule, layout, engine, of_engine.notify)
-        of_engine.ok(await _greet(engine))
-        with of_image.trying():
-            image = await _image_at_hand(of_image, engine, wanted_image(capsule, secrets))
-            with of_sandbox.trying():
+    section = capsule.manifest.sandbox
+    with engine_check.catching_errors(), closing(await open_engine(section, engine_check.notify)) as engine:
+        check_engine_support(capsule, layout, engine, engine_check.notify)
+        engine_check.ok(await _describe_engine(engine))
+        with image_check.catching_errors():
+            image = await _available_image(image_check, engine, wanted_image(capsule, secrets))
+            with sandbox_check.catching_errors():
                 if image:
-                    await _start(engine, capsule, layout, image)
-                    of_sandbox.ok("one started, and its runtime answered")
+                    await _start_empty_sandbox(engine, capsule, layout, image)
+                    sandbox_check.ok("one started, and its runtime answered")
     return checks
 
 
-async def _greet(engine: Engine) -> str:
+async def _describe_engine(engine: Engine) -> str:
+    """Names the engine for the report. A cluster is also asked to list Pods, which tests our access."""
     if isinstance(engine, DockerEngine):
         return f"docker {engine.daemon.info.get('ServerVersion')} at {engine.daemon.address}"
     if engine.name == "kubernetes":
-        from murmur.engines.kubernetes.api import Pods, load_access
+        from murmur.engines.kubernetes.api import Pods, load_access  # slow to load, and rarely needed
         from murmur.engines.kubernetes.settings import read_settings
 
         pods = Pods(*await load_access(read_settings().namespace))
@@ -52,10 +54,10 @@ async def _greet(engine: Engine) -> str:
     return engine.name
 
 
-async def _image_at_hand(check: Check, engine: Engine, wanted: str | Build | None) -> str | None:
-    """None if a start would first have to fetch it."""
+async def _available_image(check: Check, engine: Engine, wanted: str | Build | None) -> str | None:
+    """The image's name, or None if a start would first have to pull or build it."""
     if not isinstance(engine, DockerEngine):
-        name = await engine.prepare(wanted)  # only Docker's has an effect
+        name = await engine.prepare(wanted)  # on these engines, it only checks the name
         if engine.shares_disk:
             check.ok(name)
             return name
@@ -65,18 +67,21 @@ async def _image_at_hand(check: Check, engine: Engine, wanted: str | Build | Non
     if name == HOST_IMAGE:
         check_host()
     try:
-        is_there = Images(engine.daemon, check.notify).exists(empty_image() if name == HOST_IMAGE else name)
+        exists = Images(engine.daemon, check.notify).exists(empty_image() if name == HOST_IMAGE else name)
     except DOCKER_ERRORS as error:
         raise MurError("E-ENG-002", f"cannot look for the image {name}: {explain(error)}") from None
-    if is_there:
+    if exists:
         check.ok(name)
         return name
     check.notify(Notice("note", f"{name} is not here yet, so no sandbox was tried", "the first run gets it"))
     return None
 
 
-async def _start(engine: Engine, capsule: Capsule, layout: Layout, image: str) -> None:
-    """With the capsule's limits, but none of its files. Docker would store a `Content` in the home folder."""
+async def _start_empty_sandbox(engine: Engine, capsule: Capsule, layout: Layout, image: str) -> None:
+    """Starts and stops a sandbox with the capsule's limits, but none of its files.
+
+    `Content` mounts are left out too, since Docker would store them in the home folder.
+    """
     if isinstance(engine, DockerEngine):
         engine.removes_orphans = False
     plan = SandboxPlan(layout.session_id, capsule.with_only_network([]), engine, image, Secrets(), lambda _: None)

@@ -1,4 +1,4 @@
-"""What `mur doctor` has found."""
+"""The results of `mur doctor`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +25,8 @@ _FIXES: dict[Subject, str] = {
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `mur doctor`'s report, with the fix if there is one."""
+
     subject: Subject
     verdict: Verdict
     message: str
@@ -36,14 +38,16 @@ class Finding:
 
 @dataclass
 class Check:
+    """Collects the findings about one subject. A repeated message is kept once."""
+
     subject: Subject
     findings: list[Finding] = field(default_factory=list)
 
-    def has_said(self, message: str) -> bool:
+    def has_message(self, message: str) -> bool:
         return any(finding.message == message for finding in self.findings)
 
     def ok(self, message: str) -> None:
-        """Says nothing once something has failed."""
+        """Records a success, unless something about this subject has already failed."""
         if all(finding.verdict != "failed" for finding in self.findings):
             self._add("ok", message)
 
@@ -59,7 +63,8 @@ class Check:
             self._add("failed", each.message, each.hint or _FIXES[self.subject])
 
     @contextmanager
-    def trying(self) -> Iterator[None]:
+    def catching_errors(self) -> Iterator[None]:
+        """Records a MurError or an OSError from the body as a failure, so that later checks still run."""
         try:
             yield
         except MurError as error:
@@ -68,5 +73,5 @@ class Check:
             self.fail(io_error(error, f"check {error.filename or 'the ' + self.subject}"))
 
     def _add(self, verdict: Verdict, message: str, fix: str | None = None) -> None:
-        if not self.has_said(message):
+        if not self.has_message(message):
             self.findings.append(Finding(self.subject, verdict, message, fix))

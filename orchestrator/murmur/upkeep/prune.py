@@ -1,29 +1,52 @@
-"""Removes what is ours and unused. Each source names what may go, so anything else in `~/.murmur` stays."""
+"""`mur prune`: removes what sessions have left unused. Only what is listed here goes; the rest of ~/.murmur stays."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from docker.errors import NotFound
 
 from murmur.artifacts.store import global_store
+from murmur.engines.docker import builds, owners
 from murmur.engines.docker.daemon import Daemon, NoDaemonError
 from murmur.engines.docker.errors import DOCKER_ERRORS, explain
+from murmur.engines.docker.images import default_name
+from murmur.engines.docker.mounts import file_cache
 from murmur.errors import MurError, Notice, Notify
 from murmur.session.registry import abandoned_entries
 from murmur.telemetry.stack.state import links_to_lost_traces
-from murmur.upkeep.in_docker import docker_leftovers
-from murmur.upkeep.leftover import Leftover
 from murmur.workspace.snapshots.history import list_orphans, remove_orphans
 from murmur.workspace.snapshots.store import store_folder, stored_workdirs
-from murmur.workspace.trees import disk_usage
+from murmur.workspace.trees import disk_usage, remove_tree
 from murmur.workspace.volumes import abandoned_volumes
+
+CACHE_SECONDS = 24 * 3600  # far longer than a launch takes to mount a file that it has asked for
+
+_Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """Something that `mur` made and nothing uses any more, with the function that removes it."""
+
+    kind: str
+    name: str
+    size: int | None  # the bytes that its removal frees; None if only `remove` can tell, and returns them
+    remove: Callable[[], int | None]
+
+    @classmethod
+    def on_disk(cls, kind: str, path: Path) -> "Leftover":
+        if path.is_dir() and not path.is_symlink():
+            return cls(kind, str(path), disk_usage([path]), partial(remove_tree, path))
+        return cls(kind, str(path), path.lstat().st_blocks * 512, path.unlink)
 
 
 def prune_leftovers(notify: Notify, *, dry_run: bool) -> Iterator[Leftover | MurError]:
-    """Gives each thing once it is gone, and each failure, which stops nothing else."""
+    """Removes each leftover and then yields it; a dry run only yields. A failure is yielded, and the rest goes on."""
     sources: dict[str, Callable[[], Iterator[Leftover | MurError]]] = {
         "containers and images": lambda: _in_docker(notify),
         "volumes": lambda: (Leftover.on_disk("volumes", path) for path in abandoned_volumes()),
@@ -34,7 +57,7 @@ def prune_leftovers(notify: Notify, *, dry_run: bool) -> Iterator[Leftover | Mur
     }
     for name, source in sources.items():
         try:
-            for found in source():  # one at a time: a source holds the lock of what it has just given
+            for found in source():  # one at a time: a source holds the lock of what it has just yielded
                 yield from [found] if dry_run or isinstance(found, MurError) else _remove(found)
         except MurError as error:
             yield error
@@ -56,7 +79,7 @@ def _remove(leftover: Leftover) -> Iterator[Leftover | MurError]:
 
 
 def _snapshots() -> Iterator[Leftover | MurError]:
-    """A workdir's sessions share their contents, so the size of some of them is known only afterwards."""
+    """The snapshots of deleted sessions. Sessions share content, so a size may be known only after the removal."""
     for workdir in stored_workdirs():
         try:
             orphans = list_orphans(workdir)
@@ -82,4 +105,54 @@ def _in_docker(notify: Notify) -> Iterator[Leftover]:
         notify(Notice("note", f"{error.message}; containers and images are left as they are"))
         return
     with closing(daemon):
-        yield from docker_leftovers(daemon)
+        yield from _docker_leftovers(daemon)
+
+
+def _docker_leftovers(daemon: Daemon) -> Iterator[Leftover]:
+    kept = []
+    for container in daemon.api.containers(all=True):
+        if owners.is_abandoned_here(container["Labels"] or {}):
+            remove = partial(daemon.api.remove_container, container["Id"], force=True, v=True)
+            yield Leftover("container", container["Names"][0].lstrip("/"), 0, remove)
+        else:
+            kept.append(container)
+    yield from _unused_images(daemon, {container["ImageID"] for container in kept})
+    yield from _unused_cached_files({mount.get("Source") for container in kept for mount in container["Mounts"] or ()})
+
+
+def _unused_images(daemon: Daemon, in_use: set[str]) -> Iterator[Leftover]:
+    """The superseded images that no container uses. One with a second tag, or an image built on it, is kept."""
+    images = {image["Id"]: image for image in daemon.api.images(all=True)}
+    for built in builds.superseded():
+        image = images.get(built.image_id)
+        if not image or _tags(image) != [built.tag] or built.tag == default_name():
+            continue
+        if built.image_id not in in_use and not _has_children(image, images):
+            yield Leftover("image", built.tag, _simulate_removal(image, images), partial(_remove_image, daemon, built))
+
+
+def _simulate_removal(image: _Json, images: dict[str, _Json]) -> int:
+    """Drops an image and the layers that only it needs from `images`, as the daemon will. Returns the bytes freed."""
+    parent = images.get(images.pop(image["Id"])["ParentId"])
+    own = int(image["Size"]) - (int(parent["Size"]) if parent else 0)
+    frees_parent = parent and not _tags(parent) and not _has_children(parent, images)
+    return own + (_simulate_removal(parent, images) if parent and frees_parent else 0)
+
+
+def _tags(image: _Json) -> list[str]:
+    return [tag for tag in image["RepoTags"] or () if tag != "<none>:<none>"]
+
+
+def _has_children(image: _Json, images: dict[str, _Json]) -> bool:
+    return any(other["ParentId"] == image["Id"] for other in images.values())
+
+
+def _remove_image(daemon: Daemon, built: builds.Built) -> None:
+    daemon.api.remove_image(built.tag)  # not forced, so the daemon refuses if a container has taken it meanwhile
+    built.delete()
+
+
+def _unused_cached_files(mounted: set[str]) -> Iterator[Leftover]:
+    for file in sorted(file_cache().glob("*")):
+        if str(file) not in mounted and file.is_file() and time.time() - file.stat().st_mtime > CACHE_SECONDS:
+            yield Leftover.on_disk("cached file", file)

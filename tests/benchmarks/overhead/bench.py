@@ -42,9 +42,9 @@ class Bench(ExitStack):
         self.callback(self.project.close)
         self._rounds = rounds
 
-    def interleave(self, rounds, *contenders, rehearse=True):
+    def interleave(self, rounds, *contenders, warm_up=True):
         """Calls each once a round, and returns a list of results for each. They take it in turns to go first."""
-        for contender in contenders if rehearse else ():
+        for contender in contenders if warm_up else ():
             contender()  # fills the caches, and writes any bytecode that is missing
         results = [[] for _ in contenders]
         for first in range(self._rounds or rounds):

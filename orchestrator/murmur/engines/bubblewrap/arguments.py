@@ -1,4 +1,4 @@
-"""A spec as bubblewrap's command line."""
+"""Translates a spec into bubblewrap's command line."""
 
 from collections.abc import Callable
 
@@ -7,27 +7,31 @@ from murmur.engines.host_image import root_links
 
 SHM_BYTES = 64 << 20  # as in Docker
 
-_LOCKS = [
+_ISOLATION = [
     *("--unshare-all", "--unshare-user", "--as-pid-1", "--new-session", "--die-with-parent"),
     # With any other uid, bubblewrap nests a second user namespace, whose capabilities count for nothing.
     *("--uid", "0", "--gid", "0", "--cap-drop", "ALL"),
-    # The runtime uses these to bind low ports and to freeze /dev, and drops them before any command runs.
+    # The runtime uses these to bind low ports and to make /dev read-only, and drops them before any command runs.
     *("--cap-add", "CAP_NET_BIND_SERVICE", "--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"),
 ]
 
 
-def bwrap_arguments(spec: Spec, seccomp: bytes, pass_data: Callable[[bytes], str], *, sized: bool) -> list[str]:
-    """`pass_data` gives the number of a descriptor that holds some bytes. `sized` is whether it has --size."""
+def bwrap_arguments(spec: Spec, seccomp: bytes, pass_data: Callable[[bytes], str], *, has_size: bool) -> list[str]:
+    """The options for `bwrap` that set up the sandbox.
+
+    `pass_data` returns the number of an inherited descriptor that holds the given bytes. `has_size` says whether this
+    version of bubblewrap has --size.
+    """
 
     def tmpfs(path: str, size: int) -> list[str]:
-        return [*(["--size", str(size)] if sized else []), "--tmpfs", path]
+        return [*(["--size", str(size)] if has_size else []), "--tmpfs", path]
 
-    arguments = [*_LOCKS, "--seccomp", pass_data(seccomp), "--hostname", spec.hostname, "--chdir", "/"]
+    arguments = [*_ISOLATION, "--seccomp", pass_data(seccomp), "--hostname", spec.hostname, "--chdir", "/"]
     for name, target in root_links().items():
         arguments += ["--symlink", target, f"/{name}"]
     arguments += ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev"]
     arguments += [*tmpfs("/dev/shm", SHM_BYTES), *tmpfs("/tmp", spec.limits.memory_bytes // 2)]
-    frozen = ["/dev", "/"]  # last, once the mount points in them have been made
+    read_only = ["/dev", "/"]  # last, once the mount points in them have been made
     for mount in spec.mounts:
         target = str(mount.target)
         match mount:
@@ -37,5 +41,5 @@ def bwrap_arguments(spec: Spec, seccomp: bytes, pass_data: Callable[[bytes], str
                 arguments += ["--ro-bind-data", pass_data(data), target]
             case Blank():
                 arguments += ["--tmpfs", target]
-                frozen.append(target)
-    return [*arguments, *(word for path in frozen for word in ("--remount-ro", path))]
+                read_only.append(target)
+    return [*arguments, *(word for path in read_only for word in ("--remount-ro", path))]

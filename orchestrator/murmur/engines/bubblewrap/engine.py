@@ -1,4 +1,4 @@
-"""Starts a spec under bubblewrap."""
+"""The bubblewrap engine, which runs each sandbox in Linux namespaces."""
 
 import os
 import shutil
@@ -8,19 +8,21 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from murmur.engines.bubblewrap.arguments import bwrap_arguments
-from murmur.engines.bubblewrap.process import Process
+from murmur.engines.bubblewrap.process import BwrapProcess
 from murmur.engines.bubblewrap.seccomp import seccomp_program
 from murmur.engines.contract import HOST_IMAGE, Build, Spec
 from murmur.engines.host_image import check_host
 from murmur.errors import MurError, Notice, Notify
 from murmur.network.streams import Dial
 
-INSTALL = "on Debian and Ubuntu, `sudo apt-get install bubblewrap`; on Fedora, `sudo dnf install bubblewrap`"
-# They need a cgroup, which only a daemon or root can make.
+_INSTALL_HINT = "on Debian and Ubuntu, `sudo apt-get install bubblewrap`; on Fedora, `sudo dnf install bubblewrap`"
+# The limits that this engine cannot apply. They need a cgroup, which only a daemon or root can make.
 UNAPPLIED = ("cgroup_memory_bytes", "cgroup_pids_max", "max_processes", "cgroup_cpu_percent", "cgroup_io_bytes_per_sec")
 
 
 class BubblewrapEngine:
+    """The `Engine` that needs no daemon, and has only the image `host`. Raises MurError if `bwrap` cannot be used."""
+
     name = "bubblewrap"
     user = (0, 0)
     shares_disk = True
@@ -30,9 +32,9 @@ class BubblewrapEngine:
         if sys.platform != "linux" or not seccomp:
             raise MurError("E-ENG-001", "bubblewrap needs Linux on x86-64 or ARM64", "use the docker engine")
         if not program:
-            raise MurError("E-ENG-001", "bubblewrap is not installed", INSTALL)
+            raise MurError("E-ENG-001", "bubblewrap is not installed", _INSTALL_HINT)
         self._program, self._seccomp, self._notify = program, seccomp, notify
-        self._sized = _has_option(program, b"--size")
+        self._has_size = _has_option(program, b"--size")
 
     async def prepare(self, image: str | Build | None) -> str:
         if image not in (None, HOST_IMAGE):
@@ -42,12 +44,12 @@ class BubblewrapEngine:
         check_host()
         return HOST_IMAGE
 
-    async def start(self, spec: Spec, command: list[str]) -> Process:
+    async def start(self, spec: Spec, command: list[str]) -> BwrapProcess:
         if spec.runtime:
             raise MurError("E-ENG-003", "bubblewrap refuses sandbox.runtime", "use the docker engine")
-        if unmet := [key for key in UNAPPLIED if key in spec.limits.written]:
-            self._notify(Notice("warning", f"bubblewrap cannot apply {', '.join(unmet)} of capabilities.resources"))
-        if not self._sized:
+        if unapplied := [key for key in UNAPPLIED if key in spec.limits.written]:
+            self._notify(Notice("warning", f"bubblewrap cannot apply {', '.join(unapplied)} of capabilities.resources"))
+        if not self._has_size:
             self._notify(Notice("warning", "bubblewrap before 0.7 cannot limit the size of /tmp"))
         inherited: list[int] = []
         with ExitStack() as opened:
@@ -58,8 +60,8 @@ class BubblewrapEngine:
                 os.pwrite(inherited[-1], data, 0)
                 return str(inherited[-1])
 
-            arguments = bwrap_arguments(spec, self._seccomp, pass_data, sized=self._sized)
-            process = Process()
+            arguments = bwrap_arguments(spec, self._seccomp, pass_data, has_size=self._has_size)
+            process = BwrapProcess()
             try:
                 await process.start([self._program, *arguments, "--", *command], inherited)
             except OSError as error:
@@ -67,14 +69,14 @@ class BubblewrapEngine:
         return process
 
     async def verify(self, dial: Dial) -> None:
-        """Its network namespace is empty by construction."""
+        """Checks nothing, since the sandbox's network namespace is always empty."""
 
     def close(self) -> None:
         pass
 
 
 def _has_option(program: str, option: bytes) -> bool:
-    """Reading the program is quicker than asking it, which only a wrapper or an old version needs."""
+    """Whether `bwrap` has an option. It is looked for in the binary, and then in --help, in case that is a wrapper."""
     with suppress(OSError):
         if option + b"\0" in Path(program).read_bytes():
             return True

@@ -23,7 +23,9 @@ _ALLOW_NAMESPACES = (
 )
 
 
-class Process(SocketAttachment):
+class BwrapProcess(SocketAttachment):
+    """The `Attachment` of the bubblewrap engine: one `bwrap` process."""
+
     _reaping: "asyncio.Task[tuple[bytes, bytes]] | None" = None
 
     async def start(self, command: list[str], inherited: list[int]) -> None:
@@ -38,7 +40,7 @@ class Process(SocketAttachment):
                 stderr=subprocess.PIPE,
                 pass_fds=inherited,
                 env={"PATH": PATH},
-                start_new_session=True,  # Ctrl-C is for us, to end it in order
+                start_new_session=True,  # only `mur` gets Ctrl-C, and then stops the sandbox cleanly
             )
 
     async def read(self) -> bytes:
@@ -48,17 +50,17 @@ class Process(SocketAttachment):
 
     async def exit_info(self) -> ExitInfo:
         await self.stop()
-        said = self._said.decode(errors="replace").strip()
-        if said.startswith("bwrap:"):
-            forbidden = re.search("namespace|uid map|RTM_NEW|mount proc", said)
-            raise MurError("E-ENG-003", f"cannot start the sandbox: {said}", _ALLOW_NAMESPACES if forbidden else None)
+        stderr = self._stderr_tail.decode(errors="replace").strip()
+        if stderr.startswith("bwrap:"):
+            forbidden = re.search("namespace|uid map|RTM_NEW|mount proc", stderr)
+            raise MurError("E-ENG-003", f"cannot start the sandbox: {stderr}", _ALLOW_NAMESPACES if forbidden else None)
         code = self._process.returncode or 0
-        return ExitInfo(code if code >= 0 else 128 - code, diagnostics=said)
+        return ExitInfo(code if code >= 0 else 128 - code, diagnostics=stderr)
 
     async def stop(self) -> None:
-        """bwrap exits once the runtime has, and by then the kernel has ended all else in the sandbox."""
-        self.hang_up()
+        """Ends the sandbox. `bwrap` exits after the runtime, and by then the kernel has killed all else inside."""
+        self.disconnect()
         self._reaping = self._reaping or asyncio.create_task(in_thread(self._process.communicate))
         if not (await asyncio.wait([self._reaping], timeout=EXIT_SECONDS))[0]:
             self._process.kill()
-        self._said = (await asyncio.shield(self._reaping))[1][-MAX_DIAGNOSTIC_BYTES:]
+        self._stderr_tail = (await asyncio.shield(self._reaping))[1][-MAX_DIAGNOSTIC_BYTES:]

@@ -26,7 +26,7 @@ _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 
 
 def seccomp_program(machine: str) -> bytes | None:
-    """Classic BPF, or None for a machine whose numbers are not known here."""
+    """The filter as classic BPF, or None for an architecture whose system call numbers are not listed here."""
     if machine not in _MACHINES:
         return None
     arch, column = _MACHINES[machine]

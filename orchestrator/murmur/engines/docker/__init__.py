@@ -1,1 +1,1 @@
-"""The Docker engine."""
+"""The Docker engine, which also drives Podman."""

@@ -1,4 +1,4 @@
-"""The images that were built for this home folder, and when each was last used. One daemon may serve many homes."""
+"""Records the images built for this home folder, so that `mur prune` removes no other home's images."""
 
 import json
 from contextlib import suppress
@@ -13,28 +13,31 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Built:
+    """The record of one built image: a file named after its tag, and dated by its last use."""
+
     tag: str
     image_id: str
-    dockerfile: Path  # the last one that asked for it
+    dockerfile: Path  # the last Dockerfile that used the image
 
     def save(self) -> None:
-        """If the home folder cannot be written, the image is only never pruned."""
+        """Writes the record. A failure is ignored, since it only means that the image is never pruned."""
         record = {"version": FORMAT_VERSION, "id": self.image_id, "dockerfile": str(self.dockerfile)}
         with suppress(OSError):
             _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
             (_folder() / self.tag).write_text(json.dumps(record))
 
-    def forget(self) -> None:
+    def delete(self) -> None:
         (_folder() / self.tag).unlink(missing_ok=True)
 
 
-def note_use(tag: str, dockerfile: Path) -> None:
+def record_use(tag: str, dockerfile: Path) -> None:
+    """Marks a recorded image as just used by this Dockerfile."""
     if built := _read(tag):
         Built(tag, built.image_id, dockerfile).save()
 
 
 def superseded() -> list[Built]:
-    """Those whose Dockerfile is gone, or has since given another image. The last used comes first."""
+    """The images whose Dockerfile is gone or has since built another image, most recently used first."""
     latest: dict[Path, Built] = {}
     found = []
     for file in sorted(_folder().glob("*:*"), key=lambda file: file.lstat().st_mtime_ns, reverse=True):

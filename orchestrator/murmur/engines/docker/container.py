@@ -93,7 +93,7 @@ class Container(SocketAttachment):
         return b""
 
     async def exit_info(self) -> ExitInfo:
-        self.hang_up()
+        self.disconnect()
         try:
             with as_os_errors():
                 events = await in_thread(self._recent_events)
@@ -122,7 +122,7 @@ class Container(SocketAttachment):
         return [*map(json.loads, self._daemon.get("/events", 10, **query).content.splitlines())]
 
     async def stop(self) -> None:
-        self.hang_up()
+        self.disconnect()
         try:
             with as_os_errors():
                 await in_thread(self._remove)

@@ -97,6 +97,7 @@ class Daemon:
         return _get(self.api, self.versioned(path), seconds, query)
 
     def versioned(self, path: str) -> str:
+        """A path of the API, with the prefix for the daemon's version."""
         return f"/v{self.api.api_version}{path}"
 
     @property
@@ -142,13 +143,7 @@ def _context_options() -> dict[str, Any]:
 
 
 def _open_client(address: DaemonAddress, version: str) -> docker.DockerClient:
-    try:
-        client = docker.DockerClient(address.url, version=version, timeout=CALL_SECONDS, tls=address.tls or False)
-    except (InvalidConfigFile, ValueError, TypeError, AttributeError) as error:
-        if version != DEFAULT_DOCKER_API_VERSION:  # the file was read for the ping, so the daemon's version is at fault
-            raise
-        hint = "correct config.json in ~/.docker or DOCKER_CONFIG"
-        raise MurError("E-ENG-001", f"cannot read Docker's config.json: {error}", hint) from None
+    client = docker.DockerClient(address.url, version=version, timeout=CALL_SECONDS, tls=address.tls or False)
     api = client.api
     api.trust_env = False  # a proxy is for the internet, and a CA bundle would replace the daemon's
     api.max_redirects = 0  # no request may go anywhere but to the daemon
@@ -165,7 +160,12 @@ def _api_version(address: DaemonAddress) -> str:
 
     docker-py's own detection would go through the environment's proxy, and makes the daemon run two programs.
     """
-    with closing(_open_client(address, DEFAULT_DOCKER_API_VERSION)) as client:
+    try:
+        client = _open_client(address, DEFAULT_DOCKER_API_VERSION)
+    except (InvalidConfigFile, ValueError, TypeError, AttributeError) as error:  # a new client reads the user's logins
+        hint = "correct config.json in ~/.docker or DOCKER_CONFIG"
+        raise MurError("E-ENG-001", f"cannot read Docker's config.json: {error}", hint) from None
+    with closing(client):
         version = _get(client.api, "/_ping", PING_SECONDS).headers.get("Api-Version")
         return version or str(_get(client.api, "/version", PING_SECONDS).json()["ApiVersion"])
 

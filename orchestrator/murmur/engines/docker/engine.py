@@ -1,4 +1,4 @@
-"""Starts a spec as a locked container."""
+"""The Docker engine, which runs each sandbox as a container."""
 
 import asyncio
 import os
@@ -20,6 +20,8 @@ from murmur.threads import in_thread
 
 
 class DockerEngine:
+    """The `Engine` for Docker and Podman. A container has no network, no capabilities and a read-only root."""
+
     name = "docker"
     shares_disk = True
 
@@ -31,6 +33,7 @@ class DockerEngine:
 
     @classmethod
     async def connect(cls, notify: Notify) -> "DockerEngine":
+        """Raises NoDaemonError if no daemon answers."""
         return cls(await in_thread(Daemon.connect), notify)
 
     async def prepare(self, image: str | Build | None) -> str:
@@ -58,7 +61,7 @@ class DockerEngine:
         return container
 
     async def verify(self, dial: Dial) -> None:
-        """Its network namespace is empty by construction."""
+        """Checks nothing, since the container's network namespace is always empty."""
 
     def close(self) -> None:
         self.daemon.close()
@@ -68,6 +71,7 @@ class DockerEngine:
             owners.remove_orphans(self.daemon)
 
     def _settings(self, spec: Spec, command: list[str]) -> dict[str, Any]:
+        """The body of Docker's request to create the container."""
         isolation = {
             "NetworkMode": "none",
             "IpcMode": "private",
@@ -78,9 +82,7 @@ class DockerEngine:
             "AutoRemove": True,
             "LogConfig": {"Type": "none"},  # any other would store the channel
             "Sysctls": {"net.ipv4.ip_unprivileged_port_start": "0"},  # in its own, empty network namespace
-            "UsernsMode": "host"
-            if self.daemon.has_security_option("userns")
-            else None,  # files stay the user's
+            "UsernsMode": "host" if self.daemon.has_security_option("userns") else None,  # files stay the user's
             "Runtime": spec.runtime,
         }
         limits = limit_options(self.daemon, spec, self._notify)
@@ -101,6 +103,7 @@ class DockerEngine:
         }
 
     def _start_error(self, spec: Spec, reason: str) -> MurError:
+        """The error for a start that the daemon refused, with a hint if the reason is a known one."""
         if "python3" in reason and "not found" in reason:
             return no_python(spec.image)
         hint = None

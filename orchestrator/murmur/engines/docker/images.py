@@ -1,4 +1,4 @@
-"""The image of a sandbox: its name, and seeing to it that the daemon has it. These calls block."""
+"""Names a sandbox's image, and makes sure that the daemon has it. These calls block."""
 
 import hashlib
 import os
@@ -37,16 +37,17 @@ class Images:
 
         Threads that need the same missing image share one pull or build, and its failure.
         """
-        chosen, name = _chosen(image), image_name(image)
-        source = chosen or default_build()
+        requested, name = _requested(image), image_name(image)
+        source = requested or default_build()
         if source == HOST_IMAGE:
             host_image.check_host()
         tag = empty_image() if source == HOST_IMAGE else name
+        build_hint = _BUILD_HINT if requested else _DEFAULT_HINT
         while not self.exists(tag):
-            if self._fetch_or_wait(tag, lambda: self._fetch(source, tag, _BUILD_HINT if chosen else _DEFAULT_HINT)):
+            if self._fetch_or_wait(tag, lambda: self._fetch(source, tag, build_hint)):
                 break
         if isinstance(source, Build):
-            builds.note_use(name, source.dockerfile)
+            builds.record_use(name, source.dockerfile)
         return name
 
     def exists(self, name: str) -> bool:
@@ -97,18 +98,19 @@ class Images:
 
 
 def image_name(image: str | Build | None) -> str:
-    """What `prepare` would return."""
-    chosen = _chosen(image)
-    if isinstance(chosen, Build):
-        return f"murmur-capsule:{content_hash(chosen)}"
-    return chosen or default_name()
+    """The name that `Images.prepare` would return, worked out without a daemon."""
+    requested = _requested(image)
+    if isinstance(requested, Build):
+        return f"murmur-capsule:{content_hash(requested)}"
+    return requested or default_name()
 
 
-def _chosen(image: str | Build | None) -> str | Build | None:
+def _requested(image: str | Build | None) -> str | Build | None:
     return image or os.environ.get("MURMUR_IMAGE") or None
 
 
 def default_name() -> str:
+    """The default image's name, which changes with its Dockerfile."""
     return f"murmur-sandbox:{content_hash(default_build())}"
 
 
@@ -118,5 +120,5 @@ def default_build() -> Build:
 
 
 def empty_image() -> str:
-    """Docker's name for the image `host`."""
+    """The tag of the empty image on which the image `host` mounts this machine's programs."""
     return "murmur-host:" + hashlib.sha256(repr(host_image.root_links()).encode()).hexdigest()[:12]

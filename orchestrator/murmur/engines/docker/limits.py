@@ -1,4 +1,4 @@
-"""A spec's limits in Docker's terms, and a warning for each that this daemon cannot apply."""
+"""Translates a spec's resource limits into Docker's settings."""
 
 import os
 from pathlib import Path
@@ -12,13 +12,14 @@ _CPU_PERIOD = 100_000  # microseconds; unlike NanoCpus, a quota may exceed the m
 
 
 def limit_options(daemon: Daemon, spec: Spec, notify: Notify) -> dict[str, Any]:
+    """The `HostConfig` fields for the limits. Warns of each limit that this daemon cannot apply."""
     limits = spec.limits
     memory = {"Memory": limits.memory_bytes}
     if daemon.info.get("SwapLimit"):
         memory["MemorySwap"] = limits.memory_bytes
     cpu = {"CpuPeriod": _CPU_PERIOD, "CpuQuota": limits.cpu_percent * _CPU_PERIOD // 100}
     options: dict[str, Any] = {}
-    unmet = []
+    unapplied = []
     for key, feature, wanted in (
         ("cgroup_memory_bytes", "MemoryLimit", memory),
         ("cgroup_pids_max and max_processes", "PidsLimit", {"PidsLimit": limits.processes}),
@@ -27,20 +28,20 @@ def limit_options(daemon: Daemon, spec: Spec, notify: Notify) -> dict[str, Any]:
         if daemon.info.get(feature):
             options |= wanted
         else:
-            unmet.append(key)
+            unapplied.append(key)
     can_throttle = daemon.shares_kernel and not daemon.has_security_option("rootless")
     if device := can_throttle and _disk_of(spec.disk):
         rate = [{"Path": device, "Rate": limits.io_bytes_per_sec}]
         options |= {"BlkioDeviceReadBps": rate, "BlkioDeviceWriteBps": rate}
     elif "cgroup_io_bytes_per_sec" in limits.written:  # its default would warn on every Mac, in every run
-        unmet.append("cgroup_io_bytes_per_sec")
-    for key in unmet:
+        unapplied.append("cgroup_io_bytes_per_sec")
+    for key in unapplied:
         notify(Notice("warning", f"this Docker daemon cannot apply {key} of capabilities.resources"))
     return options
 
 
 def _disk_of(path: Path) -> str | None:
-    """The whole disk that a path is on. The kernel does not throttle a partition."""
+    """The device of the whole disk that holds a path, since the kernel does not throttle a partition."""
     if os.path.exists("/.dockerenv"):  # the daemon's /dev is not the one that we see
         return None
     number = path.stat().st_dev

@@ -1,4 +1,4 @@
-"""A spec's mounts in Docker's terms."""
+"""Translates a spec's mounts into Docker's settings."""
 
 import hashlib
 import os
@@ -17,6 +17,7 @@ _NO_COPY = ",notmpcopyup"  # without this option, Podman fills a tmpfs with the 
 
 
 def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
+    """The `HostConfig` fields for the mounts. Raises MurError if one would expose the Docker socket."""
     tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={spec.limits.memory_bytes // 2}"}
     binds: dict[str, Bind] = {}
     points = _mount_points() if daemon.shares_kernel else []
@@ -25,7 +26,7 @@ def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
             case Blank(target):
                 tmpfs[str(target)] = "ro,mode=755,size=64k" + (_NO_COPY if daemon.is_podman else "")
             case Content(target, data):
-                binds[str(target)] = Bind(target, _stored(data))
+                binds[str(target)] = Bind(target, _cached_file(data))
             case Bind():
                 _refuse_daemon_socket(daemon, mount)
                 binds |= {str(bind.target): bind for bind in (*_submounts(mount, points), mount)}
@@ -53,7 +54,7 @@ def _mount_points() -> list[Path]:
 
 
 def _submounts(bind: Bind, points: list[Path]) -> Iterator[Bind]:
-    """Before Docker 25, a read-only bind leaves the mounts below it writable."""
+    """A read-only bind for each mount below a read-only bind. Before Docker 25, those would stay writable."""
     if not bind.writable:
         for point in points:
             if str(point).startswith(f"{bind.source}/") and os.path.exists(point):
@@ -61,11 +62,15 @@ def _submounts(bind: Bind, points: list[Path]) -> Iterator[Bind]:
 
 
 def file_cache() -> Path:
-    """Docker mounts only what is on disk. These files are named by their content, and dated by their last use."""
+    """The folder that holds the files of `Content` mounts, since Docker mounts only what is on disk.
+
+    Each file is named by its content, and dated by its last use.
+    """
     return murmur_home() / "cache" / "files"
 
 
-def _stored(data: bytes) -> Path:
+def _cached_file(data: bytes) -> Path:
+    """The path of a file in the cache that holds `data`. It is written if it is missing."""
     path = file_cache() / hashlib.sha256(data).hexdigest()[:32]
     with suppress(OSError):
         os.utime(path)

@@ -1,4 +1,7 @@
-"""Who made a container. One that runs removes itself; one that never started waits for a later launch."""
+"""Labels each container with the process that created it, so that orphans can be found.
+
+A container that has started removes itself when its owner dies. One that never started is left for a later launch.
+"""
 
 import contextlib
 import hashlib
@@ -14,7 +17,7 @@ HOME_LABEL = "murmur.home"
 
 
 def _machine() -> str:
-    """A pid means something only in its own namespace, and one daemon may serve several."""
+    """Identifies this host and pid namespace. One daemon may serve several, and a pid holds only in its own."""
     try:
         namespace = os.stat("/proc/self/ns/pid").st_ino
     except OSError:
@@ -27,15 +30,17 @@ def _home() -> str:
 
 
 def labels(session_id: str) -> dict[str, str]:
+    """The labels for a container that this process creates."""
     return {SESSION_LABEL: session_id, OWNER_LABEL: f"{_machine()}/{os.getpid()}", HOME_LABEL: _home()}
 
 
 def is_abandoned_here(labels: dict[str, str]) -> bool:
-    """Whether a launch by this user, from this home folder, made it and has died."""
+    """Whether a container with these labels belongs to this user and home folder, and its owner has died."""
     return labels.get(HOME_LABEL) == _home() and is_dead(labels.get(OWNER_LABEL, ""))
 
 
 def is_dead(owner: str) -> bool:
+    """Whether the process in an owner label has ended. False if it is on another machine, where we cannot tell."""
     machine, _, pid = owner.rpartition("/")
     if machine != _machine() or not pid.isdigit():
         return False
@@ -47,6 +52,7 @@ def is_dead(owner: str) -> bool:
 
 
 def remove_orphans(daemon: Daemon) -> None:
+    """Removes the containers whose owner has died. Failures are ignored, since the next launch tries again."""
     with contextlib.suppress(OSError), as_os_errors():
         for container in daemon.api.containers(all=True, filters={"label": OWNER_LABEL}):
             if is_dead(container["Labels"][OWNER_LABEL]):

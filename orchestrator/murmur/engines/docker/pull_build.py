@@ -20,6 +20,7 @@ from murmur.text import read_text
 
 
 def pull(daemon: Daemon, name: str, hint: str, notify: Notify) -> None:
+    """Pulls an image, and reports its progress."""
     notify(Notice("note", f"pulling {name}"))
     repository, tag = parse_repository_tag(name)
     with _as_mur_errors(f"get the image {name}", hint):
@@ -31,6 +32,7 @@ def pull(daemon: Daemon, name: str, hint: str, notify: Notify) -> None:
 
 
 def build(daemon: Daemon, plan: Build, tag: str, hint: str, notify: Notify) -> None:
+    """Builds and tags an image, reports its progress, and records it for `mur prune`."""
     notify(Notice("note", f"building {tag} from {plan.dockerfile}; later runs reuse it"))
     dockerfile = [(plan.dockerfile.name, read_text(plan.dockerfile))]
     with _as_mur_errors(f"build {plan.dockerfile}", hint) as last_lines, tempfile.TemporaryFile() as context:
@@ -54,7 +56,7 @@ def build(daemon: Daemon, plan: Build, tag: str, hint: str, notify: Notify) -> N
 
 
 def import_empty(daemon: Daemon, name: str) -> None:
-    """A root with only the places where the host's programs are mounted."""
+    """Creates the empty image for `host`: a root with only the mount points for this machine's programs."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as root:
         for path, target in {"usr": "", **host_image.root_links()}.items():
@@ -68,7 +70,7 @@ def import_empty(daemon: Daemon, name: str) -> None:
 
 @contextmanager
 def _as_mur_errors(action: str, hint: str | None) -> Iterator[deque[str]]:
-    """Yields a place for the last lines of output, which an error shows."""
+    """Turns a Docker failure into a MurError. Yields a buffer for the last lines of output, which the error shows."""
     last_lines: deque[str] = deque(maxlen=8)
     try:
         yield last_lines

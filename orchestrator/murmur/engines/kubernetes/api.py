@@ -1,4 +1,4 @@
-"""The few calls that the engine makes, all on Pods of one namespace."""
+"""The Kubernetes API calls that the engine makes, all on the Pods of one namespace."""
 
 import json
 import os
@@ -25,6 +25,8 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class ClusterError(MurError):
+    """The cluster refused a request with the HTTP `status`, or could not be reached if that is None."""
+
     def __init__(self, message: str, status: int | None = None) -> None:
         hint = None if status else "check the kubeconfig, and that the cluster is up"
         if "PodSecurity" in message:
@@ -36,7 +38,7 @@ class ClusterError(MurError):
 
 
 async def load_access(namespace: str | None) -> tuple[Configuration, str]:
-    """The service account's in a Pod, and otherwise the kubeconfig's; with the namespace to use."""
+    """Returns the credentials and the namespace to use: the service account's in a Pod, else the kubeconfig's."""
     access = Configuration()
     try:
         if "KUBECONFIG" not in os.environ and _OWN_NAMESPACE.exists():
@@ -55,7 +57,7 @@ async def load_access(namespace: str | None) -> tuple[Configuration, str]:
 
 
 class Pods:
-    """Pods as plain JSON: the library's models would only be a second spelling of the same fields."""
+    """A client for the Pods of one namespace. It takes and returns plain JSON, and raises ClusterError."""
 
     def __init__(self, access: Configuration, namespace: str) -> None:
         self.namespace = namespace
@@ -77,9 +79,12 @@ class Pods:
         await self._call(self._api.delete_namespaced_pod, name, self.namespace, grace_period_seconds=0, absent_ok=True)
 
     async def attach(self, name: str) -> aiohttp.ClientWebSocketResponse:
-        """Not the library's own attach, which ignores a kubeconfig's `proxy-url` and `tls-server-name`."""
+        """Opens a WebSocket to the sandbox's stdin and stdout.
+
+        The library's own attach ignores a kubeconfig's `proxy-url` and `tls-server-name`, so it is not used.
+        """
         access = self._access
-        with self._explaining():
+        with self._as_cluster_errors():
             socket: aiohttp.ClientWebSocketResponse = await self._client.rest_client.pool_manager.ws_connect(
                 f"{access.host}/api/v1/namespaces/{self.namespace}/pods/{name}/attach",
                 params={"container": CONTAINER} | dict.fromkeys(("stdin", "stdout", "stderr"), "true"),
@@ -95,7 +100,7 @@ class Pods:
         await self._client.close()
 
     async def _call(self, method: Any, *arguments: object, absent_ok: bool = False, **options: object) -> Json | None:
-        with self._explaining():
+        with self._as_cluster_errors():
             response = await method(*arguments, _preload_content=False, _request_timeout=CALL_SECONDS, **options)
             body = await response.read()
             if response.status == 404 and absent_ok:
@@ -106,7 +111,7 @@ class Pods:
         return answer
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _as_cluster_errors(self) -> Iterator[None]:
         try:
             yield
         except aiohttp.WSServerHandshakeError as error:

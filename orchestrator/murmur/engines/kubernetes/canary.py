@@ -1,4 +1,4 @@
-"""Proof that a Pod's network is closed: it must fail to reach a port that we hold open for it.
+"""Checks that a Pod's network is closed: the Pod must fail to reach a canary port that we open for it.
 
 Many clusters accept a NetworkPolicy and do not enforce it, and nothing in their API says so.
 """
@@ -14,11 +14,12 @@ ATTEMPTS = 3  # so that one lost packet does not pass for a closed network
 
 
 def own_address() -> str | None:
-    """None outside a cluster, where no Pod could reach us in any case."""
+    """The IP address of the Pod that `mur` runs in. None outside a cluster, where no Pod could reach us anyway."""
     return os.environ.get(VARIABLE) or None
 
 
 async def check_closed(address: str, dial: Dial) -> None:
+    """Raises MurError if the sandbox, connecting with `dial`, reaches a port on our `address`."""
     try:
         canary = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Starts a spec as a Pod."""
+"""The Kubernetes engine, which runs each sandbox as a Pod."""
 
 import asyncio
 import contextlib
@@ -15,11 +15,13 @@ from murmur.engines.kubernetes.settings import Settings, read_settings
 from murmur.errors import MurError, Notice, Notify
 from murmur.network.streams import Dial
 
-# A Pod has no field for these: the first two are a setting of its node's kubelet.
+# The limits that a Pod has no field for. The first two are a setting of its node's kubelet.
 UNAPPLIED = ("cgroup_pids_max", "max_processes", "cgroup_io_bytes_per_sec")
 
 
 class KubernetesEngine:
+    """The `Engine` for a cluster. Its sandboxes cannot mount the host's files, and it builds no images."""
+
     name = "kubernetes"
     user = USER
     shares_disk = False
@@ -49,8 +51,8 @@ class KubernetesEngine:
         raise MurError("E-ENG-002", f"the kubernetes engine {problem}", hint)
 
     async def start(self, spec: Spec, command: list[str]) -> Pod:
-        if unmet := [key for key in UNAPPLIED if key in spec.limits.written]:
-            self._notify(Notice("warning", f"kubernetes cannot apply {', '.join(unmet)} of capabilities.resources"))
+        if unapplied := [key for key in UNAPPLIED if key in spec.limits.written]:
+            self._notify(Notice("warning", f"kubernetes cannot apply {', '.join(unapplied)} of capabilities.resources"))
         pod = Pod(Pods(self._access, self._namespace), pod_name(spec.session_id), self._notify)
         sweeping = asyncio.create_task(self.sweep())
         try:
@@ -67,13 +69,16 @@ class KubernetesEngine:
             await canary.check_closed(address, dial)
 
     async def sweep(self, *, whole_instance: bool = False) -> None:
-        """Deletes Pods that no session uses. A deployment's one server, as it starts, knows that of all its own."""
+        """Deletes the Pods that no session uses.
+
+        With `whole_instance`, it deletes every Pod of this deployment. That is for its one server, as it starts.
+        """
         pods = Pods(self._access, self._namespace)
-        mine = whole_instance and self._settings.instance != Settings().instance
+        delete_all = whole_instance and self._settings.instance != Settings().instance
         try:
             with contextlib.suppress(MurError):
                 for pod in await pods.labelled(f"{SESSION_LABEL},{INSTANCE_LABEL}={self._settings.instance}"):
-                    if mine or status.is_left_over(pod):
+                    if delete_all or status.is_left_over(pod):
                         await pods.delete(pod["metadata"]["name"])
         finally:
             await pods.close()

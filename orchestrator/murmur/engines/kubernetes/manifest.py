@@ -1,4 +1,4 @@
-"""A spec as a Pod. No I/O."""
+"""Translates a spec into a Pod's manifest."""
 
 from murmur.engines.bootstrap import program_command
 from murmur.engines.contract import SESSION_LABEL, Bind, Blank, Content, Spec
@@ -9,9 +9,9 @@ USER = (1000, 1000)
 INSTANCE_LABEL = "murmur.instance"
 LOCK_CONTAINER = "network-lock"
 
-_LOCKED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+_RESTRICTED = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
 # A Pod's output is always written to its node's log, and here that is the channel.
-_UNSHIPPED = {"fluentbit.io/exclude": "true", "co.elastic.logs/enabled": "false"}
+_NO_LOG_SHIPPING = {"fluentbit.io/exclude": "true", "co.elastic.logs/enabled": "false"}
 
 
 def pod_name(session_id: str) -> str:
@@ -19,17 +19,18 @@ def pod_name(session_id: str) -> str:
 
 
 def pod_manifest(spec: Spec, command: list[str], settings: Settings) -> Json:
+    """The Pod for a sandbox. With the network lock on, an init container first closes the Pod's network."""
     files, mounts = _mounts(spec)
     limits = {"memory": str(spec.limits.memory_bytes), "cpu": f"{spec.limits.cpu_percent * 10}m"}
     image = {"image": spec.image, "imagePullPolicy": settings.image_pull_policy, "workingDir": "/"}
     shared = image | {"resources": {"limits": limits, "requests": settings.requests}}
-    sandbox: Json = {"name": CONTAINER, "command": command, "securityContext": _LOCKED, "volumeMounts": mounts}
-    sandbox |= {"stdin": True, "stdinOnce": True}  # when we go, its stdin closes
+    sandbox: Json = {"name": CONTAINER, "command": command, "securityContext": _RESTRICTED, "volumeMounts": mounts}
+    sandbox |= {"stdin": True, "stdinOnce": True}  # stdin closes when this process ends, even if it is killed
     lock = {
         "name": LOCK_CONTAINER,
         "command": program_command("netlock"),
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": _LOCKED
+        "securityContext": _RESTRICTED
         | {"runAsUser": 0, "runAsNonRoot": False, "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN"]}},
     }
     from_annotations = [{"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['{name}']"}} for name in files]
@@ -39,7 +40,7 @@ def pod_manifest(spec: Spec, command: list[str], settings: Settings) -> Json:
         "metadata": {
             "name": pod_name(spec.session_id),
             "labels": {SESSION_LABEL: spec.session_id[:63].rstrip("-_."), INSTANCE_LABEL: settings.instance},
-            "annotations": _UNSHIPPED | settings.annotations | files,
+            "annotations": _NO_LOG_SHIPPING | settings.annotations | files,
         },
         "spec": {
             "restartPolicy": "Never",
@@ -74,7 +75,7 @@ def pod_manifest(spec: Spec, command: list[str], settings: Settings) -> Json:
 
 
 def _mounts(spec: Spec) -> tuple[dict[str, str], list[Json]]:
-    """The workdir becomes an empty volume of the same shape. Small files travel in the Pod's own annotations."""
+    """Returns the annotations that carry small files, and the volume mounts. The workdir becomes an empty volume."""
     files: dict[str, str] = {}
     mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
     for index, mount in enumerate(spec.mounts):

@@ -1,4 +1,4 @@
-"""One Pod, from before it is created until it is gone."""
+"""A sandbox's Pod: its start, its channel, its exit status and its deletion."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ _STDIN, _STDOUT = b"\0", b"\1"  # each message starts with its stream's number
 
 
 class Pod:
-    """An `Attachment`. It owns `pods`."""
+    """The `Attachment` of the Kubernetes engine: one Pod. Stopping it also closes the `pods` client."""
 
     def __init__(self, pods: Pods, name: str, notify: Notify) -> None:
         self._pods = pods
@@ -32,8 +32,9 @@ class Pod:
         self._diagnostics = b""
 
     async def start(self, manifest: Json, seconds: int) -> None:
+        """Creates the Pod, waits up to `seconds` for it to run, and attaches to it."""
         await self._pods.create(manifest)
-        awaited = ""
+        reason = ""
         try:
             async with asyncio.timeout(seconds):
                 for attempt in itertools.count():
@@ -42,10 +43,10 @@ class Pod:
                         raise MurError("E-ENG-003", "the Pod was deleted before it started")
                     if status.is_running(pod):
                         break
-                    if awaited != (awaited := status.waiting_for(pod)):
-                        self._notify(Notice("progress", f"the Pod is waiting: {awaited}"))
+                    if reason != (reason := status.waiting_for(pod)):
+                        self._notify(Notice("progress", f"the Pod is waiting: {reason}"))
         except TimeoutError:
-            raise MurError("E-ENG-003", f"the Pod did not start within {seconds} s: {awaited}") from None
+            raise MurError("E-ENG-003", f"the Pod did not start within {seconds} s: {reason}") from None
         self._socket = await self._pods.attach(self._name)
         self._sending = asyncio.create_task(self._send())
 
@@ -72,13 +73,13 @@ class Pod:
             await self._has_room.wait()
 
     async def exit_info(self) -> ExitInfo:
-        said = self._diagnostics.decode(errors="replace")
+        stderr = self._diagnostics.decode(errors="replace")
         with contextlib.suppress(TimeoutError, MurError):
             async with asyncio.timeout(REASON_SECONDS):
-                while not (ending := status.exit_info(await self._pods.get(self._name))):
+                while not (info := status.exit_info(await self._pods.get(self._name))):
                     await asyncio.sleep(POLL_SECONDS[1])
-                return replace(ending, diagnostics=ending.diagnostics or said)
-        return ExitInfo(diagnostics=said or "the connection to its Pod was lost")
+                return replace(info, diagnostics=info.diagnostics or stderr)
+        return ExitInfo(diagnostics=stderr or "the connection to its Pod was lost")
 
     async def stop(self) -> None:
         if self._sending:

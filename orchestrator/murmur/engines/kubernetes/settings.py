@@ -1,4 +1,4 @@
-"""How Pods are placed. This belongs to the deployment and not to a capsule, so it comes from the environment."""
+"""The settings for sandbox Pods. They belong to the deployment, not a capsule, so they come from the environment."""
 
 import os
 from typing import Any
@@ -13,7 +13,7 @@ VARIABLE = "MURMUR_KUBERNETES"
 
 
 class Settings(BaseModel):
-    """The JSON object in MURMUR_KUBERNETES, with Kubernetes' own spelling of its keys."""
+    """Where and how sandbox Pods run: the JSON object in MURMUR_KUBERNETES, whose keys are in camel case."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", alias_generator=to_camel)
 
@@ -33,6 +33,7 @@ class Settings(BaseModel):
 
 
 def read_settings() -> Settings:
+    """Parses MURMUR_KUBERNETES. Raises MurError if it is invalid."""
     try:
         return Settings.model_validate_json(os.environ.get(VARIABLE) or "{}")
     except ValidationError as failure:

@@ -7,46 +7,47 @@ from murmur.engines.kubernetes.api import Json
 from murmur.engines.kubernetes.manifest import LOCK_CONTAINER
 from murmur.errors import MurError
 
-_IMAGE_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_PASSING = ("ContainerCreating", "PodInitializing", None)
+_IMAGE_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_TRANSIENT = ("ContainerCreating", "PodInitializing", None)
 ABANDONED_SECONDS = 3600  # far beyond any wait for a start
 
 
 def is_running(pod: Json) -> bool:
-    """Raises MurError, with the Pod's own reason, if it never will be."""
+    """Whether the sandbox's container runs. Raises MurError, with the Pod's own reason, if it never will."""
     status = pod["status"]
     for container in _containers(pod):
         waiting, ended = container["state"].get("waiting", {}), container["state"].get("terminated")
-        if waiting.get("reason") in _IMAGE_FAULTS:
+        if waiting.get("reason") in _IMAGE_ERRORS:
             hint = "check sandbox.image or MURMUR_IMAGE, and the pull secrets"
-            raise MurError("E-ENG-002", f"cannot get the image {container['image']}: {_words(waiting)}", hint)
-        if waiting.get("reason") not in _PASSING:
-            raise MurError("E-ENG-003", f"the Pod cannot start: {_words(waiting)}")
+            raise MurError("E-ENG-002", f"cannot get the image {container['image']}: {_describe(waiting)}", hint)
+        if waiting.get("reason") not in _TRANSIENT:
+            raise MurError("E-ENG-003", f"the Pod cannot start: {_describe(waiting)}")
         if ended and '"python3"' in ended.get("message", ""):
             raise no_python(container["image"])
         if ended and container["name"] != LOCK_CONTAINER:
-            raise MurError("E-ENG-003", f"the Pod ended as it started: {_words(ended)}")
+            raise MurError("E-ENG-003", f"the Pod ended as it started: {_describe(ended)}")
         if ended and ended["exitCode"]:
             hint = "it needs a node whose kernel has nftables, and a runtime that allows NET_ADMIN"
-            raise MurError("E-ENG-003", f"cannot lock the Pod's network: {_words(ended)}", hint)
+            raise MurError("E-ENG-003", f"cannot lock the Pod's network: {_describe(ended)}", hint)
     if status.get("phase") == "Failed":
-        raise MurError("E-ENG-003", f"the Pod cannot start: {_words(status)}")
+        raise MurError("E-ENG-003", f"the Pod cannot start: {_describe(status)}")
     return any("running" in container["state"] for container in status.get("containerStatuses", []))
 
 
 def waiting_for(pod: Json) -> str:
+    """What a pending Pod is waiting for, as text for the user."""
     for condition in pod["status"].get("conditions", []):
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
-            return _words(condition)
+            return _describe(condition)
     return "its containers to be created"
 
 
 def exit_info(pod: Json | None) -> ExitInfo | None:
-    """None while the status does not yet say."""
+    """How the sandbox exited, or None while the Pod's status does not say yet."""
     if pod is None or pod["metadata"].get("deletionTimestamp"):
         return ExitInfo(diagnostics="its Pod was deleted")
     if pod["status"].get("reason"):  # an eviction
-        return ExitInfo(diagnostics=_words(pod["status"]))
+        return ExitInfo(diagnostics=_describe(pod["status"]))
     for container in pod["status"].get("containerStatuses", []):
         if ended := container["state"].get("terminated"):
             return ExitInfo(ended["exitCode"], ended.get("reason") == "OOMKilled")
@@ -54,7 +55,7 @@ def exit_info(pod: Json | None) -> ExitInfo | None:
 
 
 def is_left_over(pod: Json) -> bool:
-    """Whether no session can be using it. One whose orchestrator died has ended, or never started."""
+    """Whether no session can be using the Pod. A Pod whose orchestrator died has ended, or never started."""
     age = datetime.now(UTC) - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
     phase = pod["status"].get("phase")
     return phase == "Succeeded" or (phase != "Running" and age.total_seconds() > ABANDONED_SECONDS)
@@ -64,5 +65,5 @@ def _containers(pod: Json) -> list[Json]:
     return [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
 
 
-def _words(state: Json) -> str:
+def _describe(state: Json) -> str:
     return ": ".join(" ".join(state[name].split()) for name in ("reason", "message") if state.get(name))

@@ -13,7 +13,7 @@ from murmur.telemetry.stack.state import StackState
 
 
 def autostart_for(endpoint: Endpoint, notify: Notify) -> "Autostart | None":
-    """None unless the endpoint is the stack's own port, and the stack may start by itself."""
+    """An `Autostart` for this endpoint, or None if the endpoint is not the stack's or autostart is off."""
     is_loopback = endpoint.host in ("localhost", "127.0.0.1", "0.0.0.0")  # those that lead to the stack's address
     if os.environ.get("CI") or not is_loopback or not endpoint.url.startswith("http:"):
         return None
@@ -26,6 +26,8 @@ def autostart_for(endpoint: Endpoint, notify: Notify) -> "Autostart | None":
 
 
 class Autostart:
+    """Starts Tempo and Grafana in a detached process, for a run that has spans to send and finds them down."""
+
     def __init__(self, plan: StackPlan, endpoint: Endpoint) -> None:
         self._plan = plan
         self._endpoint = endpoint
@@ -33,14 +35,15 @@ class Autostart:
         self._starter: subprocess.Popen[bytes] | None = None
 
     def is_needed(self) -> bool:
-        """During a start the port is open before Tempo can take anything."""
-        return not self._is_listening() or (self._state.is_locked() and not self._has_tempo())
+        """Whether the stack is down or still starting. During a start, the port opens before Tempo accepts spans."""
+        return not self._is_listening() or (self._state.is_locked() and not self._is_tempo_ready())
 
     def is_ready(self) -> bool:
-        return self._is_listening() and (self._has_tempo() or self._has_failed())
+        """Whether spans can be sent: Tempo is ready, or our start failed and something else listens on the port."""
+        return self._is_listening() and (self._is_tempo_ready() or self._has_failed())
 
     def begin(self) -> Notice:
-        """Returns what to tell the user, who may have been gone when the last start failed."""
+        """Launches the starter, and returns a notice for the user. It includes the last start's failure, if any."""
         earlier = self._state.failure()
         self._starter = self._spawn()
         message = f"starting Tempo and Grafana in the background; spans will be at {self._plan.grafana.url}"
@@ -49,12 +52,13 @@ class Autostart:
         return Notice("note", message, "`mur observe status` shows how far it is, and `mur observe down` stops it")
 
     def failure(self) -> MurError | None:
+        """Why the start failed, or None if it has not."""
         if not self._has_failed():
             return None
         return self._state.failure() or MurError("E-OBS-003", "the stack did not start", f"see {self._state.log}")
 
     def hand_over(self, trace: Path) -> None:
-        """Leaves a finished session for the next start that succeeds."""
+        """Queues a finished session's trace, to be sent by the next start that succeeds."""
         self._state.add_waiting(trace)
         if not self._has_failed():
             self._spawn()  # the first starter may already have looked for waiting sessions
@@ -62,7 +66,7 @@ class Autostart:
     def _is_listening(self) -> bool:
         return is_listening(self._endpoint.host, self._endpoint.port)
 
-    def _has_tempo(self) -> bool:
+    def _is_tempo_ready(self) -> bool:
         return is_ready(self._plan.tempo, PROBE_SECONDS)  # briefly: the run's exit may be waiting for the answer
 
     def _has_failed(self) -> bool:

@@ -21,7 +21,9 @@ PLAN_LABEL = "murmur.plan"
 STOP_SECONDS = 10
 
 
-class Containers:
+class StackContainers:
+    """Starts and removes the stack's containers, network and volumes."""
+
     def __init__(self, daemon: Daemon, plan: StackPlan, notify: Notify) -> None:
         self._api = daemon.api
         self._images = Images(daemon, notify)
@@ -33,7 +35,10 @@ class Containers:
         return bool(found and found["State"]["Running"])
 
     def start(self, container: Container) -> None:
-        """Leaves alone one that runs as planned, or that Compose started. Any other is made anew, on the same data."""
+        """Starts a container, unless it already runs as planned or Compose started it.
+
+        Any other container of ours with that name is replaced. Its data is kept.
+        """
         found, digest = self._find(container), _digest(container)
         if found and found["State"]["Running"]:
             if found["Config"]["Labels"].get(PLAN_LABEL, digest) == digest:
@@ -53,10 +58,11 @@ class Containers:
             self._api.remove_container(created, force=True, v=True)
             for inner, (_, port) in container.ports.items():
                 if f":{port}" in explain(error):
-                    raise _busy(container, inner) from None
+                    raise _port_in_use(container, inner) from None
             raise
 
-    def last_words(self, container: Container) -> str:
+    def log_tail(self, container: Container) -> str:
+        """The container's last lines of output, indented for an error message."""
         lines = self._api.logs(container.name, tail=5).decode(errors="replace").splitlines()
         return "".join(f"\n  | {line}" for line in lines)
 
@@ -117,12 +123,13 @@ class Containers:
 
 
 def check_ports(container: Container) -> None:
+    """Raises MurError if a host port that the container needs is in use."""
     for inner, (address, port) in container.ports.items():
         if is_listening(address, port):
-            raise _busy(container, inner)
+            raise _port_in_use(container, inner)
 
 
-def _busy(container: Container, inner: int) -> MurError:
+def _port_in_use(container: Container, inner: int) -> MurError:
     message = f"port {container.ports[inner][1]}, which {container.service.title()} needs, is in use"
     return MurError("E-OBS-002", message, f"free it, or set observe.{PORT_SETTINGS[inner]} in {global_config()}")
 

@@ -10,7 +10,7 @@ from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import DOCKER_ERRORS, explain
 from murmur.errors import MurError, Notice, Notify
 from murmur.telemetry.recorded import settled_spans
-from murmur.telemetry.stack.containers import Containers
+from murmur.telemetry.stack.containers import StackContainers
 from murmur.telemetry.stack.plan import Container, StackPlan
 from murmur.telemetry.stack.probes import is_ready
 from murmur.telemetry.stack.state import StackState
@@ -22,13 +22,18 @@ Condition = Literal["ready", "starting", "stopped"]
 
 @dataclass(frozen=True)
 class Status:
+    """What `mur observe status` shows: each container's condition, the unsent sessions, and the last failure."""
+
     conditions: tuple[tuple[Container, Condition], ...]
     waiting: int
     failure: MurError | None
 
 
 def bring_up(plan: StackPlan, notify: Notify) -> None:
-    """Tempo comes first, and gets the sessions that waited for it, so that no trouble with Grafana loses spans."""
+    """Starts the stack, and returns once it is ready.
+
+    Tempo starts first and is sent the waiting sessions, so that a failure of Grafana loses no spans.
+    """
     state = StackState(plan.name)
     with state.locked(notify):
         try:
@@ -43,6 +48,7 @@ def bring_up(plan: StackPlan, notify: Notify) -> None:
 
 
 def take_down(plan: StackPlan, notify: Notify, *, with_data: bool) -> None:
+    """Removes the stack's containers and network, and with `with_data` its volumes too."""
     state = StackState(plan.name)
     with state.locked(notify), _docker(plan, notify) as containers:
         for container in reversed(plan.containers):
@@ -54,6 +60,7 @@ def take_down(plan: StackPlan, notify: Notify, *, with_data: bool) -> None:
 
 
 def status(plan: StackPlan, notify: Notify) -> Status:
+    """Asks Docker and the containers how the stack is doing."""
     state = StackState(plan.name)
     with _docker(plan, notify) as containers:
 
@@ -66,16 +73,16 @@ def status(plan: StackPlan, notify: Notify) -> Status:
 
 
 @contextmanager
-def _docker(plan: StackPlan, notify: Notify) -> Iterator[Containers]:
+def _docker(plan: StackPlan, notify: Notify) -> Iterator[StackContainers]:
     daemon = Daemon.connect()
     try:
         with closing(daemon):
-            yield Containers(daemon, plan, notify)
+            yield StackContainers(daemon, plan, notify)
     except DOCKER_ERRORS as error:
         raise MurError("E-OBS-003", f"Docker could not do that for the stack: {explain(error)}") from None
 
 
-def _start(containers: Containers, container: Container, notify: Notify) -> None:
+def _start(containers: StackContainers, container: Container, notify: Notify) -> None:
     containers.start(container)
     notify(Notice("progress", f"waiting until {container.name} is ready"))
     deadline = time.monotonic() + READY_SECONDS
@@ -83,13 +90,13 @@ def _start(containers: Containers, container: Container, notify: Notify) -> None
         if not (running := containers.is_running(container)) or time.monotonic() > deadline:
             problem = f"is not ready after {READY_SECONDS} s" if running else "stopped before it was ready"
             hint = f"`docker logs {container.name}` has the rest"
-            raise MurError("E-OBS-003", f"{container.name} {problem}{containers.last_words(container)}", hint)
+            raise MurError("E-OBS-003", f"{container.name} {problem}{containers.log_tail(container)}", hint)
         time.sleep(0.2)
 
 
 def _send_waiting(plan: StackPlan, state: StackState, notify: Notify) -> None:
     for link in state.waiting():
-        from murmur.telemetry.otlp import Sender
+        from murmur.telemetry.otlp import Sender  # slow to load, and usually nothing waits
 
         try:
             Sender(plan.collector).send(settled_spans(link.readlink()))

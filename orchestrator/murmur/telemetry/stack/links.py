@@ -17,7 +17,7 @@ def dashboard_link(grafana: str) -> str:
 
 
 def session_link(grafana: str, spans: Sequence[Span]) -> str:
-    """Explore, on the session's trace, or on the list of its traces if it has several."""
+    """The URL of Grafana's Explore page for a session's trace, or for the list of its traces if it has several."""
     roots = [span for span in spans if span.name == SESSION]
     if len({root.trace_id for root in roots}) == 1:
         query = roots[0].trace_id

@@ -1,4 +1,4 @@
-"""The Compose file as values, with the user's overrides applied."""
+"""Reads the stack's Compose file into typed values, with the user's overrides applied."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _HEALTH = {"tempo": (3200, "/ready"), "grafana": (3000, "/api/health")}
 
 
 class Observe(Section):
-    """Each key but `autostart` stands for a variable of the Compose file, which holds the defaults."""
+    """The `observe` section of config.yaml. Each key but `autostart` overrides a variable of the Compose file."""
 
     autostart: Switch = True
     stack: Word | None = None
@@ -44,6 +44,8 @@ class _Settings(Section):
 
 @dataclass(frozen=True)
 class Container:
+    """One service of the Compose file, with all that is needed to create its container."""
+
     service: str
     name: str
     image: str
@@ -67,6 +69,8 @@ class Container:
 
 @dataclass(frozen=True)
 class StackPlan:
+    """The stack as it should run: its name, its network and its two containers."""
+
     name: str
     network: str
     tempo: Container
@@ -87,6 +91,7 @@ class StackPlan:
 
 
 def plan_stack(notify: Notify) -> StackPlan:
+    """Plans the stack from the Compose file, config.yaml and the environment. Raises MurError for a bad setting."""
     # Only the global file: a cloned repository must not choose an image that runs outside any sandbox.
     settings = read_settings(_Settings, notify, project=None).observe
     compose = _expanded(yaml.safe_load((shipped("compose") / "compose.yaml").read_bytes()), _variables(settings))

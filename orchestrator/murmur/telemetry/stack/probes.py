@@ -1,4 +1,4 @@
-"""Asks the stack's ports, from the host: Tempo's image has no shell for a health check."""
+"""Probes the stack's ports from the host, since Tempo's image has no shell for a health check."""
 
 import http.client
 import socket
@@ -19,10 +19,12 @@ def is_listening(host: str, port: int) -> bool:
 
 
 def is_ready(container: Container, seconds: float = ANSWER_SECONDS) -> bool:
+    """Whether the container's health check passes."""
     return answers(container, container.health[2], seconds)
 
 
 def answers(container: Container, path: str, seconds: float = ANSWER_SECONDS) -> bool:
+    """Whether a GET of `path` from the container returns 200."""
     address, port, _ = container.health
     try:
         with closing(http.client.HTTPConnection(address, port, timeout=seconds)) as connection:

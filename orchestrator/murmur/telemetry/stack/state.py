@@ -13,7 +13,7 @@ from murmur.locations import murmur_home
 
 
 def links_to_lost_traces() -> list[Path]:
-    """Those of every stack's waiting sessions that have since been deleted."""
+    """The links to waiting sessions, of any stack, whose trace has since been deleted."""
     stacks = (StackState(folder.name) for folder in sorted(_stacks().glob("*")))
     return [link for stack in stacks for link in stack.waiting() if is_gone(Path(os.path.realpath(link)))]
 
@@ -23,6 +23,8 @@ def _stacks() -> Path:
 
 
 class StackState:
+    """A stack's folder under ~/.murmur/observe, through which the processes that start or stop it coordinate."""
+
     def __init__(self, name: str) -> None:
         self._folder = _stacks() / name
         self._lock = self._folder / "lock"
@@ -58,7 +60,7 @@ class StackState:
         (self._waiting / trace.parent.name).symlink_to(trace)
 
     def waiting(self) -> list[Path]:
-        """A link to each trace, oldest first. Remove one when it has been sent."""
+        """A link to each trace that waits to be sent, oldest first. Remove a link once its trace is sent."""
         return sorted(self._waiting.glob("*"))
 
     def set_failure(self, error: MurError | None) -> None:

@@ -33,7 +33,7 @@ def measure(bench):
     served = bench.serve("--max-sessions", AT_ONCE)
     caller = served.caller()
     floors, server, processes = bench.interleave(
-        2, lambda: bench.floor(AT_ONCE), in_a_server, as_processes, rehearse=False
+        2, lambda: bench.floor(AT_ONCE), in_a_server, as_processes, warm_up=False
     )
     unit = f"times {AT_ONCE} floors"
     return [

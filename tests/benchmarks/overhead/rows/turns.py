@@ -36,7 +36,7 @@ def one(bench):
 def thousandth(bench):
     count = 1000 + AROUND
     bench.script(echoes(count))
-    (sessions,) = bench.interleave(3, lambda: _turns(bench, count), rehearse=False)
+    (sessions,) = bench.interleave(3, lambda: _turns(bench, count), warm_up=False)
     late, early = ([median(turns[at - 1 - AROUND : at + AROUND]) for turns in sessions] for at in (1000, 10))
     return [ratio("Turn 1,000 of a session", late, early, "times turn 10", at_most=2)]
 

@@ -16,11 +16,13 @@ COMMIT = "git commit -qam $(date +%s%N) && echo committed"  # two that were alik
 FIRST_REPLY = bash(f"echo more >> {EDITED}; {COMMIT}; sleep 1000 &> /dev/null &")
 
 
-class Scene:
-    def __init__(self, project, lockstep, place, *, borrowed=False, provider=None):
+class Scenario:
+    """Runs the capsule, with or without a fault, and checks the trace, the user's files and what is left running."""
+
+    def __init__(self, project, lockstep, place, *, in_place=False, provider=None):
         """With no `provider`, the script driver gives the replies."""
-        self.project, self.lockstep, self.borrowed = project, lockstep, borrowed
-        self.arguments = ("run", "--task", "Go.", "--context", "kept", *(["--workdir", "."] if borrowed else []))
+        self.project, self.lockstep, self.in_place = project, lockstep, in_place
+        self.arguments = ("run", "--task", "Go.", "--context", "kept", *(["--workdir", "."] if in_place else []))
         self._sessions = set()
         self._docker = docker.from_env().api if project.env["MURMUR_ENGINE"] == "docker" else None
         self.replies = [FIRST_REPLY, bash(f"ls packages; curl -s {place}/megabytes/1 | wc -c"), "done"]
@@ -57,7 +59,7 @@ class Scene:
         self._check_files(run)
         return run
 
-    def run_well(self):
+    def run_healthy(self):
         """A run that must work as if nothing had happened, and clear away what the faults before it have left."""
         run = self.run()
         assert (run.status, "warning" in run.stderr) == (0, False), run.stderr
@@ -70,27 +72,27 @@ class Scene:
         assert not list(self.project.home.glob(".murmur/git/*"))
         committed = {f"mur/{each.id}" for each in sessions if each.stdouts[:1] == ["committed"]}
         assert committed <= set(self.git("branch", "--format=%(refname:short)").split())
-        assert bool(committed) == self.borrowed
+        assert bool(committed) == self.in_place
         self.git("fsck", "--strict")
         return run
 
-    def rehearse(self):
-        """A run to take moments from. It is the second, since the first has steps and imports of its own."""
+    def reference_run(self):
+        """A healthy run from which to choose moments. It is the second run, since the first has extra steps."""
         self.lockstep.mur(*self.arguments)
-        return self.run_well()
+        return self.run_healthy()
 
-    def forget(self):
-        """The next run is the first again."""
+    def reset(self):
+        """Deletes all that runs have stored, so that the next is a first run again."""
         for path in (self.project.home / ".murmur", self.project.folder / ".murmur", self.project.folder / "workdir"):
             shutil.rmtree(path, ignore_errors=True)
 
     def _check_that_nothing_runs(self, run):
-        """A container that never started cannot remove itself. `run_well` sees that a later launch has done so."""
+        """A container that never started cannot remove itself. `run_healthy` checks that a later launch has done so."""
         self._sessions |= {each.session_id for each in run.written}
         try:
-            eventually(lambda: not self.lockstep.survivors() and set(self._containers()) <= {"created"}, 60)
+            eventually(lambda: not self.lockstep.leaked_processes() and set(self._containers()) <= {"created"}, 60)
         except AssertionError:
-            pytest.fail(f"{run} has left {self.lockstep.survivors()} and {self._containers()}")
+            pytest.fail(f"{run} has left {self.lockstep.leaked_processes()} and {self._containers()}")
 
     def _check_record(self, run):
         if not run.written:
@@ -109,7 +111,7 @@ class Scene:
 
     def _check_files(self, run):
         changed = self.git("status", "--porcelain", "--untracked-files=all").splitlines()
-        assert set(changed) <= ({f" M {EDITED}"} if self.borrowed else set()), run
+        assert set(changed) <= ({f" M {EDITED}"} if self.in_place else set()), run
         assert self.edited.read_text() in (self._before, self._before + "more\n"), run
         assert self._repository_state() == self._repository, run
 
@@ -121,12 +123,12 @@ class Scene:
             self._check_files(run)
 
     def _containers(self):
-        """The state of each that this scene's sessions have."""
+        """The state of each that this scenario's sessions have."""
         labelled = self._docker.containers(all=True, filters={"label": "murmur.session"}) if self._docker else []
         return [each["State"] for each in labelled if each["Labels"]["murmur.session"] in self._sessions]
 
     def _listing(self):
-        return {path.name for path in self.project.folder.iterdir()} - {".murmur" if self.borrowed else "workdir"}
+        return {path.name for path in self.project.folder.iterdir()} - {".murmur" if self.in_place else "workdir"}
 
     def _repository_state(self):
         folder = self.project.folder / ".git"

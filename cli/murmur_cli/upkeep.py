@@ -1,0 +1,76 @@
+"""`mur doctor`, `mur prune` and `mur schema`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from murmur.errors import MurError
+from murmur_cli.options import NoEnvFileOption, OptionalManifestOption
+from murmur_cli.terminal import one_line, say, show_error, show_notice, styled
+from murmur_cli.wording import size
+
+_COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "failed": "red"}
+
+
+def doctor(manifest: OptionalManifestOption = None, no_env_file: NoEnvFileOption = False) -> None:
+    """Check that a capsule can run here, and say what to fix.
+
+    It checks the manifest, keys, engine, image and ports. It changes nothing, gets no image and calls no model.
+    The exit code is 1 if a check fails.
+    """
+    from murmur_cli.signals import Stopper
+
+    raise typer.Exit(Stopper().run(_report_checks(manifest, env_file=not no_env_file)))
+
+
+async def _report_checks(path: Path | None, *, env_file: bool) -> int:
+    """Prints each finding, and returns the exit code."""
+    from murmur.upkeep.doctor import run_checks
+
+    findings = await run_checks(path, env_file=env_file)
+    for finding in findings:
+        verdict = styled(f"{finding.verdict:<8}", _COLOURS[finding.verdict], sys.stdout)
+        say(f"{verdict} {finding.subject:<9} {one_line(finding.message)}")
+        if finding.fix:
+            say(f"{'':<18} {'fix' if finding.verdict == 'failed' else 'hint'}: {one_line(finding.fix)}")
+    failures = sum(finding.verdict == "failed" for finding in findings)
+    say(f"\n{failures} to fix." if failures else "\nNothing to fix.")
+    return int(failures > 0)
+
+
+def prune(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False) -> None:
+    """Remove what your sessions have left unused.
+
+    Traces, conversations, installed artifacts and all that a running session uses are kept.
+    """
+    from murmur.upkeep.prune import prune_leftovers
+
+    sizes, has_failed = [], False
+    for result in prune_leftovers(show_notice, dry_run=dry_run):
+        if isinstance(result, MurError):
+            show_error(result)
+            has_failed = True
+        else:
+            say(f"{result.kind:<12} {'?' if result.size is None else size(result.size):>9}  {one_line(result.name)}")
+            sizes.append(result.size)
+    if sizes:
+        total = size(sum(filter(None, sizes))) + (" or more" if None in sizes else "")
+        say(f"{'Would remove' if dry_run else 'Removed'} {len(sizes)}, freeing {total}.")
+    elif not has_failed:
+        say("Nothing to remove.")
+    raise typer.Exit(int(has_failed))
+
+
+def schema(file: Annotated[Literal["manifest", "rig"], typer.Argument(help="Which file it describes.")]) -> None:
+    """Print the JSON Schema of murmur.yaml or rig.yaml."""
+    from murmur.schemas import json_schema
+
+    say(json.dumps(json_schema(file), indent=2))
+
+
+def register(mur: typer.Typer) -> None:
+    for command in (doctor, prune, schema):
+        mur.command()(command)
