@@ -18,17 +18,10 @@ def disable_pydantic_plugins() -> None:
     """Keeps pydantic from loading installed plugins, which see every validated value and so the model's key.
 
     The switch holds for the whole process, so the command sets it and the library never does. Pydantic reads it each
-    time it builds a model, so it must stay in `os.environ`. The user's own value is saved for the user's programs.
+    time it builds a model, so it must stay in `os.environ`. The user's own value is saved for a rig's programs.
     """
-    users_value = os.environ.get(PLUGIN_SWITCH, "")
-    os.environ[f"MURMUR_SAVED_{PLUGIN_SWITCH}"] = users_value
+    os.environ[f"MURMUR_SAVED_{PLUGIN_SWITCH}"] = os.environ.get(PLUGIN_SWITCH, "")
     os.environ[PLUGIN_SWITCH] = "__all__"
-    # These change what a child process such as the browser inherits, and leave `os.environ` as it is.
-    os.unsetenv(f"MURMUR_SAVED_{PLUGIN_SWITCH}")
-    if users_value:
-        os.putenv(PLUGIN_SWITCH, users_value)
-    else:
-        os.unsetenv(PLUGIN_SWITCH)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The one kind of error, and the one kind of remark, that a user sees."""
 
+import errno
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -56,4 +57,9 @@ def io_error(error: OSError, doing: str, hint: str | None = None) -> MurError:
         return MurError("E-IO-001", f"cannot {doing}: not found", hint)
     if isinstance(error, PermissionError):
         return MurError("E-IO-002", f"cannot {doing}: permission denied", "check its owner and its mode")
-    return MurError("E-IO-003", f"cannot {doing}: {(error.strerror or str(error)).lower()}")
+    return MurError("E-IO-003", f"cannot {doing}: {(error.strerror or str(error)).lower()}", os_hint(error))
+
+
+def os_hint(error: OSError) -> str | None:
+    """The fix for an error that comes from a limit of this process, whatever it was doing."""
+    return "raise the limit with `ulimit -n`: each sandbox holds about nine" if error.errno == errno.EMFILE else None

@@ -4,18 +4,21 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 from murmur.errors import MurError
 
 T = TypeVar("T")
 
-EXIT_SECONDS = 1  # for a loop's thread to end: it may be waiting for a DNS lookup that nobody needs
-
 
 async def in_thread(call: Callable[[], T]) -> T:
     """Makes a blocking call. Unlike `asyncio.to_thread`, it queues in no pool, and no exit waits for it."""
+    return await asyncio.wrap_future(_start_thread(call))
+
+
+def _start_thread(call: Callable[[], T]) -> Future[T]:
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -26,7 +29,14 @@ async def in_thread(call: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome
+
+
+class _ThreadPerCall(ThreadPoolExecutor):
+    """An executor that still takes calls while Python exits, which is when a forgotten sandbox is closed."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return _start_thread(partial(fn, *args, **kwargs))
 
 
 async def wait_uninterrupted(*tasks: asyncio.Task[Any]) -> None:
@@ -88,9 +98,10 @@ class LoopThread:
                 self._holders.remove(holder)
                 if not self._holders:
                     self._loop.call_soon_threadsafe(self._unheld.set)
-                    self._thread.join(EXIT_SECONDS)
+                    self._thread.join()
 
 
 def _serve(loop: asyncio.AbstractEventLoop, until: asyncio.Event) -> None:
+    loop.set_default_executor(_ThreadPerCall())
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
         runner.run(until.wait())

@@ -50,7 +50,7 @@ def imported(project, *arguments, **env):
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
-SLOW = {"docker", "h11", "httpx", "importlib.metadata", "opentelemetry", "rich", "sqlite3", "starlette", "uvicorn"}
+SLOW = {"docker", "h11", "httpx", "opentelemetry", "rich", "sqlite3", "starlette", "uvicorn"}
 
 
 def test_a_run_on_bubblewrap_imports_only_what_it_uses(project):
@@ -64,14 +64,14 @@ def test_a_run_on_bubblewrap_imports_only_what_it_uses(project):
 def test_a_run_on_docker_imports_only_what_it_uses(project):
     project.use_engine("docker")
     project.scripted([bash("true"), "done"])
-    assert imported(project, "run", "--task", "Go.") & SLOW == {"docker", "h11", "importlib.metadata"}
+    assert imported(project, "run", "--task", "Go.") & SLOW == {"docker", "h11"}
 
 
 def test_the_other_commands_import_only_what_they_use(project):
     project.use_engine("bubblewrap")
     project.commands("true")
     assert not imported(project, "trace", "show") & {*SLOW, "asyncio", "yaml"}
-    assert not imported(project, "--help") & {*SLOW, "asyncio", "pydantic", "yaml"}
+    assert not imported(project, "--help") & {*SLOW, "asyncio", "importlib.metadata", "pydantic", "yaml"}
 
 
 # Runs `mur` in this process, and at its exit prints what has changed in Python.
@@ -113,15 +113,6 @@ def test_the_command_loads_no_pydantic_plugin_and_the_library_leaves_plugins_alo
     library = [sys.executable, "-c", "import murmur; murmur.AsyncSandbox(manifest='.')"]
     subprocess.run(library, env=project.env, cwd=project.folder, check=True)
     assert marker.exists()
-
-
-@pytest.mark.parametrize("users_value", [None, "another"])
-def test_a_child_process_inherits_the_users_own_plugin_switch(project, users_value):
-    start_child = "import os, murmur_cli.__main__ as mur; mur.disable_pydantic_plugins(); os.system('env')"
-    project.launcher = [sys.executable, "-c", start_child]
-    variables = project.mur(env={"PYDANTIC_DISABLE_PLUGINS": users_value}).stdout.splitlines()
-    expected = [f"PYDANTIC_DISABLE_PLUGINS={users_value}"] if users_value else []
-    assert [line for line in variables if "PYDANTIC_DISABLE" in line] == expected
 
 
 def test_a_long_run_with_an_http_model_keeps_its_memory_flat(project):

@@ -86,16 +86,17 @@ def test_what_a_pod_cannot_do_is_one_error_with_the_real_reason(project, sandbox
 
 def write_hooked(project, grants):
     project.write("no/murmur.yaml", {"name": "no", "version": "1.0.0", "runtime": "hook", "commit_policy": "deny"})
-    project.write("no/bin/no", """#!/bin/sh\ngrep -q on-shell && echo "{\\"deny\\": \\"[$SSL_CERT_FILE]\\"}"; true""")
+    deny = 'echo "{\\"deny\\": \\"[$(grep -m 1 BEGIN $SSL_CERT_FILE)]\\"}"'
+    project.write("no/bin/no", f"#!/bin/sh\ngrep -q on-shell && {deny}; true")
     driver = {"name": "murmur-driver-script", "version": "1.0.0", "runtime": "driver"}
     hook = {"name": "no", "runtime": "hook", "source": "no", "local_source": True, "capabilities": grants}
     project.scripted([bash("true"), "done"], artifacts=[driver, hook])
 
 
-def test_a_hook_denies_from_its_own_pod_and_is_pointed_at_no_absent_bundle(project):
+def test_a_hook_denies_from_its_own_pod_and_has_the_hosts_ca_bundle(project):
     write_hooked(project, {"network": {"allow": ["localhost:1"]}})
     session = project.run(env={"SSL_CERT_FILE": certifi.where()})
-    assert session.outputs == ["The hook no denied this call: []"]
+    assert session.outputs == ["The hook no denied this call: [-----BEGIN CERTIFICATE-----]"]
 
 
 @pytest.mark.parametrize("grant", ["filesystem", "state"])

@@ -84,3 +84,16 @@ def test_a_workdir_may_have_any_name(project):
     session = project.commands("cp input.txt copy.txt", arguments=["--workdir", workdir])
     assert (workdir / "copy.txt").read_text() == "données"
     assert session.folder.parent == workdir / ".murmur"
+
+
+def test_var_tmp_is_private_and_can_run_a_program(project):
+    session = project.commands("cd /var/tmp; ls -A; cp /bin/echo . && ./echo ran; ls -A /tmp")
+    assert session.stdouts == ["ran"]
+
+
+@pytest.mark.usefixtures("shared_disk")
+@pytest.mark.parametrize(("source", "target"), [("var/tmp", "/var/tmp"), ("var", "/var")])
+def test_a_mount_may_take_the_place_of_var_tmp(project, source, target):
+    project.write("var/tmp/mine", "shown")
+    session = project.commands("cat /var/tmp/mine", sandbox={"mounts": [{"source": source, "target": target}]})
+    assert session.stdouts == ["shown"]

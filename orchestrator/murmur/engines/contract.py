@@ -73,7 +73,7 @@ class Limits:
 class Spec:
     """Describes a sandbox for an engine to start.
 
-    Whatever it says, a sandbox has no network, no capabilities, a read-only root and a private /tmp.
+    Whatever it says, a sandbox has no network, no capabilities, a read-only root and its own `temp_folders`.
     """
 
     session_id: str
@@ -83,6 +83,12 @@ class Spec:
     limits: Limits
     disk: Path  # a path on the device that `io_bytes_per_sec` is for
     runtime: str | None = None
+
+    @property
+    def temp_folders(self) -> list[str]:
+        """The folders in memory that anyone may write to and run from. A mount over /var/tmp takes its place."""
+        is_taken = any(PurePosixPath("/var/tmp").is_relative_to(mount.target) for mount in self.mounts)
+        return ["/tmp"] if is_taken else ["/tmp", "/var/tmp"]
 
 
 @dataclass(frozen=True)

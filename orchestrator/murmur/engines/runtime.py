@@ -139,15 +139,15 @@ class RuntimeClient:
             hint = None if self._ready.is_set() else f"check that python3 in {self._image} prints nothing at start"
             return MurError("E-RUN-001", f"the sandbox broke the protocol: it sent {violation}", hint)
         try:
-            ending = await self.channel.attachment.exit_info()
+            exit_info = await self.channel.attachment.exit_info()
         except MurError as error:
             return error
-        if ending.oom_killed:
+        if exit_info.oom_killed:
             hint = "raise capabilities.resources.cgroup_memory_bytes; files in /tmp count towards it"
             return MurError("E-RUN-011", "the sandbox ran out of memory", hint)
-        status = "" if ending.exit_code is None else f" with status {ending.exit_code}"
-        said = stderr_tail(ending.diagnostics)
+        status = "" if exit_info.exit_code is None else f" with status {exit_info.exit_code}"
+        last_line = stderr_tail(exit_info.diagnostics)
         if self._ready.is_set():
-            return MurError("E-RUN-001", f"the sandbox ended{status}{said}")
+            return MurError("E-RUN-001", f"the sandbox ended{status}{last_line}")
         hint = "the image needs Python 3.9 or later, with its whole standard library"
-        return MurError("E-ENG-002", f"the runtime did not start in {self._image}{said or status}", hint)
+        return MurError("E-ENG-002", f"the runtime did not start in {self._image}{last_line or status}", hint)

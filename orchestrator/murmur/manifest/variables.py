@@ -41,7 +41,15 @@ def read_variables(env_file: Path | None, notify: Notify) -> dict[str, str]:
     A folder named `.env` is not ours to read.
     """
     from_file = _parse(env_file, notify) if env_file and env_file.exists() and not env_file.is_dir() else {}
-    return from_file | {name: value for name, value in os.environ.items() if value}
+    return from_file | {name: value for name, value in _users_environment().items() if value}
+
+
+def _users_environment() -> dict[str, str]:
+    """The environment as the user gave it. `mur` disables pydantic's plugins for itself, not for a rig's programs."""
+    environment = dict(os.environ)
+    if (saved := environment.pop("MURMUR_SAVED_PYDANTIC_DISABLE_PLUGINS", None)) is not None:
+        environment["PYDANTIC_DISABLE_PLUGINS"] = saved
+    return environment
 
 
 def _parse(path: Path, notify: Notify) -> dict[str, str]:

@@ -30,7 +30,9 @@ def bwrap_arguments(spec: Spec, seccomp: bytes, pass_data: Callable[[bytes], str
     for name, target in root_links().items():
         arguments += ["--symlink", target, f"/{name}"]
     arguments += ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev"]
-    arguments += [*tmpfs("/dev/shm", SHM_BYTES), *tmpfs("/tmp", spec.limits.memory_bytes // 2)]
+    arguments += tmpfs("/dev/shm", SHM_BYTES)
+    for folder in spec.temp_folders:
+        arguments += tmpfs(folder, spec.limits.memory_bytes // 2)
     read_only = ["/dev", "/"]  # last, once the mount points in them have been made
     for mount in spec.mounts:
         target = str(mount.target)

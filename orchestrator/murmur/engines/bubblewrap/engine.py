@@ -4,7 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from murmur.engines.bubblewrap.arguments import bwrap_arguments
@@ -12,7 +13,7 @@ from murmur.engines.bubblewrap.process import BwrapProcess
 from murmur.engines.bubblewrap.seccomp import seccomp_program
 from murmur.engines.contract import HOST_IMAGE, Build, Spec
 from murmur.engines.host_image import check_host
-from murmur.errors import MurError, Notice, Notify
+from murmur.errors import MurError, Notice, Notify, os_hint
 from murmur.network.streams import Dial
 
 _INSTALL_HINT = "on Debian and Ubuntu, `sudo apt-get install bubblewrap`; on Fedora, `sudo dnf install bubblewrap`"
@@ -51,6 +52,16 @@ class BubblewrapEngine:
             self._notify(Notice("warning", f"bubblewrap cannot apply {', '.join(unapplied)} of capabilities.resources"))
         if not self._has_size:
             self._notify(Notice("warning", "bubblewrap before 0.7 cannot limit the size of /tmp"))
+        process = BwrapProcess()
+        try:
+            await process.start(lambda: self._command_line(spec, command))
+        except OSError as error:
+            raise MurError("E-ENG-003", f"cannot start {self._program}: {error.strerror}", os_hint(error)) from None
+        return process
+
+    @contextmanager
+    def _command_line(self, spec: Spec, command: list[str]) -> Iterator[tuple[list[str], list[int]]]:
+        """The command line of `bwrap`, and the descriptors in which it finds the files that it is to make."""
         inherited: list[int] = []
         with ExitStack() as opened:
 
@@ -61,12 +72,7 @@ class BubblewrapEngine:
                 return str(inherited[-1])
 
             arguments = bwrap_arguments(spec, self._seccomp, pass_data, has_size=self._has_size)
-            process = BwrapProcess()
-            try:
-                await process.start([self._program, *arguments, "--", *command], inherited)
-            except OSError as error:
-                raise MurError("E-ENG-003", f"cannot start {self._program}: {error.strerror}") from None
-        return process
+            yield [self._program, *arguments, "--", *command], inherited
 
     async def verify(self, dial: Dial) -> None:
         """Checks nothing, since the sandbox's network namespace is always empty."""

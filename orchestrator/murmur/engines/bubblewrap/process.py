@@ -1,10 +1,11 @@
 """A running `bwrap`, whose stdin and stdout are the channel."""
 
 import asyncio
-import contextlib
 import re
 import socket
 import subprocess
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 
 from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, ExitInfo
 from murmur.engines.host_image import PATH
@@ -28,23 +29,32 @@ class BwrapProcess(SocketAttachment):
 
     _reaping: "asyncio.Task[tuple[bytes, bytes]] | None" = None
 
-    async def start(self, command: list[str], inherited: list[int]) -> None:
+    async def start(self, prepare: Callable[[], AbstractContextManager[tuple[list[str], list[int]]]]) -> None:
+        """`prepare` gives the command line, and the descriptors that it inherits.
+
+        Nothing is awaited while those are open, or sandboxes that start at once would use up the process's limit.
+        """
         ours, theirs = socket.socketpair()
         with theirs:
             self.reader, self.writer = await asyncio.open_unix_connection(sock=ours, limit=WINDOW)
-            # On the event loop's own thread, since --die-with-parent fires when the starting thread ends.
-            self._process = subprocess.Popen(
-                command,
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=subprocess.PIPE,
-                pass_fds=inherited,
-                env={"PATH": PATH},
-                start_new_session=True,  # only `mur` gets Ctrl-C, and then stops the sandbox cleanly
-            )
+            try:
+                with prepare() as (command, inherited):
+                    # On the event loop's own thread, since --die-with-parent fires when the starting thread ends.
+                    self._process = subprocess.Popen(
+                        command,
+                        stdin=theirs.fileno(),
+                        stdout=theirs.fileno(),
+                        stderr=subprocess.PIPE,
+                        pass_fds=inherited,
+                        env={"PATH": PATH},
+                        start_new_session=True,  # only `mur` gets Ctrl-C, and then stops the sandbox cleanly
+                    )
+            except OSError:
+                self.disconnect()
+                raise
 
     async def read(self) -> bytes:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             return await self.reader.read(WINDOW)
         return b""
 

@@ -18,7 +18,7 @@ _NO_COPY = ",notmpcopyup"  # without this option, Podman fills a tmpfs with the 
 
 def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
     """The `HostConfig` fields for the mounts. Raises MurError if one would expose the Docker socket."""
-    tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={spec.limits.memory_bytes // 2}"}
+    tmpfs = dict.fromkeys(spec.temp_folders, f"rw,exec,nosuid,nodev,mode=1777,size={spec.limits.memory_bytes // 2}")
     binds: dict[str, Bind] = {}
     points = _mount_points() if daemon.shares_kernel else []
     for mount in spec.mounts:

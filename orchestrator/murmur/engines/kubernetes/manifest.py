@@ -77,7 +77,7 @@ def pod_manifest(spec: Spec, command: list[str], settings: Settings) -> Json:
 def _mounts(spec: Spec) -> tuple[dict[str, str], list[Json]]:
     """Returns the annotations that carry small files, and the volume mounts. The workdir becomes an empty volume."""
     files: dict[str, str] = {}
-    mounts: list[Json] = [{"name": "tmp", "mountPath": "/tmp"}]
+    mounts: list[Json] = [{"name": "tmp", "subPath": each[1:], "mountPath": each} for each in spec.temp_folders]
     for index, mount in enumerate(spec.mounts):
         volume: Json
         match mount:
