@@ -19,6 +19,7 @@ from tests.support.project import Project, bash
 from tests.support.providers import KEY, Anthropic
 
 SAMPLES = Path(__file__).with_name("samples")
+API_SAMPLE = SAMPLES / "python-api.tar.xz"  # the first that has a session of `murmur.Sandbox`
 PLACE = "/srv"  # snapshots and volumes belong to a workdir's path, so a sample is always opened at the same one
 
 
@@ -82,15 +83,30 @@ def write_served_task(project):
     served.stop()
 
 
+def write_sandbox_session(project):
+    program = """
+from murmur import Sandbox
+with Sandbox(sessions="records") as box:
+    box.write_file("given.txt", "ab")
+    box.spawn("sleep 1000")
+    box.expose(8000)
+    box.exec(["cat", "given.txt"])
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=project.folder, env=project.env, check=True)
+
+
 def _kept(entry):
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     is_passing = entry.name.endswith(("/workdir", "/serve.log", "/serve.out", ".murmur/cache"))
     return None if is_passing and "/snapshots/" not in entry.name else entry
 
 
+PARTS = {"project": write_project, "rig": write_recorded_rig, "served": write_served_task, "api": write_sandbox_session}
+
+
 def write_sample(name):
     with tempfile.TemporaryDirectory() as folder:
-        for part, write in {"project": write_project, "rig": write_recorded_rig, "served": write_served_task}.items():
+        for part, write in PARTS.items():
             with closing(project_in(Path(folder), part)) as project:
                 write(project)
         with tarfile.open(SAMPLES / f"{name}.tar.xz", "x:xz") as archive:

@@ -29,7 +29,7 @@ from murmur.trace import events
 from murmur_cli.beta import settings
 from tests.artifacts.samples import succeeds
 from tests.manual.reference import choices, commands, write_reference
-from tests.promises.sample import SAMPLES, project_in, unpack
+from tests.promises.sample import API_SAMPLE, SAMPLES, project_in, unpack
 from tests.serve.served import Served
 from tests.support.project import Project
 
@@ -74,6 +74,10 @@ def _json(scratch):
     for words in map(str.split, JSON_COMMANDS):
         printed = json.loads(succeeds(recorded, "trace", *words, "--json").stdout)
         yield from _values(f"json trace {words[0]} ", printed)
+    from_python = project_in(unpack(API_SAMPLE, Path(tempfile.mkdtemp(dir=scratch))), "api")
+    for command in ("list", "show", "steps"):
+        printed = json.loads(succeeds(from_python, "trace", command, "--workdir", "records", "--json").stdout)
+        yield from _values(f"json trace {command} ", printed)
     yield from (f"json {command} {each.name}" for command in ("run", "ps") for each in fields(RunningSession))
 
 

@@ -11,7 +11,7 @@ from murmur.engines.docker.builds import Built, superseded
 from murmur.text import compact_json
 from murmur.trace.reader import read_events
 from tests.artifacts.samples import succeeds
-from tests.promises.sample import SAMPLES, in_place, project_in, unpack
+from tests.promises.sample import API_SAMPLE, SAMPLES, in_place, project_in, unpack
 from tests.rig.rigs import rig_test
 from tests.serve.served import Served, files_of
 from tests.support.project import bash
@@ -31,6 +31,16 @@ def test_a_trace_and_its_blobs(root):
         assert stored.items() <= event.items()
     assert "unlisted.test" in succeeds(project, "trace", "show").stdout
     assert "It is done." in succeeds(project, "trace", "show", "--body", "response", "--turn", 2).stdout
+
+
+@pytest.mark.parametrize("root", [API_SAMPLE], indirect=True, ids=lambda path: path.name)
+def test_a_trace_of_the_python_api(root):
+    project = project_in(root, "api")
+    (session,) = project.sessions()
+    read = [event.to_json() for event in read_events(session.folder / "trace.jsonl")]
+    assert json.loads(compact_json(read)) == session.events()
+    steps = succeeds(project, "trace", "steps", "--workdir", "records").stdout
+    assert all(words in steps for words in ("/workspace/given.txt", "8000", "cat given.txt", "stopped"))
 
 
 def test_a_config_the_stores_a_lock_and_volumes(root):

@@ -91,6 +91,8 @@ class Pod:
             self._notify(Notice("warning", f"cannot delete the Pod: {error.message}", hint))
         finally:
             await self._pods.close()
+            if self._sending:
+                await self._socket.close()  # last, when it no longer waits for the other end to agree
 
     async def _send(self) -> None:
         try:
