@@ -120,7 +120,7 @@ def test_an_installed_mur_finds_all_its_files(project, installed):
     mur("beta", "enable", "topology")
     mur("topology", "--workdir", "workdir", "--output", "topology.html")
     page = (project.folder / "topology.html").read_text()
-    assert "vis-network" in page
+    assert "function layOut()" in page
     assert "1 session(s)" in page
 
     with Stack() as stack:

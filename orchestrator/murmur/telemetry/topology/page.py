@@ -5,11 +5,9 @@ import hashlib
 import html
 import json
 from dataclasses import asdict
-from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
 
-from murmur.errors import MurError
 from murmur.telemetry.topology.graph import Graph
 
 
@@ -20,7 +18,7 @@ def render_page(graph: Graph, window: str) -> str:
     }
     # With no "<" in it, the data can neither end its script nor open a comment.
     line = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    scripts = [f"\nwindow.TOPOLOGY_DATA = {line};\n", *([_vis_network(), _asset("page.js")] if graph.nodes else [])]
+    scripts = [f"\nwindow.TOPOLOGY_DATA = {line};\n", *([_asset("page.js")] if graph.nodes else [])]
     return Template(_asset("page.html")).substitute(
         window=html.escape(window),
         count=len(graph.nodes),
@@ -32,14 +30,6 @@ def render_page(graph: Graph, window: str) -> str:
 
 def _asset(name: str) -> str:
     return Path(__file__).with_name(name).read_text("utf-8")
-
-
-def _vis_network() -> str:
-    """The copy that pyvis ships. Importing pyvis would load IPython and networkx."""
-    copies = sorted(Path(str(distribution("pyvis").locate_file("pyvis/lib"))).glob("vis-*/vis-network.min.js"))
-    if not copies:
-        raise MurError("E-IO-001", "the installed pyvis has no copy of vis-network", "install pyvis 0.3.2")
-    return copies[-1].read_text("utf-8")
 
 
 def _hash(script: str) -> str:
