@@ -181,3 +181,22 @@ def listening_ports(pid):
     sockets = {os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir() if fd.exists()}
     rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
     return {int(row[1].partition(":")[2], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+
+
+def test_a_capsule_answers_with_or_without_its_last_slash_and_any_other_route_is_a_json_404(project, server):
+    project.scripted()
+    served = server()
+    for path in ("/capsules/tester", "/capsules/tester/"):
+        assert served.http.post(path, json=request("tasks/list")).json()["result"]["tasks"] == []
+    refused = {
+        "GET /capsules/tester": "there is only POST /",
+        "POST /capsules/tester/other": "there is only POST /",
+        "POST /capsules/tester/.well-known/agent-card.json": "there is only POST /",
+        "POST /capsules/testers": "there is no capsule here",
+        "POST /healthz": "there is no capsule here",
+        "GET /healthz/": "there is no capsule here",
+    }
+    for route, problem in refused.items():
+        response = served.http.request(*route.split())
+        assert (response.status_code, problem in response.json()["error"]["message"]) == (404, True), route
+    assert [line["path"] for line in served.logged("request refused")] == [route.split()[1] for route in refused]

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.routing import Mount, Route, Router
 from starlette.types import Receive, Scope, Send
 
 from murmur.a2a.access import Access
@@ -19,14 +21,16 @@ from murmur.a2a.service import TaskService
 from murmur.text import compact_json
 
 MAX_BODY_BYTES = 4 << 20  # about a million tokens
-MAX_ARRIVING_BYTES = 128 << 20  # of all the bodies that are on their way in
+MAX_ARRIVING_BYTES = 128 << 20  # of all the bodies that are being read at once
 HEARTBEAT_SECONDS = 3  # httpx, and so the official client, gives up after five of silence
-
-_METHODS = {"/": "POST", CARD_PATH: "GET"}
 
 
 class App:
-    """Where several share a port, `path` is this one's place on it, and `origin` may say how callers reach the port."""
+    """The ASGI app of one capsule: its agent card, and its JSON-RPC endpoint.
+
+    Where several capsules share a port, `path` is this one's URL path, which ends in a slash. `origin` is the public
+    URL of the port, if that is not the one in a request's Host header.
+    """
 
     def __init__(
         self, card: Card, service: TaskService, access: Access, path: str = "", origin: str | None = None
@@ -34,35 +38,55 @@ class App:
         self._path = path
         self._origin = origin
         self._card = card
-        self._service = service
         self._access = access
-        self._arriving = 0
+        rpc, base = _RpcEndpoint(service, access, takes_files=card.takes_files), path.removesuffix("/")
+        routes = [
+            Route(base + CARD_PATH, self._get_card, methods=["GET"]),
+            Route(base + "/", rpc, methods=["POST"]),
+            Route(base or "/", rpc, methods=["POST"]),
+            Mount("", _not_found),  # so that a wrong method gets the same JSON error as a wrong path
+        ]
+        self._router = Router(routes, redirect_slashes=False, default=_not_found)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive)
         try:
-            self._access.check_source(request.headers)
-            _check_route(scope["path"], request.method)
-            if scope["path"] == CARD_PATH:
-                await _json(self._card_for(request.headers))(scope, receive, send)
-                return
-            caller, takes_files = self._access.identify(request.headers), self._card.takes_files
-            exchange = RpcCall(self._service, caller, request.headers, takes_files=takes_files)
-            body = await self._read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if takes_files else 0))
+            self._access.check_source(Headers(scope=scope))
+            await self._router(scope, receive, send)
         except RpcError as error:
             headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}.get(error.http_status)
             await _json(failure(None, error), error.http_status, headers)(scope, receive, send)
-            return
         except ClientDisconnect:
-            return
+            pass
+
+    async def _get_card(self, request: Request) -> Response:
+        """The card gives the URL that this caller used, so it is right behind a port mapping or a TLS proxy too."""
+        scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
+        origin = self._origin or f"{scheme}://{request.headers['host']}"
+        return _json(self._card.to_json(origin + self._path, needs_token=self._access.tokens is not None))
+
+
+class _RpcEndpoint:
+    """Answers a JSON-RPC request, with JSON or an event stream. Raises RpcError for one that it refuses to read."""
+
+    def __init__(self, service: TaskService, access: Access, *, takes_files: bool) -> None:
+        self._service = service
+        self._access = access
+        self._takes_files = takes_files
+        self._arriving = 0  # bytes, of all the bodies that are being read
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        caller = self._access.identify(request.headers)
+        call = RpcCall(self._service, caller, request.headers, takes_files=self._takes_files)
+        body = await self._read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if self._takes_files else 0))
 
         async def respond() -> None:
-            answer = await exchange.answer(body)
+            answer = await call.answer(body)
             await (_json(answer)(scope, receive, send) if isinstance(answer, dict) else _stream(answer, send))
 
-        # A client that leaves ends the wait, and never its task.
-        responding, leaving = asyncio.create_task(respond()), asyncio.ensure_future(receive())
-        leaving.add_done_callback(lambda _: responding.cancel())
+        # If the client disconnects, the response is cancelled, but its task goes on.
+        responding, disconnect = asyncio.create_task(respond()), asyncio.ensure_future(receive())
+        disconnect.add_done_callback(lambda _: responding.cancel())
         with suppress(asyncio.CancelledError):
             await responding
 
@@ -87,16 +111,9 @@ class App:
             self._arriving -= len(body)
         return bytes(body)
 
-    def _card_for(self, headers: Mapping[str, str]) -> Json:
-        """Its URL is the one by which this caller came, which holds behind a port mapping or a TLS proxy too."""
-        scheme = "https" if headers.get("x-forwarded-proto") == "https" else "http"
-        origin = self._origin or f"{scheme}://{headers['host']}"
-        return self._card.to_json(origin + self._path, needs_token=self._access.tokens is not None)
 
-
-def _check_route(path: str, method: str) -> None:
-    if _METHODS.get(path) != method:
-        raise RpcError(Code.REQUEST, f"there is only POST / and GET {CARD_PATH}", 404)
+async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    raise RpcError(Code.REQUEST, f"there is only POST / and GET {CARD_PATH}", 404)
 
 
 def _check_size(size: int, limit: int) -> None:
@@ -112,14 +129,14 @@ async def _stream(events: AsyncGenerator[tuple[str | None, Json]], send: Send) -
     async def write(data: bytes, *, more: bool = True) -> None:
         await send({"type": "http.response.body", "body": data, "more_body": more})
 
-    async def beat() -> None:
+    async def send_heartbeats() -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
             await write(b": waiting\n\n")
 
     headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
-    beating = asyncio.create_task(beat())
+    heartbeats = asyncio.create_task(send_heartbeats())
     try:
         async with aclosing(events):
             async for name, data in events:
@@ -128,5 +145,5 @@ async def _stream(events: AsyncGenerator[tuple[str | None, Json]], send: Send) -
                     line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
                 await write((f"event: {name}\n".encode() if name else b"") + b"data: " + line + b"\n\n")
     finally:
-        beating.cancel()
+        heartbeats.cancel()
     await write(b"", more=False)

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 
 def open_port(host: str, port: int) -> socket.socket:
+    """Returns a listening socket. Port 0 takes any free port. Raises MurError if it cannot be bound."""
     try:
-        return socket.create_server(
+        listening = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
         )
     except (OSError, TypeError) as error:
@@ -29,6 +30,9 @@ def open_port(host: str, port: int) -> socket.socket:
             raise MurError("E-RUN-010", f"port {port} is in use", hint) from None
         hint = "--bind takes an address of this machine, and a port below 1024 needs root"
         raise MurError("E-RUN-010", f"cannot listen on {join_authority(host, port or None)}", hint) from None
+    # Each connection inherits this. Without it, Nagle's algorithm delays each response by 40 ms.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
 
 
 def address_of(listening: socket.socket) -> str:
@@ -51,7 +55,7 @@ class Listener:
     @asynccontextmanager
     async def serving(self, card: Card, service: TaskService) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
-        loop.add_reader(self._socket, self._wake, card, service)
+        loop.add_reader(self._socket, self._start_server, card, service)
         try:
             yield
         finally:
@@ -60,7 +64,8 @@ class Listener:
             else:
                 loop.remove_reader(self._socket)
 
-    def _wake(self, card: Card, service: TaskService) -> None:
+    def _start_server(self, card: Card, service: TaskService) -> None:
+        # Starlette and Hypercorn are slow to import, and most sessions are never called.
         from murmur.a2a.app import App
         from murmur.a2a.server import Server
 

@@ -1,76 +1,107 @@
-"""The HTTP server behind a session's A2A port."""
+"""The HTTP server behind an A2A port: Hypercorn, with deadlines for clients that stall."""
 
 import asyncio
 import socket
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
-import uvicorn
-from starlette.types import ASGIApp
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from hypercorn.asyncio import serve
+from hypercorn.config import Config, Sockets
+from hypercorn.typing import ASGIFramework
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 STALL_SECONDS = 10  # for a request's head, and again for its body
-GRACE_SECONDS = 1  # for the answers that are on their way when the session ends
-
-
-class _Connection(H11Protocol):
-    """Uvicorn by itself waits without end for the head of a request."""
-
-    _deadline: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        # asyncio does this only for a socket that was made with IPPROTO_TCP. Without it, each answer waits 40 ms.
-        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._expect_request()
-
-    def on_response_complete(self) -> None:
-        self._expect_request()
-        super().on_response_complete()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-        super().connection_lost(exc)
-
-    def _expect_request(self) -> None:
-        if self._deadline:
-            self._deadline.cancel()
-        self._deadline = self.loop.call_later(STALL_SECONDS, self._drop_if_idle)
-
-    def _drop_if_idle(self) -> None:
-        if self.cycle is None or self.cycle.response_complete:
-            self.transport.abort()
+GRACE_SECONDS = 1  # for the responses that are still being sent when the server stops
+CANCEL_SECONDS = 0.2  # for the requests that are cancelled after that
 
 
 class Server:
-    """It skips `uvicorn.Server.serve`, which takes over the process's signals and wakes ten times a second."""
+    """Serves an ASGI app on a listening socket, in the running event loop, until `stop` is called.
+
+    It installs no signal handlers and uses no CPU while idle, so one process can run many.
+    """
 
     def __init__(self, listening: socket.socket, app: ASGIApp) -> None:
-        config = uvicorn.Config(
-            app,
-            http=_Connection,
-            ws="none",
-            lifespan="off",
-            interface="asgi3",
-            proxy_headers=False,
-            log_config=None,
-            log_level="critical",
-            timeout_keep_alive=STALL_SECONDS,
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux drops a client that has stopped reading its response
+            listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
+        self._app = app
+        self._requests: set[asyncio.Task[Any]] = set()
+        self._stopping = asyncio.Event()
+        handler = cast(ASGIFramework, self._handle)
+        self._serving = asyncio.create_task(
+            serve(handler, _Config(listening), shutdown_trigger=self._stopping.wait, mode="asgi")
         )
-        config.load()
-        self._state = state = uvicorn.server.ServerState()
-        serving = asyncio.get_running_loop().create_server(
-            lambda: _Connection(config, state, {}), sock=listening, backlog=1024
-        )
-        self._serving = asyncio.create_task(serving)
 
     async def stop(self) -> None:
-        (await self._serving).close()
-        for connection in list(self._state.connections):
-            connection.shutdown()
-        deadline = asyncio.get_running_loop().time() + GRACE_SECONDS
-        while self._state.connections and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(0.01)
-        for connection in list(self._state.connections):
-            connection.transport.abort()
-        await asyncio.gather(*self._state.tasks, return_exceptions=True)
+        """Closes the socket and the idle connections, and cancels the requests that outlast GRACE_SECONDS."""
+        self._stopping.set()
+        await asyncio.wait([self._serving], timeout=GRACE_SECONDS)
+        for request in self._requests:
+            request.cancel()
+        await asyncio.wait([self._serving], timeout=2 * CANCEL_SECONDS)
+        self._serving.cancel()
+        await asyncio.gather(self._serving, return_exceptions=True)
+
+    async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        elif scope["type"] == "http" and (task := asyncio.current_task()):
+            self._requests.add(task)
+            task.add_done_callback(self._requests.discard)
+            request = _DrainedRequest(receive, send)
+            await self._app(scope, request.receive, request.send)
+
+
+class _Config(Config):
+    """Hypercorn's settings, for a socket that is already listening."""
+
+    backlog = 1024
+    errorlog = None
+    include_server_header = False
+    keep_alive_timeout = STALL_SECONDS  # it runs until the whole head of the next request has arrived
+    graceful_timeout = GRACE_SECONDS + CANCEL_SECONDS
+
+    def __init__(self, listening: socket.socket) -> None:
+        self._listening = listening
+
+    def create_sockets(self) -> Sockets:
+        # With `bind = "fd://…"`, Hypercorn would let child processes inherit the port.
+        return Sockets(secure_sockets=[], insecure_sockets=[self._listening], quic_sockets=[])
+
+
+class _DrainedRequest:
+    """A request's ASGI `receive` and `send`, which discard any unread part of its body before the response ends.
+
+    Hypercorn closes a connection whose body is unread, so a client that is still sending would see a reset in place
+    of its refusal. The client has the whole response at once, and STALL_SECONDS from its head to finish sending.
+    """
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive = receive
+        self._send = send
+        self._body_ended = asyncio.Event()
+        self._deadline = asyncio.get_running_loop().time() + STALL_SECONDS
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        if not message.get("more_body"):
+            self._body_ended.set()
+        return message
+
+    async def send(self, message: Message) -> None:
+        if message["type"] != "http.response.body" or message.get("more_body") or self._body_ended.is_set():
+            await self._send(message)
+            return
+        discarding = asyncio.create_task(self._discard())
+        try:
+            await self._send({**message, "more_body": True})
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._deadline):
+                    await self._body_ended.wait()
+            await self._send({"type": "http.response.body"})
+        finally:
+            discarding.cancel()
+
+    async def _discard(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass

@@ -1,10 +1,12 @@
-"""The paths of a server's port."""
+"""The routes of `mur serve`."""
 
 import logging
 from collections.abc import Mapping
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from murmur.a2a.errors import Code, RpcError
@@ -17,43 +19,50 @@ from murmur.text import shorten
 CAPSULES_PATH = "/capsules/"
 
 
-class Routes:
-    def __init__(self, capsules: Mapping[str, ASGIApp], pool: ContextPool, metrics: Metrics) -> None:
-        self._capsules = capsules
-        self._pool = pool
+def make_router(capsules: Mapping[str, ASGIApp], pool: ContextPool, metrics: Metrics) -> Router:
+    """Returns the server's ASGI app: the probes, the metrics, and each of `capsules` under its name."""
+
+    async def get_health(request: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def get_readiness(request: Request) -> Response:
+        return PlainTextResponse("draining\n", 503) if pool.is_draining else PlainTextResponse("ok\n")
+
+    async def get_metrics(request: Request) -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    routes: list[BaseRoute] = [
+        Route("/healthz", get_health),
+        Route("/readyz", get_readiness),
+        Route("/metrics", get_metrics),
+    ]
+    for name, app in capsules.items():
+        logged = _ErrorLogger(app, metrics, name)
+        routes += [Route(CAPSULES_PATH + name, logged), Route(CAPSULES_PATH + name + "/{rest:path}", logged)]
+    error = RpcError(Code.REQUEST, f"there is no capsule here; one is at {CAPSULES_PATH}NAME/")
+    not_found = _ErrorLogger(JSONResponse(failure(None, error), 404), metrics)
+    # The mount takes a wrong method too, which the router would answer with a 405 that is neither JSON nor logged.
+    return Router([*routes, Mount("", not_found)], redirect_slashes=False, default=not_found)
+
+
+class _ErrorLogger:
+    """ASGI middleware that logs and counts the requests that an app refuses, and logs its exceptions."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics, capsule: str | None = None) -> None:
+        self._app = app
         self._metrics = metrics
+        self._capsule = capsule
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path: str = scope["path"]
-        if scope["method"] in ("GET", "HEAD") and (probe := self._probe(path)):
-            await probe(scope, receive, send)
-            return
-
-        async def send_noting_refusal(message: Message) -> None:
+        async def send_and_log(message: Message) -> None:
             if (status := message.get("status", 200)) >= 400:
                 self._metrics.refusals.labels(status).inc()
                 client = scope["client"] and scope["client"][0]
-                log("request refused", logging.WARNING, status=status, path=shorten(path, 200), client=client)
+                log("request refused", logging.WARNING, status=status, path=shorten(scope["path"], 200), client=client)
             await send(message)
 
-        name, _, rest = path.removeprefix(CAPSULES_PATH).partition("/")
         try:
-            await self._capsules.get(name, _not_found())({**scope, "path": f"/{rest}"}, receive, send_noting_refusal)
+            await self._app(scope, receive, send_and_log)
         except Exception as error:
-            log("an internal error", logging.ERROR, error, capsule=name)
+            log("an internal error", logging.ERROR, error, capsule=self._capsule)
             raise
-
-    def _probe(self, path: str) -> Response | None:
-        match path:
-            case "/readyz" if self._pool.is_draining:
-                return PlainTextResponse("draining\n", 503)
-            case "/healthz" | "/readyz":
-                return PlainTextResponse("ok\n")
-            case "/metrics":
-                return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-        return None
-
-
-def _not_found() -> Response:
-    error = RpcError(Code.REQUEST, f"there is no capsule here; one is at {CAPSULES_PATH}NAME/")
-    return JSONResponse(failure(None, error), 404)

@@ -22,7 +22,7 @@ from murmur.serve.capsules import load_capsules, prepare, sweep_pods
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
 from murmur.serve.pool import ContextPool
-from murmur.serve.routes import CAPSULES_PATH, Routes
+from murmur.serve.routes import CAPSULES_PATH, make_router
 from murmur.serve.settings import Settings
 from murmur.serve.task_store import PersistentTaskStore
 from murmur.serve.tokens import read_tokens
@@ -58,7 +58,7 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
         await in_thread(lambda: sweep_unused(settings.sessions))
         held.callback(asyncio.create_task(_tidy([each.store for each in receptions])).cancel)
         url = f"http://{address_of(listening)}"
-        held.push_async_callback(Server(listening, Routes(apps, pool, metrics)).stop)
+        held.push_async_callback(Server(listening, make_router(apps, pool, metrics)).stop)
         log("listening", url=url, capsules=list(apps))
         try:
             for reception in receptions:
