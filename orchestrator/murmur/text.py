@@ -1,6 +1,5 @@
 """Text files as people save them, JSON as we store it and as a sandbox may send it, and text cut to size."""
 
-import codecs
 import json
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +9,7 @@ from murmur.errors import MurError, io_error
 MAX_FILE_BYTES = 16 << 20  # several times the largest context window
 MAX_JSON_DEPTH = 100  # far enough below Python's limit that whatever walks the value later can
 
-_AS_UTF_8 = "save the file as UTF-8"
+_HOLDS_NUL = "not text: it holds a NUL byte"
 
 
 def read_capped(path: Path, limit: int, hint: str | None = None) -> bytes:
@@ -28,33 +27,33 @@ def read_text(path: Path, hint: str | None = None) -> str:
 
 
 def decode_text(data: bytes, place: str) -> str:
-    """UTF-8, or what a BOM announces, with any line ending. Errors call it `place`."""
+    """Decodes UTF-8, or UTF-16 or UTF-32 with a BOM, and ends each line with LF.
+
+    Raises MurError, which names `place` and the line, for any other bytes.
+    """
     if len(data) > MAX_FILE_BYTES:
         raise MurError("E-IO-003", f"{place} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-    encoding = encoding_of(data)
+    encoding = json.detect_encoding(data)
+    if encoding.endswith(("-le", "-be")):  # a guess, made from a leading NUL where there is no BOM
+        raise _not_text(place, "", _HOLDS_NUL)
     try:
-        text = _plain_lines(data.decode(encoding))
+        text = _normalize_lines(data.decode(encoding))
     except UnicodeDecodeError as error:
-        line = _plain_lines(data[: error.start].decode(encoding)).count("\n") + 1
-        raise MurError("E-IO-003", f"{place}:{line}: not {encoding.upper()} text", _AS_UTF_8) from None
+        before = _normalize_lines(error.object[: error.start].decode(encoding))
+        raise _not_text(place, before, f"not {encoding.removesuffix('-sig').upper()} text") from None
     if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise MurError("E-IO-003", f"{place}:{line}: not text: it holds a NUL byte", _AS_UTF_8)
+        raise _not_text(place, text.partition("\0")[0], _HOLDS_NUL)
     return text
 
 
-def encoding_of(start: bytes) -> str:
-    """By a file's first four bytes."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return "utf-8"
-
-
-def _plain_lines(text: str) -> str:
-    """Any line may start with a BOM, in a file that was joined from several."""
+def _normalize_lines(text: str) -> str:
+    """Ends each line with LF, and drops the BOMs that start lines in a file that was joined from several."""
     return text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _not_text(place: str, before: str, problem: str) -> MurError:
+    line = before.count("\n") + 1
+    return MurError("E-IO-003", f"{place}:{line}: {problem}", "save the file as UTF-8")
 
 
 def compact_json(value: object, *, sort_keys: bool = False) -> bytes:

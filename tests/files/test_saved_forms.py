@@ -35,6 +35,8 @@ ENCODINGS = {
     "utf-16": lambda text: codecs.BOM_UTF16_LE + windows(text).encode("utf-16-le"),
     "utf-16-be": lambda text: codecs.BOM_UTF16_BE + windows(text).encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
+    "utf-32-be": lambda text: codecs.BOM_UTF32_BE + text.encode("utf-32-be"),
+    "joined utf-16": lambda text: b"".join(line.encode("utf-16") for line in text.splitlines(keepends=True)),
     "joined": lambda text: b"".join(codecs.BOM_UTF8 + line for line in text.encode().splitlines(keepends=True)),
 }
 LAYOUTS = {
@@ -128,6 +130,10 @@ def test_what_is_ambiguous_is_refused_with_its_cause_and_line(project, name):
         ("a: 1\nb: !important\n", ":2: a YAML tag"),
         ("a: é\nb: \x1b[0m\n", ":2: a control character"),
         ("a: 1\rb: café\n".encode("cp1252"), ":2: not UTF-8 text"),
+        (codecs.BOM_UTF8 + "a: 1\né: 1\n".encode("cp1252"), ":2: not UTF-8 text"),
+        (ENCODINGS["utf-16-be"]("a: 1\nb: 1")[:-1], ":2: not UTF-16 text"),
+        ("a: 1\n".encode("utf-16-le"), ":1: not text"),
+        (b"a\0b\n", ":1: not text"),
         (b"a: 1\n" + "b: 1\n".encode("utf-16-le"), ":2: not text"),
     ]:
         with pytest.raises(MurError, match=re.escape(name + problem)):

@@ -57,7 +57,7 @@ class RpcCall:
 
     def _open(self, body: bytes) -> tuple[str, object]:
         try:
-            request = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings=False)
+            request = from_json(body.decode("utf-8-sig"), allow_inf_nan=False, cache_strings=False)
         except ValueError as error:
             raise RpcError(Code.PARSE, f"the body is not JSON: {error}") from None
         if not isinstance(request, dict) or type(request.get("id")) not in (str, int, type(None)):

@@ -31,8 +31,11 @@ _JSON = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 def decode(line: bytes) -> events.Event | None:
     """None for a type that we do not know. Raises ValueError for what is not JSON, or FieldError."""
+    text = line.decode("utf-8-sig")  # any line may have a BOM, in a file that was joined from several
+    if text.isspace():
+        return None
     try:
-        values = _JSON.decode(line.decode())
+        values = _JSON.decode(text)
     except RecursionError:
         raise FieldError("is nested too deeply") from None
     if not isinstance(values, dict):

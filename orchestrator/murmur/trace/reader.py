@@ -1,8 +1,8 @@
 """Reads `trace.jsonl` as events, a line at a time."""
 
-import codecs
 import fcntl
 import io
+import json
 import os
 import stat
 import time
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from murmur.errors import MurError, io_error
-from murmur.text import encoding_of
 from murmur.trace.decoding import FieldError, decode
 from murmur.trace.encoding import MAX_LINE_BYTES
 from murmur.trace.events import Event
@@ -28,14 +27,14 @@ E = TypeVar("E", bound=Event)
 def read_events(path: Path) -> Iterator[Event]:
     """Unknown types and keys are skipped, and so is a last line that is torn or still being written."""
     with _opened(path) as file:
-        for _, event in _Lines(path, file).events():
+        for _, event in _LineReader(path, file).events():
             yield event
 
 
 def follow_events(path: Path) -> Iterator[Event | None]:
     """Every event until the session's process lets go of the trace, and None before each wait for more."""
     with _opened(path) as file:
-        lines = _Lines(path, file)
+        lines = _LineReader(path, file)
         while True:
             running = _is_locked(file)  # asked first, so that the last read misses nothing
             for _, event in lines.events(growing=running):
@@ -72,13 +71,13 @@ class Trace:
     def located(self) -> Iterator[tuple[int, Event]]:
         """Every event, with the offset of its line."""
         with _opened(self.path) as file:
-            yield from _Lines(self.path, file, self.size).events()
+            yield from _LineReader(self.path, file, self.size).events()
 
     def only(self, *kinds: type[E]) -> Iterator[E]:
         """Much faster than reading all, because most other lines are neither parsed nor checked."""
         starts = tuple(b'%s%s"' % (_TYPE_KEY, kind.event_type.encode()) for kind in kinds)
         with _opened(self.path) as file:
-            for _, event in _Lines(self.path, file, self.size).events(starts=starts):
+            for _, event in _LineReader(self.path, file, self.size).events(starts=starts):
                 if isinstance(event, kinds):
                     yield event
 
@@ -87,13 +86,13 @@ class Trace:
         with _opened(self.path) as file:
             for offset in offsets:
                 file.seek(offset)
-                found = next(_Lines(self.path, file, self.size).events(), None)
+                found = next(_LineReader(self.path, file, self.size).events(), None)
                 if found is None:
                     raise MurError("E-TRC-001", f"{self.path} changed while it was being read")
                 yield found[1]
 
 
-class _Lines:
+class _LineReader:
     """A place in an open trace, from which reading can go on."""
 
     def __init__(self, path: Path, file: BinaryIO, size: int | None = None) -> None:
@@ -108,7 +107,7 @@ class _Lines:
             offset = self._offset - len(line)
             if starts and line.startswith(_TYPE_KEY) and not line.startswith(starts):
                 continue
-            if event := self._decode(line.removeprefix(codecs.BOM_UTF8)):
+            if event := self._decode(line):
                 yield offset, event
 
     def _next(self, growing: bool) -> bytes:
@@ -133,7 +132,7 @@ class _Lines:
         except ValueError:
             if b"}\r{" in line:
                 raise self._error("its lines end in CR alone", "save it with LF or CRLF line ends") from None
-            if line.isspace() or not line.endswith(b"\n"):
+            if not line.endswith(b"\n"):
                 return None
             raise self._error("not valid JSON") from None
 
@@ -149,15 +148,15 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise MurError("E-IO-003", f"cannot read {path}: not a regular file", "name a trace.jsonl on disk")
-            encoding = encoding_of(os.pread(file.fileno(), 4, 0))
-            with nullcontext(file) if encoding == "utf-8" else _recoded(file, encoding) as readable:
+            encoding = json.detect_encoding(os.pread(file.fileno(), 4, 0))
+            with nullcontext(file) if encoding.startswith("utf-8") else _utf8_copy(file, encoding) as readable:
                 yield readable
     except OSError as error:
         raise io_error(error, f"read {path}", "`mur trace list` shows the recorded sessions") from None
 
 
 @contextmanager
-def _recoded(file: BinaryIO, encoding: str) -> Iterator[BinaryIO]:
+def _utf8_copy(file: BinaryIO, encoding: str) -> Iterator[BinaryIO]:
     """A copy in UTF-8 of a trace that has been through PowerShell, say. It ends at a line that is too long."""
     import tempfile  # slow to load, and rarely needed
 
