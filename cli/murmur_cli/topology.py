@@ -2,12 +2,13 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from murmur.errors import io_error
+from murmur.errors import MurError, io_error
 from murmur_cli.browser import open_in_browser
 from murmur_cli.terminal import one_line, say, show_notice
 
@@ -41,11 +42,32 @@ def topology(
         if not output:
             open_in_browser(path.as_uri())
     if port is not None:
-        from murmur.telemetry.topology.server import page_server
+        _serve(port, draw)
 
-        with page_server(port, draw) as server:
-            say(f"murmur: topology served at http://localhost:{server.server_port}")
-            server.serve_forever()
+
+def _serve(port: int, draw: Callable[[], str]) -> None:
+    """Serves the page on loopback, until Ctrl-C."""
+    import asyncio
+
+    from murmur.a2a.listener import open_port
+    from murmur.a2a.server import Server
+    from murmur.telemetry.topology.server import page_app
+
+    try:
+        listening = open_port("127.0.0.1", port)
+    except MurError as error:
+        raise MurError(error.code, error.message, "choose another --port; 0 takes any that is free") from None
+
+    async def serve() -> None:
+        server = Server(listening, page_app(draw))
+        try:
+            say(f"murmur: topology served at http://localhost:{listening.getsockname()[1]}")
+            await asyncio.Event().wait()
+        finally:
+            await server.stop()
+
+    with listening:
+        asyncio.run(serve())
 
 
 def _draw(endpoint: str | None, workdirs: list[Path], age: str) -> str:

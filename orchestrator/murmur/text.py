@@ -1,4 +1,4 @@
-"""Text files as people save them, JSON as we store it and as a sandbox may send it, and text cut to size."""
+"""Reads text files, writes and parses JSON safely, and shortens text."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,10 @@ _HOLDS_NUL = "not text: it holds a NUL byte"
 
 
 def read_capped(path: Path, limit: int, hint: str | None = None) -> bytes:
-    """One byte more than `limit` of a file that is over it. `hint` is for a file that is missing."""
+    """Reads at most `limit` + 1 bytes, so that the caller can tell a file that is too large.
+
+    Raises MurError if the file cannot be read, with `hint` if it is missing.
+    """
     try:
         with path.open("rb") as file:
             return file.read(limit + 1)
@@ -22,7 +25,7 @@ def read_capped(path: Path, limit: int, hint: str | None = None) -> bytes:
 
 
 def read_text(path: Path, hint: str | None = None) -> str:
-    """`hint` is for a file that is missing."""
+    """Reads a text file, as `decode_text` decodes it. Raises MurError, with `hint` if the file is missing."""
     return decode_text(read_capped(path, MAX_FILE_BYTES, hint), str(path))
 
 
@@ -57,13 +60,13 @@ def _not_text(place: str, before: str, problem: str) -> MurError:
 
 
 def compact_json(value: object, *, sort_keys: bool = False) -> bytes:
-    """UTF-8 with no spaces. Half a surrogate pair, which a model can produce, stays a JSON escape."""
+    """Encodes a value as UTF-8 JSON with no spaces. A lone surrogate, which a model can produce, stays an escape."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
     return text.encode(errors="backslashreplace")
 
 
 def parse_json(data: bytes) -> Any:
-    """Only what can be written again as valid JSON. Raises ValueError."""
+    """Parses untrusted JSON into a value that can be written as valid JSON again. Raises ValueError."""
     try:
         value = json.loads(data.decode("utf-8-sig", errors="replace"))
         if is_too_deep(value):
@@ -86,7 +89,7 @@ def is_too_deep(value: object) -> bool:
 
 
 def join_surrogates(text: str, lone: Literal["replace", "surrogatepass"]) -> str:
-    """Makes one character of each pair. `lone` is what becomes of a half."""
+    """Joins each surrogate pair into one character. `lone` is the codec's error handler for an unpaired one."""
     return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", lone)
 
 
@@ -95,11 +98,12 @@ def shorten(text: str, limit: int) -> str:
 
 
 def stderr_tail(stderr: str) -> str:
-    """The last line of what a program said, to follow a message about it. Empty if it said nothing."""
+    """Returns a colon and the last line of a program's stderr, to end an error message. Empty if there is no line."""
     return "".join(f": {shorten(line, 300)}" for line in stderr.strip().splitlines()[-1:])
 
 
 def cut_middle(text: str, limit: int) -> str:
+    """Keeps `limit` characters from the two ends of a text, with a note of how many were cut between them."""
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[murmur] {len(text) - limit:,} characters were cut here.\n{text[-(limit // 2) :]}"

@@ -16,6 +16,7 @@ TOKEN_FORM = re.compile("[!-~]*")
 
 
 def own_token() -> str | None:
+    """Returns the bearer token that the environment sets, if any. Raises MurError if it is malformed."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not TOKEN_FORM.fullmatch(token):
         raise MurError("E-A2A-001", f"{TOKEN_VARIABLE} holds a space or a character that is not ASCII", "set it again")
@@ -24,7 +25,11 @@ def own_token() -> str | None:
 
 @dataclass(frozen=True)
 class Access:
-    """`tokens` goes from a caller's name to its token. If it is None, any program on this machine is the owner."""
+    """Authenticates the callers of an A2A port.
+
+    `tokens` maps each caller's name to its bearer token. If it is None, any program on this machine counts as the
+    owner.
+    """
 
     tokens: Mapping[str, str] | None = field(default=None, repr=False)
 
@@ -34,7 +39,10 @@ class Access:
         return cls({OWNER: token} if token else None)
 
     def check_source(self, headers: Mapping[str, str]) -> None:
-        """A browser sends Origin with a POST. A page whose name was rebound to loopback still has it in Host."""
+        """Raises RpcError for a request that a web page may have sent.
+
+        A browser sends Origin with a POST. A page whose name was rebound to loopback still has that name in Host.
+        """
         if "origin" in headers:
             raise RpcError(Code.REQUEST, "requests from web pages are refused", 403)
         try:
@@ -45,7 +53,7 @@ class Access:
             raise RpcError(Code.REQUEST, "the Host header must be localhost or a loopback address", 403)
 
     def identify(self, headers: Mapping[str, str]) -> str:
-        """The caller's name."""
+        """Returns the caller's name. Raises RpcError if its token is missing or wrong."""
         if self.tokens is None:
             return OWNER
         scheme, _, offered = headers.get("authorization", "").partition(" ")

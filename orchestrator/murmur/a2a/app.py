@@ -1,4 +1,4 @@
-"""A2A over HTTP: checks a request, reads it within limits, and sends one answer or a stream of them."""
+"""The ASGI app of A2A: checks a request, reads it within limits, and sends one response or a stream of them."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping

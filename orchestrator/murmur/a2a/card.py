@@ -16,6 +16,8 @@ _BEARER = {
 
 @dataclass(frozen=True)
 class Card:
+    """A capsule's agent card, from which A2A clients learn its URL, its tools and how to authenticate."""
+
     manifest: Manifest
     tools: list[str]
     takes_files: bool = False

@@ -26,12 +26,17 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError
 
 
 class PeerError(MurError):
+    """Another agent could not be reached, or answered with an error."""
+
     def __init__(self, message: str, hint: str | None = None) -> None:
         super().__init__("E-A2A-003", message, hint)
 
 
 class Client:
-    """It polls, since that is the one way to wait that every agent offers. The caller sets the deadline."""
+    """Sends messages to one A2A agent, and waits for its tasks. Raises PeerError when a call fails.
+
+    It waits by polling, which every agent supports. It has no deadline of its own, so the caller must set one.
+    """
 
     def __init__(self, peer: Peer) -> None:
         self._name = peer.url
@@ -54,20 +59,20 @@ class Client:
         task_id: str | None = None,
         headers: Mapping[str, str] = {},
     ) -> TaskStatus:
-        """Returns as soon as the agent has taken the message."""
+        """Sends a message, and returns its task's status as soon as the agent has accepted it."""
         dialect = self._dialect = self._dialect or await self._discover()
         message = dialect.message("user", message_id, text, contextId=context_id, taskId=task_id)
-        at_once = {"blocking": False} if dialect is V0_3 else {"returnImmediately": True}
-        return await self._call("send", {"message": message, "configuration": at_once}, headers)
+        non_blocking = {"blocking": False} if dialect is V0_3 else {"returnImmediately": True}
+        return await self._call("send", {"message": message, "configuration": non_blocking}, headers)
 
     async def wait(self, status: TaskStatus) -> TaskStatus:
-        """Until the task ends, or needs its caller."""
+        """Waits until the task ends or needs input, and returns its status."""
         async for now in self.follow(status):
             status = now
         return status
 
     async def follow(self, status: TaskStatus) -> AsyncIterator[TaskStatus]:
-        """What each poll finds, for as long as `wait` would wait."""
+        """Yields the task's status after each poll, until the task ends or needs input."""
         pause = FIRST_POLL_SECONDS
         while status.is_busy:
             await asyncio.sleep(pause)
@@ -76,7 +81,7 @@ class Client:
             yield status
 
     async def abandon(self, status: TaskStatus) -> None:
-        """Asks the agent to cancel a task that nobody is waiting for. It may not."""
+        """Asks the agent to cancel a task that nobody is waiting for. A refusal or a failure is ignored."""
         if not status.is_final:
             with suppress(PeerError, TimeoutError):
                 await asyncio.wait_for(self._call("cancel", {"id": status.task_id}, {}), CANCEL_SECONDS)
@@ -85,7 +90,10 @@ class Client:
         await self._http.aclose()
 
     async def _discover(self) -> Dialect:
-        """A card may name a path, but never another host: the grant and the token are for this one."""
+        """Reads the agent's card for its protocol version and its path.
+
+        A host that the card names is ignored, since the network grant and the token are for the configured host.
+        """
         for base in dict.fromkeys([self._url.path.rstrip("/"), ""]):
             code, body = await self._fetch("GET", self._url.copy_with(path=base + CARD_PATH))
             if code != 200:
@@ -131,7 +139,7 @@ class Client:
 
 
 def _interface(card: Json) -> tuple[Dialect, Json]:
-    """An agent of a later 1.x is asked for 1.0, which it may still speak."""
+    """Picks one of a card's JSON-RPC interfaces. An agent of a later 1.x is asked for 1.0, which it may still speak."""
     offered = [each for each in card.get("supportedInterfaces", ()) if each.get("protocolBinding") == "JSONRPC"]
     for dialect, version in ((V1_0, "1.0"), (V1_0, "1."), (V0_3, "0.3")):
         for each in offered:
@@ -152,15 +160,15 @@ def _read_status(result: Json) -> TaskStatus:
     if state == "input-required":
         answer, note = "", note or answer
     elif state == "completed":
-        said = [each for each in result.get("history") or () if each.get("role") in ("agent", "ROLE_AGENT")]
-        answer, note = answer or note or (_text(said[-1]["parts"]) if said else ""), ""
+        from_agent = [each for each in result.get("history") or () if each.get("role") in ("agent", "ROLE_AGENT")]
+        answer, note = answer or note or (_text(from_agent[-1]["parts"]) if from_agent else ""), ""
     return TaskStatus(str(result["id"]), context_id, state, answer, note)
 
 
 def _text(parts: list[Json]) -> str:
-    def word(part: Json) -> str:
+    def part_text(part: Json) -> str:
         if "data" in part:
             return compact_json(part["data"]).decode()
         return str(part.get("text", "[a file, which is not passed on]"))
 
-    return "\n".join(map(word, parts)).encode(errors="replace").decode()
+    return "\n".join(map(part_text, parts)).encode(errors="replace").decode()

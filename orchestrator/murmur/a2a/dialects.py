@@ -1,4 +1,4 @@
-"""How protocol 0.3 and protocol 1.0 each spell the same things."""
+"""The JSON of messages, tasks and events in A2A 0.3 and in A2A 1.0."""
 
 import base64
 import mimetypes
@@ -15,12 +15,17 @@ Operation = Literal["send", "stream", "get", "cancel", "subscribe", "list"]
 
 @dataclass(frozen=True)
 class Dialect:
+    """One version of A2A: its method names, and how it writes messages, tasks and updates as JSON."""
+
     version: str
     methods: dict[Operation, str]
 
     @property
     def has_kinds(self) -> bool:
-        """0.3 marks an object with `kind`. 1.0 wraps it in a key, and spells its enums as Protocol Buffers do."""
+        """Whether objects are marked with `kind`, as in 0.3.
+
+        Version 1.0 wraps them in a key, and has Protobuf enums.
+        """
         return self.version == "0.3"
 
     def message(self, role: Literal["user", "agent"], message_id: str, text: str, **ids: str | None) -> Json:
@@ -108,7 +113,7 @@ V1_0 = Dialect(
 
 
 def read_state(text: str) -> State:
-    """In either spelling. Raises ValueError."""
+    """Parses a task's state, as either version spells it. Raises ValueError."""
     state = text.removeprefix("TASK_STATE_").lower().replace("_", "-")
     if state not in get_args(State):
         raise ValueError("is not a task's state")
@@ -116,7 +121,7 @@ def read_state(text: str) -> State:
 
 
 def bare_events(status: TaskStatus, *, last: bool) -> Iterator[tuple[str, Json]]:
-    """Murmur's own stream: named events, with no JSON-RPC around them."""
+    """Yields a status in Murmur's own stream format: named events, with no JSON-RPC around them."""
     for artifact in V0_3.artifacts(status):
         yield "artifact", {"id": status.task_id, "artifact": artifact}
     if status.answer:

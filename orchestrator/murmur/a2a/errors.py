@@ -4,6 +4,8 @@ from enum import IntEnum
 
 
 class Code(IntEnum):
+    """The error codes of JSON-RPC, and those that A2A adds."""
+
     PARSE = -32700
     REQUEST = -32600
     METHOD = -32601
@@ -29,7 +31,10 @@ REASONS = {
 
 
 class RpcError(Exception):
-    """The HTTP status is 200, unless the request was turned away before it was read."""
+    """An error to send to the caller as a JSON-RPC error.
+
+    Its HTTP status is 200, unless the request was refused before it was parsed.
+    """
 
     def __init__(self, code: Code, message: str, http_status: int = 200) -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""The files in a message."""
+"""Decodes the files that are attached to a message, within limits."""
 
 import base64
 
@@ -13,6 +13,7 @@ MAX_NAME_BYTES = 200
 
 
 def text_and_files(message: Message) -> tuple[str, tuple[File, ...]]:
+    """Splits a message into its text and its files. Raises RpcError for a bad file, or too many."""
     attached = {index: part for index, part in enumerate(message.parts) if part.text is None}
     if not attached:
         return message.text, ()

@@ -36,12 +36,14 @@ def open_port(host: str, port: int) -> socket.socket:
 
 
 def address_of(listening: socket.socket) -> str:
-    """The host:port by which a program on this machine reaches it."""
+    """Returns the host:port at which a program on this machine reaches a listening socket."""
     bound, port = listening.getsockname()[:2]
     return join_authority(LOCALHOST if bound in ("127.0.0.1", "0.0.0.0", "::1", "::") else bound, port)
 
 
 class Listener:
+    """Serves one capsule over A2A on a listening socket. Raises MurError if the socket is public and has no token."""
+
     def __init__(self, listening: socket.socket, access: Access) -> None:
         bound = as_address(listening.getsockname()[0])
         if access.tokens is None and not (bound and bound.is_loopback):
@@ -54,6 +56,7 @@ class Listener:
 
     @asynccontextmanager
     async def serving(self, card: Card, service: TaskService) -> AsyncIterator[None]:
+        """Answers calls while the context is open. The HTTP server starts when the first client connects."""
         loop = asyncio.get_running_loop()
         loop.add_reader(self._socket, self._start_server, card, service)
         try:

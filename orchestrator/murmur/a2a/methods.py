@@ -1,4 +1,4 @@
-"""One JSON-RPC request, carried out on a service."""
+"""A2A's JSON-RPC methods: parses a request, and runs it on a `TaskService`."""
 
 import re
 from collections.abc import AsyncGenerator, Callable, Mapping
@@ -28,6 +28,7 @@ _OPERATIONS: dict[str, tuple[Dialect, Operation]] = {
 
 
 def failure(request_id: object, error: RpcError) -> Json:
+    """Returns the JSON-RPC response for an error."""
     detail: Json = {"code": error.code, "message": str(error)}
     if reason := REASONS.get(error.code):
         kind = "type.googleapis.com/google.rpc.ErrorInfo"
@@ -36,6 +37,8 @@ def failure(request_id: object, error: RpcError) -> Json:
 
 
 class RpcCall:
+    """Handles one JSON-RPC request from an authenticated caller."""
+
     def __init__(
         self, service: TaskService, caller: str, headers: Mapping[str, str], *, takes_files: bool = False
     ) -> None:
@@ -47,15 +50,16 @@ class RpcCall:
         self._dialect = V0_3
 
     async def answer(self, body: bytes) -> Json | Events:
+        """Returns the response to a request's body: one JSON object, which may be an error, or a stream of events."""
         try:
-            result = await self._perform(*self._open(body))
+            result = await self._perform(*self._parse(body))
         except RpcError as error:
             return failure(self._id, error)
         except MurError as error:
             return failure(self._id, RpcError(Code.INTERNAL, error.message))
         return self._success(result) if isinstance(result, dict) else result
 
-    def _open(self, body: bytes) -> tuple[str, object]:
+    def _parse(self, body: bytes) -> tuple[str, object]:
         try:
             request = from_json(body.decode("utf-8-sig"), allow_inf_nan=False, cache_strings=False)
         except ValueError as error:
@@ -69,40 +73,44 @@ class RpcCall:
             raise RpcError(Code.VERSION, "A2A-Version must be 0.3 or 1.0")
         return request["method"], request.get("params")
 
-    async def _perform(self, method: str, given: object) -> Json | Events:
+    async def _perform(self, method: str, raw_params: object) -> Json | Events:
         if method not in _OPERATIONS:
-            raise _not_offered(method)
+            raise _unsupported(method)
         self._dialect, operation = _OPERATIONS[method]
         dialect, service, caller = self._dialect, self._service, self._caller
         match operation:
             case "send":
-                send = read_params(params.Send, given)
-                status, wishes = self._submit(send), send.configuration or params.Configuration()
-                if wishes.blocking if dialect is V0_3 else not wishes.return_immediately:
+                send = read_params(params.Send, raw_params)
+                status, configuration = self._submit(send), send.configuration or params.Configuration()
+                if configuration.blocking if dialect is V0_3 else not configuration.return_immediately:
                     status = await self._wait(status, lambda now: not now.is_busy)
                 return dialect.sent(status)
             case "stream":
-                send = read_params(params.Send, given)
+                send = read_params(params.Send, raw_params)
                 return self._events(self._submit(send), bare=dialect is V0_3 and not send.message.kind)
             case "get":
-                task_id = read_params(params.AnyTask, given).id if dialect is V0_3 else _named(given)
+                task_id = (
+                    read_params(params.AnyTask, raw_params).id if dialect is V0_3 else _required_task_id(raw_params)
+                )
                 return dialect.task(service.find(caller, task_id))
             case "cancel":
-                return dialect.task(await self._wait(service.cancel(caller, _named(given)), lambda now: now.is_final))
+                return dialect.task(
+                    await self._wait(service.cancel(caller, _required_task_id(raw_params)), lambda now: now.is_final)
+                )
             case "subscribe" if method == WATCH:
-                return self._events(service.find(caller, read_params(params.AnyTask, given).id), bare=True)
+                return self._events(service.find(caller, read_params(params.AnyTask, raw_params).id), bare=True)
             case "subscribe":
-                status = service.find(caller, _named(given))
+                status = service.find(caller, _required_task_id(raw_params))
                 if status.is_final and dialect is V1_0:
                     raise RpcError(Code.UNSUPPORTED, f"the task has already ended as {status.state}; use GetTask")
                 return self._events(status, bare=False)
             case _:
-                return self._list(read_params(params.Listing, given))
+                return self._list(read_params(params.Listing, raw_params))
 
     def _submit(self, send: params.Send) -> TaskStatus:
-        message, wishes = send.message, send.configuration
-        if wishes and (wishes.push_notification_config or wishes.task_push_notification_config):
-            raise _not_offered("PushNotification")
+        message, configuration = send.message, send.configuration
+        if configuration and (configuration.push_notification_config or configuration.task_push_notification_config):
+            raise _unsupported("PushNotification")
         header = self._headers.get("traceparent")
         chain = tuple(re.findall("[0-9a-f]{16}", self._headers.get(CHAIN_HEADER, "")))
         envelope = Envelope(message.message_id, self._caller, header if Traceparent.parse(header) else None, chain)
@@ -118,7 +126,7 @@ class RpcCall:
         return status
 
     async def _events(self, status: TaskStatus, *, bare: bool) -> Events:
-        """They end when the task does, or when it comes to need its caller."""
+        """Yields a task's updates as stream events, until the task ends or starts to need input."""
         dialect, first = self._dialect, True
         async with aclosing(self._service.follow(self._caller, status)) as changes:
             async for now in changes:
@@ -153,11 +161,11 @@ class RpcCall:
         return {"jsonrpc": "2.0", "id": self._id, "result": result}
 
 
-def _named(given: object) -> str:
-    return read_params(params.NamedTask, given).id
+def _required_task_id(raw_params: object) -> str:
+    return read_params(params.NamedTask, raw_params).id
 
 
-def _not_offered(method: str) -> RpcError:
+def _unsupported(method: str) -> RpcError:
     if "pushnotification" in method.lower():
         return RpcError(Code.NO_PUSH, "a capsule sends no push notifications; stream the task, or poll it")
     if method in ("GetExtendedAgentCard", "agent/getAuthenticatedExtendedCard"):

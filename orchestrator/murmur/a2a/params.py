@@ -74,6 +74,8 @@ def _state(value: object) -> State | None:
 
 
 class Listing(Params):
+    """The parameters of ListTasks: its filters and its page."""
+
     context_id: Id | None = None
     status: Annotated[State | None, BeforeValidator(_state)] = None
     status_timestamp_after: AwareDatetime | None = None
@@ -86,6 +88,7 @@ P = TypeVar("P", bound=Params)
 
 
 def read_params(kind: type[P], value: object) -> P:
+    """Validates a request's `params` as `kind`. Raises RpcError, which names the first bad key."""
     try:
         return kind.model_validate({} if value is None else value)
     except ValidationError as error:

@@ -11,12 +11,17 @@ from murmur.network.hosts import fold_host
 
 @dataclass(frozen=True)
 class Peer:
+    """The address of another A2A agent, and the bearer token to call it with."""
+
     url: str  # an http or https URL, or host:port
     token: str | None = field(default=None, repr=False)
 
 
 def full_url(text: str) -> str:
-    """Raises ValueError, whose text completes a sentence about the URL."""
+    """Returns a peer's address as a URL, with `http://` if it has no scheme.
+
+    Raises ValueError, whose text completes a sentence about the URL.
+    """
     url = text if "://" in text else f"http://{text}"
     try:
         parts = urlsplit(url)
@@ -32,10 +37,11 @@ def full_url(text: str) -> str:
 
 
 def declared_peers(capsule: Capsule) -> dict[str, Peer]:
+    """Returns the peers in a capsule's manifest, by name. Raises MurError for a bad URL or token."""
     peers = {}
-    for name, written in capsule.manifest.capabilities.network.peers.items():
+    for name, declared in capsule.manifest.capabilities.network.peers.items():
         key = (*PEERS_KEY, name)
-        url, token = capsule.expand(key, written.url), capsule.expand((*key, "token"), written.token or "")
+        url, token = capsule.expand(key, declared.url), capsule.expand((*key, "token"), declared.token or "")
         try:
             full_url(url)
         except ValueError as error:

@@ -1,4 +1,4 @@
-"""The HTTP server behind an A2A port: Hypercorn, with deadlines for clients that stall."""
+"""The HTTP server behind our ports: Hypercorn, with deadlines for clients that stall."""
 
 import asyncio
 import socket

@@ -34,28 +34,31 @@ class QueueService:
         self.store = queue.store
         self._takes_messages = lifecycle.task_acceptance != "none"
         self._capacity = 1 + (lifecycle.queue_depth if lifecycle.task_acceptance == "queue" else 0)
-        self._collected: str | None = None  # the last task to finish, once its caller has seen that
-        self._collection = asyncio.Event()
+        self._fetched_id: str | None = None  # the last task to finish, once its caller has seen that
+        self._fetched = asyncio.Event()
 
     def submit(self, message: IncomingMessage) -> TaskStatus:
-        """Queues a task, or answers one's question. A rejected message is forgotten, so that it can be sent again."""
+        """Queues a new task, or replies to a task's question.
+
+        A rejected message is not stored, so that the caller can send it again.
+        """
         envelope = message.envelope
         if not self._takes_messages:
             raise RpcError(Code.METHOD, "this capsule accepts no messages: its task_acceptance is none")
         if earlier := self.store.find_by_message(envelope.caller, envelope.message_id):
-            return self._collect(earlier)
-        if queued := self._answered_by(message):
+            return self._mark_fetched(earlier)
+        if queued := self._task_replied_to(message):
             self.queue.answer(queued, message.full_text, message.files)
         else:
             task = Task(message.full_text, "a2a", context_id=message.context_id or new_id("ctx"), envelope=envelope)
-            if reason := self._why_not(envelope.chain):
+            if reason := self._rejection_reason(envelope.chain):
                 return TaskStatus(task.id, task.context_id, "rejected", note=reason)
             queued = self.queue.add(task, message.files)
         self.store.link(envelope.caller, envelope.message_id, queued.task.id)
         return queued.status
 
     def find(self, caller: str, task_id: str | None) -> TaskStatus:
-        """With no id: the caller's oldest task that has not ended, or else its last."""
+        """Returns a caller's task. With no id, that is its oldest unfinished task, or else its latest."""
         if task_id:
             found = self.store.find(caller, task_id)
         else:
@@ -63,17 +66,17 @@ class QueueService:
             found = next(iter(ongoing or self.store.search(caller, Query(size=1)).statuses), None)
         if not found:
             raise RpcError(Code.NO_TASK, f"there is no task {task_id or 'yet'}")
-        return self._collect(found)
+        return self._mark_fetched(found)
 
     async def follow(self, caller: str, status: TaskStatus) -> AsyncGenerator[TaskStatus]:
-        """The task as it is now, and then each change until it ends."""
+        """Yields a task's status now, and then each change until it ends."""
         queued = self.queue.open.get(status.task_id)
         if not queued:
             yield status if status.is_final else self.find(caller, status.task_id)
             return
         async with aclosing(queued.follow()) as changes:
             async for now in changes:
-                yield self._collect(now)
+                yield self._mark_fetched(now)
 
     def cancel(self, caller: str, task_id: str) -> TaskStatus:
         status = self.find(caller, task_id)
@@ -84,14 +87,15 @@ class QueueService:
         return queued.status
 
     async def linger(self, seconds: float) -> None:
-        """Gives a caller that polls the time to fetch the last answer."""
+        """Waits up to `seconds` for a polling caller to fetch the result of the last task."""
         last = self.queue.last_finished
-        if last and last.envelope and last.id != self._collected:
-            self._collection.clear()
+        if last and last.envelope and last.id != self._fetched_id:
+            self._fetched.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._collection.wait(), seconds)
+                await asyncio.wait_for(self._fetched.wait(), seconds)
 
-    def _answered_by(self, message: IncomingMessage) -> QueuedTask | None:
+    def _task_replied_to(self, message: IncomingMessage) -> QueuedTask | None:
+        """Returns the task whose question this message answers, or None if the message starts a new task."""
         caller, asking = message.envelope.caller, self.queue.asking
         queued = asking if asking and asking.task.caller == caller else None
         in_context = queued and message.context_id in (None, queued.task.context_id)
@@ -105,7 +109,7 @@ class QueueService:
             raise RpcError(Code.PARAMS, "contextId is not that of the task")
         return queued
 
-    def _why_not(self, chain: tuple[str, ...]) -> str | None:
+    def _rejection_reason(self, chain: tuple[str, ...]) -> str | None:
         queue = self.queue
         if queue.id in chain:
             return "the calls form a cycle: this capsule is itself waiting for the sender"
@@ -113,9 +117,10 @@ class QueueService:
             return "the queue is full" if self._capacity > 1 else "the capsule is busy, and takes one task at a time"
         return "the capsule is shutting down" if queue.is_closed else None
 
-    def _collect(self, status: TaskStatus) -> TaskStatus:
+    def _mark_fetched(self, status: TaskStatus) -> TaskStatus:
+        """Returns `status`, and ends `linger` if it is the result of the last task."""
         last = self.queue.last_finished
         if status.is_final and last and status.task_id == last.id:
-            self._collected = last.id
-            self._collection.set()
+            self._fetched_id = last.id
+            self._fetched.set()
         return status

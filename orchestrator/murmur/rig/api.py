@@ -18,13 +18,17 @@ _notify = partial(log_notice, logging.getLogger("murmur"))
 
 
 class Rig:
-    """Reads a rig's file, or the `rig.yaml` in a folder. Nothing runs until `test` is called."""
+    """Runs the cases of a rig from a Python test.
+
+    `path` is a rig's file, or a folder with a `rig.yaml`. It is read at once, but nothing runs until `test` is called.
+    """
 
     def __init__(self, path: str | os.PathLike[str] = "rig.yaml") -> None:
         self._plan = load_rig(Path(path).absolute(), _notify)
 
     @property
     def cases(self) -> list[str]:
+        """The names of the rig's cases, in the order of its file."""
         return [case.name for case in self._plan.file.cases]
 
     def test(self, case: str, *, record: bool = False) -> Result:
@@ -33,14 +37,17 @@ class Rig:
         if case not in self.cases:
             raise LookupError(f"there is no case named {case!r}; the cases are {self.cases}")
         chosen = self._plan.file.cases[self.cases.index(case)]
-        verdict = _on_a_thread(run_case(self._plan, chosen, "record" if record else "replay", _notify))
+        verdict = _run_in_thread(run_case(self._plan, chosen, "record" if record else "replay", _notify))
         if not verdict.passed:
             raise AssertionError("\n".join([case, *verdict.explanation()]))
         return verdict.result
 
 
-def _on_a_thread(work: Coroutine[Any, Any, Verdict]) -> Verdict:
-    """The caller's thread may have a loop of its own. If it is interrupted, the rig is still taken down."""
+def _run_in_thread(work: Coroutine[Any, Any, Verdict]) -> Verdict:
+    """Runs a case on a new thread, since the caller's may already have an event loop.
+
+    If the caller is interrupted, the case is cancelled, and its members are still stopped.
+    """
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
     try:

@@ -27,7 +27,7 @@ from murmur.trace.events import Event, TaskStart
 
 @dataclass(frozen=True)
 class Failure:
-    """A check that did not hold."""
+    """A check that did not hold, with its place in the rig's file and the traces that explain it."""
 
     place: str
     expected: str
@@ -37,6 +37,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Verdict:
+    """How one case went: its result, the checks that failed, and any errors that kept it from running."""
+
     name: str
     seconds: float
     mode: Mode | None  # None if no member needed a model
@@ -50,6 +52,7 @@ class Verdict:
         return not self.failures and not self.errors
 
     def explanation(self) -> Iterator[str]:
+        """Yields the lines that report each error and failure."""
         for error in self.errors:
             yield f"error[{error.code}]: {error.message}"
             if error.hint:
@@ -60,6 +63,7 @@ class Verdict:
 
 
 async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch: Watcher | None = None) -> Verdict:
+    """Starts the rig, sends the case's message, stops the rig, and checks what happened."""
     began, entry = time.monotonic(), case.to or plan.first_member
     seen: dict[str, list[Event]] = {name: [] for name in plan.file.members}
 
@@ -69,20 +73,20 @@ async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch:
             watch(name, event)
 
     models = Models(plan.recording_path(case), case, mode)
-    staging = RunOptions(notify, keep, case.given, models.open, is_live=models.mode == "live")
+    options = RunOptions(notify, keep, case.given, models.open, is_live=models.mode == "live")
     traces: dict[str, Path] = {}
     result, failures, errors = Result(), [], models.problems
     try:
-        async with running(plan, staging) as rig:
+        async with running(plan, options) as rig:
             traces = {name: member.trace for name, member in rig.members.items() if member.trace}
-            status = await _send(Peer(rig.addresses[entry], staging.owner_token), case, traces.get(entry))
+            status = await _send(Peer(rig.addresses[entry], options.owner_token), case, traces.get(entry))
         models.save()
     except MurError as error:
         errors = [*errors, error]
     if not errors:
         asks = status.state == "input-required"
         result = Result(status.state, status.note if asks else status.answer, traces, seen)
-        failures = [_placed(each, plan, case, result) for each in mismatches(case.expect, result, status.note)]
+        failures = [_to_failure(each, plan, case, result) for each in mismatches(case.expect, result, status.note)]
     return Verdict(
         name=case.name,
         seconds=time.monotonic() - began,
@@ -103,7 +107,7 @@ async def _send(peer: Peer, case: Case, trace: Path | None) -> TaskStatus:
         raise MurError("E-RIG-004", f"there was no answer within {case.timeout:g} s", hint) from None
 
 
-def _placed(mismatch: Mismatch, plan: RigPlan, case: Case, result: Result) -> Failure:
+def _to_failure(mismatch: Mismatch, plan: RigPlan, case: Case, result: Result) -> Failure:
     place = plan.document.place(("cases", plan.file.cases.index(case), "expect", *mismatch.key))
     traces = [result.traces[name] for name in mismatch.members if name in result.traces]
     return Failure(place, mismatch.expected, mismatch.actual, traces or [result.traces[case.to or plan.first_member]])

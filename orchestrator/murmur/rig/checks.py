@@ -14,6 +14,8 @@ SHOWN_CHARACTERS = 2000
 
 @dataclass(frozen=True)
 class Mismatch:
+    """One expectation of a case that was not met."""
+
     key: tuple[str, ...]  # under `expect`
     expected: str
     actual: str
@@ -21,11 +23,11 @@ class Mismatch:
 
 
 def mismatches(expect: Expectations, result: Result, cause: str) -> Iterator[Mismatch]:
-    """`cause` is why the task did not complete."""
+    """Yields each expectation that the result does not meet. `cause` is why the task did not complete."""
     if result.state != expect.state:
         yield Mismatch(("state",), expect.state, f"{result.state}: {cause}" if cause else result.state)
-    for key, wish in _unmet(expect.answer, result.answer):
-        yield Mismatch(("answer", *key), wish, _quoted(result.answer))
+    for key, expected in _unmet(expect.answer, result.answer):
+        yield Mismatch(("answer", *key), expected, _quoted(result.answer))
     for check, wanted, found in (("calls", expect.calls, result.calls), ("denials", expect.denials, result.denials)):
         if wanted is not None and (differing := set(wanted) ^ set(found)):
             callers = sorted({arrow.split()[0] for arrow in differing})

@@ -16,7 +16,7 @@ LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class MemberEndpoint:
-    """One member's."""
+    """One member's place in a rig's network: its port, the tokens that it accepts, and the peers that it may call."""
 
     port: socket.socket
     address: str
@@ -29,17 +29,20 @@ def new_token() -> str:
 
 
 def assign_endpoints(
-    members: Mapping[str, Member], dead: set[str], owner_token: str, held: ExitStack
+    members: Mapping[str, Member], dead: set[str], owner_token: str, stack: ExitStack
 ) -> dict[str, MemberEndpoint]:
-    """Every port is bound before any member starts, so they may start in any order."""
-    wired = {}
+    """Binds a port for each member, and makes a token for each edge. `stack` closes the ports.
+
+    Every port is bound before any member starts, so members may start in any order.
+    """
+    endpoints = {}
     for name in members:
-        port = held.enter_context(socket.socket() if name in dead else open_port(LOOPBACK, 0))
+        port = stack.enter_context(socket.socket() if name in dead else open_port(LOOPBACK, 0))
         if name in dead:
             port.bind((LOOPBACK, 0))  # it refuses connections, and no other program can take its place
-        wired[name] = MemberEndpoint(port, address_of(port), {OWNER: owner_token}, {})
+        endpoints[name] = MemberEndpoint(port, address_of(port), {OWNER: owner_token}, {})
     for name, member in members.items():
         for callee in member.calls:
-            token = wired[callee].tokens[name] = new_token()
-            wired[name].peers[callee] = Peer(wired[callee].address, token)
-    return wired
+            token = endpoints[callee].tokens[name] = new_token()
+            endpoints[name].peers[callee] = Peer(endpoints[callee].address, token)
+    return endpoints

@@ -1,4 +1,4 @@
-"""A member that a case makes slow or failing."""
+"""Fault injection: makes a member slow or failing, as a case asks."""
 
 import asyncio
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from murmur.trace.events import Event, TaskStart
 
 
 async def inject_fault(condition: Condition) -> None:
-    """Awaited at the start of each task."""
+    """Delays or fails a task, as `condition` says. Await it at the start of each task."""
     if condition.slow:
         await asyncio.sleep(condition.slow)
     if condition.fault == "failing":
@@ -17,7 +17,10 @@ async def inject_fault(condition: Condition) -> None:
 
 
 class FaultyDriver:
-    """It is also an observer of its session, which is how it knows that a task has started."""
+    """Wraps a driver, and injects a case's fault before the first reply of each task.
+
+    It must also be an observer of its session's trace, which is how it learns that a task has started.
+    """
 
     def __init__(self, driver: Driver, condition: Condition) -> None:
         self._is_new_task = False
@@ -25,11 +28,11 @@ class FaultyDriver:
         self._driver = driver
         self._condition = condition
 
-    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
+    async def reply(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
         if self._is_new_task:
             self._is_new_task = False
             await inject_fault(self._condition)
-        return await self._driver.reply(brief, messages)
+        return await self._driver.reply(prefix, messages)
 
     async def close(self) -> None:
         await self._driver.close()

@@ -1,4 +1,4 @@
-"""One member while its rig runs, whatever its kind."""
+"""Runs one member of a rig: a capsule, a stub, a URL or a command."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -33,7 +33,7 @@ Watcher = Callable[[str, Event], None]  # given a member's name, and each event 
 
 @dataclass(frozen=True)
 class RunOptions:
-    """What one run of a rig adds to its plan."""
+    """The settings of one run of a rig that its file does not hold: observers, faults, models and the owner's token."""
 
     notify: Notify
     watch: Watcher
@@ -44,47 +44,54 @@ class RunOptions:
 
 
 class RunningMember:
-    """It starts when it is made. `life` ends with it, and raises MurError if it failed."""
+    """One member of a running rig. It starts as soon as it is made.
+
+    `ready` is done once it accepts calls. `task` ends when the member does, and raises MurError if it failed.
+    """
 
     def __init__(
-        self, name: str, plan: RigPlan, staging: RunOptions, wires: MemberEndpoint, launching: asyncio.Lock
+        self, name: str, plan: RigPlan, options: RunOptions, endpoint: MemberEndpoint, launch_lock: asyncio.Lock
     ) -> None:
         self.name = name
         self.trace: Path | None = None
         self.ready = asyncio.get_running_loop().create_future()
-        self._plan, self._staging, self._wires, self._launching = plan, staging, wires, launching
+        self._plan, self._options, self._endpoint, self._launch_lock = plan, options, endpoint, launch_lock
         self._member = plan.file.members[name]
-        self._condition = staging.given.get(name) or Condition()
-        self._observers = [partial(staging.watch, name)]
+        self._condition = options.given.get(name) or Condition()
+        self._observers = [partial(options.watch, name)]
         self._replies = self._condition.stub or self._member.stub
         is_capsule = self._member.manifest and not self._replies
         self.kind = "capsule" if is_capsule else "stub" if self._replies else "url" if self._member.url else "command"
-        self.life = asyncio.create_task(self._run_capsule() if is_capsule else self._run_front())
-        self.stop: Callable[[], object] = self.life.cancel
+        self.task = asyncio.create_task(self._run_capsule() if is_capsule else self._run_stub_server())
+        self.stop: Callable[[], object] = self.task.cancel
 
     async def _run_capsule(self) -> None:
-        wires = self._wires
-        capsule = _with_peers(self._plan.capsules[self.name], wires.peers)
-        async with AsyncExitStack() as held:
-            async with self._launching:  # so that an image which several need is built once
+        endpoint = self._endpoint
+        capsule = _with_peers(self._plan.capsules[self.name], endpoint.peers)
+        async with AsyncExitStack() as stack:
+            async with self._launch_lock:  # so that an image which several need is built once
                 model = self._open_driver(capsule)
-                if isinstance(model, ScriptDriver) or not self._staging.is_live:
+                if isinstance(model, ScriptDriver) or not self._options.is_live:
                     capsule = _with_one_model(capsule)
                 driver = FaultyDriver(model, self._condition)
-                options, port = LaunchOptions(driver=driver), PortOptions(listening=wires.port, tokens=wires.tokens)
-                launching = launch_standalone(capsule, options, port, self._notify, [driver, *self._observers])
-                launched = await held.enter_async_context(launching)
+                launch_options = LaunchOptions(driver=driver)
+                port = PortOptions(listening=endpoint.port, tokens=endpoint.tokens)
+                launch = launch_standalone(capsule, launch_options, port, self._notify, [driver, *self._observers])
+                launched = await stack.enter_async_context(launch)
             self.trace = launched.session.sandbox.layout.folder / TRACE_FILE
-            self.stop = partial(self._once_started, launched.session.stop)
-            outcome = await launched.run(self._become_ready)
+            self.stop = partial(self._stop_once_started, launched.session.stop)
+            outcome = await launched.run(self._mark_ready)
         if outcome.error:
             raise outcome.error
 
-    def _once_started(self, stop: Callable[[], object]) -> None:
-        """An engine that is starting many sandboxes is slow, and might finish this one after we had removed it."""
+    def _stop_once_started(self, stop: Callable[[], object]) -> None:
+        """Calls `stop` when the member is ready, or after SETTLE_SECONDS.
+
+        An engine that is starting many sandboxes is slow, and might finish starting this one after we had removed it.
+        """
         deadline = asyncio.get_running_loop().call_later(SETTLE_SECONDS, stop)
         self.ready.add_done_callback(lambda _: stop())
-        self.life.add_done_callback(lambda _: deadline.cancel())
+        self.task.add_done_callback(lambda _: deadline.cancel())
 
     def _open_driver(self, capsule: Capsule) -> Driver:
         if script := self._plan.script(self._condition) or self._plan.script(self._member):
@@ -92,49 +99,52 @@ class RunningMember:
         if self._condition.fault == "failing":  # it is never asked, so it needs no key
             return ScriptDriver(Script(replies=[]), "none")
         is_scripted = capsule.manifest.inference and capsule.manifest.inference.is_scripted
-        return (open_driver if is_scripted else self._staging.open_model)(capsule, self._notify)
+        return (open_driver if is_scripted else self._options.open_model)(capsule, self._notify)
 
-    async def _run_front(self) -> None:
+    async def _run_stub_server(self) -> None:
         plan, folder = self._plan, self._plan.workdir / new_id("ses")
         respond = forward(plan.remote(self.name)) if self.kind == "url" else stub(self._replies or ())
         try:
             folder.mkdir(parents=True)
         except OSError as error:
             raise io_error(error, f"create {folder}") from None
-        async with AsyncExitStack() as held:
+        async with AsyncExitStack() as stack:
             if self.kind == "command" and (command := self._member.command):
                 self._notify(Notice("warning", f"`{command}` runs on this machine, unconfined"))
-                program = HostProgram(command, plan.folder, plan.variables, self._wires.peers)
-                await held.enter_async_context(program.running(folder / "command.log", self._notify))
+                program = HostProgram(command, plan.folder, plan.variables, self._endpoint.peers)
+                await stack.enter_async_context(program.running(folder / "command.log", self._notify))
                 respond = forward(program.peer)
             self.trace = folder / TRACE_FILE
-            front = StubServer(self.name, self.kind, respond, self._condition)
-            await front.serve(self._wires, folder, self._observers, self._become_ready)
+            server = StubServer(self.name, self.kind, respond, self._condition)
+            await server.serve(self._endpoint, folder, self._observers, self._mark_ready)
 
-    def failure(self, doing: str) -> MurError | None:
-        """Why it ended, unless it was told to. Any other exception is our own fault, and is raised."""
+    def failure(self, event: str) -> MurError | None:
+        """Returns the MurError that ended the member, with its name and `event` in front, or None if it was stopped.
+
+        Any other exception is a bug, and is raised.
+        """
         try:
-            if not self.life.cancelled():
-                self.life.result()
+            if not self.task.cancelled():
+                self.task.result()
         except MurError as error:
-            return MurError(error.code, f"{self.name} {doing}: {error.message}", error.hint)
+            return MurError(error.code, f"{self.name} {event}: {error.message}", error.hint)
         return None
 
-    def _become_ready(self) -> None:
+    def _mark_ready(self) -> None:
         self.ready.set_result(None)
 
     def _notify(self, notice: Notice) -> None:
-        self._staging.notify(replace(notice, message=f"{self.name}: {notice.message}"))
+        self._options.notify(replace(notice, message=f"{self.name}: {notice.message}"))
 
 
 def _with_peers(capsule: Capsule, peers: Mapping[str, Peer]) -> Capsule:
-    """They go into the manifest, so that their tokens are secrets like any other."""
+    """Adds the rig's peers to a capsule's manifest, so that their tokens are masked like any other secret."""
     written = {name: capabilities.Peer(url=peer.url, token=peer.token) for name, peer in peers.items()}
     return capsule.amended("capabilities", "network", peers=written)
 
 
 def _with_one_model(capsule: Capsule) -> Capsule:
-    """A session opens `compaction.model` by itself, so that would need a key and be in no recording."""
+    """Removes `compaction.model`. A session opens that model by itself, so it would need a key and not be recorded."""
     if not (inference := capsule.manifest.inference):
         return capsule
     return capsule.amended("inference", compaction=inference.compaction.model_copy(update={"model": None}))

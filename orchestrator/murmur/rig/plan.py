@@ -1,4 +1,4 @@
-"""A rig as it is read: `rig.yaml`, with the manifests and scripts that it names, all checked before anything runs."""
+"""Loads `rig.yaml` with the manifests and scripts that it names, and checks them all before anything runs."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from murmur.manifest.capsule import Capsule, load_capsule
 from murmur.manifest.document import Document, Key, read_document
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables
-from murmur.rig.schema import Case, RigFile, Swap
+from murmur.rig.schema import Case, RigFile, Substitute
 
 RIG_FILE = "rig.yaml"
 QUEUE_DEPTH = 100  # a manifest's default of 1 would turn away the third of a member's callers
@@ -24,6 +24,8 @@ QUEUE_DEPTH = 100  # a manifest's default of 1 would turn away the third of a me
 
 @dataclass(frozen=True)
 class RigPlan:
+    """A rig that has been loaded and checked: its file, and the capsules and scripts that the file names."""
+
     file: RigFile
     document: Document = field(repr=False)
     variables: Mapping[str, str] = field(repr=False)
@@ -45,11 +47,18 @@ class RigPlan:
     def recording_path(self, case: Case) -> Path:
         return self.document.path.with_suffix(".recordings") / f"{case.slug}.yaml"
 
-    def script(self, swap: Swap) -> Script | None:
-        return Script.model_construct(replies=swap.replies) if swap.replies else self.scripts.get(swap.script or "")
+    def script(self, substitute: Substitute) -> Script | None:
+        return (
+            Script.model_construct(replies=substitute.replies)
+            if substitute.replies
+            else self.scripts.get(substitute.script or "")
+        )
 
     def remote(self, name: str) -> Peer:
-        """A `url` member. Its variables are needed only by a run that may call it."""
+        """Returns the address and token of a `url` member.
+
+        Its variables are expanded only now, when a run needs them.
+        """
         url, token = self._expand(name, "url"), self._expand(name, "token")
         try:
             full_url(url)
@@ -71,7 +80,7 @@ class RigPlan:
 
 
 def load_rig(path: Path, notify: Notify) -> RigPlan:
-    """`path` is a rig's file, or its folder."""
+    """Loads a rig from its file, or from its folder. Raises MurError, with a line and a fix, for a mistake in it."""
     path = path / RIG_FILE if path.is_dir() else path
     document = read_document(path, hint="name a rig's file, or its folder")
     if isinstance(document.data, dict) and "members" not in document.data and {"name", "version"} <= set(document.data):
@@ -89,17 +98,17 @@ def load_rig(path: Path, notify: Notify) -> RigPlan:
                 capsule = load_capsule(path.parent / os.path.expanduser(member.manifest), notify)
             capsule = replace(capsule, variables={**variables, **capsule.variables})
             capsules[name] = _as_member(capsule, name, member.calls, notify)
-    for key, swap in _swaps(file):
-        if swap.script and swap.script not in scripts:
+    for key, substitute in _substitutes(file):
+        if substitute.script and substitute.script not in scripts:
             with _named_at(document, (*key, "script")):
-                scripts[swap.script] = read_script(path.parent / os.path.expanduser(swap.script), notify)
+                scripts[substitute.script] = read_script(path.parent / os.path.expanduser(substitute.script), notify)
     plan = RigPlan(file, document, variables, capsules, scripts)
     for capsule in capsules.values():
         _check_mounts(capsule, plan)
     return plan
 
 
-def _swaps(file: RigFile) -> Iterator[tuple[Key, Swap]]:
+def _substitutes(file: RigFile) -> Iterator[tuple[Key, Substitute]]:
     yield from ((("members", name), member) for name, member in file.members.items())
     for index, case in enumerate(file.cases):
         yield from ((("cases", index, "given", name), condition) for name, condition in case.given.items())
@@ -107,7 +116,7 @@ def _swaps(file: RigFile) -> Iterator[tuple[Key, Swap]]:
 
 @contextmanager
 def _named_at(document: Document, key: Key) -> Iterator[None]:
-    """A file that is missing is the fault of the line that names it."""
+    """Reports a missing file at the line of the rig that names it."""
     try:
         yield
     except MurError as error:
@@ -118,7 +127,10 @@ def _named_at(document: Document, key: Key) -> Iterator[None]:
 
 
 def _check_mounts(capsule: Capsule, plan: RigPlan) -> None:
-    """A session protects the files that its own manifest names, and knows nothing of the rig's or another member's."""
+    """Raises MurError if a mount would let a capsule change the rig's inputs, or read another's `.env`.
+
+    A session protects only the files that its own manifest names.
+    """
     rig, manifests = plan.document.path, [each.document.path for each in plan.capsules.values()]
     inputs = [rig, *(each for each in manifests if each.resolve() != capsule.document.path.resolve())]
     inputs += [rig.parent / os.path.expanduser(script) for script in plan.scripts]

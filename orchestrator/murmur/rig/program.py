@@ -21,12 +21,14 @@ POLL_SECONDS = 0.02  # while it starts or ends
 WATCH_SECONDS = 0.5
 
 # A watcher holds our pipe, and kills the whole group when it closes. So the program ends even if we are killed.
-_TETHERED = """exec 3<&0 </dev/null
+_KILL_WITH_PARENT = """exec 3<&0 </dev/null
 (trap '' TERM; read -r _ <&3; kill -KILL 0) &
 exec /bin/sh -c "$1" 3<&-"""
 
 
 class HostProgram:
+    """Runs a `command` member's program, and gives it a port, a token and its peers in environment variables."""
+
     def __init__(self, command: str, folder: Path, variables: Mapping[str, str], peers: Mapping[str, Peer]) -> None:
         with socket.create_server((LOOPBACK, 0)) as probe:
             self._port = probe.getsockname()[1]
@@ -39,11 +41,11 @@ class HostProgram:
 
     @asynccontextmanager
     async def running(self, log: Path, notify: Notify) -> AsyncIterator[None]:
-        """Entered once the program listens."""
+        """Starts the program, and waits until it listens. On exit, it ends the program's whole process group."""
         try:
             with log.open("wb") as output:
                 process = subprocess.Popen(
-                    ["/bin/sh", "-c", _TETHERED, "sh", self._command],
+                    ["/bin/sh", "-c", _KILL_WITH_PARENT, "sh", self._command],
                     cwd=self._folder,
                     env=self._environment,
                     stdin=subprocess.PIPE,

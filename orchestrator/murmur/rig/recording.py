@@ -27,7 +27,7 @@ class StoredCall(Section):
 
 
 class StoredReply(Section):
-    """Call ids and reasoning are left out: only a provider would want them back."""
+    """One recorded reply of a model. Call ids and reasoning are left out, since only a provider would need them."""
 
     text: str = ""
     tool_calls: list[StoredCall] = Field(default_factory=list)
@@ -43,7 +43,7 @@ class StoredReply(Section):
             tokens={name: count for name, count in vars(reply.usage).items() if count is not None},
         )
 
-    def played(self, position: int) -> Reply:
+    def to_reply(self, position: int) -> Reply:
         content: list[Block] = [Text(self.text)] if self.text else []
         content += [Call(f"call_{position}_{n}", call.name, call.input) for n, call in enumerate(self.tool_calls)]
         usage = Usage(**{name: self.tokens.get(name) for name in vars(Usage())})
@@ -63,18 +63,21 @@ class StoredMember(Section):
 
 
 class Recording(Section):
+    """The model replies of one case, with the prompts, tools and faults that they depend on."""
+
     format: int
     faults: dict[str, str] = Field(default_factory=dict)
     members: dict[str, StoredMember] = Field(default_factory=dict)
     summaries: dict[str, list[StoredReply]] = Field(default_factory=dict)  # for compaction, by member
 
 
-def tool_digests(brief: PromptPrefix) -> dict[str, str]:
-    """Enough to name the tool that has changed, without storing each one's schema."""
-    return {tool.name: Body.of_json(tool.to_json()).sha[:12] for tool in brief.tools}
+def tool_digests(prefix: PromptPrefix) -> dict[str, str]:
+    """Returns a short hash of each tool, which shows the one that has changed without storing its schema."""
+    return {tool.name: Body.of_json(tool.to_json()).sha[:12] for tool in prefix.tools}
 
 
 def read_recording(path: Path) -> Recording:
+    """Reads a recording. Raises MurError if it is malformed, or in another format."""
     document = read_document(path)
     try:
         data = yaml.safe_load(document.text)  # by the rules that wrote it, so that the text "1e3" stays text
@@ -86,6 +89,7 @@ def read_recording(path: Path) -> Recording:
 
 
 def write_recording(path: Path, recording: Recording) -> None:
+    """Replaces a recording's file. Raises MurError, and keeps the old file, if the new one could not be read back."""
     data = recording.model_dump(exclude_defaults=True)
     for section in data.keys() & {"members", "summaries"}:  # filled in whatever order the members ran
         data[section] = dict(sorted(data[section].items()))
@@ -105,7 +109,7 @@ def write_recording(path: Path, recording: Recording) -> None:
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Lines are written as lines, unless one holds a character that YAML would take for a line's end."""
+        """Writes text of several lines as a block, unless it holds a character that YAML would misread there."""
         needs_quotes = re.search("[\x85\u2028\u2029]", text) or explain_yaml_error(text)
         style = '"' if needs_quotes else "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)

@@ -14,6 +14,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def write_reports(folder: Path, suite: str, verdicts: Sequence[Verdict]) -> dict[str, Path]:
+    """Writes `junit.xml` and `topology.html` to a folder, and returns their paths by kind."""
     paths = {"junit": folder / "junit.xml", "topology": folder / "topology.html"}
     graph = build_graph(span for verdict in verdicts for span in verdict.spans)
     try:

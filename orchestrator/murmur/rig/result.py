@@ -16,6 +16,8 @@ _STATES = {"ok": "completed", "canceled": "canceled"}
 
 @dataclass(frozen=True)
 class Result:
+    """What happened in one case: its task's state and answer, each member's trace file, and figures from the traces."""
+
     state: str = ""
     answer: str = ""  # of a task that is `input-required`, its question
     traces: Mapping[str, Path] = field(default_factory=dict)
@@ -23,13 +25,17 @@ class Result:
 
     @property
     def calls(self) -> list[str]:
-        """A call that nobody took counts too. One that a program made shows only in its callee's trace."""
+        """Each pair of members with a call between them, as `caller -> callee`.
+
+        A call that was not accepted counts too. A call from a `command` member shows only in its callee's trace.
+        """
         sent = {f"{name}{ARROW}{event.peer}" for name, event in self._all(events.A2aSend)}
         taken = {f"{event.caller}{ARROW}{name}" for name, event in self._all(events.A2aTaskReceived) if event.caller}
         return sorted(sent | taken)
 
     @property
     def denials(self) -> list[str]:
+        """Each connection that the network policy denied, as `member -> host:port`."""
         denied = [(name, event) for name, event in self._all(events.Network) if event.decision == "denied"]
         return sorted({f"{name}{ARROW}{join_authority(event.host, event.port)}" for name, event in denied})
 
@@ -43,6 +49,7 @@ class Result:
 
     @property
     def tools(self) -> dict[str, list[str]]:
+        """The names of the tools that each member called."""
         return {
             name: sorted({event.tool_name for event in trace if isinstance(event, events.ToolCall)})
             for name, trace in self._events.items()
@@ -50,10 +57,12 @@ class Result:
 
     @property
     def turns(self) -> int:
+        """The model turns of all members together."""
         return sum(event.turns for _, event in self._all(events.TaskEnd))
 
     @property
     def tokens(self) -> int:
+        """The input and output tokens of all members together."""
         return sum(event.input_tokens + event.output_tokens for _, event in self._all(events.TaskEnd))
 
     def _all(self, kind: type[E]) -> Iterator[tuple[str, E]]:

@@ -14,7 +14,7 @@ ARROW = " -> "
 KINDS = ("manifest", "url", "command", "stub")
 
 State = Literal["completed", "failed", "canceled", "rejected", "input-required"]
-Ending = Literal["completed", "failed", "canceled"]  # a trace holds no other
+FinalState = Literal["completed", "failed", "canceled"]  # a trace holds no other
 
 
 def _member_name(text: str) -> str:
@@ -43,15 +43,15 @@ Arrow = Annotated[Word, AfterValidator(_arrow)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
 
 
-class Swap(Section):
-    """What may stand in for a capsule's model, or for a whole member."""
+class Substitute(Section):
+    """The keys that replace a capsule's model with a script, or a whole member with a stub."""
 
     script: Word | None = Field(None, examples=["script.yaml"])
     replies: Many[ScriptedReply] | None = Field(None, examples=["[Done.]"])
     stub: Many[Text] | None = Field(None, examples=["[Done.]"])
 
     @model_validator(mode="after")
-    def _has_one_stand_in(self) -> Self:
+    def _has_one_substitute(self) -> Self:
         self.at_most_one("script", "replies", "stub")
         for name in ("replies", "stub"):
             if getattr(self, name) == []:
@@ -59,7 +59,7 @@ class Swap(Section):
         return self
 
 
-class Member(Swap):
+class Member(Substitute):
     manifest: Word | None = Field(None, examples=["worker/murmur.yaml"])
     url: Word | None = Field(None, examples=["https://agent.example.com"])
     token: Text | None = Field(None, repr=False)
@@ -83,7 +83,7 @@ class Member(Swap):
         return self
 
 
-class Condition(Swap):
+class Condition(Substitute):
     """How one member differs in one case."""
 
     fault: Literal["failing", "dead"] | None = None
@@ -125,7 +125,7 @@ class Expectations(_Checks):
     answer: Answer = Field(default_factory=Answer)
     calls: Many[Arrow] | None = None
     denials: Many[Arrow] | None = None
-    tasks: dict[str, Many[Ending]] = Field(default_factory=dict)
+    tasks: dict[str, Many[FinalState]] = Field(default_factory=dict)
     tools: dict[str, Many[Word]] = Field(default_factory=dict)
     max_turns: Count | None = None
     max_tokens: Count | None = None

@@ -34,6 +34,7 @@ Respond = Callable[[Task, TaskContext], Awaitable[str]]  # answers a task, or ra
 
 
 def stub(replies: Sequence[str]) -> Respond:
+    """Returns a responder that gives these replies in turn, and then starts again."""
     upcoming = cycle(replies)
 
     async def respond(task: Task, context: TaskContext) -> str:
@@ -43,21 +44,21 @@ def stub(replies: Sequence[str]) -> Respond:
 
 
 def forward(peer: Peer) -> Respond:
-    """Passes the task on, and with it any question and its reply."""
+    """Returns a responder that sends each task to `peer`, and relays the peer's questions and their replies."""
     mask = Secrets([peer.token]).mask
     contexts: dict[tuple[str, str], str] = {}  # the agent's own, by the caller and its context
 
     async def respond(task: Task, context: TaskContext) -> str:
         headers = {"traceparent": context.task.traceparent, CHAIN_HEADER: ",".join(context.chain)}
-        text, thread, status = task.text, (task.caller, task.context_id), None
+        text, context_key, status = task.text, (task.caller, task.context_id), None
         async with aclosing(Client(peer)) as client:
             try:
                 while True:
                     asking = status.task_id if status else None
                     status = await client.send(
-                        new_id("msg"), text, context_id=contexts.get(thread), task_id=asking, headers=headers
+                        new_id("msg"), text, context_id=contexts.get(context_key), task_id=asking, headers=headers
                     )
-                    contexts[thread] = status.context_id
+                    contexts[context_key] = status.context_id
                     status = await client.wait(status)
                     if status.state != "input-required":
                         break
@@ -83,9 +84,9 @@ class StubServer:
         self._condition = condition
 
     async def serve(
-        self, wires: MemberEndpoint, folder: Path, observers: Sequence[Observer], on_ready: Callable[[], object]
+        self, endpoint: MemberEndpoint, folder: Path, observers: Sequence[Observer], on_ready: Callable[[], object]
     ) -> None:
-        """Takes calls until it is cancelled. `folder` is that of its session."""
+        """Serves A2A calls until it is cancelled, and writes its trace to `folder`."""
         with closing(TraceWriter(folder, folder.name, observers)) as writer, closing(TaskStore(None)) as store:
             recorder = Recorder(writer, "meta", Secrets())
             queue = TaskQueue(store)
@@ -93,7 +94,7 @@ class StubServer:
             worker = TaskWorker(queue, self, recorder, TaskEnvironment())
             card = Card(bare_capsule(self._start.capsule_name).manifest, [])
             recorder.start_session(self._start)
-            async with Listener(wires.port, Access(wires.tokens)).serving(card, service):
+            async with Listener(endpoint.port, Access(endpoint.tokens)).serving(card, service):
                 try:
                     on_ready()
                     while True:
@@ -111,4 +112,4 @@ class StubServer:
             return Outcome("failed", error=error)
 
     async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
-        """It has no hooks to tell."""
+        """Does nothing, since only a capsule has hooks."""

@@ -1,4 +1,4 @@
-"""One served capsule, as callers see it: it takes each message to its context, and each query to its task."""
+"""Routes a served capsule's messages to their contexts, and its queries to their tasks."""
 
 import logging
 from collections.abc import AsyncGenerator, Sequence
@@ -19,6 +19,8 @@ from murmur.trace.writer import Observer
 
 
 class CapsuleService:
+    """The `TaskService` of one served capsule. Each context of each caller has a queue and a session of its own."""
+
     def __init__(
         self,
         capsule: Capsule,
@@ -33,7 +35,7 @@ class CapsuleService:
         self._pool = pool
         self._metrics = metrics
         self.plan = ContextPlan(capsule, url, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
-        self._ended = QueueService(TaskQueue(self.store), capsule.manifest.lifecycle)  # for tasks with no session
+        self._sessionless = QueueService(TaskQueue(self.store), capsule.manifest.lifecycle)  # for tasks with no session
         metrics.add_capsule(name)
         metrics.sessions.labels(name).set_function(lambda: pool.sessions(name))
         metrics.warm.labels(name).set_function(lambda: pool.warm(name))
@@ -45,13 +47,15 @@ class CapsuleService:
             return earlier
         context_id = message.context_id or new_id("ctx")
         if message.task_id:
-            asker = self.find(caller, message.task_id)
-            if asker.state != "input-required":
-                raise RpcError(Code.UNSUPPORTED, f"the task is {asker.state}, not waiting for input; leave out taskId")
-            context_id = asker.context_id
+            replied_to = self.find(caller, message.task_id)
+            if replied_to.state != "input-required":
+                raise RpcError(
+                    Code.UNSUPPORTED, f"the task is {replied_to.state}, not waiting for input; leave out taskId"
+                )
+            context_id = replied_to.context_id
         message, key = replace(message, context_id=message.context_id or context_id), (self._name, caller, context_id)
-        context = next((each for each in self._pool.under(key) if each.is_open), None)
-        if reason := self._pool.why_not(message, context):
+        context = next((each for each in self._pool.find(key) if each.is_open), None)
+        if reason := self._pool.rejection_reason(message, context):
             status = TaskStatus(new_id("tsk"), context_id, "rejected", note=reason)
         elif message.task_id and not context:
             raise RpcError(Code.UNSUPPORTED, "the task's session is ending")
@@ -62,7 +66,7 @@ class CapsuleService:
         return status
 
     def find(self, caller: str, task_id: str | None) -> TaskStatus:
-        return self._ended.find(caller, task_id)
+        return self._sessionless.find(caller, task_id)
 
     def follow(self, caller: str, status: TaskStatus) -> AsyncGenerator[TaskStatus]:
         return self._service_of(caller, status).follow(caller, status)
@@ -71,8 +75,8 @@ class CapsuleService:
         return self._service_of(caller, self.find(caller, task_id)).cancel(caller, task_id)
 
     def _service_of(self, caller: str, status: TaskStatus) -> QueueService:
-        contexts = self._pool.under((self._name, caller, status.context_id))
-        return next((each.service for each in contexts if status.task_id in each.queue.open), self._ended)
+        contexts = self._pool.find((self._name, caller, status.context_id))
+        return next((each.service for each in contexts if status.task_id in each.queue.open), self._sessionless)
 
     def _report(self, caller: str, status: TaskStatus) -> None:
         self._metrics.tasks.labels(self._name, status.state).inc()

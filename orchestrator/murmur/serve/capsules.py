@@ -1,4 +1,4 @@
-"""The capsules that a server hosts. What would fail every task fails here, before the port answers."""
+"""Loads and checks the capsules that a server hosts, so that a broken one fails before the port answers."""
 
 import os
 import re
@@ -26,6 +26,7 @@ QUEUE_DEPTH = 8
 
 
 def load_capsules(paths: Sequence[Path], settings: Settings) -> list[Capsule]:
+    """Loads the manifests, with the defaults of `mur serve`. Raises MurError for one that cannot be served."""
     capsules: dict[str, Capsule] = {}
     for path in paths:
         capsule = load_capsule(path, notifier())
@@ -43,7 +44,7 @@ def load_capsules(paths: Sequence[Path], settings: Settings) -> list[Capsule]:
 
 
 async def prepare(capsule: Capsule) -> None:
-    """Gets its image, and raises MurError now for whatever would keep every session from starting."""
+    """Pulls or builds a capsule's image, and raises MurError for whatever would keep all its sessions from starting."""
     notify = notifier(capsule=capsule.manifest.name)
     check_support(capsule, notify, launching=True)
     await open_driver(capsule, lambda _: None).close()
@@ -82,7 +83,7 @@ def _as_served(capsule: Capsule, settings: Settings) -> Capsule:
 
 
 def _check_exposure(capsule: Capsule, settings: Settings) -> None:
-    """No sandbox may be shown the tokens, or the sessions of other callers."""
+    """Raises MurError if a mount or a Dockerfile would show a sandbox the tokens, or other callers' sessions."""
     sandbox = capsule.manifest.sandbox
     shown = [("mounts", capsule.path(mount.source)) for mount in sandbox.mounts]
     if sandbox.dockerfile:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from murmur.a2a.service import QueueService
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
-from murmur.serve.environment import ServedEnvironment
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
+from murmur.serve.outputs import ServedEnvironment
 from murmur.session.launch import LaunchOptions, launch
 from murmur.session.registry import RunningSession, registered
 from murmur.session.session import Session
@@ -38,9 +38,10 @@ class ContextPlan:
 
 
 class Context:
-    """A queue that takes messages at once, and a session that starts for it. Once closed, it never opens again.
+    """One A2A context: a queue that accepts messages at once, and the session that works through it.
 
-    Its session starts before it has a caller. Until `assign`, that is a warm sandbox, and counts as no session.
+    The session starts when the context is made. Until `assign` gives it a caller, it is a warm sandbox, and is not
+    listed as a session. A context that has closed never opens again.
     """
 
     def __init__(self, plan: ContextPlan, slots: asyncio.Semaphore) -> None:
@@ -52,15 +53,15 @@ class Context:
         self.idle_since: float | None = None
         self._plan = plan
         self._labels = {"capsule": plan.capsule.manifest.name}
-        self._sleeps = lifecycle.after_task == "sleep"
+        self._stays_when_idle = lifecycle.after_task == "sleep"
         self._session: Session | None = None
         self._entry: RunningSession | None = None
         self._ready = asyncio.Event()
         self._assigned = asyncio.Event()
-        self._awaited_since = 0.0  # from when a caller and a slot were both there
+        self._waiting_since = 0.0  # since it has had both a caller and a slot
         self._cause = "the session was stopped"
         self.running = asyncio.create_task(self._run(slots))
-        self.running.add_done_callback(lambda _: self._abandon())
+        self.running.add_done_callback(lambda _: self._close_queue())
 
     @property
     def attached_bytes(self) -> int:
@@ -72,17 +73,20 @@ class Context:
 
     @property
     def is_healthy(self) -> bool:
-        """Whether a caller could be given it. Its sandbox may be lost, or its folder deleted, well before it ends."""
+        """Whether this warm context can be given to a caller.
+
+        Its sandbox may be lost, or its folder deleted, well before its session ends.
+        """
         session = self._session
         return self.is_open and (not session or (session.is_healthy and is_withheld(session.sandbox.layout.folder)))
 
     def assign(self, caller: str, context_id: str) -> None:
-        """Gives it to a caller. Raises MurError if the session cannot be put on record."""
+        """Gives the context to a caller. Raises MurError if its session cannot be published in the listings."""
         if self._session and self._entry:
             self._session.sandbox.recorder.writer.publish()
             self._entry.set_context(context_id)
         self._labels |= {"caller": caller, "context_id": context_id}
-        self._awaited_since = time.monotonic()
+        self._waiting_since = time.monotonic()
         self._assigned.set()
 
     def submit(self, message: IncomingMessage) -> TaskStatus:
@@ -92,13 +96,13 @@ class Context:
         return status
 
     def drain(self) -> None:
-        """Ends it as soon as it has no task."""
-        self._sleeps = False
+        """Makes the session end as soon as it has no task."""
+        self._stays_when_idle = False
         if self.idle_since:
             self.stop()
 
     def stop(self, cause: str | None = None) -> None:
-        """Tasks that have not ended fail, with this cause."""
+        """Ends the session now. Its unfinished tasks fail, with `cause` as their note."""
         self._cause = cause or self._cause
         if self.is_open:
             self.is_open = False
@@ -106,19 +110,19 @@ class Context:
 
     async def _run(self, slots: asyncio.Semaphore) -> None:
         plan = self._plan
-        # The session waits for tasks until it is stopped: when that is due, this class decides.
+        # The session waits for tasks until it is stopped: this class decides when.
         capsule = plan.capsule.amended("lifecycle", task_acceptance="queue", after_task="sleep")
         options = LaunchOptions(environment=ServedEnvironment)
         try:
             async with slots:
-                self.has_slot, self._awaited_since = True, time.monotonic()
+                self.has_slot, self._waiting_since = True, time.monotonic()
                 async with launch(capsule, options, self.queue, self._notify, plan.observers) as session:
                     with registered(session.sandbox, plan.url) as entry:
                         await self._run_session(session, entry)
         except Exception as error:
-            self._cause = self._explain(error)
+            self._cause = self._log_error(error)
         self.has_slot = False
-        self._abandon()
+        self._close_queue()
         if self._session and not self._assigned.is_set():
             folder = self._session.sandbox.layout.folder
             await in_thread(lambda: remove_session(folder, notifier(**self._labels)))
@@ -130,28 +134,28 @@ class Context:
             entry.set_context(self._labels["context_id"])
         else:
             session.sandbox.recorder.writer.withhold()
-        watching = asyncio.create_task(self._stop_when_due())
+        watching = asyncio.create_task(self._stop_when_idle())
         try:
             outcome = await session.run(self._ready.set)
         finally:
             watching.cancel()
         if outcome.error and self.is_open:  # after our own stop, the outcome is only that of the last task
-            self._cause = self._explain(outcome.error)
-        self._abandon()
+            self._cause = self._log_error(outcome.error)
+        self._close_queue()
         log("session ended" if self._assigned.is_set() else "warm sandbox ended", logging.INFO, None, **self._labels)
 
-    async def _stop_when_due(self) -> None:
-        """Ends the session once it has a caller, and then has been idle for as long as it may."""
+    async def _stop_when_idle(self) -> None:
+        """Waits for a caller, and then ends the session once it has been idle for too long."""
         await self._ready.wait()
         if not self._assigned.is_set():
             log("warm sandbox ready", logging.INFO, None, **self._labels)
             await self._assigned.wait()
-        self._plan.metrics.start_seconds.labels(self._labels["capsule"]).observe(time.monotonic() - self._awaited_since)
+        self._plan.metrics.start_seconds.labels(self._labels["capsule"]).observe(time.monotonic() - self._waiting_since)
         log("session started", logging.INFO, None, **self._labels)
         while not self.idle_since:
             await self.queue.until_idle()
             self.idle_since = time.monotonic()
-            if self._sleeps:
+            if self._stays_when_idle:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self._plan.idle_seconds):
                         await self.queue.until_busy()
@@ -161,12 +165,12 @@ class Context:
     def _notify(self, notice: Notice) -> None:
         notifier(**self._labels)(notice)
 
-    def _abandon(self) -> None:
+    def _close_queue(self) -> None:
         self.is_open = False
         self.queue.abandon("failed", self._cause)
 
-    def _explain(self, error: Exception) -> str:
-        """Logs it, and returns what a caller may be told."""
+    def _log_error(self, error: Exception) -> str:
+        """Logs an error, and returns the message that a caller may see."""
         if not isinstance(error, MurError):
             log("an internal error", logging.ERROR, error, **self._labels)
             return "an internal error, which the server's log describes"

@@ -1,4 +1,4 @@
-"""The server's log: a JSON object on each line of stderr, for what libraries say too."""
+"""The server's log: one JSON object on each line of stderr, which includes the messages of libraries."""
 
 import json
 import logging
@@ -22,6 +22,7 @@ class _Json(logging.Formatter):
 
 
 def start_logging() -> None:
+    """Sends all of the process's logging and warnings to stderr, as JSON lines."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json())
     logging.basicConfig(handlers=[handler], force=True)
@@ -34,6 +35,8 @@ def log(message: str, level: int = logging.INFO, error: BaseException | None = N
 
 
 def notifier(**fields: str) -> Notify:
+    """Returns a `Notify` that logs each notice with these fields, and skips progress notices."""
+
     def notify(notice: Notice) -> None:
         if notice.level != "progress":
             level = logging.WARNING if notice.level == "warning" else logging.INFO

@@ -12,6 +12,8 @@ _SECONDS = (0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
 class Metrics:
+    """The Prometheus metrics of one server."""
+
     def __init__(self, max_sessions: int) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self.registry = CollectorRegistry()
@@ -39,12 +41,17 @@ class Metrics:
         self._events = Counter("murmur_trace_events", "Trace events, by type.", [*each, "type"], registry=registry)
 
     def add_capsule(self, capsule: str) -> None:
-        """A counter that first appears at 1 has no rate, so an alert would miss the first failure."""
+        """Starts a capsule's task counters at 0.
+
+        A counter that first appears at 1 has no rate, so an alert would miss the first failure.
+        """
         for state in get_args(State):
             if TaskStatus("", "", state).is_final:
                 self.tasks.labels(capsule, state)
 
     def observer(self, capsule: str) -> Observer:
+        """Returns a trace observer that counts a capsule's events and tokens."""
+
         def observe(event: events.Event) -> None:
             self._events.labels(capsule, event.event_type).inc()
             if isinstance(event, events.Inference):

@@ -1,4 +1,4 @@
-"""Reads what a task left in `out/`. The sandbox may be changing it meanwhile, so nothing is opened by its path."""
+"""A served task's files: those that come with its message, and those that it leaves in `out/`."""
 
 import hashlib
 import os
@@ -11,8 +11,13 @@ from itertools import islice
 from pathlib import Path
 
 from murmur.a2a.files import MAX_FILE_BYTES, MAX_FILES
-from murmur.tasks.task import File
+from murmur.sandbox.recorded import RecordedSandbox
+from murmur.session.task_environment import CapsuleEnvironment
+from murmur.tasks.outcome import Outcome
+from murmur.tasks.task import IN_FOLDER, File, Task
 from murmur.text import shorten
+from murmur.threads import in_thread
+from murmur.trace.recorder import Scope
 from murmur.workspace.layout import OUT_FOLDER
 
 MAX_ENTRIES = 10_000
@@ -23,8 +28,38 @@ _ANSWER = re.compile(r"result(_tsk_\w+)?\.txt")  # the host's own copies of what
 _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
+class ServedEnvironment(CapsuleEnvironment):
+    """The task environment of a served session: writes a task's attachments, and collects its output files."""
+
+    def __init__(self, sandbox: RecordedSandbox) -> None:
+        super().__init__(sandbox)
+        self._outputs = OutputCollector(sandbox.layout.folder)
+        self._running: Task | None = None
+
+    def begin(self, task: Task, scope: Scope) -> None:
+        super().begin(task, scope)
+        self._running = task
+
+    def attach(self, files: tuple[File, ...]) -> None:
+        layout = self._sandbox.layout
+        folder = (layout.cwd / IN_FOLDER).relative_to(layout.folder)
+        for file in files:
+            self._sandbox.folder.write(f"{folder}/{file.name}", file.data)
+
+    async def end(self, task: Task, outcome: Outcome) -> tuple[tuple[File, ...], list[str]]:
+        await super().end(task, outcome)
+        if task is not self._running:  # it was canceled while it waited
+            return (), []
+        await self._sandbox.collect()
+        collected = await in_thread(self._outputs.collect)
+        file_sync = self._sandbox.file_sync
+        return collected.files, [*(file_sync.take_warnings() if file_sync else ()), collected.note]
+
+
 @dataclass(frozen=True)
 class CollectedOutputs:
+    """The files that a task returns, and the names of those that did not fit the limits."""
+
     files: tuple[File, ...]
     left_out: tuple[str, ...]
 
@@ -35,13 +70,19 @@ class CollectedOutputs:
 
 
 class OutputCollector:
+    """Reads the files that each task of a session leaves in `out/`.
+
+    The sandbox may be changing the folder meanwhile, so each entry is opened through its parent's descriptor, and no
+    link is followed.
+    """
+
     def __init__(self, session_folder: Path) -> None:
         self._folder = session_folder / OUT_FOLDER
         # By content, since an engine with no shared disk writes every file anew.
         self._seen: dict[str, bytes] = {}
 
     def collect(self) -> CollectedOutputs:
-        """The regular files that are new or changed since the last time."""
+        """Returns the regular files that are new or changed since the last call."""
         files: list[File] = []
         left_out, seen, room = [], {}, MAX_FILE_BYTES
         read = 0
@@ -67,7 +108,7 @@ class OutputCollector:
 
 
 def _walk(name: str, parent: int | None, prefix: str) -> Generator[tuple[str, int]]:
-    """Each entry's name from the top, and its folder, which is open until the next is asked for."""
+    """Yields each entry's relative path, and its folder's descriptor, which stays open until the next entry."""
     try:
         folder = os.open(name, _NO_LINK | os.O_DIRECTORY, dir_fd=parent)
     except OSError:
@@ -84,7 +125,7 @@ def _walk(name: str, parent: int | None, prefix: str) -> Generator[tuple[str, in
 
 
 def _read(name: str, parent: int) -> bytes | None:
-    """At most one byte more than could be returned. None for anything but a regular file."""
+    """Reads a regular file, up to one byte over the limit. Returns None for any other kind of entry."""
     with suppress(OSError), open(name, "rb", opener=lambda *_: os.open(name, _NO_LINK, dir_fd=parent)) as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             return file.read(MAX_FILE_BYTES + 1)

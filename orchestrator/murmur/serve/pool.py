@@ -13,37 +13,41 @@ Key = tuple[str, str, str]  # a capsule's name, a caller, and the id of a contex
 
 
 class ContextPool:
+    """Starts and ends a server's contexts, and keeps them and the warm sandboxes within `max_sessions`."""
+
     def __init__(self, max_sessions: int) -> None:
         self.is_draining = False
         self._max_sessions = max_sessions
         self._slots = asyncio.Semaphore(max_sessions)  # a new sandbox waits for the one that it replaces to go
-        self._contexts: dict[Context, Key] = {}  # with those that are closing
-        self._warm: set[Context] = set()  # likewise
-        self._reserves: dict[str, WarmPool] = {}  # by capsule
+        self._contexts: dict[Context, Key] = {}  # including those that are closing
+        self._warm: set[Context] = set()  # not yet assigned, including those that are closing
+        self._warm_pools: dict[str, WarmPool] = {}  # by capsule
 
     def keep_warm(self, plan: ContextPlan, count: int) -> None:
+        """Keeps `count` warm sandboxes ready for a capsule, as far as there is room."""
+
         def start() -> Context | None:
-            """Only in a slot that is free now, so that no message ever queues behind it."""
+            """Starts a context only if a slot is free now, so that no message ever queues behind it."""
             return self._start(plan) if len(self._contexts) + len(self._warm) < self._max_sessions else None
 
-        reserve = self._reserves[plan.capsule.manifest.name] = WarmPool(count, start)
-        reserve.refill()
+        warm_pool = self._warm_pools[plan.capsule.manifest.name] = WarmPool(count, start)
+        warm_pool.refill()
 
-    def under(self, key: Key) -> list[Context]:
-        """At most one is open."""
+    def find(self, key: Key) -> list[Context]:
+        """Returns the contexts with this key. At most one is open, and the rest are closing."""
         return [context for context, its_key in self._contexts.items() if its_key == key]
 
     def sessions(self, capsule: str) -> int:
         return sum(context.has_slot for context, key in self._contexts.items() if key[0] == capsule)
 
     def warm(self, capsule: str) -> int:
-        return sum(context.is_ready and context.is_healthy for context in self._reserves[capsule].waiting)
+        return sum(context.is_ready and context.is_healthy for context in self._warm_pools[capsule].waiting)
 
     def open_tasks(self, capsule: str) -> int:
         return sum(len(context.queue.open) for context, key in self._contexts.items() if key[0] == capsule)
 
-    def why_not(self, message: IncomingMessage, context: Context | None) -> str | None:
-        """`context` is the open one that the message is for."""
+    def rejection_reason(self, message: IncomingMessage, context: Context | None) -> str | None:
+        """Says why a message must be rejected, or returns None. `context` is the message's open context, if any."""
         if self.is_draining and not (context and context.queue.asking):
             return "the server is shutting down; send it again shortly"
         attached = sum(len(file.data) for file in message.files)
@@ -56,7 +60,8 @@ class ContextPool:
         return None
 
     def open(self, key: Key, plan: ContextPlan) -> Context:
-        if not (context := self._reserves[key[0]].take()):
+        """Returns a new context for this key, with a warm sandbox if there is one."""
+        if not (context := self._warm_pools[key[0]].take()):
             self._make_room()
             context = self._start(plan)
         try:
@@ -69,10 +74,10 @@ class ContextPool:
         return context
 
     async def drain(self, seconds: float) -> None:
-        """Lets the tasks that were accepted end, for this long. When it returns, every sandbox is gone."""
+        """Gives the accepted tasks `seconds` to end, and then fails the rest. Returns when every sandbox is gone."""
         self.is_draining = True
-        for reserve in self._reserves.values():
-            reserve.close()
+        for warm_pool in self._warm_pools.values():
+            warm_pool.close()
         for context in self._open():
             context.drain()
         await self._wait(seconds)
@@ -89,18 +94,20 @@ class ContextPool:
     def _forget(self, context: Context) -> None:
         self._contexts.pop(context, None)
         self._warm.discard(context)
-        for reserve in self._reserves.values():
-            reserve.note_end(context)
+        for warm_pool in self._warm_pools.values():
+            warm_pool.on_context_end(context)
 
     def _make_room(self) -> None:
-        """At the limit, another capsule's warm sandbox goes, or else the session that has been idle longest."""
+        """At the limit, stops another capsule's warm sandbox, or else the session that has been idle longest."""
         others = self._open()
-        warm = [(reserve, each) for reserve in self._reserves.values() for each in reserve.waiting if each.is_open]
+        warm = [
+            (warm_pool, each) for warm_pool in self._warm_pools.values() for each in warm_pool.waiting if each.is_open
+        ]
         if len(others) + len(warm) < self._max_sessions:
             return
         if warm:
-            reserve, context = warm[-1]
-            reserve.give_up(context)
+            warm_pool, context = warm[-1]
+            warm_pool.discard(context)
         else:
             min(others, key=lambda each: each.idle_since or float("inf")).stop()
 

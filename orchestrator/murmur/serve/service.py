@@ -1,4 +1,4 @@
-"""A server, from its checks to its drain."""
+"""Starts `mur serve`'s server, and drains it at the end."""
 
 import asyncio
 import logging
@@ -30,39 +30,39 @@ from murmur.serve.warm_pool import sweep_unused
 from murmur.threads import in_thread
 from murmur.trace.writer import Observer
 
-TIDY_SECONDS = 3600
+FORGET_INTERVAL_SECONDS = 3600
 
 
 @asynccontextmanager
 async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence[Observer] = ()) -> AsyncIterator[None]:
-    """The port answers while this is held. Leaving it drains the server."""
+    """Serves the capsules at `paths` while the context is open. On exit, it drains the server."""
     capsules = load_capsules(paths, settings)
     access = Access(read_tokens(settings.tokens)) if settings.tokens else Access.from_environment()
     pool, metrics = ContextPool(settings.max_sessions), Metrics(settings.max_sessions)
-    async with AsyncExitStack() as held:
-        listening = held.enter_context(_listen(settings, access))
-        apps, receptions = {}, []
+    async with AsyncExitStack() as stack:
+        listening = stack.enter_context(_listen(settings, access))
+        apps, services = {}, []
         for capsule in capsules:
             await prepare(capsule)
             name = capsule.manifest.name
             path = f"{CAPSULES_PATH}{name}/"
-            reception = CapsuleService(
+            service = CapsuleService(
                 capsule, address_of(listening) + path, pool, metrics, observers, settings.idle_seconds
             )
-            held.callback(reception.store.close)
-            reception.store.recover()
-            receptions.append(reception)
-            apps[name] = App(_card(capsule), reception, access, path, settings.public_url)
+            stack.callback(service.store.close)
+            service.store.recover()
+            services.append(service)
+            apps[name] = App(_card(capsule), service, access, path, settings.public_url)
         _check_writable(settings.sessions)
-        await sweep_pods(capsules)  # only now: the journals' locks show that no other server is using them
+        await sweep_pods(capsules)  # only now: the task stores' locks show that no other server is using them
         await in_thread(lambda: sweep_unused(settings.sessions))
-        held.callback(asyncio.create_task(_tidy([each.store for each in receptions])).cancel)
+        stack.callback(asyncio.create_task(_forget_old_tasks([each.store for each in services])).cancel)
         url = f"http://{address_of(listening)}"
-        held.push_async_callback(Server(listening, make_router(apps, pool, metrics)).stop)
+        stack.push_async_callback(Server(listening, make_router(apps, pool, metrics)).stop)
         log("listening", url=url, capsules=list(apps))
         try:
-            for reception in receptions:
-                pool.keep_warm(reception.plan, settings.warm)
+            for service in services:
+                pool.keep_warm(service.plan, settings.warm)
             yield
         finally:
             log("draining", seconds=settings.drain_seconds)
@@ -84,7 +84,7 @@ def _listen(settings: Settings, access: Access) -> socket.socket:
 
 
 def _card(capsule: Capsule) -> Card:
-    """It is read before there is a session, so its tools are those that the manifest names."""
+    """Returns a capsule's agent card. No session exists yet, so it lists only the tools that the manifest names."""
     manifest = capsule.manifest
     programs = manifest.capabilities.shell.allow if manifest.capabilities.shell else []
     tools = [artifact.name for artifact in manifest.artifacts if artifact.runtime == "tool"]
@@ -99,11 +99,11 @@ def _check_writable(sessions: Path) -> None:
         raise io_error(error, f"write to {sessions}") from None
 
 
-async def _tidy(journals: Sequence[PersistentTaskStore]) -> NoReturn:
+async def _forget_old_tasks(stores: Sequence[PersistentTaskStore]) -> NoReturn:
     while True:
-        for journal in journals:
+        for store in stores:
             try:
-                journal.forget_old()
+                store.forget_old()
             except MurError as error:
                 log(error.message, logging.ERROR, code=error.code)
-        await asyncio.sleep(TIDY_SECONDS)
+        await asyncio.sleep(FORGET_INTERVAL_SECONDS)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `mur serve`, one for each flag."""
+
     bind: str
     port: int
     engine: str | None

@@ -18,9 +18,12 @@ _IS_OPEN = "state IN ('submitted', 'working', 'input-required')"
 
 
 class PersistentTaskStore(TaskStore):
-    """`on_end` is told of each task that ends, and of its caller."""
+    """A `TaskStore` that survives a restart, and also keeps each task's output files.
 
-    # The lock keeps a second server out, and lets the log work with no shared memory, as on a network volume.
+    `on_end` is called with the caller and the status of each task that ends.
+    """
+
+    # The lock keeps a second server out, and lets WAL mode work with no shared memory, as on a network volume.
     _SETTINGS = """
     PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS files (task, name, data, PRIMARY KEY (task, name));
@@ -37,7 +40,7 @@ class PersistentTaskStore(TaskStore):
         self._unsaved: dict[str, TaskStatus] = {}
 
     def recover(self) -> None:
-        """Takes the lock, and fails what the last server left unfinished."""
+        """Locks the database, and marks as failed the tasks that the last server left unfinished."""
         try:
             self._run("CREATE INDEX IF NOT EXISTS by_caller ON tasks (caller, position)")
         except MurError as error:
@@ -49,12 +52,17 @@ class PersistentTaskStore(TaskStore):
             )
 
     def forget_old(self) -> None:
+        """Deletes the tasks that ended more than KEEP_SECONDS ago."""
         old, before = f"SELECT id FROM tasks WHERE changed < ? AND NOT {_IS_OPEN}", time.time() - KEEP_SECONDS
         for table, column in (("files", "task"), ("messages", "task"), ("tasks", "id")):
             self._run(f"DELETE FROM {table} WHERE {column} IN ({old})", before)
 
     def save(self, caller: str, status: TaskStatus) -> None:
-        """A full disk refuses a new task. One that was accepted still ends, and memory holds its state."""
+        """Stores a task's status and files.
+
+        If the disk is full, a new task raises MurError. One that was already accepted still ends, and its status is
+        kept in memory.
+        """
         try:
             for file in status.files:  # first, so that a task is never seen to have ended without them
                 self._run("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", status.task_id, file.name, file.data)

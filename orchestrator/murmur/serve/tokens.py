@@ -13,6 +13,7 @@ _HINT = "--tokens takes a file of `caller: token` lines, or a folder with a file
 
 
 def read_tokens(path: Path) -> dict[str, str]:
+    """Returns each caller's token, from a file of `caller: token` lines or a folder with a file for each caller."""
     tokens: dict[str, str] = {}
     for place, caller, token in _in_folder(path) if path.is_dir() else _in_file(path):
         if problem := _problem(caller, token, tokens):

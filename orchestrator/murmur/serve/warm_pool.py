@@ -15,7 +15,10 @@ MAX_PAUSE_SECONDS = 60
 
 
 class WarmPool:
-    """`start` gives a new context, or None if the server has no room for one."""
+    """Keeps `size` contexts of one capsule started and unassigned, so that a message need not wait for a sandbox.
+
+    `start` returns a new context, or None if the server has no room for one.
+    """
 
     def __init__(self, size: int, start: Callable[[], Context | None]) -> None:
         self.waiting: list[Context] = []  # oldest first
@@ -25,7 +28,7 @@ class WarmPool:
         self._timer: asyncio.TimerHandle | None = None
 
     def take(self) -> Context | None:
-        """The oldest, even if it is still starting: a new one would be ready later."""
+        """Removes and returns the oldest context, even if it is still starting: a new one would be ready later."""
         for lost in [each for each in self.waiting if not each.is_healthy]:
             lost.stop()
         context = next((each for each in self.waiting if each.is_open), None)
@@ -36,21 +39,24 @@ class WarmPool:
             self.refill()
         return context
 
-    def give_up(self, context: Context) -> None:
+    def discard(self, context: Context) -> None:
         self.waiting.remove(context)
         context.stop()
 
     def close(self) -> None:
         self._size = 0
         while self.waiting:
-            self.give_up(self.waiting[-1])
+            self.discard(self.waiting[-1])
 
     def refill(self) -> None:
         if not self._timer and len(self.waiting) < self._size:
             self._timer = asyncio.get_running_loop().call_later(self._pause, self._add)
 
-    def note_end(self, context: Context) -> None:
-        """Any context's end may leave room. One that was still waiting has failed, and so may the next."""
+    def on_context_end(self, context: Context) -> None:
+        """Refills the pool after any context ends.
+
+        If one ended unused, it failed, so the pause before a start doubles.
+        """
         if context in self.waiting:
             self.waiting.remove(context)
             self._pause = min(2 * self._pause, MAX_PAUSE_SECONDS)

@@ -18,12 +18,12 @@ class Outcome(ExitStatus):
 
     @property
     def state(self) -> State:
-        """What an A2A caller is told."""
+        """The A2A state that this outcome is reported as."""
         return "completed" if self.status == "ok" else "canceled" if self.status == "canceled" else "failed"
 
     @property
     def result_text(self) -> str:
-        """What `out/result.txt` holds."""
+        """The text of `out/result.txt`: the answer, after the error if there was one."""
         if self.status == "ok":
             return self.answer
         return "\n\n".join(filter(None, [f"error: {self.problem or self.status}", self.answer]))

@@ -25,7 +25,7 @@ class QueuedTask:
         return files
 
     async def follow(self) -> AsyncGenerator[TaskStatus]:
-        """Its status now, and then each change until it ends."""
+        """Yields the task's status now, and then each change until it ends."""
         changes: asyncio.Queue[TaskStatus] = asyncio.Queue()
         changes.put_nowait(self.status)
         self.followers.add(changes)
@@ -41,7 +41,7 @@ class TaskQueue:
     """Holds tasks from their arrival to their end, and saves each change of state. It knows nothing of A2A."""
 
     def __init__(self, store: TaskStore) -> None:
-        self.id = os.urandom(8).hex()  # by which a cycle of calls is seen
+        self.id = os.urandom(8).hex()  # sent along with each call, so that a cycle of calls can be detected
         self.store = store
         self.open: dict[str, QueuedTask] = {}  # those that have not ended, by id, oldest first
         self.waiting: deque[QueuedTask] = deque()  # a canceled one keeps its place, so that the worker records it
@@ -69,22 +69,22 @@ class TaskQueue:
     def answer(self, queued: QueuedTask, text: str, files: tuple[File, ...]) -> None:
         """Gives the task that is `asking` its reply."""
         assert queued.reply
-        self._move(queued, "working")
+        self._set_state(queued, "working")
         queued.files = files
         queued.reply.set_result(text)
 
     def cancel(self, queued: QueuedTask) -> None:
-        """A task that is running ends a moment later."""
+        """Cancels a task. A waiting task ends at once, and a running one when its worker has stopped it."""
         if queued.on_cancel:
             queued.on_cancel()
         else:
-            self._move(queued, "canceled")
+            self._set_state(queued, "canceled")
 
     def abandon(self, state: State, note: str) -> None:
         """Closes the queue, and ends every task that has not ended."""
         self.close()
         for queued in list(self.open.values()):
-            self._move(queued, state, note=note)
+            self._set_state(queued, state, note=note)
 
     async def until_idle(self) -> None:
         """Waits until the worker has nothing to do."""
@@ -92,6 +92,7 @@ class TaskQueue:
             await self._idle.wait()
 
     async def until_busy(self) -> None:
+        """Waits until the worker has a task."""
         await self._busy.wait()
 
     # The worker's side
@@ -105,25 +106,27 @@ class TaskQueue:
         return self.waiting.popleft()
 
     def begin(self, queued: QueuedTask, on_cancel: Callable[[], object]) -> None:
+        """Marks a task as working. `on_cancel` is called if it is canceled while it runs."""
         queued.on_cancel = on_cancel
-        self._move(queued, "working")
+        self._set_state(queued, "working")
 
     async def ask(self, queued: QueuedTask, question: str) -> str:
         """Holds a running task as input-required, until its caller replies."""
         queued.reply = asyncio.get_running_loop().create_future()
-        self._move(queued, "input-required", note=question)
+        self._set_state(queued, "input-required", note=question)
         return await queued.reply
 
     def finish(self, queued: QueuedTask, state: State, answer: str, note: str, files: tuple[File, ...]) -> None:
+        """Ends a task with its result, unless it has already ended."""
         if not queued.status.is_final:
             self.last_finished = queued.task
-            self._move(queued, state, answer, note, files)
+            self._set_state(queued, state, answer, note, files)
 
     def close(self) -> None:
-        """Says that no worker will take another task."""
+        """Marks the queue as closed: no worker will take another task."""
         self.is_closed = True
 
-    def _move(
+    def _set_state(
         self, queued: QueuedTask, state: State, answer: str = "", note: str = "", files: tuple[File, ...] = ()
     ) -> None:
         status = queued.status = TaskStatus(queued.task.id, queued.task.context_id, state, answer, note, files=files)

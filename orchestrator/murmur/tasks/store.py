@@ -11,7 +11,7 @@ from murmur.tasks.task import State, TaskStatus
 if TYPE_CHECKING:
     import sqlite3
 
-FIRST_ROWS = 4  # one task's changes of state, so that a session which nobody asks about never opens the file
+FIRST_ROWS = 4  # kept in memory: enough for one task, so that a session which nobody queries never opens the file
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS tasks (
@@ -25,6 +25,8 @@ _MATCHING = "FROM tasks WHERE caller = ? AND context = ifnull(?, context) AND st
 
 @dataclass(frozen=True)
 class Query:
+    """Which of a caller's tasks to list, and which page of them."""
+
     context_id: str | None = None
     state: State | None = None
     since: float = 0
@@ -34,13 +36,18 @@ class Query:
 
 @dataclass(frozen=True)
 class Page:
+    """One page of the tasks that match a `Query`."""
+
     statuses: list[TaskStatus]  # the last to change comes first
     total: int
     next: int | None
 
 
 class TaskStore:
-    """A caller finds only its own tasks. With no path, SQLite picks a temporary file."""
+    """Keeps the latest status of each task in SQLite, and finds a task by its id or by its message's.
+
+    A caller finds only its own tasks. With no path, SQLite uses a temporary file.
+    """
 
     # The file does not outlive its session, so it need not survive a crash.
     _SETTINGS = """
@@ -65,6 +72,7 @@ class TaskStore:
         return TaskStatus(**json.loads(rows[0][0])) if rows else None
 
     def link(self, caller: str, message_id: str, task_id: str) -> None:
+        """Records which task a message went to, so that a message which is sent again starts no second task."""
         self._run("INSERT INTO messages VALUES (?, ?, ?)", caller, message_id, task_id)
 
     def find_by_message(self, caller: str, message_id: str) -> TaskStatus | None:
@@ -84,7 +92,7 @@ class TaskStore:
             self._database.close()
 
     def _run(self, statement: str, *values: object) -> list[Any]:
-        import sqlite3
+        import sqlite3  # slow to load, and a session that nobody calls never needs it
 
         try:
             if not self._database:

@@ -18,13 +18,15 @@ IN_FOLDER = "in"  # for attached files: at the workdir's top, one could take the
 
 @dataclass(frozen=True)
 class File:
+    """A file that comes with a message, or that a task returns."""
+
     name: str
     data: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Envelope:
-    """What came with a message's text."""
+    """The metadata of a message: its id, its sender, and the calls that led to it."""
 
     message_id: str
     caller: str = OWNER
@@ -34,6 +36,8 @@ class Envelope:
 
 @dataclass(frozen=True)
 class IncomingMessage:
+    """A caller's message, which starts a task or answers a task's question."""
+
     text: str
     envelope: Envelope
     context_id: str | None = None
@@ -42,13 +46,15 @@ class IncomingMessage:
 
     @property
     def full_text(self) -> str:
-        """Its text, and where the agent will find its files."""
+        """The text for the agent: the message's own, and the paths of its attached files."""
         listing = "".join(f"\n- {IN_FOLDER}/{file.name}" for file in self.files)
         return f"{self.text}\n\nAttached files:{listing}".lstrip() if self.files else self.text
 
 
 @dataclass(frozen=True)
 class Task:
+    """One request to a session: its text, and where it came from."""
+
     text: str
     source: Literal["task_md", "a2a", "exec"] = "task_md"
     file: Path | None = None  # what it was read from
@@ -63,6 +69,8 @@ class Task:
 
 @dataclass(frozen=True)
 class TaskStatus:
+    """What a caller can see of a task at one moment: its state, and any answer, question or files."""
+
     task_id: str
     context_id: str
     state: State
@@ -77,5 +85,5 @@ class TaskStatus:
 
     @property
     def is_busy(self) -> bool:
-        """Whether it will move on with nothing more from its caller."""
+        """Whether the task is queued or running, and needs no input from its caller."""
         return self.state in ("submitted", "working")

@@ -1,4 +1,4 @@
-"""Trace events in, spans out. The same events always give the same spans, live or from a file."""
+"""Builds spans from trace events. The same events always give the same spans, live or from a file."""
 
 import hashlib
 from collections.abc import Iterable
@@ -21,7 +21,10 @@ class _Step:
 
 @dataclass
 class _Task:
-    """Until a `task_start` comes, the session itself stands in as the task: older traces have no other."""
+    """The task whose spans are being collected.
+
+    Until a `task_start` comes, the session itself counts as the task, since older traces have no such event.
+    """
 
     start_ms: int
     seed: str
@@ -31,13 +34,18 @@ class _Task:
 
 
 def spans_of(trace: Iterable[events.Event], *, running: bool) -> list[Span]:
-    """A task that has not ended has no `exit_status` while its session runs, and is `interrupted` otherwise."""
+    """Returns all the spans of a trace.
+
+    An unfinished task has no `exit_status` while its session runs, and is `interrupted` otherwise.
+    """
     assembler = Assembler()
     spans = [span for event in trace for span in assembler.add(event)]
     return spans + assembler.finish(None if running else "interrupted")
 
 
 class Assembler:
+    """Builds the spans of one session, from its events in order."""
+
     def __init__(self) -> None:
         self._session = events.SessionStart()
         self._task: _Task | None = None
@@ -70,15 +78,15 @@ class Assembler:
         return []
 
     def finish(self, status: str | None, error: str | None = None) -> list[Span]:
-        """The spans of the open task, if there is one, as it stands."""
+        """Ends the open task, if there is one, with this status, and returns its spans."""
         task, self._task = self._task, None
         if not task:
             return []
         event = task.event or events.TaskStart()
-        ids = _checked(event.trace_id, event.span_id) or task.sent_as or _derived(task.seed)
+        ids = _valid_ids(event.trace_id, event.span_id) or task.sent_as or _ids_from_seed(task.seed)
         self._ended[event.task_id] = self._ended[None] = ids
         received = self._callers.pop(event.task_id, None)
-        caller = _checked(event.parent_trace_id or ids.trace_id, event.parent_span_id) or received
+        caller = _valid_ids(event.parent_trace_id or ids.trace_id, event.parent_span_id) or received
         description = describe_task(self._session, task.event, [step.description for step in task.steps], status, error)
         start = min([task.start_ms, *(step.start_ms for step in task.steps)])
         whole = _Step(description, ids.span_id, start, max(start, self._now))
@@ -93,7 +101,7 @@ class Assembler:
             return []
         # The duration of folded connections is a sum, which no stretch of time matches.
         length = 0 if isinstance(event, events.Network) and event.count > 1 else _duration(event)
-        step = _Step(description, _derived(seed).span_id, max(0, self._now - length), self._now)
+        step = _Step(description, _ids_from_seed(seed).span_id, max(0, self._now - length), self._now)
         is_late = event.task_id and event.task_id in self._ended  # a connection may outlive its task
         if self._task and not is_late:
             self._task.steps.append(step)
@@ -102,7 +110,10 @@ class Assembler:
         return []
 
     def _advance(self, event: events.Event) -> None:
-        """With no timestamps, time starts when the session's id was made, and passes by the steps' durations."""
+        """Moves the clock to an event's time.
+
+        In a trace with no timestamps, it starts when the session's id was made, and advances by each step's duration.
+        """
         if event.timestamp is not None:
             self._now = event.timestamp
         elif not self._now and (made := made_at(event.session_id)):
@@ -130,10 +141,10 @@ def _duration(event: events.Event) -> int:
     return max(0, getattr(event, "duration_ms", None) or 0)
 
 
-def _derived(seed: str) -> Traceparent:
+def _ids_from_seed(seed: str) -> Traceparent:
     digest = hashlib.sha256(seed.encode(errors="replace")).hexdigest()
     return Traceparent(digest[:32], digest[32:48])
 
 
-def _checked(trace_id: str | None, span_id: str | None) -> Traceparent | None:
+def _valid_ids(trace_id: str | None, span_id: str | None) -> Traceparent | None:
     return Traceparent.parse(f"00-{trace_id}-{span_id}-01")

@@ -17,7 +17,7 @@ _KEY = ("observability", "otel_endpoint")
 
 @dataclass(frozen=True)
 class Endpoint:
-    """As text it has no password and no query, since either may be a key."""
+    """The URL of a collector, or of Tempo. `str()` leaves out its password and query, since either may be a key."""
 
     url: str = field(repr=False)
     host: str
@@ -25,7 +25,7 @@ class Endpoint:
 
     @classmethod
     def parse(cls, text: str) -> "Endpoint":
-        """Raises ValueError for anything but an http or https URL."""
+        """Parses an http or https URL. Raises ValueError for anything else."""
         url = urlsplit(text)
         if url.scheme not in ("http", "https") or url.port == 0 or re.search(r"\s", text) or not text.isprintable():
             raise ValueError
@@ -36,7 +36,7 @@ class Endpoint:
         return is_loopback(self.host)
 
     def at(self, path: str) -> "Endpoint":
-        """With `path` added, unless it ends in that already."""
+        """Returns this endpoint with `path` appended, unless it ends in that already."""
         url = urlsplit(self.url)
         return Endpoint.parse(url._replace(path=url.path.rstrip("/").removesuffix(path) + path).geturl())
 
@@ -50,11 +50,15 @@ def is_export_disabled() -> bool:
 
 
 def names_endpoint(capsule: Capsule) -> bool:
-    """A blank one counts: it turns the export off, whatever the environment says."""
+    """Whether the manifest sets `otel_endpoint`.
+
+    A blank one counts: it turns export off, whatever the environment says.
+    """
     return _KEY[-1] in capsule.manifest.observability.model_fields_set
 
 
 def manifest_endpoint(capsule: Capsule) -> Endpoint | None:
+    """Returns the manifest's endpoint for spans, if it has one. Raises MurError if that is not a URL."""
     text = capsule.expand(_KEY, capsule.manifest.observability.otel_endpoint)
     try:
         return Endpoint.parse(text).at(TRACES_PATH) if text else None
@@ -63,7 +67,10 @@ def manifest_endpoint(capsule: Capsule) -> Endpoint | None:
 
 
 def environment_endpoint(notify: Notify) -> Endpoint | None:
-    """These variables may be meant for another program, so one that we cannot use is only a warning."""
+    """Returns the endpoint that the `OTEL_*` variables name, if any.
+
+    They may be meant for another program, so a value that we cannot use is only a warning.
+    """
     whole, base = _variable("EXPORTER_OTLP_TRACES_ENDPOINT"), _variable("EXPORTER_OTLP_ENDPOINT")
     if not whole and not base:
         return None

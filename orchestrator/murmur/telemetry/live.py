@@ -18,13 +18,16 @@ from murmur.trace.events import Event
 if TYPE_CHECKING:
     from murmur.telemetry.otlp import Sender
 
-EXIT_SECONDS = 2.5  # the promise is 3
+EXIT_SECONDS = 2.5  # the docs promise that export delays an exit by at most 3 s
 POLL_SECONDS = 0.2
 MAX_PENDING_SPANS = 100_000  # about 100 MB
 
 
 class LiveExport:
-    """An observer of trace events. With `autostart`, spans are held until the local stack can take them."""
+    """A trace observer that sends a session's spans to a collector as each task ends.
+
+    With `autostart`, spans are held until the local stack is ready for them.
+    """
 
     def __init__(self, endpoint: Endpoint, trace: Path, log: Path, autostart: Autostart | None, notify: Notify) -> None:
         self._endpoint = endpoint
@@ -54,7 +57,7 @@ class LiveExport:
             self._changed.set()
 
     async def close(self) -> None:
-        """Call this once the trace is closed."""
+        """Sends the remaining spans, waiting at most EXIT_SECONDS. Call it once the trace is closed."""
         if not self._worker:
             return
         self._is_closing = True
@@ -87,7 +90,10 @@ class LiveExport:
             self._fail(error)
 
     async def _wait_for_stack(self, autostart: Autostart) -> bool:
-        """False if the session ended first, and was left for the starter to send."""
+        """Starts the local stack if needed, and waits for it.
+
+        Returns False if the session ends first. The process that is starting the stack then sends the trace.
+        """
         if not await in_thread(autostart.is_needed):
             return True
         self._notify(autostart.begin())
@@ -104,7 +110,7 @@ class LiveExport:
         return True
 
     def _open(self) -> "Sender":
-        from murmur.telemetry.otlp import Sender
+        from murmur.telemetry.otlp import Sender  # slow to load, so it is loaded on a worker thread
 
         return Sender(self._endpoint)
 

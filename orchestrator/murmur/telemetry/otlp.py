@@ -27,7 +27,7 @@ from murmur.text import shorten
 BATCH_SPANS = 512  # the SDK's own default, and far below any collector's limit on a request
 
 _SCOPE = InstrumentationScope("murmur")
-_ADVICE = {
+_HINTS = {
     401: "put the collector's key in OTEL_EXPORTER_OTLP_HEADERS",
     403: "check the key in OTEL_EXPORTER_OTLP_HEADERS",
     404: "the endpoint must be the collector's OTLP/HTTP port, which is usually 4318",
@@ -37,11 +37,11 @@ _ADVICE = {
 logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
 
 
-class _Witness(requests.Session):
-    """Keeps what the exporter does not tell: why it failed, and that a redirect or a rejection is no success."""
+class _DiagnosticSession(requests.Session):
+    """An HTTP session that keeps what the exporter hides: why a request failed, was redirected or was rejected."""
 
     problem: str | None = None
-    advice: str | None = None
+    hint: str | None = None
     is_refused = False
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
@@ -55,14 +55,16 @@ class _Witness(requests.Session):
             self.problem = (getattr(cause, "strerror", None) or str(cause)).lower()
             raise
         self.is_refused = False
-        self.problem, self.advice = _objection(response), _ADVICE.get(response.status_code)
+        self.problem, self.hint = _response_problem(response), _HINTS.get(response.status_code)
         return response
 
 
 class Sender:
+    """Sends spans to one collector, following the standard `OTEL_*` variables for sampling, limits and headers."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._http = _Witness()
+        self._http = _DiagnosticSession()
         self._http.trust_env = not endpoint.is_local  # a proxy cannot reach this machine's loopback
         try:
             self._exporter = OTLPSpanExporter(endpoint.url, session=self._http)
@@ -82,7 +84,7 @@ class Sender:
         return self._http.is_refused
 
     def send(self, spans: Sequence[Span]) -> int:
-        """Returns how many the sampler let through. Raises MurError unless the collector took all of those."""
+        """Sends the spans that the sampler keeps, and returns their number. Raises MurError unless all are accepted."""
         sampled = [self._convert(span) for span in spans if self._is_sampled(span)]
         for start in range(0, len(sampled), BATCH_SPANS):
             self._http.problem = None
@@ -90,7 +92,7 @@ class Sender:
             self._http.is_refused = False
             if result != SpanExportResult.SUCCESS or self.problem:
                 problem = self.problem or "the request could not be made; check the OTEL_* variables"
-                raise MurError("E-OBS-001", f"cannot send spans to {self._endpoint}: {problem}", self._http.advice)
+                raise MurError("E-OBS-001", f"cannot send spans to {self._endpoint}: {problem}", self._http.hint)
         return len(sampled)
 
     def _is_sampled(self, span: Span) -> bool:
@@ -118,7 +120,7 @@ class Sender:
         )
 
 
-def _objection(response: requests.Response) -> str | None:
+def _response_problem(response: requests.Response) -> str | None:
     if response.status_code // 100 != 2:
         return f"it answered {response.status_code} {shorten(response.reason or '', 80)}".strip()
     kind = response.headers.get("Content-Type", "")
@@ -142,5 +144,5 @@ def _context(trace_id: str, span_id: str) -> SpanContext:
 
 
 def _utf8(text: str) -> str:
-    """A model can write half a surrogate pair, which protobuf refuses."""
+    """Replaces any lone surrogate, which a model can write and protobuf refuses."""
     return text.encode(errors="replace").decode()

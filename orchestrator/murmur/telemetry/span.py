@@ -13,13 +13,18 @@ Value = str | bool | int | float
 
 @dataclass(frozen=True)
 class Service:
+    """The capsule that a span came from, as OpenTelemetry's `service.name` and `service.version`."""
+
     name: str
     version: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Span:
-    """Ids are lower-case hex, at their full length. Times are Unix milliseconds."""
+    """One timed operation, such as a task, a model call or a command.
+
+    Ids are lower-case hex, at their full length. Times are Unix milliseconds.
+    """
 
     name: str
     service: Service

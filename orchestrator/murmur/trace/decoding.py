@@ -19,7 +19,7 @@ _WANTED = {int: "a number", float: "a number", str: "text", bool: "true or false
 
 
 class FieldError(Exception):
-    """The line is whole, but is not an event."""
+    """A line of a trace is JSON, but not a valid event."""
 
 
 def _finite(text: str) -> float | None:
@@ -30,7 +30,10 @@ _JSON = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def decode(line: bytes) -> events.Event | None:
-    """None for a type that we do not know. Raises ValueError for what is not JSON, or FieldError."""
+    """Parses one line of a trace. Returns None for a blank line, or an unknown type of event.
+
+    Raises ValueError if the line is not JSON, and FieldError if it is not a valid event.
+    """
     text = line.decode("utf-8-sig")  # any line may have a BOM, in a file that was joined from several
     if text.isspace():
         return None
@@ -73,7 +76,7 @@ def _field_types(event_type: str) -> dict[str, Any]:
 
 
 def _plain_type(hint: Any) -> type:
-    """`object` for a field that may hold anything."""
+    """Returns the built-in type that a field is checked against, or `object` if it may hold anything."""
     if isinstance(hint, UnionType):
         hint = get_args(hint)[0]
     plain = get_origin(hint) or hint

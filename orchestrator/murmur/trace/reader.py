@@ -25,14 +25,17 @@ E = TypeVar("E", bound=Event)
 
 
 def read_events(path: Path) -> Iterator[Event]:
-    """Unknown types and keys are skipped, and so is a last line that is torn or still being written."""
+    """Yields a trace's events. Raises MurError, which names the line, for one that is malformed.
+
+    Unknown types and keys are skipped, and so is a last line that is incomplete.
+    """
     with _opened(path) as file:
         for _, event in _LineReader(path, file).events():
             yield event
 
 
 def follow_events(path: Path) -> Iterator[Event | None]:
-    """Every event until the session's process lets go of the trace, and None before each wait for more."""
+    """Yields a trace's events as they are written, until its session ends. Yields None before each wait for more."""
     with _opened(path) as file:
         lines = _LineReader(path, file)
         while True:
@@ -56,7 +59,10 @@ def is_running(trace_path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Trace:
-    """A trace as it stood at one moment. It can be read many times, so no reader need hold it in memory."""
+    """A trace file, up to the size that it had at one moment.
+
+    It can be read many times with the same result, so no reader need hold it in memory.
+    """
 
     path: Path
     size: int
@@ -69,12 +75,15 @@ class Trace:
             return cls(path, os.fstat(file.fileno()).st_size, running)
 
     def located(self) -> Iterator[tuple[int, Event]]:
-        """Every event, with the offset of its line."""
+        """Yields every event, with the offset of its line."""
         with _opened(self.path) as file:
             yield from _LineReader(self.path, file, self.size).events()
 
     def only(self, *kinds: type[E]) -> Iterator[E]:
-        """Much faster than reading all, because most other lines are neither parsed nor checked."""
+        """Yields the events of these types.
+
+        It is much faster than reading all, since most other lines are not parsed.
+        """
         starts = tuple(b'%s%s"' % (_TYPE_KEY, kind.event_type.encode()) for kind in kinds)
         with _opened(self.path) as file:
             for _, event in _LineReader(self.path, file, self.size).events(starts=starts):
@@ -82,7 +91,7 @@ class Trace:
                     yield event
 
     def events_at(self, offsets: Iterator[int]) -> Iterator[Event]:
-        """The events at offsets that `located` gave."""
+        """Yields the events at offsets that `located` gave."""
         with _opened(self.path) as file:
             for offset in offsets:
                 file.seek(offset)
@@ -93,7 +102,7 @@ class Trace:
 
 
 class _LineReader:
-    """A place in an open trace, from which reading can go on."""
+    """Reads events from an open trace, and keeps its place between calls."""
 
     def __init__(self, path: Path, file: BinaryIO, size: int | None = None) -> None:
         self._path = path
@@ -157,7 +166,10 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _utf8_copy(file: BinaryIO, encoding: str) -> Iterator[BinaryIO]:
-    """A copy in UTF-8 of a trace that has been through PowerShell, say. It ends at a line that is too long."""
+    """Yields a temporary UTF-8 copy of a UTF-16 or UTF-32 trace, such as PowerShell saves.
+
+    The copy stops after a line that is over the limit.
+    """
     import tempfile  # slow to load, and rarely needed
 
     with tempfile.TemporaryFile() as copy, io.TextIOWrapper(file, encoding, errors="replace") as text:

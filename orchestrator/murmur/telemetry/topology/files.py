@@ -16,7 +16,10 @@ _HINT = "--workdir takes a folder that holds ses_… folders, or a project that 
 
 
 def read_spans(workdirs: Iterable[Path], window: Window, notify: Notify) -> list[Span]:
-    """As in Tempo, a trace is taken whole if any of it is in the window."""
+    """Returns the spans of the sessions in these folders.
+
+    As in Tempo, a trace is included whole if any of it is in the window.
+    """
     spans: list[Span] = []
     for trace in _traces(workdirs, notify):
         try:

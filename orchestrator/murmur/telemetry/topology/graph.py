@@ -1,4 +1,4 @@
-"""Spans in, a graph out: a node for each session span, and an edge to it from its caller."""
+"""Builds the graph from spans: a node for each session span, and an edge to it from its caller."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -11,6 +11,8 @@ _Key = tuple[str, str]  # a trace id and a span id
 
 @dataclass(frozen=True)
 class Node:
+    """One task of a session, with its status and where its time went."""
+
     id: str
     capsule_name: str
     capsule_version: str
@@ -24,18 +26,22 @@ class Node:
 
 @dataclass(frozen=True)
 class Edge:
+    """A call from one node to another, by their ids."""
+
     caller: str
     callee: str
 
 
 @dataclass(frozen=True)
 class Graph:
+    """Which session called which. The nodes are oldest first, and each has at most one caller."""
+
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
 
 
 def build_graph(spans: Iterable[Span]) -> Graph:
-    """Of a span that was sent twice, the last copy counts."""
+    """Returns the graph of these spans. If a span was sent twice, its last copy counts."""
     by_key = {_key(span): span for span in spans}
     sessions = sorted((span for span in by_key.values() if span.name == SESSION), key=lambda s: (s.start_ms, _key(s)))
     in_trace = Counter(span.trace_id for span in sessions)
@@ -63,7 +69,7 @@ def _key(span: Span) -> _Key:
 
 
 def _owner(key: _Key, by_key: dict[_Key, Span], ids: dict[_Key, str]) -> str | None:
-    """The node of the nearest session span at or above this one."""
+    """Returns the node id of the nearest session span at or above this span."""
     seen = set()
     while key not in ids and key in by_key and key not in seen:
         seen.add(key)

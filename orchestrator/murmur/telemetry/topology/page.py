@@ -12,6 +12,7 @@ from murmur.telemetry.topology.graph import Graph
 
 
 def render_page(graph: Graph, window: str) -> str:
+    """Returns the HTML that draws a graph. `window` describes the time that it covers, such as `1h`."""
     data = {
         "nodes": [asdict(node) for node in graph.nodes],
         "edges": [{"from": edge.caller, "to": edge.callee, "weight": 1} for edge in graph.edges],

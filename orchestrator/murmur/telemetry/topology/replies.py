@@ -1,4 +1,4 @@
-"""Tempo's JSON, as values. A reply of any other shape raises ValueError."""
+"""Parses Tempo's JSON replies. A reply of any other shape raises ValueError."""
 
 import base64
 import re
@@ -20,12 +20,14 @@ _Base64Id = Annotated[str, AfterValidator(lambda text: base64.b64decode(text, va
 
 
 class _Reply(BaseModel):
-    """Tempo leaves out a field that is zero or empty."""
+    """The base of Tempo's JSON objects. Most fields have defaults, since Tempo leaves out one that is zero or empty."""
 
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
 
 
 class Hit(_Reply):
+    """One trace that a search found."""
+
     trace_id: Annotated[str, AfterValidator(_padded)] = Field(alias="traceID")
     start_time_unix_nano: int = 0
     duration_ms: int = 0
@@ -86,7 +88,7 @@ def parse_search(body: bytes) -> list[Hit]:
 
 
 def parse_trace(trace_id: str, body: bytes) -> list[Span]:
-    """Of the attributes, only those that are text: the graph needs no others."""
+    """Returns a trace's spans. Only text attributes are kept, since the graph needs no others."""
     spans = []
     for batch in _Trace.model_validate_json(body).batches:
         resource = batch.resource.texts

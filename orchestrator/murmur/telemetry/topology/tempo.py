@@ -29,7 +29,7 @@ class _Search:
     limit: int = LIMIT
 
     def narrowed(self, hits: list[Hit]) -> list["_Search"]:
-        """The searches that find what this one may have cut off. Tempo has no paging."""
+        """Returns the further searches that are needed if this one hit its limit, since Tempo has no paging."""
         if len(hits) < self.limit:
             return []
         middle = (self.start + self.end) // 2
@@ -39,6 +39,7 @@ class _Search:
 
 
 def fetch_spans(address: str, window: Window, notify: Notify) -> list[Span]:
+    """Returns the spans of every session in the window. A trace that cannot be fetched is left out, with a warning."""
     try:
         endpoint, url = Endpoint.parse(address), httpx.URL(address)
     except (ValueError, httpx.InvalidURL):
@@ -81,23 +82,23 @@ class _Tempo:
                 raise _mistaken_port(self._endpoint) from None
             raise
         if response.status_code == 503:
-            message = f"Tempo at {self._endpoint} is not ready: {_words(response)}"
+            message = f"Tempo at {self._endpoint} is not ready: {_summary(response)}"
             raise MurError("E-TOP-001", message, "it may have just started; try again in 15 s")
         if response.status_code != 200:
             if self._takes_spans():
                 raise _mistaken_port(self._endpoint)
-            raise MurError("E-TOP-001", f"{self._endpoint.at('/ready')} answered {_words(response)}", _ADDRESS_HINT)
+            raise MurError("E-TOP-001", f"{self._endpoint.at('/ready')} answered {_summary(response)}", _ADDRESS_HINT)
 
     def search(self, search: _Search) -> list[Hit]:
         query = f'{{ name = "{SESSION}" }}'
         response = self._get("/api/search", q=query, limit=search.limit, start=search.start, end=search.end)
         if response.status_code != 200:
             hint = "try a shorter --window, and see Tempo's log"
-            raise MurError("E-TOP-002", f"Tempo refused the search: {_words(response)}", hint)
+            raise MurError("E-TOP-002", f"Tempo refused the search: {_summary(response)}", hint)
         try:
             return parse_search(response.content)
         except ValueError:
-            raise self._nonsense("the search", response) from None
+            raise self._unexpected_reply("the search", response) from None
 
     def trace(self, trace_id: str) -> list[Span] | MurError:
         try:
@@ -105,14 +106,14 @@ class _Tempo:
         except MurError as error:
             return error
         if response.status_code != 200:
-            return MurError("E-TOP-002", f"for {trace_id}, Tempo answered {_words(response)}")
+            return MurError("E-TOP-002", f"for {trace_id}, Tempo answered {_summary(response)}")
         try:
             return parse_trace(trace_id, response.content)
         except ValueError:
-            return self._nonsense(f"for trace {trace_id}", response)
+            return self._unexpected_reply(f"for trace {trace_id}", response)
 
-    def _nonsense(self, what: str, response: httpx.Response) -> MurError:
-        message = f"{self._endpoint} did not answer {what} as Tempo does: {_words(response)}"
+    def _unexpected_reply(self, what: str, response: httpx.Response) -> MurError:
+        message = f"{self._endpoint} did not answer {what} as Tempo does: {_summary(response)}"
         return MurError("E-TOP-003", message, _ADDRESS_HINT)
 
     def _takes_spans(self) -> bool:
@@ -126,5 +127,5 @@ class _Tempo:
             raise MurError("E-TOP-001", f"cannot reach Tempo at {self._endpoint}: {error}", hint) from None
 
 
-def _words(response: httpx.Response) -> str:
+def _summary(response: httpx.Response) -> str:
     return f"{response.status_code} {shorten(' '.join(response.text.split()), 160) or response.reason_phrase}"

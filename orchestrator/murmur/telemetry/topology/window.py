@@ -9,6 +9,8 @@ from murmur.errors import MurError
 
 @dataclass(frozen=True)
 class Window:
+    """The period that a graph covers, with the age that the user typed as its label."""
+
     label: str
     start: int  # Unix seconds
     end: int
