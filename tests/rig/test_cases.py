@@ -41,10 +41,12 @@ def test_the_research_example_draws_one_failed_node_among_eight_green(project, p
     assert_no_sandbox_is_left(project)
 
     page.goto((folder / "workdir" / "topology.html").as_uri())
-    colours = page.evaluate("network.body.data.nodes.map((node) => [node.label.split('\\n')[0], node.color])")
+    colours = page.locator(".node").evaluate_all(
+        "nodes => nodes.map((n) => [n.querySelector('text').textContent, n.querySelector('rect').getAttribute('fill')])"
+    )
     assert [name for name, colour in colours if colour == "#f44336"] == ["surveys"]
     assert [colour for _, colour in colours].count("#4caf50") == 8
-    assert page.evaluate("network.body.data.edges.length") == 8
+    assert page.locator(".edge").count() == 8
 
 
 def test_each_check_holds_when_true_and_shows_both_values_when_false(project):

@@ -162,10 +162,11 @@ function hover(box) {
   tooltip.hidden = !box;
   if (!box) return;
   tooltip.replaceChildren(...details(box.node));
-  const { left, right, top } = box.shape.getBoundingClientRect();
+  const { left, right, top, bottom } = box.shape.getBoundingClientRect();
   const { width, height } = tooltip.getBoundingClientRect();
   tooltip.style.left = `${Math.max(0, right + 8 + width > innerWidth ? left - 8 - width : right + 8)}px`;
-  tooltip.style.top = `${clamp(top, 0, innerHeight - height)}px`;
+  const highest = svg.getBoundingClientRect().top + 4;
+  tooltip.style.top = `${clamp((top + bottom - height) / 2, highest, innerHeight - height)}px`;
 }
 
 // Pan and zoom. A point of the scene is shown at `point * scale + { x, y }`.
