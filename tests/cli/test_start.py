@@ -50,7 +50,7 @@ def imported(project, *arguments, **env):
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
-SLOW = {"docker", "h11", "httpx", "opentelemetry", "rich", "sqlite3", "starlette", "uvicorn"}
+SLOW = {"docker", "h11", "httpx", "opentelemetry", "rich", "sqlite3", "starlette", "hypercorn"}
 
 
 def test_a_run_on_bubblewrap_imports_only_what_it_uses(project):

@@ -99,6 +99,19 @@ def test_a_command_is_checked_and_drawn_like_any_member(project):
     assert arrows(graph(project.folder)) == ["mine -> worker"]
 
 
+@pytest.mark.parametrize("users_value", [None, "another"])
+def test_a_command_gets_the_users_own_switch_for_pydantic_plugins(project, users_value):
+    write_rig(
+        project,
+        {"mine": {"command": f"env > variables; {AGENT}", "calls": "worker"}, "worker": scripted("pong")},
+        case(),
+    )
+    project.env |= {"PYDANTIC_DISABLE_PLUGINS": users_value} if users_value else {}
+    rig_test(project)
+    found = re.findall(".*PYDANTIC_DISABLE.*", (project.folder / "variables").read_text())
+    assert found == ([f"PYDANTIC_DISABLE_PLUGINS={users_value}"] if users_value else [])
+
+
 def test_a_url_member_gets_its_token_and_its_question_is_passed_on(project):
     remote = Project(project.folder.with_name("remote"), project.home)
     remote.scripted([ask("Which?"), "thanks"], artifacts=ASKS, **SLEEPS)

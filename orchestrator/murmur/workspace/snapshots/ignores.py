@@ -19,7 +19,7 @@ IGNORE_FILE = ".gitignore"
 
 def rule_file(folder: str | Path, data: bytes) -> Rules:
     """The rules of one ignore file, whose patterns start from `folder`."""
-    return (RuleFile(os.path.join(folder, ""), os.fsdecode(data).removeprefix("\ufeff")),) if data else ()
+    return (RuleFile(os.path.join(folder, ""), data.decode("utf-8-sig", "surrogateescape")),) if data else ()
 
 
 def repository_rules(repository: GitIndex) -> Rules:
