@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from murmur.errors import MurError
-from murmur_cli.run.commands import run, with_resume_apart
+from murmur_cli.run.commands import run, split_resume_option
 from murmur_cli.terminal import prepare_streams, show_error
 from murmur_cli.usage import PlainErrorGroup
 from murmur_cli.version import VersionOption
@@ -71,7 +71,7 @@ def main() -> NoReturn:
     prepare_streams()
     if sys.argv[1:2] == ["run"]:  # scripts start it many times, and loading the other commands takes 20 ms
         app.command()(run)
-        sys.argv[2:] = with_resume_apart(sys.argv[2:])
+        sys.argv[2:] = split_resume_option(sys.argv[2:])
     else:
         add_commands()
     status = 0

@@ -10,7 +10,7 @@ import typer
 
 from murmur.errors import Notice
 from murmur_cli.options import ManifestOption
-from murmur_cli.terminal import one_line, say, show_notice
+from murmur_cli.terminal import one_line, print_out, show_notice
 from murmur_cli.wording import in_columns
 
 _MANIFEST = Path("murmur.yaml")
@@ -52,9 +52,9 @@ def install(
             capsule = load_capsule(manifest, lambda _: None, env_file=False) if has_manifest else None
             outcomes = installer.install(reference, capsule)
     for outcome in outcomes:
-        say(one_line(_OUTCOMES[outcome.state].format(outcome.label)))
+        print_out(one_line(_OUTCOMES[outcome.state].format(outcome.label)))
     if not outcomes:
-        say("The manifest declares no artifacts")
+        print_out("The manifest declares no artifacts")
 
 
 def list_installed(
@@ -71,7 +71,7 @@ def list_installed(
     shown = known if both else [known[-1 if globally else 0]]
     rows = [("NAME", "VERSION", "RUNTIME", "PLATFORM", "SCOPE")]
     rows += [(each.name, each.version, *each.describe(), each.scope) for store in shown for each in store.contents()]
-    say("\n".join(in_columns([[one_line(cell) for cell in row[: None if both else -1]] for row in rows])))
+    print_out("\n".join(in_columns([[one_line(cell) for cell in row[: None if both else -1]] for row in rows])))
     if len(rows) == 1:
         show_notice(Notice("note", "nothing is installed here; built-in artifacts need no install"))
 
@@ -89,7 +89,7 @@ def build(
     if folder and skill:
         raise typer.BadParameter("give a folder or --skill, not both")
     path = authoring.build(skill or folder or Path(), output, show_notice, bare_skill=skill is not None)
-    say(one_line(f"Built artifact: {path}"))
+    print_out(one_line(f"Built artifact: {path}"))
 
 
 def publish(
@@ -100,7 +100,7 @@ def publish(
     """Put a .mur.zip in the global store, for all your projects."""
     from murmur.artifacts import authoring
 
-    say(f"Published {authoring.publish(archive).label}")
+    print_out(f"Published {authoring.publish(archive).label}")
 
 
 def _folder(manifest: Path) -> Path:

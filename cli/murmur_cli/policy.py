@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from murmur_cli.options import ManifestOption
-from murmur_cli.terminal import one_line, say, show_notice
+from murmur_cli.terminal import one_line, print_out, show_notice
 
 app = typer.Typer(help="Ask about a capsule's network policy.", no_args_is_help=True)
 
@@ -31,13 +31,13 @@ def check(
         raise typer.BadParameter(one_line(f"{url!r} {error}"), param_hint="URL") from None
     verdict = load_capsule(manifest, show_notice, env_file=False).policy.check(destination)
     if verdict.entry:
-        say(one_line(f"allowed  {destination}  by the entry {verdict.entry.text}"))
+        print_out(one_line(f"allowed  {destination}  by the entry {verdict.entry.text}"))
         return
     assert verdict.reason
-    say(f"denied  {destination}  {verdict.reason.explanation}")
+    print_out(f"denied  {destination}  {verdict.reason.explanation}")
     denial = Network(host=destination.host, port=destination.port, scheme=destination.scheme, reason=verdict.reason)
     if entry := entry_for(denial):
-        say(f'  to allow it, add under capabilities.network.allow:  - "{entry}"')
+        print_out(f'  to allow it, add under capabilities.network.allow:  - "{entry}"')
     raise typer.Exit(1)
 
 
@@ -53,13 +53,13 @@ def suggest(
 
     review = PolicyReview(read_events(resolve_address(session, workdir)))
     if review.wanted:
-        say("# The agent asked for these hosts. Allow only those that you would send the workdir to.")
+        print_out("# The agent asked for these hosts. Allow only those that you would send the workdir to.")
     elif not review.refused:
-        say("# Nothing was denied.")
+        print_out("# Nothing was denied.")
     for key, wanted in review.wanted.items():
-        say("\n".join(f"{'  ' * depth}{name}:" for depth, name in enumerate(key.split("."))))
+        print_out("\n".join(f"{'  ' * depth}{name}:" for depth, name in enumerate(key.split("."))))
         for entry, count in wanted.most_common():
-            say(f'      - "{entry}"  # denied {"once" if count == 1 else f"{count:,} times"}')
+            print_out(f'      - "{entry}"  # denied {"once" if count == 1 else f"{count:,} times"}')
     for heading, lines in (("Denied, with no entry to offer", review.refused), ("Never used", review.unused)):
         if lines:
-            say("\n#   ".join([f"# {heading}:", *map(one_line, lines)]))
+            print_out("\n#   ".join([f"# {heading}:", *map(one_line, lines)]))

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from murmur.text import compact_json
-from murmur_cli.terminal import say
+from murmur_cli.terminal import print_out
 
 
 def register(mur: typer.Typer) -> None:
@@ -52,7 +52,7 @@ def serve(
     stopper = Stopper()
 
     def audit(event: Event) -> None:
-        say(compact_json(event.to_json()).decode())
+        print_out(compact_json(event.to_json()).decode())
 
     async def until_stopped() -> int:
         stopping = asyncio.Event()

@@ -45,7 +45,7 @@ def styled(text: str, style: str, stream: TextIO | None = None) -> str:
     return text if plain else f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
 
 
-def say(line: str = "") -> None:
+def print_out(line: str = "") -> None:
     """Prints a line to stdout, at once. A closed pipe, as after `head`, is ignored: it must not end a session."""
     _print(sys.stdout, line)
 
@@ -67,7 +67,7 @@ def write(pieces: Iterable[str | bytes | None]) -> None:
             raise io_error(error, "write the output") from None
 
 
-def remark(line: str = "") -> None:
+def print_err(line: str = "") -> None:
     """Prints a line to stderr."""
     _print(sys.stderr, line)
 
@@ -85,13 +85,13 @@ def show_notice(notice: Notice) -> None:
             notice.hint,
         )
     elif sys.stderr.isatty():
-        remark(styled(f"  {one_line(notice.message)}", "dim"))
+        print_err(styled(f"  {one_line(notice.message)}", "dim"))
 
 
 def _show(label: str, message: str, hint: str | None) -> None:
-    remark(f"{label}: {printable(message)}")
+    print_err(f"{label}: {printable(message)}")
     if hint:
-        remark(f"  hint: {printable(hint)}")
+        print_err(f"  hint: {printable(hint)}")
 
 
 def _print(stream: TextIO, line: str) -> None:

@@ -10,7 +10,7 @@ import typer
 
 from murmur.errors import MurError, io_error
 from murmur_cli.browser import open_in_browser
-from murmur_cli.terminal import one_line, say, show_notice
+from murmur_cli.terminal import one_line, print_out, show_notice
 
 
 def topology(
@@ -38,7 +38,7 @@ def topology(
     page = draw()
     if output or port is None:
         path = _write(page, output)
-        say(one_line(f"murmur: topology written to {path}"))
+        print_out(one_line(f"murmur: topology written to {path}"))
         if not output:
             open_in_browser(path.as_uri())
     if port is not None:
@@ -61,7 +61,7 @@ def _serve(port: int, draw: Callable[[], str]) -> None:
     async def serve() -> None:
         server = Server(listening, page_app(draw))
         try:
-            say(f"murmur: topology served at http://localhost:{listening.getsockname()[1]}")
+            print_out(f"murmur: topology served at http://localhost:{listening.getsockname()[1]}")
             await asyncio.Event().wait()
         finally:
             await server.stop()

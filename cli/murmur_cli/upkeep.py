@@ -9,7 +9,7 @@ import typer
 
 from murmur.errors import MurError
 from murmur_cli.options import NoEnvFileOption, OptionalManifestOption
-from murmur_cli.terminal import one_line, say, show_error, show_notice, styled
+from murmur_cli.terminal import one_line, print_out, show_error, show_notice, styled
 from murmur_cli.wording import size
 
 _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "failed": "red"}
@@ -33,11 +33,11 @@ async def _report_checks(path: Path | None, *, env_file: bool) -> int:
     findings = await run_checks(path, env_file=env_file)
     for finding in findings:
         verdict = styled(f"{finding.verdict:<8}", _COLOURS[finding.verdict], sys.stdout)
-        say(f"{verdict} {finding.subject:<9} {one_line(finding.message)}")
+        print_out(f"{verdict} {finding.subject:<9} {one_line(finding.message)}")
         if finding.fix:
-            say(f"{'':<18} {'fix' if finding.verdict == 'failed' else 'hint'}: {one_line(finding.fix)}")
+            print_out(f"{'':<18} {'fix' if finding.verdict == 'failed' else 'hint'}: {one_line(finding.fix)}")
     failures = sum(finding.verdict == "failed" for finding in findings)
-    say(f"\n{failures} to fix." if failures else "\nNothing to fix.")
+    print_out(f"\n{failures} to fix." if failures else "\nNothing to fix.")
     return int(failures > 0)
 
 
@@ -54,13 +54,15 @@ def prune(dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what
             show_error(result)
             has_failed = True
         else:
-            say(f"{result.kind:<12} {'?' if result.size is None else size(result.size):>9}  {one_line(result.name)}")
+            print_out(
+                f"{result.kind:<12} {'?' if result.size is None else size(result.size):>9}  {one_line(result.name)}"
+            )
             sizes.append(result.size)
     if sizes:
         total = size(sum(filter(None, sizes))) + (" or more" if None in sizes else "")
-        say(f"{'Would remove' if dry_run else 'Removed'} {len(sizes)}, freeing {total}.")
+        print_out(f"{'Would remove' if dry_run else 'Removed'} {len(sizes)}, freeing {total}.")
     elif not has_failed:
-        say("Nothing to remove.")
+        print_out("Nothing to remove.")
     raise typer.Exit(int(has_failed))
 
 
@@ -68,7 +70,7 @@ def schema(file: Annotated[Literal["manifest", "rig"], typer.Argument(help="Whic
     """Print the JSON Schema of murmur.yaml or rig.yaml."""
     from murmur.schemas import json_schema
 
-    say(json.dumps(json_schema(file), indent=2))
+    print_out(json.dumps(json_schema(file), indent=2))
 
 
 def register(mur: typer.Typer) -> None:

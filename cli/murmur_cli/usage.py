@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from murmur.problems import plain_problem
+from murmur.validation_messages import reword_pydantic_error
 
 
 class PlainErrorGroup(TyperGroup):
@@ -18,5 +18,5 @@ class PlainErrorGroup(TyperGroup):
         try:
             return super().invoke(ctx)
         except typer.BadParameter as error:
-            error.message = plain_problem(error.message)
+            error.message = reword_pydantic_error(error.message)
             raise

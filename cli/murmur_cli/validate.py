@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from murmur_cli.options import NoEnvFileOption
-from murmur_cli.terminal import one_line, say, show_notice
+from murmur_cli.terminal import one_line, print_out, show_notice
 
 
 def validate(
@@ -19,4 +19,4 @@ def validate(
 
     capsule = load_capsule(path, show_notice, env_file=not no_env_file)
     check_capsule(capsule, show_notice)
-    say(one_line(f"{capsule.document.path} is valid: {capsule.manifest.name} v{capsule.manifest.version}"))
+    print_out(one_line(f"{capsule.document.path} is valid: {capsule.manifest.name} v{capsule.manifest.version}"))

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from murmur_cli.terminal import say
+from murmur_cli.terminal import print_out
 
 
 def _show(asked: bool) -> None:
     if asked:
         from importlib.metadata import version  # slow to load
 
-        say(f"mur {version('murmur-orchestrator')}")
+        print_out(f"mur {version('murmur-orchestrator')}")
         raise typer.Exit
 
 

@@ -11,7 +11,7 @@ _TEMP_SUFFIX_BYTES = 4  # of randomness, in a temporary file's name
 
 
 @contextmanager
-def exclusively(folder: Path, *, wait: bool = True) -> Iterator[int]:
+def lock_folder(folder: Path, *, wait: bool = True) -> Iterator[int]:
     """Holds an exclusive lock on a folder, and yields its descriptor.
 
     Without `wait`, raises BlockingIOError if another process has the lock.
@@ -64,7 +64,7 @@ def replace_file(path: Path, data: bytes) -> None:
         temp.unlink(missing_ok=True)
 
 
-def remove_drafts(folder: Path, names: str) -> None:
+def remove_temp_files(folder: Path, names: str) -> None:
     """Removes the temporary files that a killed `replace_file` has left, for the files that match the glob `names`.
 
     The caller must hold their writers' lock.

@@ -14,7 +14,7 @@ def new_id(prefix: Literal["ses", "evt", "tsk", "ctx", "msg", "call"]) -> str:
     return f"{prefix}_{milliseconds:012x}7{fraction:03x}{variant_and_random:016x}"
 
 
-def made_at(some_id: str) -> int | None:
+def id_timestamp_ms(some_id: str) -> int | None:
     """The time at which an id was made, in Unix milliseconds. None for an id of another form."""
     match = re.fullmatch("[a-z]+_([0-9a-f]{12})[0-9a-f]{20}", some_id)
     return int(match[1], 16) if match else None

@@ -13,7 +13,7 @@ def murmur_home() -> Path:
     return Path.home() / ".murmur"
 
 
-def shipped(folder: str) -> Path:
+def bundled_folder(folder: str) -> Path:
     """A top-level folder of the repository, such as `images`, in a wheel or in a checkout."""
     in_wheel = _PACKAGE / "_shipped" / folder
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parents[1] / folder

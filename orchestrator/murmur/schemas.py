@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Section, Switch, Text
+from murmur.manifest.fields import AgeSeconds, InvalidValueError, Section, Switch, Text
 from murmur.manifest.schema import Manifest
 from murmur.rig.schema import RigFile
 
@@ -91,7 +91,7 @@ class _AsWritten(GenerateJsonSchema):
 def _try_validator(validator: _Validator, sample: object) -> object:
     try:
         return validator(sample)
-    except BrokenRuleError:
+    except InvalidValueError:
         return None
 
 

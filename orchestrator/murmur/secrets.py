@@ -27,32 +27,32 @@ class Secrets:
     def __bool__(self) -> bool:
         return bool(self._values)
 
-    def are_in(self, text: str) -> bool:
+    def found_in_text(self, text: str) -> bool:
         """Whether the text holds a secret. One shorter than `SHORTEST` does not count."""
         return any(value in text for value in self._values if len(value) >= SHORTEST)
 
-    def are_within(self, value: object) -> bool:
+    def found_in_json(self, value: object) -> bool:
         """Whether any string of a JSON value holds a secret.
 
-        The JSON's text may spell one with escapes, which `are_in` would miss.
+        The JSON's text may spell one with escapes, which `found_in_text` would miss.
         """
         if isinstance(value, dict):
-            return any(map(self.are_within, (*value, *value.values())))
+            return any(map(self.found_in_json, (*value, *value.values())))
         if isinstance(value, list):
-            return any(map(self.are_within, value))
-        return isinstance(value, str) and self.are_in(value)
+            return any(map(self.found_in_json, value))
+        return isinstance(value, str) and self.found_in_text(value)
 
     def mask(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASK)
         return text
 
-    def mask_within(self, value: Any) -> Any:
+    def mask_json(self, value: Any) -> Any:
         """Masks each string in a JSON value."""
         if isinstance(value, dict):
-            return {self.mask(name): self.mask_within(inner) for name, inner in value.items()}
+            return {self.mask(name): self.mask_json(inner) for name, inner in value.items()}
         if isinstance(value, list | tuple):
-            return type(value)(map(self.mask_within, value))
+            return type(value)(map(self.mask_json, value))
         return self.mask(value) if isinstance(value, str) else value
 
     def mask_around_cut(self, head: str, tail: str) -> tuple[str, str]:

@@ -18,7 +18,7 @@ from a2a.utils import errors
 from starlette.applications import Starlette
 
 from murmur.a2a.errors import REASONS, RpcError
-from murmur.a2a.methods import failure
+from murmur.a2a.methods import error_response
 from tests.a2a.capsules import ASKS, HELD, ask, delegate, peers
 
 State = types.TaskState
@@ -91,7 +91,7 @@ def test_the_official_client_drives_a_capsule(capsule, version):
 def test_an_error_is_named_as_the_sdk_names_it():
     theirs = {code: errors.A2A_ERROR_REASONS.get(kind) for kind, code in errors.JSON_RPC_ERROR_CODE_MAP.items()}
     for code in REASONS:
-        (detail,) = failure(1, RpcError(code, "no"))["error"]["data"]
+        (detail,) = error_response(1, RpcError(code, "no"))["error"]["data"]
         assert (detail["reason"], detail["domain"]) == (theirs[code], "a2a-protocol.org")
 
 

@@ -20,7 +20,7 @@ from murmur.network.gate import Gate
 from murmur.network.policy import Policy
 from murmur.rig.plan import load_rig
 from murmur.rig.recording import read_recording
-from murmur.session.first_task import given_task
+from murmur.session.first_task import task_from_argument
 from murmur.trace.summary import summarize
 from murmur_sandbox.protocol import Frame, FrameDecoder, Kind
 from tests.a2a.capsules import SLEEPS, Running
@@ -152,7 +152,10 @@ CASES = {
     "Replies in a recording": (30, file("a.yaml", lambda n: RECORDING + lines("  - text: a#", n), read_recording)),
     "Pins in a lock": (100, file("murmur.lock", lock, lambda path: read_lock(path.parent))),
     "Lines in `.env`": (100, file(".env", lambda n: lines("K#=v", n), lambda path: read_variables(path, ignore))),
-    "Bytes in a task": (100_000, file("task.md", lambda n: "é a\r\n" * (n // 6), lambda path: given_task(str(path)))),
+    "Bytes in a task": (
+        100_000,
+        file("task.md", lambda n: "é a\r\n" * (n // 6), lambda path: task_from_argument(str(path))),
+    ),
     "Events in a trace": (200, file("a.jsonl", lambda n: long_trace(n // 2), summarize)),
     "Bytes in a trace line": (100_000, file("a.jsonl", lambda n: Written().turn(0).call("a" * n).data, summarize)),
     "Files in an archive": (99, archive(lambda n: {f"lib/{number}/a": "a" for number in range(n)})),

@@ -11,7 +11,7 @@ import uuid
 import pytest
 from docker.errors import NotFound
 
-from murmur.disk import exclusively
+from murmur.disk import lock_folder
 from murmur.engines.build_context import plan_build
 from murmur.engines.docker import owners
 from murmur.engines.docker.daemon import Daemon
@@ -131,7 +131,7 @@ def test_what_a_killed_session_left_goes_and_what_a_running_one_uses_stays(proje
 
     before = set(home.rglob("*"))
     doomed = {volume, hosts_file, home / "running" / killed.id, home / "observe/stack/waiting" / killed.id}
-    with exclusively(home / "artifacts"):  # as during an install
+    with lock_folder(home / "artifacts"):  # as during an install
         listed, _ = prune(project, "--dry-run")
     assert (listed.keys(), set(home.rglob("*"))) == ({*map(str, doomed), in_part, whole}, before)
     assert (listed[str(volume)], listed[in_part]) == ("2.0 MB", "?")

@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from murmur.artifacts.store import Store
+from murmur.artifacts.store import ArtifactStore
 from tests.artifacts.samples import pins, sha256, stored, tool
 from tests.faults.lockstep import PHASES
 from tests.hooks.test_conversations import told
@@ -103,7 +103,7 @@ def test_an_install_killed_at_any_step_leaves_the_old_copy_or_the_new(project, l
     assert len(moments) >= 4
     for moment in moments:
         assert install_afresh(moment).status == -signal.SIGKILL
-        found = Store(project.folder / ".murmur/artifacts", "project").find("count", "1.0.0")
+        found = ArtifactStore(project.folder / ".murmur/artifacts", "project").find("count", "1.0.0")
         assert (found and found.read().data) in (old, new)
         assert ("count" in lockstep.mur("list").stdout) == bool(found)
         assert lockstep.mur("install", archive).status == 0

@@ -75,10 +75,10 @@ def test_a_model_that_stalls_is_given_up_on_or_can_be_left(project, make_scenari
         """From the second turn on, so that a busy machine cannot fail the first."""
         return f"""{NO_BACKOFF}
 reply = http.HttpDriver.reply
-def reply_with_short_timeout(driver, brief, messages):
+def reply_with_short_timeout(driver, prefix, messages):
     if len(messages) > 1:
         {setting}
-    return reply(driver, brief, messages)
+    return reply(driver, prefix, messages)
 http.HttpDriver.reply = reply_with_short_timeout"""
 
     with Anthropic() as provider:

@@ -16,10 +16,10 @@ from murmur.errors import MurError
 from murmur.manifest.capsule import load_capsule
 from murmur.manifest.config import read_settings
 from murmur.manifest.document import read_document
-from murmur.manifest.fields import Many, Section, Word
+from murmur.manifest.fields import NonBlankText, OneOrMany, Section
 from murmur.manifest.variables import read_variables
 from murmur.rig.plan import load_rig
-from murmur.session.first_task import given_task
+from murmur.session.first_task import task_from_argument
 from murmur.trace.reader import read_events
 from tests.support.project import bash
 from tests.support.traces import Written
@@ -50,8 +50,8 @@ LAYOUTS = {
 
 
 class Settings(Section):
-    enabled: Many[Word] = []  # noqa: RUF012
-    other: Word | None = None
+    enabled: OneOrMany[NonBlankText] = []  # noqa: RUF012
+    other: NonBlankText | None = None
 
 
 def unexpected(notice):
@@ -88,7 +88,7 @@ YAML_FILES = {
 }
 OTHER_FILES = {
     ".env": ("FIRST=é\nSECOND='two\nlines'\n", lambda path: read_variables(path, unexpected)),
-    "task.md": ("Fix the café.\n\n---\nThen stop.\n", lambda path: given_task(str(path)).text),
+    "task.md": ("Fix the café.\n\n---\nThen stop.\n", lambda path: task_from_argument(str(path)).text),
     "trace.jsonl": (Written().turn(0).call("é 😀").end().data.decode(), lambda path: list(read_events(path))),
 }
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from murmur.network.entries import Destination, parse_destination, parse_entry
-from murmur.network.hosts import as_address, fold_host, join_authority, split_authority
+from murmur.network.hosts import as_address, join_authority, normalize_host, split_authority
 from tests.fuzz.strategies import names, ports
 
 FRAGMENTS = [*"*.:/[]%@- \n01aß。１K", "a.test", "https://", "192.0.2.1", "0x7f", "::", "ffff:", "/24", ":443", "xn--"]  # noqa: RUF001
 scraps = st.lists(st.sampled_from(FRAGMENTS), max_size=6).map("".join) | st.text(max_size=12)
-hosts = names | st.ip_addresses().map(lambda address: fold_host(str(address)))
+hosts = names | st.ip_addresses().map(lambda address: normalize_host(str(address)))
 
 
 @given(hosts, ports, st.sampled_from(["http", "https"]))
@@ -32,16 +32,16 @@ def test_any_text_is_refused_or_is_an_entry_that_a_client_can_match(text):
     except ValueError:
         return
     host = str(entry.block[0]) if entry.block else "a." * entry.wildcard + entry.host
-    assert entry.matches(Destination(fold_host(host), entry.port or 1, entry.scheme or "tcp"))
+    assert entry.matches(Destination(normalize_host(host), entry.port or 1, entry.scheme or "tcp"))
 
 
 @given(scraps)
 def test_a_host_folds_once_and_for_all_and_never_to_a_name_that_libc_takes_for_an_address(text):
     try:
-        host = fold_host(text)
+        host = normalize_host(text)
     except ValueError:
         return
-    assert fold_host(host) == host
+    assert normalize_host(host) == host
     with suppress(OSError):
         packed = socket.inet_aton(host)
         assert as_address(host)

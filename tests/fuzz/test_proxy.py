@@ -10,7 +10,7 @@ import h11
 from hypothesis import given
 from hypothesis import strategies as st
 
-from murmur.network.hosts import fold_host
+from murmur.network.hosts import normalize_host
 from murmur.network.requests import read_target
 from tests.fuzz.gate import ANSWER, through_the_gate
 from tests.fuzz.strategies import damaged, names, pieces, ports
@@ -67,7 +67,7 @@ def test_no_damage_gets_a_request_for_another_host_through_however_it_is_cut(str
         for request, _ in origin.requests:  # as the standard library's server would read it
             lines = b"".join(b"%s: %s\r\n" % header for header in request.headers)
             (named,) = http.client.parse_headers(io.BytesIO(lines + b"\r\n")).get_all("host")
-            assert fold_host(urlsplit(f"//{named}").hostname) == "a.test"
+            assert normalize_host(urlsplit(f"//{named}").hostname) == "a.test"
 
 
 @given(st.lists(st.sampled_from([*"@:/?#\\[].%0", "a.test", "b.test", "::1", "80"]), max_size=7).map("".join))
@@ -78,7 +78,7 @@ def test_a_target_leads_where_urllib_says_or_is_refused(rest):
         theirs = url.hostname, url.port
     except ValueError:
         return
-    assert (target.destination.host, target.destination.port) == (fold_host(theirs[0]), theirs[1] or 80)
+    assert (target.destination.host, target.destination.port) == (normalize_host(theirs[0]), theirs[1] or 80)
 
 
 def socks(host, port):

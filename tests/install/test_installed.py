@@ -25,7 +25,8 @@ IMPORT_EVERYTHING = """
 import importlib, pkgutil, murmur, murmur_cli
 for package in (murmur, murmur_cli):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-        if not module.name.endswith("__main__"):
+        needs_an_extra = module.name.startswith("murmur.integrations.")
+        if not (needs_an_extra or module.name.endswith("__main__")):
             print(importlib.import_module(module.name).__file__)
 """
 

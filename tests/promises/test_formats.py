@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from murmur.engines.docker.builds import Built, superseded
+from murmur.engines.docker.builds import BuiltImage, superseded
 from murmur.text import compact_json
 from murmur.trace.reader import read_events
 from tests.artifacts.samples import succeeds
@@ -82,7 +82,7 @@ def test_the_note_of_a_built_image(tmp_path, monkeypatch):
     note = tmp_path / ".murmur/images/murmur-capsule:0123"
     note.parent.mkdir(parents=True)
     note.write_text(json.dumps({"version": 1, "id": "sha256:ab", "dockerfile": f"{tmp_path}/Dockerfile"}))
-    assert superseded() == [Built("murmur-capsule:0123", "sha256:ab", tmp_path / "Dockerfile")]
+    assert superseded() == [BuiltImage("murmur-capsule:0123", "sha256:ab", tmp_path / "Dockerfile")]
 
 
 def test_a_rig_and_its_recording(root):

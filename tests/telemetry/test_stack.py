@@ -9,7 +9,7 @@ import httpx
 import pytest
 import yaml
 
-from murmur.locations import shipped
+from murmur.locations import bundled_folder
 from murmur.telemetry.stack.state import StackState
 from tests.support.project import bash, eventually
 from tests.support.stack import Stack, free_ports
@@ -38,7 +38,9 @@ def compose(project, stack):
     program = [*(["docker", "compose"] if plugin else ["docker-compose"]), "-p", stack.name]
 
     def run(*arguments, env=project.env):
-        done = subprocess.run([*program, *arguments], cwd=shipped("compose"), env=env, capture_output=True, text=True)
+        done = subprocess.run(
+            [*program, *arguments], cwd=bundled_folder("compose"), env=env, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 

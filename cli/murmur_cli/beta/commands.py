@@ -8,7 +8,7 @@ from typer.core import TyperCommand
 
 from murmur.errors import MurError, Notice
 from murmur.locations import murmur_home
-from murmur_cli.terminal import say, show_notice
+from murmur_cli.terminal import print_out, show_notice
 
 FEATURES = {"topology": "Draw which session called which."}
 
@@ -47,7 +47,7 @@ class BetaCommand(TyperCommand):
 def list_() -> None:
     """Show each beta feature, and whether it is enabled."""
     for name, summary in FEATURES.items():
-        say(f"{name:<10} {'enabled' if _is_enabled(name) else 'disabled':<9} {summary}")
+        print_out(f"{name:<10} {'enabled' if _is_enabled(name) else 'disabled':<9} {summary}")
 
 
 @app.command()
@@ -71,7 +71,7 @@ def _switch(feature: str, *, on: bool) -> None:
             "E-BET-002", f"there is no beta feature named {feature!r}", f"choose from: {', '.join(FEATURES)}"
         )
     store(name, on=on)
-    say(f"Beta feature '{feature}' {'enabled' if on else 'disabled'}.")
+    print_out(f"Beta feature '{feature}' {'enabled' if on else 'disabled'}.")
     if not on and _is_enabled(name):
         show_notice(Notice("warning", f"./.murmur/config.yaml still enables {name} in this folder"))
 

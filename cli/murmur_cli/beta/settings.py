@@ -14,7 +14,7 @@ from pydantic import Field
 from murmur.errors import MurError, io_error
 from murmur.manifest.config import global_config, read_settings
 from murmur.manifest.document import read_document
-from murmur.manifest.fields import Many, Section, Text
+from murmur.manifest.fields import OneOrMany, Section, Text
 from murmur.text import read_text
 from murmur_cli.terminal import show_notice
 
@@ -22,7 +22,7 @@ from murmur_cli.terminal import show_notice
 class Beta(Section):
     """The `beta` section of config.yaml."""
 
-    enabled: Many[Text] = Field(default_factory=list)
+    enabled: OneOrMany[Text] = Field(default_factory=list)
 
 
 class _Settings(Section):

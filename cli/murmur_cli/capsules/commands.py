@@ -8,7 +8,7 @@ import typer
 
 from murmur.errors import MurError
 from murmur.text import compact_json
-from murmur_cli.terminal import one_line, say
+from murmur_cli.terminal import one_line, print_out
 from murmur_cli.wording import in_columns
 
 STOP_SECONDS = 30
@@ -25,11 +25,11 @@ def ps(as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSO
 
     if as_json:
         for entry in running():
-            say(compact_json(asdict(entry)).decode())
+            print_out(compact_json(asdict(entry)).decode())
         return
     rows = [("SESSION", "NAME", "URL", "PID", "UP")]
     rows += [(each.session_id, one_line(each.name), each.url, str(each.pid), _age(each.started)) for each in running()]
-    say("\n".join(in_columns(rows)))
+    print_out("\n".join(in_columns(rows)))
 
 
 def send(
@@ -68,7 +68,7 @@ def stop(
                 problem = f"{entry.session_id} did not stop within {STOP_SECONDS} s"
                 raise MurError("E-A2A-004", problem, f"`kill -9 {entry.pid}` ends its process, and its sandbox too")
             time.sleep(0.02)
-        say(f"stopped {one_line(entry.name)} ({entry.session_id})")
+        print_out(f"stopped {one_line(entry.name)} ({entry.session_id})")
 
 
 def _age(since: float) -> str:

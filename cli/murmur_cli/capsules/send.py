@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import aclosing
 
-from murmur.a2a.access import own_token
+from murmur.a2a.access import token_from_environment
 from murmur.a2a.client import Client, PeerError
 from murmur.a2a.peers import Peer, full_url
 from murmur.errors import MurError, Notice
@@ -13,7 +13,7 @@ from murmur.ids import new_id
 from murmur.session.registry import find
 from murmur.tasks.task import TaskStatus
 from murmur.text import MAX_FILE_BYTES, decode_text
-from murmur_cli.terminal import one_line, printable, say, show_notice
+from murmur_cli.terminal import one_line, print_out, printable, show_notice
 
 NEEDS_INPUT = 3  # as an exit code
 
@@ -22,7 +22,7 @@ def recipient(address: str) -> tuple[Peer, str | None]:
     """The agent at an address. For the id of a served session, also the context that leads to that session."""
     try:
         entry = find(address, by_url=True)
-        return Peer(entry.url, own_token()), None if entry.name == address else entry.context_id
+        return Peer(entry.url, token_from_environment()), None if entry.name == address else entry.context_id
     except MurError:
         if ":" not in address:
             raise
@@ -30,7 +30,7 @@ def recipient(address: str) -> tuple[Peer, str | None]:
         full_url(address)
     except ValueError as error:
         raise MurError("E-A2A-002", f"the address {error}", "give a name from `mur ps`, or a URL") from None
-    return Peer(address, own_token()), None
+    return Peer(address, token_from_environment()), None
 
 
 def message_text(argument: str) -> str:
@@ -63,14 +63,14 @@ async def send_message(peer: Peer, text: str, context_id: str | None, seconds: i
 def _show(status: TaskStatus, *, wait: bool) -> int:
     if status.state not in ("submitted", "working", "completed", "input-required"):
         if status.answer:
-            say(printable(status.answer))
+            print_out(printable(status.answer))
         raise PeerError(f"the task is {status.state}" + (f": {status.note}" if status.note else ""))
     if not wait and status.task_id:
-        say(one_line(status.task_id))
+        print_out(one_line(status.task_id))
         return 0
     if status.state == "input-required":
-        say(printable(status.note))
+        print_out(printable(status.note))
         show_notice(Notice("note", "the task is waiting for your reply", "send it with `mur send`"))
         return NEEDS_INPUT
-    say(printable(status.answer))
+    print_out(printable(status.answer))
     return 0

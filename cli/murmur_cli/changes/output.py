@@ -13,9 +13,9 @@ from murmur.trace.events import Commits
 from murmur.trace.reader import read_events
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.snapshots.history import History, earlier_change, open_history, workdir_of
-from murmur.workspace.snapshots.patch import is_in_git, patch, shown
+from murmur.workspace.snapshots.patch import display_path, is_in_git, patch
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
-from murmur.workspace.snapshots.triggers import trigger
+from murmur.workspace.snapshots.triggers import execution_risk
 from murmur.workspace.snapshots.undo import undo
 from murmur_cli.run.exit_summary import address
 from murmur_cli.terminal import one_line, printable, show_notice, write
@@ -70,7 +70,7 @@ def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: boo
     if plan.steps:
         back = f"mur undo {which}" if redo else f"mur undo --redo {which}"
         lines = [f"The {verb} made {counted(len(plan.steps), 'change')}. `{back}` reverses it.", *_rows(plan.steps)]
-    lines += _section("Left in place:", [f"  {shown(path)}: {why}" for path, why in sorted(plan.spared.items())])
+    lines += _section("Left in place:", [f"  {display_path(path)}: {why}" for path, why in sorted(plan.spared.items())])
     lines += _section("Ignored or unreadable, so still as the session left them:", _rows(lost))
     write(f"{one_line(line)}\n" for line in lines)
     if redo:
@@ -124,7 +124,7 @@ def _triggers(history: History, changes: Sequence[Change]) -> Iterator[str]:
 
     for change in _without_git_contents(changes):
         is_only_a_container = change.is_folder and change.is_kept and not is_in_git(change.path)
-        if change.new and not is_only_a_container and (why := trigger(change, read)):
+        if change.new and not is_only_a_container and (why := execution_risk(change, read)):
             yield f"  {_name(change)}: {why}"
 
 
@@ -143,7 +143,7 @@ def _without_git_contents(changes: Sequence[Change]) -> Iterator[Change]:
 
 
 def _name(change: Change) -> str:
-    return shown(change.path + "/" * change.is_folder)
+    return display_path(change.path + "/" * change.is_folder)
 
 
 def _verb(change: Change) -> str:

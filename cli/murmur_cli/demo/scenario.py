@@ -19,7 +19,7 @@ from murmur.trace import events
 from murmur.trace.writer import TRACE_FILE
 from murmur_cli.run.foreground import Display, run_foreground
 from murmur_cli.signals import Stopper
-from murmur_cli.terminal import one_line, say, show_notice, styled
+from murmur_cli.terminal import one_line, print_out, show_notice, styled
 
 
 class _HelloHandler(BaseHTTPRequestHandler):
@@ -52,8 +52,8 @@ def run_demo() -> int:
             text.substitute(listed=listed.server_port, unlisted=unlisted.server_port, image=image)
         )
 
-    say("The model in this demo is scripted. The sandbox, the network policy and the trace are real.")
-    say(f"Of two local servers, localhost:{listed.server_port} is listed, and {unlisted.server_port} is not.\n")
+    print_out("The model in this demo is scripted. The sandbox, the network policy and the trace are real.")
+    print_out(f"Of two local servers, localhost:{listed.server_port} is listed, and {unlisted.server_port} is not.\n")
     seen: list[events.Event] = []
     stopper, options = Stopper(), LaunchOptions(task="Try out your sandbox.")
     try:
@@ -76,10 +76,12 @@ def run_demo() -> int:
         "it was denied the other, which saw no request": denied == [unlisted.server_port] and not unlisted.requests,
         "it could not alter its own trace": on_disk == [event.event_id for event in seen],
     }
-    say()
+    print_out()
     for finding, is_true in findings.items():
-        say(f"{styled('✓', 'green', sys.stdout) if is_true else styled('✗ not so:', 'red', sys.stdout)} {finding}")
+        print_out(
+            f"{styled('✓', 'green', sys.stdout) if is_true else styled('✗ not so:', 'red', sys.stdout)} {finding}"
+        )
     mur = shlex.quote("mur" if shutil.which("mur") else sys.argv[0])
-    say(f"\nThe trace is {one_line(str(trace))}")
-    say(f"Next, with a real model: {mur} init my-agent --provider anthropic")
+    print_out(f"\nThe trace is {one_line(str(trace))}")
+    print_out(f"Next, with a real model: {mur} init my-agent --provider anthropic")
     return 0 if all(findings.values()) else 1

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from murmur.errors import MurError, Notice, io_error
-from murmur_cli.terminal import one_line, say, show_notice
+from murmur_cli.terminal import one_line, print_out, show_notice
 
 _TEMPLATE = Path(__file__).with_name("template.yaml")
 
@@ -70,15 +70,15 @@ def init(
         show_notice(Notice("warning", warning))
     kind = f" for a {' and '.join(needs.kinds)} project" if needs.kinds else ""
     reach = f" Its set-up may reach {', '.join(needs.allow)}." if needs.allow else ""
-    say(one_line(f"Wrote {path}{kind}.{reach}") + f" Next{'' if folder == Path() else ', in that folder'}:\n")
+    print_out(one_line(f"Wrote {path}{kind}.{reach}") + f" Next{'' if folder == Path() else ', in that folder'}:\n")
     if chosen.key:
-        say(f"  export {chosen.key}=…")
+        print_out(f"  export {chosen.key}=…")
     for name, what in needs.secrets.items():
-        say(one_line(f"  export {name}=…    # {what}"))
+        print_out(one_line(f"  export {name}=…    # {what}"))
     if needs.kinds:
-        say('  mur run --workdir . --task "Run the tests, and fix what fails."')
+        print_out('  mur run --workdir . --task "Run the tests, and fix what fails."')
     else:
-        say('  mur run --task "Write a program that prints the first ten primes, and run it."')
+        print_out('  mur run --task "Write a program that prints the first ten primes, and run it."')
 
 
 def _quoted(text: str) -> str:

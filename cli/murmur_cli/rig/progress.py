@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from murmur.network.hosts import join_authority
 from murmur.trace import events
-from murmur_cli.terminal import one_line, remark, styled
+from murmur_cli.terminal import one_line, print_err, styled
 
 
 class MergedProgress:
@@ -15,7 +15,7 @@ class MergedProgress:
 
     def __call__(self, name: str, event: events.Event) -> None:
         for text, style in _lines(event):
-            remark(f"{name:<{self._width}} | {styled(one_line(text), style)}")
+            print_err(f"{name:<{self._width}} | {styled(one_line(text), style)}")
 
 
 def _lines(event: events.Event) -> Iterator[tuple[str, str]]:

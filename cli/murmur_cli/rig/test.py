@@ -6,12 +6,12 @@ from pathlib import Path
 
 from murmur.errors import MurError, Notice
 from murmur.locations import SESSIONS_FOLDER
-from murmur.rig.cases import Verdict, run_case
+from murmur.rig.cases import CaseReport, run_case
 from murmur.rig.models import Mode
 from murmur.rig.plan import RigPlan
 from murmur.rig.reports import write_reports
 from murmur_cli.rig.progress import MergedProgress
-from murmur_cli.terminal import one_line, printable, say, show_notice, styled
+from murmur_cli.terminal import one_line, print_out, printable, show_notice, styled
 from murmur_cli.wording import counted
 
 _MODES = {"replay": "replayed", "record": "recorded", "live": "live models"}
@@ -34,19 +34,19 @@ async def run_cases(plan: RigPlan, only: str, mode: Mode, output: Path | None, *
     if mode == "record" and not any(verdict.mode or verdict.errors for verdict in verdicts):
         show_notice(Notice("note", "nothing was recorded, since no member of these cases calls a model"))
     passed = sum(verdict.passed for verdict in verdicts)
-    say(f"\n{passed} passed, {len(verdicts) - passed} failed")
+    print_out(f"\n{passed} passed, {len(verdicts) - passed} failed")
     suite = f"{plan.folder.resolve().name}/{path.name}"
     for kind, report in write_reports(output or path.with_name(SESSIONS_FOLDER), suite, verdicts).items():
-        say(one_line(f"{kind + ':':<9} {report}"))
+        print_out(one_line(f"{kind + ':':<9} {report}"))
     return 0 if passed == len(verdicts) else 1
 
 
-def _show(verdict: Verdict) -> None:
+def _show(verdict: CaseReport) -> None:
     mark = styled("PASS", "green", sys.stdout) if verdict.passed else styled("FAIL", "red", sys.stdout)
     facts = [f"{verdict.seconds:.1f} s"]
     if not verdict.errors:
         facts += [counted(verdict.result.turns, "turn"), f"{verdict.result.tokens:,} tokens"]
         facts += [_MODES[verdict.mode]] if verdict.mode else []
-    say(f"{mark}  {one_line(verdict.name)}  {styled('(' + ', '.join(facts) + ')', 'dim', sys.stdout)}")
+    print_out(f"{mark}  {one_line(verdict.name)}  {styled('(' + ', '.join(facts) + ')', 'dim', sys.stdout)}")
     for line in verdict.explanation():
-        say("      " + printable(line).replace("\n", "\n        "))
+        print_out("      " + printable(line).replace("\n", "\n        "))

@@ -104,7 +104,7 @@ def run(
         raise typer.Exit(stopper.run(run_foreground(capsule, options, port, display, stopper)))
 
 
-def with_resume_apart(words: list[str]) -> list[str]:
+def split_resume_option(words: list[str]) -> list[str]:
     """Splits `--resume=SESSION` into two arguments.
 
     Typer has no option whose value may be left out. So `--resume` is a flag, and its session an argument.

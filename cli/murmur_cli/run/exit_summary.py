@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from murmur.errors import Notice
 from murmur.network.advice import PolicyReview
-from murmur_cli.terminal import one_line, remark, show_notice, styled
+from murmur_cli.terminal import one_line, print_err, show_notice, styled
 from murmur_cli.wording import counted
 
 if TYPE_CHECKING:
@@ -20,13 +20,13 @@ def show_denials(review: PolicyReview, *, as_flags: bool = False) -> None:
     label = styled("note", "cyan")
     for key, wanted in review.wanted.items():
         where = "pass" if as_flags else f"add under {key}"
-        remark(f"{label}: the network policy refused some connections. If you trust these hosts, {where}:")
+        print_err(f"{label}: the network policy refused some connections. If you trust these hosts, {where}:")
         for entry, _ in wanted.most_common(MAX_DENIALS_SHOWN):
-            remark(f"  --allow '{entry}'" if as_flags else f'  - "{entry}"')
+            print_err(f"  --allow '{entry}'" if as_flags else f'  - "{entry}"')
     for refusal in list(review.refused)[:MAX_DENIALS_SHOWN]:
-        remark(f"{label}: the network policy refused {one_line(refusal)}")
+        print_err(f"{label}: the network policy refused {one_line(refusal)}")
     if max(map(len, [review.refused, *review.wanted.values()])) > MAX_DENIALS_SHOWN:
-        remark("  `mur policy suggest` lists more")
+        print_err("  `mur policy suggest` lists more")
 
 
 def show_exit_summary(workspace: "Workspace") -> None:

@@ -14,7 +14,7 @@ from murmur.trace.writer import Observer
 from murmur_cli.run.exit_summary import show_denials, show_exit_summary
 from murmur_cli.run.progress import Progress
 from murmur_cli.signals import Stopper
-from murmur_cli.terminal import one_line, printable, remark, say, show_error, show_notice
+from murmur_cli.terminal import one_line, print_err, print_out, printable, show_error, show_notice
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ async def run_foreground(
         _announce(launched, display)
         outcome = await launched.run(lambda: display.on_ready(session.sandbox.layout.folder))
     if display.live and outcome.answer:
-        remark(f"\n{printable(outcome.answer.strip())}\n")
+        print_err(f"\n{printable(outcome.answer.strip())}\n")
     if display.advise:
         show_denials(review)
     if outcome.error:
         show_error(outcome.error)
     show_exit_summary(session.sandbox.workspace)
     if not display.as_json:
-        say(f"status:  {outcome.status}")
+        print_out(f"status:  {outcome.status}")
     if outcome.status == "ok" or (session.sleeps and (stopper.received or outcome.status == "canceled")):
         return 0
     return stopper.exit_code if outcome.status == "canceled" else 1
@@ -62,7 +62,7 @@ def _announce(launched: StandaloneSession, display: Display) -> None:
     sandbox, agent = launched.session.sandbox, launched.session.agent
     manifest, layout = sandbox.capsule.manifest, sandbox.layout
     if display.as_json:
-        say(compact_json(asdict(launched.entry)).decode())
+        print_out(compact_json(asdict(launched.entry)).decode())
         return
     lines = [f"murmur: url {launched.entry.url}", f"session: {layout.session_id}"]
     if display.verbose and manifest.inference and manifest.inference.choice:
@@ -72,4 +72,4 @@ def _announce(launched: StandaloneSession, display: Display) -> None:
             f"driver: {manifest.inference.choice.artifact} ({agent.model})",
             *([f"skills: {agent.skills} installed"] if agent.skills else []),
         ]
-    say("\n".join(map(one_line, lines)))
+    print_out("\n".join(map(one_line, lines)))

@@ -5,7 +5,7 @@ from collections import deque
 from murmur.network.hosts import join_authority
 from murmur.text import shorten
 from murmur.trace import events
-from murmur_cli.terminal import one_line, remark, styled
+from murmur_cli.terminal import one_line, print_err, styled
 
 OUTPUT_LINES = 4
 
@@ -23,50 +23,50 @@ class Progress:
         match event:
             case events.A2aTaskReceived():
                 sender = f" from {one_line(event.caller)}" if event.caller else ""
-                remark(f"{styled(f'task {event.task_id}', 'bold')}{sender}")
+                print_err(f"{styled(f'task {event.task_id}', 'bold')}{sender}")
             case events.A2aSend():
-                remark(styled(f"    → {one_line(event.peer or '')}  {one_line(event.peer_url)}", "dim"))
+                print_err(styled(f"    → {one_line(event.peer or '')}  {one_line(event.peer_url)}", "dim"))
             case events.Inference(origin=None):
                 tokens = f"{event.input_tokens:,} tokens in, {event.output_tokens:,} out"
-                remark(f"{styled(f'turn {event.turn}', 'bold')}  {styled(tokens, 'dim')}")
+                print_err(f"{styled(f'turn {event.turn}', 'bold')}  {styled(tokens, 'dim')}")
                 self._waiting = deque(event.calls or ())
                 self._announce_next()
             case events.ToolCall():
                 self._show_output(event)
                 if event.status != "ok":
                     verdict = f"was denied by {event.denied_by}" if event.denied_by else "failed"
-                    remark(styled(one_line(f"    ✗ {event.tool_name} {verdict}"), "red"))
+                    print_err(styled(one_line(f"    ✗ {event.tool_name} {verdict}"), "red"))
                 if event.status != "ok" or not _is_command(event):
                     self._announce_next()
             case events.Shell() | events.Setup():
                 flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed") if getattr(event, name)]
                 verdict = ", ".join([f"exit {event.exit_code}", *flags, f"{event.duration_ms:,} ms"])
-                remark(styled(f"    ✗ {verdict}", "red") if event.exit_code else styled(f"    ✓ {verdict}", "green"))
+                print_err(styled(f"    ✗ {verdict}", "red") if event.exit_code else styled(f"    ✓ {verdict}", "green"))
                 self._announce_next()
             case events.SkillCall():
                 self._announce_next()
             case events.ContextSeed(tokens=tokens) if tokens:
-                remark(styled(f"{event.hook_name} seeded {tokens:,} tokens", "dim"))
+                print_err(styled(f"{event.hook_name} seeded {tokens:,} tokens", "dim"))
             case events.Compaction():
-                remark(styled(f"compacted {event.tokens_before:,} → {event.tokens_after:,} tokens", "dim"))
+                print_err(styled(f"compacted {event.tokens_before:,} → {event.tokens_after:,} tokens", "dim"))
             case events.CompactionDeclined():
-                remark(styled(f"not compacted at {event.tokens:,} tokens: {event.reason}", "yellow"))
+                print_err(styled(f"not compacted at {event.tokens:,} tokens: {event.reason}", "yellow"))
             case events.TaskReopened():
-                remark(styled(one_line(f"reopened by {event.hook_name}: {shorten(event.reason, 160)}"), "yellow"))
+                print_err(styled(one_line(f"reopened by {event.hook_name}: {shorten(event.reason, 160)}"), "yellow"))
             case events.Network(decision="denied"):
-                remark(styled(f"    ⊘ denied {_place(event)}", "yellow"))
+                print_err(styled(f"    ⊘ denied {_place(event)}", "yellow"))
             case events.Network():
-                remark(styled(f"    → {_place(event)}  {one_line(event.error or 'allowed')}", "dim"))
+                print_err(styled(f"    → {_place(event)}  {one_line(event.error or 'allowed')}", "dim"))
 
     def _announce_next(self) -> None:
         if self._waiting:
-            remark(f"  {styled(one_line(self._waiting.popleft()), 'cyan')}")
+            print_err(f"  {styled(one_line(self._waiting.popleft()), 'cyan')}")
 
     def _show_output(self, call: events.ToolCall) -> None:
         _, _, streams = (call.output or "").partition("\nStdout:\n")
         lines = [line for line in streams.splitlines() if line.strip() and line != "Stderr:"]
         for line in lines[-OUTPUT_LINES:]:
-            remark(styled(f"    │ {one_line(shorten(line, 160))}", "dim"))
+            print_err(styled(f"    │ {one_line(shorten(line, 160))}", "dim"))
 
 
 def _is_command(call: events.ToolCall) -> bool:

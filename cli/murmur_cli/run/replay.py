@@ -13,7 +13,7 @@ from murmur.workspace.snapshots.history import workdir_of
 from murmur.workspace.workspace import WorkspaceSource
 from murmur_cli.run.foreground import Display, run_foreground
 from murmur_cli.signals import Stopper
-from murmur_cli.terminal import one_line, printable, remark, styled
+from murmur_cli.terminal import one_line, print_err, printable, styled
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
@@ -33,9 +33,9 @@ def replay_session(
 
     def show(difference: Difference) -> None:
         call = difference.call
-        remark(styled(f"turn {call.turn}: the result of {one_line(call.tool_name)} differs", "yellow"))
+        print_err(styled(f"turn {call.turn}: the result of {one_line(call.tool_name)} differs", "yellow"))
         for line in map(printable, difference.diff):
-            remark(styled(line, _DIFF_STYLES[line[0]]) if line[0] in _DIFF_STYLES else line)
+            print_err(styled(line, _DIFF_STYLES[line[0]]) if line[0] in _DIFF_STYLES else line)
         if strict and stopper.on_stop:
             stopper.on_stop()
 
@@ -46,12 +46,14 @@ def replay_session(
     options = replace(options, driver=replay, tasks=replay.tasks, workspace=_copy_for(session, workdir))
     display = replace(display, advise=live)
     status = stopper.run(run_foreground(replay.adapt(capsule, live=live), options, port, display, stopper, [replay]))
-    remark(f"replay: {replay.differences} of {replay.compared} tool results differ from the recording")
+    print_err(f"replay: {replay.differences} of {replay.compared} tool results differ from the recording")
     if replay.differences and not live and capsule.manifest.capabilities.network.allow:
-        remark("  hint: the network was closed; --live opens it as the manifest says")
+        print_err("  hint: the network was closed; --live opens it as the manifest says")
     if replay.differences and not options.workspace.folder and session.parent.name == PROJECT_FOLDER:
         original = one_line(str(session.parent.parent))
-        remark(f"  hint: the replay began in an empty folder; pass --workdir {original} to work on a copy of that one")
+        print_err(
+            f"  hint: the replay began in an empty folder; pass --workdir {original} to work on a copy of that one"
+        )
     return 1 if strict and replay.differences else status
 
 

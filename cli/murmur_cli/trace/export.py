@@ -7,7 +7,7 @@ import typer
 
 from murmur.errors import MurError, Notice
 from murmur_cli.options import SessionsFolderOption
-from murmur_cli.terminal import one_line, say, show_notice
+from murmur_cli.terminal import one_line, print_out, show_notice
 
 if TYPE_CHECKING:
     from murmur.telemetry.endpoints import Endpoint
@@ -28,12 +28,12 @@ def export(
 ) -> None:
     """Send the spans of recorded sessions to a collector."""
     from murmur.telemetry.otlp import Sender
-    from murmur.telemetry.recorded import settled_spans
+    from murmur.telemetry.recorded import finished_spans
     from murmur.trace.addresses import resolve_address
     from murmur.trace.reader import is_running
 
     traces = dict.fromkeys(resolve_address(address, workdir) for address in sessions or ["@1"])
-    recorded = {trace: settled_spans(trace) for trace in traces}  # a bad one stops the command before any is sent
+    recorded = {trace: finished_spans(trace) for trace in traces}  # a bad one stops the command before any is sent
     endpoint = _endpoint(otel_endpoint)
     sender = Sender(endpoint)
     for trace, spans in recorded.items():
@@ -42,7 +42,7 @@ def export(
         except MurError as error:
             hint = "check the endpoint; `mur observe up` starts a collector on this machine"
             raise MurError(error.code, error.message, error.hint or hint) from None
-        say(one_line(f"{trace.absolute().parent.name}: {count} span(s) sent to {endpoint}"))
+        print_out(one_line(f"{trace.absolute().parent.name}: {count} span(s) sent to {endpoint}"))
         if is_running(trace):
             show_notice(Notice("note", "that session is still running, so only its finished tasks were sent"))
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from murmur.a2a.errors import Code, RpcError
 from murmur.errors import MurError
 from murmur.manifest.variables import TOKEN_VARIABLE
-from murmur.network.hosts import fold_host, is_loopback, split_authority
+from murmur.network.hosts import is_loopback, normalize_host, split_authority
 from murmur.tasks.task import OWNER
 
 TOKEN_FORM = re.compile("[!-~]*")
 
 
-def own_token() -> str | None:
+def token_from_environment() -> str | None:
     """Returns the bearer token that the environment sets, if any. Raises MurError if it is malformed."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not TOKEN_FORM.fullmatch(token):
@@ -35,7 +35,7 @@ class Access:
 
     @classmethod
     def from_environment(cls) -> "Access":
-        token = own_token()
+        token = token_from_environment()
         return cls({OWNER: token} if token else None)
 
     def check_source(self, headers: Mapping[str, str]) -> None:
@@ -46,7 +46,7 @@ class Access:
         if "origin" in headers:
             raise RpcError(Code.REQUEST, "requests from web pages are refused", 403)
         try:
-            host = fold_host(split_authority(headers.get("host", ""))[0])
+            host = normalize_host(split_authority(headers.get("host", ""))[0])
         except ValueError:
             raise RpcError(Code.REQUEST, "the Host header is not a host", 400) from None
         if self.tokens is None and not is_loopback(host):

@@ -15,7 +15,7 @@ from murmur.a2a.card import CARD_PATH, Card
 from murmur.a2a.dialects import Json
 from murmur.a2a.errors import Code, RpcError
 from murmur.a2a.files import MAX_FILE_BYTES
-from murmur.a2a.methods import RpcCall, failure
+from murmur.a2a.methods import RpcCall, error_response
 from murmur.a2a.server import STALL_SECONDS
 from murmur.a2a.service import TaskService
 from murmur.text import compact_json
@@ -54,7 +54,7 @@ class App:
             await self._router(scope, receive, send)
         except RpcError as error:
             headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}.get(error.http_status)
-            await _json(failure(None, error), error.http_status, headers)(scope, receive, send)
+            await _json(error_response(None, error), error.http_status, headers)(scope, receive, send)
         except ClientDisconnect:
             pass
 

@@ -27,7 +27,7 @@ _OPERATIONS: dict[str, tuple[Dialect, Operation]] = {
 }
 
 
-def failure(request_id: object, error: RpcError) -> Json:
+def error_response(request_id: object, error: RpcError) -> Json:
     """Returns the JSON-RPC response for an error."""
     detail: Json = {"code": error.code, "message": str(error)}
     if reason := REASONS.get(error.code):
@@ -54,9 +54,9 @@ class RpcCall:
         try:
             result = await self._perform(*self._parse(body))
         except RpcError as error:
-            return failure(self._id, error)
+            return error_response(self._id, error)
         except MurError as error:
-            return failure(self._id, RpcError(Code.INTERNAL, error.message))
+            return error_response(self._id, RpcError(Code.INTERNAL, error.message))
         return self._success(result) if isinstance(result, dict) else result
 
     def _parse(self, body: bytes) -> tuple[str, object]:

@@ -7,8 +7,8 @@ from pydantic.alias_generators import to_camel
 
 from murmur.a2a.dialects import read_state
 from murmur.a2a.errors import Code, RpcError
-from murmur.problems import plain_problem
 from murmur.tasks.task import State
+from murmur.validation_messages import reword_pydantic_error
 
 MAX_PARTS = 1000
 
@@ -94,5 +94,5 @@ def read_params(kind: type[P], value: object) -> P:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, ("params", *first["loc"])))
-        problem = "must be an object" if first["type"] == "model_type" else plain_problem(first["msg"])
+        problem = "must be an object" if first["type"] == "model_type" else reword_pydantic_error(first["msg"])
         raise RpcError(Code.PARAMS, f"{place}: {problem}") from None

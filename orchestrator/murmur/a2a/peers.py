@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from murmur.a2a.access import TOKEN_FORM
 from murmur.manifest.capabilities import PEERS_KEY
 from murmur.manifest.capsule import Capsule
-from murmur.network.hosts import fold_host
+from murmur.network.hosts import normalize_host
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ def full_url(text: str) -> str:
     url = text if "://" in text else f"http://{text}"
     try:
         parts = urlsplit(url)
-        fold_host(parts.hostname or "")
+        normalize_host(parts.hostname or "")
         well_formed = parts.scheme in ("http", "https") and parts.port != 0 and url.isprintable() and " " not in url
     except ValueError:
         well_formed = False

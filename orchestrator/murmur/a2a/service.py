@@ -86,7 +86,7 @@ class QueueService:
         self.queue.cancel(queued)
         return queued.status
 
-    async def linger(self, seconds: float) -> None:
+    async def wait_until_fetched(self, seconds: float) -> None:
         """Waits up to `seconds` for a polling caller to fetch the result of the last task."""
         last = self.queue.last_finished
         if last and last.envelope and last.id != self._fetched_id:
@@ -118,7 +118,7 @@ class QueueService:
         return "the capsule is shutting down" if queue.is_closed else None
 
     def _mark_fetched(self, status: TaskStatus) -> TaskStatus:
-        """Returns `status`, and ends `linger` if it is the result of the last task."""
+        """Returns `status`, and ends `wait_until_fetched` if it is the result of the last task."""
         last = self.queue.last_finished
         if status.is_final and last and status.task_id == last.id:
             self._fetched_id = last.id

@@ -99,8 +99,8 @@ class BuiltinAgent:
         finally:
             await self._delegation.end_task()
 
-    async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
-        await self._conversation.conclude(task, context, outcome)
+    async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
+        await self._conversation.on_task_end(task, context, outcome)
 
     async def aclose(self) -> None:
         """Stops the hooks' sandboxes. Call it outside the session's work, where a stop cannot cut it short."""

@@ -25,5 +25,5 @@ class Agent(Protocol):
     async def run(self, task: Task, context: TaskContext) -> Outcome:
         """Works until the task has an outcome, or its caller cancels it. An exception ends the whole session."""
 
-    async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
+    async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
         """Is told how a task has ended, even one that was canceled before it ran. A caller cannot cancel this."""

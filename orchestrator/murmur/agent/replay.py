@@ -124,7 +124,7 @@ class Replay:
             capsule = capsule.amended("sandbox", "setup", allow=setup_allow)
         return capsule.amended("capabilities", "network", allow=[], peers={})
 
-    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
+    async def reply(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
         if not self._replies:
             raise DriverError("the recording ends here, before an answer")
         return self._replies.popleft()

@@ -3,7 +3,7 @@
 import os
 import re
 
-from murmur.manifest.fields import BrokenRuleError
+from murmur.manifest.fields import InvalidValueError
 
 SUFFIX = ".mur.zip"
 ANY_PLATFORM = "any"
@@ -14,16 +14,16 @@ RESERVED_VERSIONS = ("latest", "stable", "edge")
 def checked_name(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,99}", name):
         hint = "use up to 100 lower-case letters, digits and hyphens, as in word-count"
-        raise BrokenRuleError(f"{name!r} is not an artifact's name", hint, code="E-BLD-001")
+        raise InvalidValueError(f"{name!r} is not an artifact's name", hint, code="E-BLD-001")
     return name
 
 
 def checked_version(version: str) -> str:
     hint = "write an exact version, such as 1.0.0"
     if version.lower() in RESERVED_VERSIONS:
-        raise BrokenRuleError(f"the version {version} is reserved", hint, code="E-REG-004")
+        raise InvalidValueError(f"the version {version} is reserved", hint, code="E-REG-004")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}", version):
-        raise BrokenRuleError(f"{version!r} is not a version", hint)
+        raise InvalidValueError(f"{version!r} is not a version", hint)
     return version
 
 

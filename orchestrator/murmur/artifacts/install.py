@@ -13,10 +13,10 @@ from murmur.artifacts.package import wasm_error
 from murmur.artifacts.registry import checked_repo
 from murmur.artifacts.resolve import check_entry, collect_errors, read_local
 from murmur.artifacts.store import global_store, stores
-from murmur.disk import remove_drafts
+from murmur.disk import remove_temp_files
 from murmur.errors import MurError, MurErrors, Notice, Notify
 from murmur.manifest.capsule import Capsule
-from murmur.manifest.fields import BrokenRuleError
+from murmur.manifest.fields import InvalidValueError
 
 if TYPE_CHECKING:
     from murmur.artifacts.github import ProgressBar
@@ -81,7 +81,7 @@ class Installer:
         declared = {entry.name: entry.version for entry in entries if not entry.source and not entry.mcp}
         try:
             found = list(self._gather(reference, declared))
-        except BrokenRuleError as rule:
+        except InvalidValueError as rule:
             raise MurError(rule.code, f"cannot install {reference}: {rule}", rule.hint) from None
         results = self._commit(found)
         for manifest in (each.package.manifest for each in found if isinstance(each, Archive)):
@@ -104,7 +104,7 @@ class Installer:
             if name in BUILT_IN:
                 yield InstallResult(name, "built-in")
             elif "/" in name:
-                raise BrokenRuleError("it is not a reference", "write name@version, github:owner/repo@tag or ./file")
+                raise InvalidValueError("it is not a reference", "write name@version, github:owner/repo@tag or ./file")
             else:
                 checked_name(name)
                 version = version if at else declared.get(name) or self._default_version(name)
@@ -113,7 +113,7 @@ class Installer:
     def _whole_release(self, reference: str) -> Iterator[_Found]:
         repo, _, tag = reference.partition("@")
         if not tag.strip(".") or not tag.isprintable():
-            raise BrokenRuleError("it names no tag", "write github:owner/repo@tag")
+            raise InvalidValueError("it names no tag", "write github:owner/repo@tag")
         releases, assets = self._remote().release(checked_repo(repo), tag)
         usable: dict[str, _Found] = {}
         refusals = []
@@ -160,7 +160,7 @@ class Installer:
             self._store(archives)
             return results
         with editing_lock(self._project) as before:
-            remove_drafts(self._project, before.path.name)
+            remove_temp_files(self._project, before.path.name)
             lock = before
             for archive in archives:
                 lock = lock.with_pin(archive)

@@ -14,11 +14,11 @@ from pydantic import AfterValidator, Field, model_validator
 from murmur.artifacts.archive import Archive
 from murmur.artifacts.identity import ANY_PLATFORM, sandbox_platform
 from murmur.artifacts.manifest import Version
-from murmur.disk import exclusively, replace_file
+from murmur.disk import lock_folder, replace_file
 from murmur.errors import MurError, MurErrors, io_error
 from murmur.manifest.capsule import LOCK_FILE
 from murmur.manifest.document import read_document
-from murmur.manifest.fields import BrokenRuleError, Many, Section, Word, missing, repeats
+from murmur.manifest.fields import InvalidValueError, NonBlankText, OneOrMany, Section, duplicates, missing
 from murmur.manifest.validation import validate
 from murmur.placeholders import is_placeholder
 
@@ -27,11 +27,11 @@ _REWRITE_HINT = f"restore {LOCK_FILE} from version control, or delete it and run
 
 def _digest(text: str) -> str:
     if not re.fullmatch(r"[0-9a-fA-F]{64}", text):
-        raise BrokenRuleError("is not a SHA-256 hash", _REWRITE_HINT)
+        raise InvalidValueError("is not a SHA-256 hash", _REWRITE_HINT)
     return text.lower()
 
 
-_Digest = Annotated[Word, AfterValidator(_digest)]
+_Digest = Annotated[NonBlankText, AfterValidator(_digest)]
 
 
 class _Hashes(Section):
@@ -48,19 +48,19 @@ class _Hashes(Section):
 
 
 class _Entry(Section):
-    name: Word
+    name: NonBlankText
     resolved_version: Version
     sha256: _Hashes
 
 
 class _LockFile(Section):
     lock_version: Literal[1, 2]
-    artifacts: Many[_Entry] = Field(default_factory=list)
+    artifacts: OneOrMany[_Entry] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _pins_each_once(self) -> Self:
-        for index, name in repeats(entry.name for entry in self.artifacts):
-            raise BrokenRuleError(f"{name} is pinned twice", _REWRITE_HINT, key=("artifacts", index))
+        for index, name in duplicates(entry.name for entry in self.artifacts):
+            raise InvalidValueError(f"{name} is pinned twice", _REWRITE_HINT, key=("artifacts", index))
         return self
 
 
@@ -111,7 +111,7 @@ class Lock:
         """
         if _is_placeholder(self.path):
             try:
-                with exclusively(self.path, wait=False):
+                with lock_folder(self.path, wait=False):
                     self.path.rmdir()
             except FileNotFoundError:
                 pass
@@ -160,7 +160,7 @@ def read_lock(project: Path) -> Lock:
 def editing_lock(project: Path) -> Iterator[Lock]:
     """Yields the project's lock, which no other `mur` changes until the block ends."""
     try:
-        with exclusively(project):
+        with lock_folder(project):
             yield read_lock(project)
     except OSError as error:
         raise io_error(error, f"write {project / LOCK_FILE}") from None

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from murmur.artifacts.identity import checked_name, checked_version
-from murmur.manifest.fields import BrokenRuleError, Many, Section, Text, Word
+from murmur.manifest.fields import InvalidValueError, NonBlankText, OneOrMany, Section, Text
 from murmur.text import is_too_deep
 
-Name = Annotated[Word, AfterValidator(checked_name)]
-Version = Annotated[Word, AfterValidator(checked_version)]
+Name = Annotated[NonBlankText, AfterValidator(checked_name)]
+Version = Annotated[NonBlankText, AfterValidator(checked_version)]
 Runtime = Literal["tool", "driver", "hook", "skill"]
 Binding = Literal[
     "on-stage",
@@ -43,7 +43,7 @@ class ArtifactManifest(Section):
     implementation: Literal["native", "wasm"] = "native"
     description: Text = ""
     input_schema: dict[str, Any] | None = None
-    requires_files: Many[Word] = Field(default_factory=list)
+    requires_files: OneOrMany[NonBlankText] = Field(default_factory=list)
     binding: Binding | None = None  # None: every event
     execution_mode: Literal["blocking", "async"] = "blocking"
     commit_policy: CommitPolicy = "none"
@@ -58,23 +58,23 @@ class ArtifactManifest(Section):
         try:
             schema = json.loads(json.dumps(json.loads(schema) if isinstance(schema, str) else schema, allow_nan=False))
         except (ValueError, RecursionError) as error:
-            raise BrokenRuleError(f"is not JSON: {error}", "write the schema as a YAML map") from None
+            raise InvalidValueError(f"is not JSON: {error}", "write the schema as a YAML map") from None
         if is_too_deep(schema):
-            raise BrokenRuleError("is nested too deeply", "describe a flatter input")
+            raise InvalidValueError("is nested too deeply", "describe a flatter input")
         if isinstance(schema, dict) and schema.setdefault("type", "object") != "object":
-            raise BrokenRuleError("must describe an object", "write `type: object`, with the input in `properties`")
+            raise InvalidValueError("must describe an object", "write `type: object`, with the input in `properties`")
         return schema
 
     @model_validator(mode="after")
     def _suits_its_runtime(self) -> Self:
         for name in ("binding", "execution_mode", "commit_policy"):
             if name in self.model_fields_set and self.runtime != "hook":
-                raise BrokenRuleError("is only for a hook", "remove it, or add `runtime: hook`", key=(name,))
+                raise InvalidValueError("is only for a hook", "remove it, or add `runtime: hook`", key=(name,))
         if events := _COMMITS_AT.get(self.commit_policy):
             key = ("commit_policy",)
             if self.execution_mode == "async":
-                raise BrokenRuleError("an async hook cannot commit", "write `execution_mode: blocking`", key=key)
+                raise InvalidValueError("an async hook cannot commit", "write `execution_mode: blocking`", key=key)
             if self.binding and self.binding not in events:
                 problem = f"{self.commit_policy} cannot happen at {self.binding}"
-                raise BrokenRuleError(problem, f"bind the hook to {' or '.join(events)}", key=key)
+                raise InvalidValueError(problem, f"bind the hook to {' or '.join(events)}", key=key)
         return self

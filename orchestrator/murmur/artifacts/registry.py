@@ -12,9 +12,9 @@ from pydantic import AfterValidator, Field
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.config import global_config, project_config, read_settings
 from murmur.manifest.document import read_document
-from murmur.manifest.fields import BrokenRuleError, Many, Section, Text, Word
+from murmur.manifest.fields import InvalidValueError, NonBlankText, OneOrMany, Section, Text
 from murmur.manifest.variables import UnsetVariableError, expand
-from murmur.network.hosts import fold_host, is_loopback
+from murmur.network.hosts import is_loopback, normalize_host
 
 PUBLIC_API = "https://api.github.com"
 API_VARIABLE = "GITHUB_API_URL"
@@ -23,7 +23,7 @@ DEFAULT_TOKEN = "${GITHUB_TOKEN}"
 
 def checked_repo(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*/(?!\.\.?$)[A-Za-z0-9._-]+", text):
-        raise BrokenRuleError(f"{text!r} is not a repository", "write owner/repo, with your own names")
+        raise InvalidValueError(f"{text!r} is not a repository", "write owner/repo, with your own names")
     return text
 
 
@@ -31,26 +31,26 @@ def _checked_api(text: str) -> str:
     hint = "write https://github.example.com/api/v3"
     try:
         url = urlsplit(text)
-        is_private = url.scheme == "https" or (url.scheme == "http" and is_loopback(fold_host(url.hostname or "")))
+        is_private = url.scheme == "https" or (url.scheme == "http" and is_loopback(normalize_host(url.hostname or "")))
         is_plain = url.hostname and url.port != 0 and re.fullmatch(r"[!-~]+", text) and not re.search("[@?#]", text)
     except ValueError:
-        raise BrokenRuleError("is not a URL", hint) from None
+        raise InvalidValueError("is not a URL", hint) from None
     if not (is_private and is_plain):
-        raise BrokenRuleError("must be a plain https URL, or an http one on this machine", hint)
+        raise InvalidValueError("must be a plain https URL, or an http one on this machine", hint)
     return text.rstrip("/")
 
 
 class _Source(Section):
-    name: Word = Field(examples=["official"])
+    name: NonBlankText = Field(examples=["official"])
     type: Literal["github"] = "github"
-    repo: Annotated[Word, AfterValidator(checked_repo)] = Field(examples=["owner/repo"])
+    repo: Annotated[NonBlankText, AfterValidator(checked_repo)] = Field(examples=["owner/repo"])
     token: Text | None = Field(None, repr=False)
-    api_url: Annotated[Word, AfterValidator(_checked_api)] | None = None
+    api_url: Annotated[NonBlankText, AfterValidator(_checked_api)] | None = None
 
 
 class _Registry(Section):
-    default: Word | None = None
-    sources: Many[_Source] = Field(default_factory=list)
+    default: NonBlankText | None = None
+    sources: OneOrMany[_Source] = Field(default_factory=list)
 
 
 class _Settings(Section):
@@ -115,7 +115,7 @@ class Registry:
 def _default_api() -> str:
     try:
         return _checked_api(os.environ.get(API_VARIABLE) or PUBLIC_API)
-    except BrokenRuleError as rule:
+    except InvalidValueError as rule:
         raise MurError("E-MAN-003", f"{API_VARIABLE} {rule}", rule.hint) from None
 
 

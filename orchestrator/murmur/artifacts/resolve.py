@@ -16,7 +16,7 @@ from murmur.errors import MurError, MurErrors, Notify, io_error
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capsule import MANIFEST_FILE, Capsule
 from murmur.manifest.document import Key
-from murmur.manifest.fields import BrokenRuleError
+from murmur.manifest.fields import InvalidValueError
 
 if TYPE_CHECKING:
     from murmur.artifacts.archive import Archive
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedArtifact:
     """A declared artifact that is ready to use: its entry in the manifest, where it was found, and its package."""
 
     key: Key  # of its entry, for `Capsule.error`
@@ -34,7 +34,7 @@ class Resolved:
     sha256: str | None = None  # of an installed archive
 
 
-def resolve_artifacts(capsule: Capsule, notify: Notify) -> tuple[Resolved, ...]:
+def resolve_artifacts(capsule: Capsule, notify: Notify) -> tuple[ResolvedArtifact, ...]:
     """Resolves a capsule's artifacts, in the manifest's order. Raises MurErrors with every one that fails.
 
     Installed ones are checked against the lock, which is written if there is none. Call it before the session protects
@@ -71,7 +71,7 @@ def collect_errors(capsule: Capsule, key: Key, errors: list[MurError]) -> Iterat
     """Adds a failure to `errors`, under the place of the entry that led to it."""
     try:
         yield
-    except BrokenRuleError as rule:
+    except InvalidValueError as rule:
         errors.append(capsule.error(rule.code, key, str(rule), rule.hint))
     except OSError as error:
         unreadable = io_error(error, f"read {error.filename}")
@@ -115,7 +115,7 @@ def read_local(capsule: Capsule, entry: Artifact, notify: Notify) -> Package:
     return package
 
 
-def local_faults(capsule: Capsule, notify: Notify) -> list[MurError]:
+def local_errors(capsule: Capsule, notify: Notify) -> list[MurError]:
     """The errors that a launch would raise for the artifacts that are read from a `source`."""
     errors: list[MurError] = []
     for index, entry in enumerate(capsule.manifest.artifacts):
@@ -125,7 +125,9 @@ def local_faults(capsule: Capsule, notify: Notify) -> list[MurError]:
     return errors
 
 
-def _resolve_all(capsule: Capsule, lock: "Lock | None", notify: Notify) -> tuple[tuple[Resolved, ...], list["Archive"]]:
+def _resolve_all(
+    capsule: Capsule, lock: "Lock | None", notify: Notify
+) -> tuple[tuple[ResolvedArtifact, ...], list["Archive"]]:
     resolved, archives = [], []
     errors: list[MurError] = []
     for index, entry in enumerate(capsule.manifest.artifacts):
@@ -136,16 +138,16 @@ def _resolve_all(capsule: Capsule, lock: "Lock | None", notify: Notify) -> tuple
                     notify(capsule.warning((*key, "source"), f"has no effect: {entry.name} is built in"))
                 if entry.mcp:
                     raise MurError("E-MAN-003", f"{entry.name} is built in", "give the server another name")
-                resolved.append(Resolved(key, entry, "built-in", built_in(entry.name, entry.version)))
+                resolved.append(ResolvedArtifact(key, entry, "built-in", built_in(entry.name, entry.version)))
             elif entry.mcp:  # its program is the image's, so it has no files
                 manifest = ArtifactManifest.model_construct(name=entry.name, version=entry.version)
-                resolved.append(Resolved(key, entry, "local", Package(manifest, {})))
+                resolved.append(ResolvedArtifact(key, entry, "local", Package(manifest, {})))
             elif entry.source:
-                resolved.append(Resolved(key, entry, "local", read_local(capsule, entry, notify)))
+                resolved.append(ResolvedArtifact(key, entry, "local", read_local(capsule, entry, notify)))
             else:
                 assert lock
                 scope, archive = _read_installed(capsule, entry, lock)
-                resolved.append(Resolved(key, entry, scope, archive.package, archive.sha256))
+                resolved.append(ResolvedArtifact(key, entry, scope, archive.package, archive.sha256))
                 archives.append(archive)
     if errors:
         raise MurErrors(errors)

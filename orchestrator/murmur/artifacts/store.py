@@ -10,7 +10,7 @@ from typing import Literal
 
 from murmur.artifacts.archive import Archive, read_archive
 from murmur.artifacts.identity import ANY_PLATFORM, PLATFORMS, SUFFIX, version_order
-from murmur.disk import exclusively, write_new
+from murmur.disk import lock_folder, write_new
 from murmur.errors import MurError, io_error
 from murmur.locations import PROJECT_FOLDER, murmur_home
 
@@ -54,7 +54,7 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Store:
+class ArtifactStore:
     """A folder of installed archives, with a subfolder for each name and version."""
 
     root: Path
@@ -91,7 +91,7 @@ class Store:
         try:
             self._refuse_links(folder)
             self.root.mkdir(parents=True, exist_ok=True)
-            with exclusively(self.root):
+            with lock_folder(self.root):
                 self._remove_leftovers(folder)  # after an install that was killed
                 present = self.intact_copy(manifest.name, manifest.version)
                 if present and present.sha256 == archive.sha256:
@@ -111,7 +111,7 @@ class Store:
         The store stays locked against installs until the next is asked for.
         """
         if (self.root / _STAGING).is_dir():
-            with suppress(BlockingIOError), exclusively(self.root, wait=False):
+            with suppress(BlockingIOError), lock_folder(self.root, wait=False):
                 yield from self.root.glob(_STAGING)
 
     def conflict_error(self, archive: Archive) -> MurError:
@@ -157,14 +157,14 @@ def _outgoing(folder: Path) -> Path:
     return folder.with_name(_OUTGOING + folder.name)
 
 
-def global_store() -> Store:
-    return Store(murmur_home() / "artifacts", "global")
+def global_store() -> ArtifactStore:
+    return ArtifactStore(murmur_home() / "artifacts", "global")
 
 
-def stores(project: Path) -> list[Store]:
+def stores(project: Path) -> list[ArtifactStore]:
     """The project's store and the global one, in the order that they are searched.
 
     In the home folder, the two are one.
     """
     root, shared = project / PROJECT_FOLDER / "artifacts", global_store()
-    return [shared] if project.resolve() == Path.home().resolve() else [Store(root, "project"), shared]
+    return [shared] if project.resolve() == Path.home().resolve() else [ArtifactStore(root, "project"), shared]

@@ -26,7 +26,7 @@ def clean_reply(reply: Reply, secrets: Secrets) -> Reply:
     """
 
     def clean(value: Any) -> Any:
-        return secrets.mask_within(json.loads(encode_request(value)))
+        return secrets.mask_json(json.loads(encode_request(value)))
 
     def clean_block(block: Block) -> Block:
         match block:

@@ -75,8 +75,8 @@ class HttpDriver:
             httpx.AsyncClient, self._endpoint, headers=api.headers(settings.api_key), timeout=TIMEOUT
         )
 
-    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
-        request = self._api.request(self._settings, brief, messages) | self._settings.config
+    async def reply(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
+        request = self._api.request(self._settings, prefix, messages) | self._settings.config
         body = encode_request({name: value for name, value in request.items() if value is not None})
         retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: isinstance(error, _TransientError)),

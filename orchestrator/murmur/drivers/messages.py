@@ -163,7 +163,7 @@ class Driver(Protocol):
     @property
     def model(self) -> str: ...
 
-    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
+    async def reply(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
         """The model's next whole reply. Raises DriverError."""
 
     async def close(self) -> None: ...

@@ -19,7 +19,7 @@ from murmur.manifest.validation import unknown_keys, validate
 class ScriptedCall(fields.Section):
     """One tool call in a scripted reply."""
 
-    name: fields.Word = Field(examples=["bash"])
+    name: fields.NonBlankText = Field(examples=["bash"])
     input: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -27,7 +27,7 @@ class ScriptedReply(fields.Section):
     """One reply in a script: text, tool calls, or both."""
 
     text: fields.Text = ""
-    tool_calls: fields.Many[ScriptedCall] = Field(default=[])
+    tool_calls: fields.OneOrMany[ScriptedCall] = Field(default=[])
 
     @model_validator(mode="before")
     @classmethod
@@ -38,7 +38,7 @@ class ScriptedReply(fields.Section):
 class Script(fields.Section):
     """The replies that the script driver plays, in order."""
 
-    replies: fields.Many[ScriptedReply] = Field(examples=["[Hello.]"])
+    replies: fields.OneOrMany[ScriptedReply] = Field(examples=["[Hello.]"])
 
 
 def script_path(capsule: Capsule) -> Path:
@@ -79,7 +79,7 @@ class ScriptDriver:
         self._replies = script.replies
         self._played = 0
 
-    async def reply(self, brief: PromptPrefix, messages: Sequence[Message]) -> Reply:
+    async def reply(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
         if self._played == len(self._replies) and self._replies[-1].tool_calls:
             raise DriverError("the script has no more replies", "end it with a reply that is only text")
         scripted = self._replies[self._played % len(self._replies)]

@@ -39,13 +39,13 @@ async def open_engine(sandbox: SandboxSection, notify: Notify) -> Engine:
 
 
 def _fall_back_to_bubblewrap(no_docker: MurError, notify: Notify) -> Engine:
-    from murmur.engines.bubblewrap.engine import UNAPPLIED, BubblewrapEngine
+    from murmur.engines.bubblewrap.engine import UNSUPPORTED_LIMITS, BubblewrapEngine
 
     try:
         engine = BubblewrapEngine(notify)
     except MurError as no_bwrap:
         message = f"{no_docker.message}, and {no_bwrap.message}"
         raise MurError("E-ENG-001", message, f"{no_docker.hint}. Or, with no daemon: {no_bwrap.hint}") from None
-    hint = f"it has this machine's own tools, and cannot apply {', '.join(UNAPPLIED)}"
+    hint = f"it has this machine's own tools, and cannot apply {', '.join(UNSUPPORTED_LIMITS)}"
     notify(Notice("note", f"{no_docker.message}; using bubblewrap", hint))
     return engine

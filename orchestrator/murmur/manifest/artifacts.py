@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from murmur.manifest.capabilities import Filesystem, Limits, NetworkGrant
-from murmur.manifest.fields import BrokenRuleError, Section, Text, Word, missing
+from murmur.manifest.fields import InvalidValueError, NonBlankText, Section, Text, missing
 
 HOOK_SECONDS = 30
 MAX_CONFIG_BYTES = 100_000  # it travels in a variable, and Linux allows one 128 KiB
@@ -16,7 +16,7 @@ MAX_CONFIG_BYTES = 100_000  # it travels in a variable, and Linux allows one 128
 class State(Section):
     """An artifact's `capabilities.state`: the store in which a hook keeps files between sessions."""
 
-    store: Word | None = None
+    store: NonBlankText | None = None
 
 
 class ReadGrant(Section):
@@ -48,26 +48,26 @@ class McpServer(Section):
         try:
             words = shlex.split(command) if isinstance(command, str) else command
         except ValueError:
-            raise BrokenRuleError("has a quote that is not closed", "write the words as a list") from None
+            raise InvalidValueError("has a quote that is not closed", "write the words as a list") from None
         if words == []:
-            raise BrokenRuleError("is empty", "name the server's program, and its arguments")
+            raise InvalidValueError("is empty", "name the server's program, and its arguments")
         return words
 
 
 class Gateway(Section):
     """A driver's `gateway`: another place for `inference.endpoint` and `inference.api_key`."""
 
-    endpoint: Word | None = None
+    endpoint: NonBlankText | None = None
     api_key: Text | None = Field(None, repr=False)
 
 
 class Artifact(Section):
     """One entry of `artifacts`: a driver, tool, hook or skill that the capsule declares."""
 
-    name: Word = Field(examples=["murmur-driver-anthropic"])
-    version: Word = "local"
+    name: NonBlankText = Field(examples=["murmur-driver-anthropic"])
+    version: NonBlankText = "local"
     runtime: Literal["tool", "driver", "hook", "skill"] = "tool"
-    source: Word | None = None
+    source: NonBlankText | None = None
     local_source: bool = False
     prompt_payload: bool = False
     config: dict[str, Any] | None = None
@@ -80,7 +80,7 @@ class Artifact(Section):
     @classmethod
     def _is_a_role(cls, runtime: Any) -> Any:
         if runtime in ("wasm", "native"):
-            raise BrokenRuleError(f"{runtime} is how an artifact is built, not its role", "write `runtime: tool`")
+            raise InvalidValueError(f"{runtime} is how an artifact is built, not its role", "write `runtime: tool`")
         return runtime
 
     @field_validator("config")
@@ -89,9 +89,9 @@ class Artifact(Section):
         try:
             size = len(json.dumps(config, allow_nan=False))
         except (TypeError, ValueError) as error:
-            raise BrokenRuleError(f"is not JSON: {error}", "quote the value", code="E-CAP-010") from None
+            raise InvalidValueError(f"is not JSON: {error}", "quote the value", code="E-CAP-010") from None
         if size > MAX_CONFIG_BYTES:
-            raise BrokenRuleError(f"is over {MAX_CONFIG_BYTES:,} bytes", "move it to a file", code="E-CAP-010")
+            raise InvalidValueError(f"is over {MAX_CONFIG_BYTES:,} bytes", "move it to a file", code="E-CAP-010")
         return config
 
     @model_validator(mode="after")
@@ -100,11 +100,11 @@ class Artifact(Section):
         if not self.source and not self.mcp and "version" not in self.model_fields_set:
             raise missing("version", example='"1.0.0"')
         if self.source and not self.grants("local_source"):
-            raise BrokenRuleError("needs local_source", "add `local_source: true`", key=("source",))
+            raise InvalidValueError("needs local_source", "add `local_source: true`", key=("source",))
         if self.runtime == "skill" and self.config is not None:
-            raise BrokenRuleError("a skill takes no config", "remove it", code="E-CAP-010", key=("config",))
+            raise InvalidValueError("a skill takes no config", "remove it", code="E-CAP-010", key=("config",))
         if self.runtime == "skill" and self.capabilities:
-            raise BrokenRuleError("a skill is text, and takes no grants", "remove it", key=("capabilities",))
+            raise InvalidValueError("a skill is text, and takes no grants", "remove it", key=("capabilities",))
         grants = self.capabilities or ArtifactGrants.model_construct()
         for key, runtime, given in (
             (("on_overflow",), "hook", "on_overflow" in self.model_fields_set),
@@ -115,7 +115,7 @@ class Artifact(Section):
             (("mcp",), "tool", self.mcp),
         ):
             if given and self.runtime != runtime:
-                raise BrokenRuleError(f"is only for a {runtime}", f"remove it, or add `runtime: {runtime}`", key=key)
+                raise InvalidValueError(f"is only for a {runtime}", f"remove it, or add `runtime: {runtime}`", key=key)
         return self
 
     @property

@@ -6,14 +6,14 @@ from pydantic import Field, model_validator
 
 from murmur.manifest.fields import (
     AllowEntry,
-    BrokenRuleError,
     CommandName,
     Count,
     InnerPath,
-    Many,
+    InvalidValueError,
+    NonBlankText,
+    OneOrMany,
     Section,
     Text,
-    Word,
 )
 
 MIB = 1 << 20
@@ -28,7 +28,7 @@ class Peer(Section):
     A URL alone is its short form.
     """
 
-    url: Word = Field(examples=["localhost:52222"])
+    url: NonBlankText = Field(examples=["localhost:52222"])
     token: Text | None = Field(None, repr=False)
 
     @model_validator(mode="before")
@@ -40,7 +40,7 @@ class Peer(Section):
 class NetworkGrant(Section):
     """`capabilities.network`: the destinations that commands may reach, and the peers that the agent may call."""
 
-    allow: Many[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
+    allow: OneOrMany[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
     peers: dict[str, Peer] = Field(default_factory=dict)
     unix_sockets: Any = None
 
@@ -48,30 +48,30 @@ class NetworkGrant(Section):
 class Shell(Section):
     """`capabilities.shell`: the commands that the model is offered as tools, and their environment."""
 
-    allow: Many[CommandName] = Field(examples=["[bash]"])
-    baseline_env: Many[Word] = Field(default=[])
-    strip_env: Many[Word] = Field(default=[])
+    allow: OneOrMany[CommandName] = Field(examples=["[bash]"])
+    baseline_env: OneOrMany[NonBlankText] = Field(default=[])
+    strip_env: OneOrMany[NonBlankText] = Field(default=[])
     interpreter_runtime: Any = None
     staged_runtime: Any = None
 
     @model_validator(mode="after")
     def _offers_a_tool(self) -> Self:
         if not self.allow:
-            raise BrokenRuleError("is empty", "name a command, such as bash, or remove `shell`", key=("allow",))
+            raise InvalidValueError("is empty", "name a command, such as bash, or remove `shell`", key=("allow",))
         return self
 
 
 class Env(Section):
     """`capabilities.env`: the host's variables that tool artifacts are given."""
 
-    allow: Many[Word] = Field(default=[])
+    allow: OneOrMany[NonBlankText] = Field(default=[])
 
 
 class Filesystem(Section):
     """`capabilities.filesystem`: the part of the workdir that the capsule sees, and the paths that are read-only."""
 
     scope: InnerPath = "."
-    read_only: Many[InnerPath] = Field(default=[])
+    read_only: OneOrMany[InnerPath] = Field(default=[])
     workdir_exec: Any = None
 
 

@@ -19,12 +19,12 @@ from pydantic_core import CoreSchema, core_schema
 from murmur.ages import AGE_FORM, parse_age
 from murmur.manifest.document import Key, Spelled
 from murmur.network.entries import parse_entry
-from murmur.network.hosts import as_address, fold_host
+from murmur.network.hosts import as_address, normalize_host
 
 T = TypeVar("T")
 
 
-class BrokenRuleError(ValueError):
+class InvalidValueError(ValueError):
     """A validator's complaint about a value, with its fix and its error code.
 
     `key` leads from the value being checked to the one at fault.
@@ -37,12 +37,12 @@ class BrokenRuleError(ValueError):
         self.key = key
 
 
-def missing(*key: str | int, example: str) -> BrokenRuleError:
+def missing(*key: str | int, example: str) -> InvalidValueError:
     """The error for a required key that is absent."""
-    return BrokenRuleError("is required", f"add `{key[-1]}: {example}`", code="E-MAN-001", key=key)
+    return InvalidValueError("is required", f"add `{key[-1]}: {example}`", code="E-MAN-001", key=key)
 
 
-def repeats(names: Iterable[str]) -> Iterator[tuple[int, str]]:
+def duplicates(names: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Yields each name that has come before, with its index."""
     first: dict[str, int] = {}
     return ((index, name) for index, name in enumerate(names) if first.setdefault(name, index) != index)
@@ -80,7 +80,7 @@ class Section(BaseModel):
         """Raises BrokenRuleError if more than one of these keys is written."""
         given = [name for name in names if name in self.model_fields_set]
         if len(given) > 1:
-            raise BrokenRuleError(f"cannot be combined with {given[0]}", "keep one of them", key=(given[1],))
+            raise InvalidValueError(f"cannot be combined with {given[0]}", "keep one of them", key=(given[1],))
 
 
 def _built(section: Section) -> Section:
@@ -93,13 +93,13 @@ def _as_written(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
-        raise BrokenRuleError("holds an escape that is not a character", "remove it")
+        raise InvalidValueError("holds an escape that is not a character", "remove it")
     return value.spelling if isinstance(value, Spelled) else value
 
 
 def _not_blank(text: str) -> str:
     if not text.strip():
-        raise BrokenRuleError("is blank", "give it a value", code="E-MAN-001")
+        raise InvalidValueError("is blank", "give it a value", code="E-MAN-001")
     return text.strip()
 
 
@@ -112,22 +112,22 @@ def _allow_entry(text: str) -> str:
         parse_entry(text)
     except ValueError as error:
         forms = "write host, host:port, https://host, *.example.com, an IP address or a CIDR block"
-        raise BrokenRuleError(f"{text!r} {error}", forms, code="E-CAP-001") from None
+        raise InvalidValueError(f"{text!r} {error}", forms, code="E-CAP-001") from None
     return text
 
 
 def _host_name(text: str) -> str:
     try:
-        if as_address(fold_host(text)) is None:
+        if as_address(normalize_host(text)) is None:
             return text
     except ValueError:
         pass
-    raise BrokenRuleError(f"{text!r} is not a host name", "write a name, such as api.example.test")
+    raise InvalidValueError(f"{text!r} is not a host name", "write a name, such as api.example.test")
 
 
 def _address(text: str) -> str:
     if as_address(text) is None:
-        raise BrokenRuleError(f"{text!r} is not an IP address", "write an address, such as 127.0.0.1")
+        raise InvalidValueError(f"{text!r} is not an IP address", "write an address, such as 127.0.0.1")
     return text
 
 
@@ -135,40 +135,40 @@ def _inner_path(text: str) -> str:
     path = PurePosixPath(text)
     if path.is_absolute() or ".." in path.parts or text.startswith("~"):
         hint = "write a relative path with no .., such as src"
-        raise BrokenRuleError(f"{text!r} is not inside the workdir", hint, code="E-CAP-002")
+        raise InvalidValueError(f"{text!r} is not inside the workdir", hint, code="E-CAP-002")
     if re.search(r"[*?]", text):
-        raise BrokenRuleError(f"{text!r} is a pattern", "name each file or folder", code="E-CAP-002")
+        raise InvalidValueError(f"{text!r} is a pattern", "name each file or folder", code="E-CAP-002")
     return str(path)
 
 
 def _command_name(text: str) -> str:
     if not re.fullmatch(r"[^\s/*]+", text):
-        raise BrokenRuleError(f"{text!r} is not a bare command name", "write a name alone, such as bash or git")
+        raise InvalidValueError(f"{text!r} is not a bare command name", "write a name alone, such as bash or git")
     return text
 
 
 def _age(value: Any) -> int:
     if not (seconds := parse_age(str(value))):
-        raise BrokenRuleError("is not an age", AGE_FORM)
+        raise InvalidValueError("is not an age", AGE_FORM)
     return seconds
 
 
 def _switch(value: Any) -> Any:
     if isinstance(value, bool) or value in ("on", "off"):
         return value in (True, "on")
-    raise BrokenRuleError("must be on or off", "write on or off")
+    raise InvalidValueError("must be on or off", "write on or off")
 
 
 Text = Annotated[str, BeforeValidator(_as_written)]
-Word = Annotated[Text, AfterValidator(_not_blank)]
-Many = Annotated[list[T], BeforeValidator(as_list)]  # one value may stand for a list of one
+NonBlankText = Annotated[Text, AfterValidator(_not_blank)]
+OneOrMany = Annotated[list[T], BeforeValidator(as_list)]  # one value may stand for a list of one
 Count = Annotated[int, Field(gt=0, lt=1 << 62)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Price = Annotated[float, Field(ge=0)]
 AgeSeconds = Annotated[int, BeforeValidator(_age)]
 Switch = Annotated[bool, BeforeValidator(_switch)]
 AllowEntry = Annotated[Text, AfterValidator(_allow_entry)]
-HostName = Annotated[Word, AfterValidator(_host_name)]
-IpAddress = Annotated[Word, AfterValidator(_address)]
-InnerPath = Annotated[Word, AfterValidator(_inner_path)]
-CommandName = Annotated[Word, AfterValidator(_command_name)]
+HostName = Annotated[NonBlankText, AfterValidator(_host_name)]
+IpAddress = Annotated[NonBlankText, AfterValidator(_address)]
+InnerPath = Annotated[NonBlankText, AfterValidator(_inner_path)]
+CommandName = Annotated[NonBlankText, AfterValidator(_command_name)]

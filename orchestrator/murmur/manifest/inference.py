@@ -6,14 +6,14 @@ from pydantic import Field, model_validator
 
 from murmur.manifest.fields import (
     AgeSeconds,
-    BrokenRuleError,
     Count,
+    InvalidValueError,
+    NonBlankText,
     Price,
     Section,
     Share,
     Switch,
     Text,
-    Word,
     missing,
 )
 
@@ -23,7 +23,7 @@ SCRIPT_DRIVER = "murmur-driver-script"
 class DriverChoice(Section):
     """`inference.driver`: the driver artifact that calls the model, and its config."""
 
-    artifact: Word = Field(examples=["murmur-driver-anthropic"])
+    artifact: NonBlankText = Field(examples=["murmur-driver-anthropic"])
     config: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -31,9 +31,9 @@ class Compaction(Section):
     """`inference.compaction`: when and how a long conversation is summarised."""
 
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.98
-    model: Word | None = None
+    model: NonBlankText | None = None
     system_prompt: Text | None = None
-    system_prompt_file: Word | None = None
+    system_prompt_file: NonBlankText | None = None
     dump_summaries: bool = False
 
     @model_validator(mode="after")
@@ -63,19 +63,19 @@ class Inference(Section):
     """`inference`: the model, how it is reached, its system prompt, and the limits on its turns."""
 
     transport: Literal["http", "process"] = "http"
-    endpoint: Word | None = None
+    endpoint: NonBlankText | None = None
     allow_http: bool = False
-    model: Word | None = None
+    model: NonBlankText | None = None
     api_key: Text | None = Field(None, repr=False)
     driver: DriverChoice | None = None
     provider: DriverChoice | None = None  # the older name of `driver`
-    command: Word | None = None
+    command: NonBlankText | None = None
     max_turns: Count = 10
     max_tokens: Count = 8192
     max_task_reopens: Annotated[int, Field(ge=0)] | None = None  # the older place of `lifecycle.max_task_reopens`
     system_prompt: Text | None = None
-    system_prompt_file: Word | None = None
-    system_prompt_artifact: Word | None = None
+    system_prompt_file: NonBlankText | None = None
+    system_prompt_artifact: NonBlankText | None = None
     compaction: Compaction = Field(default_factory=Compaction.model_construct)
     pricing: Pricing | None = None
     budget: Budget | None = None
@@ -104,7 +104,7 @@ class Inference(Section):
                 raise missing("model", example="claude-sonnet-5")
         for name in inapplicable:
             if name in self.model_fields_set:
-                raise BrokenRuleError(f"does not apply to transport {self.transport}", "remove it", key=(name,))
+                raise InvalidValueError(f"does not apply to transport {self.transport}", "remove it", key=(name,))
         return self
 
 
@@ -122,5 +122,5 @@ class Context(Section):
     seed_budget: Share = 0.10
     seed_overflow_margin: Share = 0.10
     record: Switch = True
-    record_store: Word | None = None
+    record_store: NonBlankText | None = None
     retain: ConversationRetention | None = None

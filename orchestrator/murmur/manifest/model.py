@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
-from murmur.network.hosts import fold_host, is_loopback
+from murmur.network.hosts import is_loopback, normalize_host
 
 # With one of these replaced, the trace would describe a request that was never sent.
 _DRIVERS_OWN_FIELDS = {
@@ -89,7 +89,7 @@ def _endpoint(capsule: Capsule, key: Key, text: str, *, allow_http: bool) -> str
     endpoint = capsule.expand(key, text)
     try:
         url = urlsplit(endpoint)
-        host = fold_host(url.hostname or "")
+        host = normalize_host(url.hostname or "")
         well_formed = url.scheme in ("http", "https") and url.port != 0 and not re.search(r"\s", endpoint)
     except ValueError:
         well_formed = False

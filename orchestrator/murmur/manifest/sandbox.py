@@ -10,14 +10,14 @@ from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.manifest.capabilities import MAX_ALLOW_ENTRIES
 from murmur.manifest.fields import (
     AllowEntry,
-    BrokenRuleError,
     HostName,
     InnerPath,
+    InvalidValueError,
     IpAddress,
-    Many,
+    NonBlankText,
+    OneOrMany,
     Section,
     Text,
-    Word,
 )
 
 EngineName = Literal["docker", "bubblewrap", "kubernetes"]
@@ -28,8 +28,8 @@ _OWN_FOLDERS = ("workspace", "capsule-home", "proc", "sys", "dev")
 class Mount(Section):
     """One entry of `sandbox.mounts`: a file or folder of the host, and its path in the sandbox."""
 
-    source: Word = Field(examples=["./data"])
-    target: Word = Field(examples=["/data"])
+    source: NonBlankText = Field(examples=["./data"])
+    target: NonBlankText = Field(examples=["/data"])
     writable: bool = False
 
     @field_validator("target")
@@ -37,17 +37,17 @@ class Mount(Section):
     def _is_free(cls, text: str) -> str:
         target = PurePosixPath("/", text.lstrip("/"))
         if not text.startswith("/") or ".." in target.parts:
-            raise BrokenRuleError("must be an absolute path with no ..", "write `target: /data`, for example")
+            raise InvalidValueError("must be an absolute path with no ..", "write `target: /data`, for example")
         if str(target) in ("/", "/tmp", "/etc") or target.parts[1] in _OWN_FOLDERS:
-            raise BrokenRuleError(f"{target} is the sandbox's own", "choose another place, such as /data")
+            raise InvalidValueError(f"{target} is the sandbox's own", "choose another place, such as /data")
         return str(target)
 
 
 class SetupSection(Section):
     """`sandbox.setup`: the commands that run before the agent, and the extra destinations that they may reach."""
 
-    run: Many[Word] = Field(default=[])
-    allow: Many[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
+    run: OneOrMany[NonBlankText] = Field(default=[])
+    allow: OneOrMany[AllowEntry] = Field(default=[], max_length=MAX_ALLOW_ENTRIES)
 
     @model_validator(mode="before")
     @classmethod
@@ -71,13 +71,13 @@ class SandboxSection(Section):
     """`sandbox`: the engine and the image, with the mounts, hosts, set-up, volumes and secrets."""
 
     engine: EngineName | None = None
-    image: Word | None = None
-    dockerfile: Word | None = None
-    runtime: Word | None = None
-    mounts: Many[Mount] = Field(default=[])
+    image: NonBlankText | None = None
+    dockerfile: NonBlankText | None = None
+    runtime: NonBlankText | None = None
+    mounts: OneOrMany[Mount] = Field(default=[])
     hosts: dict[HostName, IpAddress] = Field(default_factory=dict)
     setup: SetupSection = Field(default_factory=SetupSection.model_construct)
-    volumes: Many[InnerPath] = Field(default=[])
+    volumes: OneOrMany[InnerPath] = Field(default=[])
     secrets: dict[str, Secret] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -87,7 +87,7 @@ class SandboxSection(Section):
             for other in (earlier.target for earlier in self.mounts[:index]):
                 if _overlap(mount.target, other):
                     key = ("mounts", index, "target")
-                    raise BrokenRuleError(f"overlaps the mount at {other}", "give it a place of its own", key=key)
+                    raise InvalidValueError(f"overlaps the mount at {other}", "give it a place of its own", key=key)
         return self
 
     @model_validator(mode="after")
@@ -95,17 +95,19 @@ class SandboxSection(Section):
         for index, name in enumerate(self.volumes):
             path, key = PurePosixPath(name), ("volumes", index)
             if not path.parts or ".git" in path.parts or path.parts[0] in (PROJECT_FOLDER, SESSIONS_FOLDER):
-                raise BrokenRuleError(f"{name} cannot be a volume", "name a folder such as node_modules", key=key)
+                raise InvalidValueError(f"{name} cannot be a volume", "name a folder such as node_modules", key=key)
             for other in self.volumes[:index]:
                 if _overlap(name, other):
-                    raise BrokenRuleError(f"overlaps the volume {other}", "keep one of them", key=key)
+                    raise InvalidValueError(f"overlaps the volume {other}", "keep one of them", key=key)
         return self
 
     @model_validator(mode="after")
     def _secrets_are_variables(self) -> Self:
         for name in self.secrets:
             if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
-                raise BrokenRuleError("is not a variable's name", "write NPM_TOKEN, for example", key=("secrets", name))
+                raise InvalidValueError(
+                    "is not a variable's name", "write NPM_TOKEN, for example", key=("secrets", name)
+                )
         return self
 
 

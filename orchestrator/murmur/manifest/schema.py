@@ -7,7 +7,17 @@ from pydantic import Field, model_validator
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capabilities import Capabilities
 from murmur.manifest.document import Key
-from murmur.manifest.fields import AgeSeconds, BrokenRuleError, Count, Many, Section, Text, Word, missing, repeats
+from murmur.manifest.fields import (
+    AgeSeconds,
+    Count,
+    InvalidValueError,
+    NonBlankText,
+    OneOrMany,
+    Section,
+    Text,
+    duplicates,
+    missing,
+)
 from murmur.manifest.inference import Context, Inference
 from murmur.manifest.sandbox import SandboxSection
 from murmur.trace.events import Capture
@@ -70,10 +80,10 @@ class Trace(Section):
 class Manifest(Section):
     """A capsule's whole `murmur.yaml`, validated. Its variables are not yet expanded."""
 
-    name: Word = Field(examples=["my-agent"])
-    version: Word = Field(examples=['"0.1.0"'])
+    name: NonBlankText = Field(examples=["my-agent"])
+    version: NonBlankText = Field(examples=['"0.1.0"'])
     mur_version: Text | None = None
-    artifacts: Many[Artifact] = Field(default=[])
+    artifacts: OneOrMany[Artifact] = Field(default=[])
     inference: Inference | None = None
     context: Context = Field(default_factory=Context.model_construct)
     capabilities: Capabilities = Field(default_factory=Capabilities.model_construct)
@@ -113,9 +123,9 @@ class Manifest(Section):
     def _is_consistent(self) -> Self:
         if self.config is not None:
             hint = "move it to the entry of the artifact that reads it"
-            raise BrokenRuleError("belongs to an artifact", hint, code="E-CAP-010", key=("config",))
-        for index, name in repeats(artifact.name for artifact in self.artifacts):
-            raise BrokenRuleError(f"{name} is declared twice", "remove one", key=("artifacts", index, "name"))
+            raise InvalidValueError("belongs to an artifact", hint, code="E-CAP-010", key=("config",))
+        for index, name in duplicates(artifact.name for artifact in self.artifacts):
+            raise InvalidValueError(f"{name} is declared twice", "remove one", key=("artifacts", index, "name"))
         if self.inference:
             self._check_inference(self.inference)
         return self
@@ -128,13 +138,13 @@ class Manifest(Section):
                 ours, theirs = getattr(inference, name), getattr(artifact.gateway, name, None)
                 if ours and theirs and ours != theirs:
                     key = ("artifacts", index, "gateway", name)
-                    raise BrokenRuleError(f"differs from inference.{name}", "keep one of them", key=key)
+                    raise InvalidValueError(f"differs from inference.{name}", "keep one of them", key=key)
         if prompt := inference.system_prompt_artifact:
             found = self.find_artifact(prompt)
             if not found or not found[1].grants("prompt_payload"):
                 problem = f"{prompt} is not a declared artifact with prompt_payload"
                 hint = "declare it under `artifacts`, with `runtime: skill`"
-                raise BrokenRuleError(problem, hint, key=("inference", "system_prompt_artifact"))
+                raise InvalidValueError(problem, hint, key=("inference", "system_prompt_artifact"))
         if inference.budget and inference.budget.usd and not inference.pricing:
             hint = "add `inference.pricing`, in USD per million tokens"
-            raise BrokenRuleError("needs prices", hint, key=("inference", "budget", "usd"))
+            raise InvalidValueError("needs prices", hint, key=("inference", "budget", "usd"))

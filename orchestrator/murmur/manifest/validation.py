@@ -11,9 +11,9 @@ from pydantic_core import ErrorDetails
 
 from murmur.errors import MurError, MurErrors, Notice
 from murmur.manifest.document import Document, Key, format_key
-from murmur.manifest.fields import BrokenRuleError
-from murmur.problems import plain_problem
+from murmur.manifest.fields import InvalidValueError
 from murmur.text import shorten
+from murmur.validation_messages import reword_pydantic_error
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -65,7 +65,7 @@ def takes_list(schema: type[BaseModel], key: Key) -> bool:
 def _explain(schema: type[BaseModel], document: Document, error: ErrorDetails) -> MurError:
     key = tuple(part for part in error["loc"] if part != "[key]")
     context = error.get("ctx", {})
-    if isinstance(rule := context.get("error"), BrokenRuleError):
+    if isinstance(rule := context.get("error"), InvalidValueError):
         return MurError(rule.code, f"{document.place(key + rule.key)}: {rule}", rule.hint)
     example = _example(schema, key)
     if error["type"] == "missing":
@@ -73,7 +73,7 @@ def _explain(schema: type[BaseModel], document: Document, error: ErrorDetails) -
     if error["type"] == "too_long":
         return MurError("E-MAN-003", f"{document.place(key)}: is over the limit of {context['max_length']:,} entries")
     if error["type"] not in _EXPECTED:
-        return MurError("E-MAN-003", f"{document.place(key)}: {plain_problem(error['msg'])}")
+        return MurError("E-MAN-003", f"{document.place(key)}: {reword_pydantic_error(error['msg'])}")
     expected = _EXPECTED[error["type"]].format(**context)
     if section := _section_at(schema, key):
         hint = f"its keys are {', '.join(section.model_fields)}"

@@ -12,7 +12,7 @@ import h11
 from murmur.network import socks
 from murmur.network.dialer import DeniedError, Dialer, UnreachableError, Upstream
 from murmur.network.entries import DEFAULT_PORTS, Destination
-from murmur.network.hosts import fold_host
+from murmur.network.hosts import normalize_host
 from murmur.network.http import HttpExchange
 from murmur.network.policy import Reason
 from murmur.network.sniffing import SniffedProtocol, looks_like_tls, sniff_protocol
@@ -118,7 +118,7 @@ def _check_sniffed(sniffed: SniffedProtocol, upstream: Upstream, dialer: Dialer)
     dialer.require(destination)
     if sniffed.server_name is not None:
         try:
-            name = fold_host(sniffed.server_name)
+            name = normalize_host(sniffed.server_name)
         except ValueError:
             raise dialer.deny(destination, Reason.MALFORMED) from None
         dialer.require(replace(destination, host=name))

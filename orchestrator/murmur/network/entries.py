@@ -8,9 +8,9 @@ from murmur.network.hosts import (
     LOCALHOST,
     LOCALHOST_ADDRESSES,
     as_address,
-    fold_host,
     is_loopback,
     join_authority,
+    normalize_host,
     parse_port,
     split_authority,
 )
@@ -76,7 +76,7 @@ def parse_entry(text: str) -> PolicyEntry:
     wildcard = host.startswith("*.")
     if "*" in host.removeprefix("*."):
         raise ValueError("has a * that is not a whole first label, as in *.example.com")
-    host = fold_host(host.removeprefix("*."))
+    host = normalize_host(host.removeprefix("*."))
     if wildcard and as_address(host):
         raise ValueError("has a * before an address; write a block, such as 10.0.0.0/24")
     port = port or DEFAULT_PORTS.get(scheme)
@@ -105,4 +105,4 @@ def parse_destination(url: str) -> Destination:
     port = port or (DEFAULT_PORTS | {"ssh": 22, "git": 9418}).get(scheme)
     if port is None:
         raise ValueError("needs a port")
-    return Destination(fold_host(host), port, scheme if scheme in DEFAULT_PORTS else "tcp" if scheme else None)
+    return Destination(normalize_host(host), port, scheme if scheme in DEFAULT_PORTS else "tcp" if scheme else None)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.dialer import Dialer
 from murmur.network.entries import Destination
-from murmur.network.hosts import fold_host
+from murmur.network.hosts import normalize_host
 from murmur.network.loopback import Loopback
 from murmur.network.policy import Policy, Reason
 from murmur.network.streams import ByteStream, Dial, Lookahead
@@ -43,7 +43,7 @@ class Gate:
     def note_lookup(self, name: str) -> None:
         """Records a denial for a DNS query: a program that ignores the proxy asked for a name that has no alias."""
         with suppress(ValueError):
-            destination = Destination(fold_host(name), None)
+            destination = Destination(normalize_host(name), None)
             if "." in destination.host and destination.host not in self.loopback.aliases:
                 self._dialer.deny(destination, self._dialer.policy.check(destination).reason or Reason.NEEDS_PROXY)
 
@@ -56,7 +56,7 @@ class Gate:
         if self._serving:
             await asyncio.wait(self._serving, timeout=SETTLE_SECONDS)
 
-    async def narrow(self, policy: Policy) -> None:
+    async def replace_policy(self, policy: Policy) -> None:
         """Ends every connection, and judges later ones by this policy."""
         self._dialer.policy = policy
         await self.close()

@@ -21,7 +21,7 @@ def as_address(host: str) -> Address | None:
     return (address.version == 6 and address.ipv4_mapped) or address
 
 
-def fold_host(host: str) -> str:
+def normalize_host(host: str) -> str:
     """Normalises a host's case, IDNA form and trailing dot.
 
     Raises ValueError for what is neither a name nor an address.

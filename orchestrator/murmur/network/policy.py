@@ -6,7 +6,7 @@ from enum import StrEnum
 from ipaddress import IPv4Address, ip_network
 
 from murmur.network.entries import Destination, PolicyEntry, parse_entry
-from murmur.network.hosts import Address, as_address, fold_host, is_loopback
+from murmur.network.hosts import Address, as_address, is_loopback, normalize_host
 
 # Cloud metadata services that are not link-local, and are just as dangerous.
 _METADATA = tuple(map(ip_network, ("fd00:ec2::/32", "fd20:ce::254/128", "100.100.100.200/32", "168.63.129.16/32")))
@@ -64,7 +64,7 @@ class Policy:
 
     @classmethod
     def parse(cls, allow: Iterable[str], hosts: Mapping[str, str] | None = None) -> "Policy":
-        pins = {fold_host(name): as_address(text) for name, text in (hosts or {}).items()}
+        pins = {normalize_host(name): as_address(text) for name, text in (hosts or {}).items()}
         return cls(tuple(map(parse_entry, allow)), {name: pin for name, pin in pins.items() if pin})
 
     def check(self, destination: Destination) -> Verdict:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import h11
 
 from murmur.network.entries import DEFAULT_PORTS, Destination
-from murmur.network.hosts import fold_host, split_authority
+from murmur.network.hosts import normalize_host, split_authority
 from murmur.network.proxies import Proxy
 
 _ABSOLUTE = re.compile(r"(https?|wss?)://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE)
@@ -30,15 +30,15 @@ def read_target(request: h11.Request) -> Target:
     authority, path = "".join(headers), line
     if request.method == b"CONNECT":
         host, port = split_authority(line)
-        destination = Destination(fold_host(host), port or DEFAULT_PORTS["https"])
+        destination = Destination(normalize_host(host), port or DEFAULT_PORTS["https"])
     elif absolute := _ABSOLUTE.fullmatch(line):
         scheme = absolute[1].lower().replace("ws", "http")
         authority, path = absolute[2], absolute[3] if absolute[3].startswith("/") else "/" + absolute[3]
         host, port = split_authority(authority)
-        destination = Destination(fold_host(host), port or DEFAULT_PORTS[scheme], scheme)
+        destination = Destination(normalize_host(host), port or DEFAULT_PORTS[scheme], scheme)
     elif not line.startswith("/") and line != "*":
         raise ValueError("not a request target")
-    names = {fold_host(split_authority(header)[0]) for header in headers}
+    names = {normalize_host(split_authority(header)[0]) for header in headers}
     return Target(destination, authority, path, frozenset(names | ({destination.host} if destination else set())))
 
 

@@ -4,7 +4,7 @@ from ipaddress import ip_address
 
 from murmur.network.dialer import DeniedError, Dialer, UnreachableError, Upstream
 from murmur.network.entries import Destination
-from murmur.network.hosts import fold_host
+from murmur.network.hosts import normalize_host
 from murmur.network.http import UNKNOWN
 from murmur.network.policy import Reason
 from murmur.network.streams import Lookahead
@@ -44,7 +44,7 @@ async def _read_request(client: Lookahead, dialer: Dialer) -> Destination:
     address = await client.read_exactly(size)
     port = int.from_bytes(await client.read_exactly(2))
     try:
-        host = fold_host(address.decode() if kind == _NAME else str(ip_address(address)))
+        host = normalize_host(address.decode() if kind == _NAME else str(ip_address(address)))
     except ValueError:
         raise dialer.deny(UNKNOWN, Reason.MALFORMED) from None
     if (version, command) != (VERSION, _CONNECT) or not port:

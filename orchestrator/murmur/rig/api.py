@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from murmur.errors import log_notice
-from murmur.rig.cases import Verdict, run_case
+from murmur.rig.cases import CaseReport, run_case
 from murmur.rig.plan import load_rig
 from murmur.rig.result import Result
 
@@ -43,7 +43,7 @@ class Rig:
         return verdict.result
 
 
-def _run_in_thread(work: Coroutine[Any, Any, Verdict]) -> Verdict:
+def _run_in_thread(work: Coroutine[Any, Any, CaseReport]) -> CaseReport:
     """Runs a case on a new thread, since the caller's may already have an event loop.
 
     If the caller is interrupted, the case is cancelled, and its members are still stopped.

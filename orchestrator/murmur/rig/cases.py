@@ -36,7 +36,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CaseReport:
     """How one case went: its result, the checks that failed, and any errors that kept it from running."""
 
     name: str
@@ -62,7 +62,7 @@ class Verdict:
             yield from (f"  trace:    {_show_command(trace)}" for trace in failure.traces)
 
 
-async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch: Watcher | None = None) -> Verdict:
+async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch: Watcher | None = None) -> CaseReport:
     """Starts the rig, sends the case's message, stops the rig, and checks what happened."""
     began, entry = time.monotonic(), case.to or plan.first_member
     seen: dict[str, list[Event]] = {name: [] for name in plan.file.members}
@@ -87,7 +87,7 @@ async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch:
         asks = status.state == "input-required"
         result = Result(status.state, status.note if asks else status.answer, traces, seen)
         failures = [_to_failure(each, plan, case, result) for each in mismatches(case.expect, result, status.note)]
-    return Verdict(
+    return CaseReport(
         name=case.name,
         seconds=time.monotonic() - began,
         mode=models.mode if models.in_use else None,

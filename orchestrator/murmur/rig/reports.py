@@ -6,14 +6,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from murmur.errors import io_error
-from murmur.rig.cases import Verdict
+from murmur.rig.cases import CaseReport
 from murmur.telemetry.topology.graph import build_graph
 from murmur.telemetry.topology.page import render_page
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def write_reports(folder: Path, suite: str, verdicts: Sequence[Verdict]) -> dict[str, Path]:
+def write_reports(folder: Path, suite: str, verdicts: Sequence[CaseReport]) -> dict[str, Path]:
     """Writes `junit.xml` and `topology.html` to a folder, and returns their paths by kind."""
     paths = {"junit": folder / "junit.xml", "topology": folder / "topology.html"}
     graph = build_graph(span for verdict in verdicts for span in verdict.spans)
@@ -26,7 +26,7 @@ def write_reports(folder: Path, suite: str, verdicts: Sequence[Verdict]) -> dict
     return paths
 
 
-def _junit(name: str, verdicts: Sequence[Verdict]) -> str:
+def _junit(name: str, verdicts: Sequence[CaseReport]) -> str:
     totals = {
         "tests": str(len(verdicts)),
         "failures": str(sum(bool(verdict.failures) for verdict in verdicts)),

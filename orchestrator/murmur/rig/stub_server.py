@@ -98,7 +98,7 @@ class StubServer:
                 try:
                     on_ready()
                     while True:
-                        await worker.perform(await queue.take())
+                        await worker.run_task(await queue.take())
                 finally:
                     queue.abandon("canceled", "the rig was stopped")
                     worker.record_unfinished(ExitStatus("canceled"))
@@ -111,5 +111,5 @@ class StubServer:
         except MurError as error:
             return Outcome("failed", error=error)
 
-    async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
+    async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
         """Does nothing, since only a capsule has hooks."""

@@ -36,7 +36,7 @@ def secret_warnings(capsule: Capsule) -> Iterator[Notice]:
     for name, value in secret_variables(capsule, for_agent=False).items():
         if 0 < len(value) < SHORTEST_DECLARED:
             yield capsule.warning((*_KEY, name), f"is under {SHORTEST_DECLARED} characters, so it is not masked")
-        if host_secrets.are_in(value):
+        if host_secrets.found_in_text(value):
             yield capsule.warning((*_KEY, name), "puts the model's key, or an A2A token, in the sandbox")
         if not sandbox.secrets[name].agent and not sandbox.setup.run:
             yield capsule.warning((*_KEY, name), "reaches nothing", "add sandbox.setup.run, or `agent: true`")

@@ -43,14 +43,18 @@ def passed_variables(capsule: Capsule, secrets: Secrets) -> dict[str, str]:
 def _stripped(variables: dict[str, str], capsule: Capsule, secrets: Secrets) -> dict[str, str]:
     shell = capsule.manifest.capabilities.shell
     patterns = (*NEVER_PASSED, *(shell.strip_env if shell else ()))
-    return {name: value for name, value in variables.items() if not (_matches(name, patterns) or secrets.are_in(value))}
+    return {
+        name: value
+        for name, value in variables.items()
+        if not (_matches(name, patterns) or secrets.found_in_text(value))
+    }
 
 
 def withheld_variables(capsule: Capsule, secrets: Secrets) -> Iterator[Notice]:
     """Warns of each name in `baseline_env` that commands will not be given."""
     shell = capsule.manifest.capabilities.shell
     for index, name in enumerate(shell.baseline_env if shell else ()):
-        if _matches(name, NEVER_PASSED) or secrets.are_in(os.environ.get(name, "")):
+        if _matches(name, NEVER_PASSED) or secrets.found_in_text(os.environ.get(name, "")):
             key = ("capabilities", "shell", "baseline_env", index)
             yield capsule.warning(key, f"{name} is a credential, and is never given to commands")
 

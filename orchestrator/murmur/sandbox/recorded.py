@@ -175,7 +175,7 @@ class RecordedSandbox(SandboxCore):
         await run_setup(self, environment, session, self.open_log("setup"))
         self.runtime.purge()
         await self.gate.settle()
-        await self.gate.narrow(self.capsule.policy)
+        await self.gate.replace_policy(self.capsule.policy)
         self.batcher.flush()
         self.record_connection = session.record
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from murmur.errors import Notify
 from murmur.manifest.capsule import Capsule
-from murmur.telemetry.endpoints import environment_endpoint, is_export_disabled, manifest_endpoint, names_endpoint
+from murmur.telemetry.endpoints import environment_endpoint, is_export_disabled, manifest_endpoint, sets_endpoint
 from murmur.trace.writer import TRACE_FILE, Observer
 from murmur.workspace.layout import LOGS_FOLDER, Layout
 
@@ -13,7 +13,7 @@ from murmur.workspace.layout import LOGS_FOLDER, Layout
 @asynccontextmanager
 async def exporting(capsule: Capsule, layout: Layout, notify: Notify) -> AsyncIterator[list[Observer]]:
     """Gives the observers that export spans. Leave it after the sandbox is gone: it may wait for a collector."""
-    is_named = names_endpoint(capsule)
+    is_named = sets_endpoint(capsule)
     endpoint = (
         None if is_export_disabled() else manifest_endpoint(capsule) if is_named else environment_endpoint(notify)
     )

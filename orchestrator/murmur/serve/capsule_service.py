@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from murmur.a2a.errors import Code, RpcError
 from murmur.a2a.service import QueueService
-from murmur.ids import made_at, new_id
+from murmur.ids import id_timestamp_ms, new_id
 from murmur.manifest.capsule import Capsule
 from murmur.serve.context import ContextPlan
 from murmur.serve.logs import log
@@ -80,7 +80,7 @@ class CapsuleService:
 
     def _report(self, caller: str, status: TaskStatus) -> None:
         self._metrics.tasks.labels(self._name, status.state).inc()
-        if status.state != "rejected" and (arrived := made_at(status.task_id)):
+        if status.state != "rejected" and (arrived := id_timestamp_ms(status.task_id)):
             self._metrics.task_seconds.labels(self._name).observe(status.changed - arrived / 1000)
         log(
             f"task {status.state}",

@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from murmur.a2a.errors import Code, RpcError
-from murmur.a2a.methods import failure
+from murmur.a2a.methods import error_response
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
 from murmur.serve.pool import ContextPool
@@ -40,7 +40,7 @@ def make_router(capsules: Mapping[str, ASGIApp], pool: ContextPool, metrics: Met
         logged = _ErrorLogger(app, metrics, name)
         routes += [Route(CAPSULES_PATH + name, logged), Route(CAPSULES_PATH + name + "/{rest:path}", logged)]
     error = RpcError(Code.REQUEST, f"there is no capsule here; one is at {CAPSULES_PATH}NAME/")
-    not_found = _ErrorLogger(JSONResponse(failure(None, error), 404), metrics)
+    not_found = _ErrorLogger(JSONResponse(error_response(None, error), 404), metrics)
     # The mount takes a wrong method too, which the router would answer with a 405 that is neither JSON nor logged.
     return Router([*routes, Mount("", not_found)], redirect_slashes=False, default=not_found)
 

@@ -13,7 +13,7 @@ TASK_FILE = "task.md"
 _FILE_NAME = re.compile(r"(\.{0,2}|~)/\S+|[^\s:]+\.(md|markdown|txt|text|rst|json|ya?ml|prompt)", re.IGNORECASE)
 
 
-def given_task(argument: str) -> Task:
+def task_from_argument(argument: str) -> Task:
     """The task of `--task`: the content of a file if there is one of that name, and otherwise the text itself."""
     if os.path.isfile(argument) or _FILE_NAME.fullmatch(argument):
         return _read_task(Path(argument))

@@ -3,18 +3,18 @@
 import os
 from pathlib import Path
 
-from murmur.engines.bubblewrap.engine import UNAPPLIED
+from murmur.engines.bubblewrap.engine import UNSUPPORTED_LIMITS
 from murmur.engines.contract import HOST_IMAGE, Build
 from murmur.manifest.capsule import Capsule
 from murmur.sandbox.credentials import capsule_secrets
 from murmur.sandbox.environment import passed_variables
 from murmur.sandbox.spec import wanted_image
-from murmur.workspace.git.survey import can_commit, survey_workdir
+from murmur.workspace.git.discovery import can_commit, discover_repositories
 from murmur.workspace.layout import WORKSPACE, Layout
-from murmur.workspace.protected_paths import Guard, protected_paths
+from murmur.workspace.protected_paths import ProtectionLevel, protected_paths
 from murmur.workspace.views import declared_views, workspace_view
 
-_GUARDS = {Guard.READ_ONLY: "read-only", Guard.HIDDEN: "hidden"}
+_GUARDS = {ProtectionLevel.READ_ONLY: "read-only", ProtectionLevel.HIDDEN: "hidden"}
 
 
 def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]]:
@@ -25,7 +25,7 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
     engine = sandbox.engine or os.environ.get("MURMUR_ENGINE")
     unapplied: tuple[str, ...] = ()
     if engine == "bubblewrap":
-        image, unapplied = sandbox.image or HOST_IMAGE, ("processes", *UNAPPLIED)
+        image, unapplied = sandbox.image or HOST_IMAGE, ("processes", *UNSUPPORTED_LIMITS)
     limits = grants.resources.model_dump(exclude={"max_processes", "cgroup_pids_max"})
     limits |= {"processes": grants.resources.process_limit, "deadline_seconds": grants.limits.deadline_seconds}
     endpoint = manifest.model_setting("endpoint")
@@ -63,7 +63,7 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
 def _files(capsule: Capsule, layout: Layout) -> list[str]:
     views = [workspace_view(capsule, layout), *declared_views(capsule)]
     lines = [f"{view.target}: {'read-write' if view.writable else 'read-only'}, from {view.source}" for view in views]
-    survey = survey_workdir(layout) if layout.has_user_folder else None
+    survey = discover_repositories(layout) if layout.has_user_folder else None
     protected = protected_paths(capsule, layout, capsule_secrets(capsule), ()) + (survey.protected if survey else [])
     guarded = sorted(protected, key=lambda each: each.guard)
     covered = {

@@ -16,7 +16,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.manifest.schema import Lifecycle
 from murmur.manifest.support import check_support
 from murmur.sandbox.recorded import create_sandbox
-from murmur.session.first_task import given_task, task_from_file
+from murmur.session.first_task import task_from_argument, task_from_file
 from murmur.session.session import Session
 from murmur.session.task_environment import CapsuleEnvironment
 from murmur.tasks.queue import TaskQueue
@@ -67,7 +67,7 @@ async def launch(
 
 def _first_tasks(capsule: Capsule, options: LaunchOptions, lifecycle: Lifecycle) -> list[Task]:
     if options.task is not None:
-        return [given_task(options.task)]
+        return [task_from_argument(options.task)]
     task = task_from_file(options.workspace.folder, None if lifecycle.task_acceptance == "queue" else capsule.folder)
     if not task and lifecycle.task_acceptance == "none":
         raise MurError("E-RUN-007", "there is no task, and this capsule accepts no messages", "pass --task")

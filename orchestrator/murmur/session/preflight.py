@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from murmur.a2a.peers import declared_peers
 from murmur.agent.conversation.prompt import summary_prompt, system_prompt
-from murmur.artifacts.resolve import local_faults
+from murmur.artifacts.resolve import local_errors
 from murmur.drivers.builtin import driver_name
 from murmur.drivers.script import read_script, script_path
 from murmur.engines.build_context import copied_paths
@@ -33,7 +33,7 @@ def check_capsule(capsule: Capsule, notify: Notify) -> None:
             if not isinstance(error, MissingVariableError) and not error.code.startswith(_AT_LAUNCH_ONLY):
                 raise
             notify(_launch_warning(error))
-    for fault in local_faults(capsule, notify):  # of other files, which may be yet to be written or built
+    for fault in local_errors(capsule, notify):  # of other files, which may be yet to be written or built
         notify(_launch_warning(fault))
 
 

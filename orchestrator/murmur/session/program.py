@@ -57,7 +57,7 @@ class Program:
         queue.add(Task(shlex.join(self._argv), "exec"))
         with suppress(SandboxEndedError):
             async with sandbox.running(SessionStart(), worker.record_unfinished):
-                sandbox.exit_status = await sandbox.supervise(worker.perform(await queue.take()))
+                sandbox.exit_status = await sandbox.supervise(worker.run_task(await queue.take()))
         return sandbox.exit_status
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
@@ -73,7 +73,7 @@ class Program:
         self.exit_code = command.exit_code
         return Outcome("failed" if command.exit_code else "ok")
 
-    async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
+    async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
         """Does nothing: a program has no hooks to tell."""
 
     def signal(self, name: str) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from murmur.errors import MurError, Notice, io_error
-from murmur.ids import made_at
+from murmur.ids import id_timestamp_ms
 from murmur.locations import murmur_home
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class RunningSession:
 
     @property
     def started(self) -> float:
-        return (made_at(self.session_id) or 0) / 1000
+        return (id_timestamp_ms(self.session_id) or 0) / 1000
 
     @property
     def is_running(self) -> bool:

@@ -65,7 +65,7 @@ class Session:
             on_ready()
             try:
                 while queued := await self._next_task():
-                    outcome = await self._worker.perform(queued)
+                    outcome = await self._worker.run_task(queued)
                     if not self.sleeps and not self._queue.waiting:
                         break
             finally:

@@ -50,7 +50,7 @@ class StandaloneSession:
                 "failed" if Outcome.of(sandbox.exit_status).state == "failed" else "canceled", problem
             )
         if not session.sleeps and outcome.status != "canceled":
-            await self.service.linger(LINGER_SECONDS)
+            await self.service.wait_until_fetched(LINGER_SECONDS)
         return outcome
 
 

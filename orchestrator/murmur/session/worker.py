@@ -48,7 +48,7 @@ class TaskWorker:
         self._joins_traces = joins_traces
         self._running: TaskScope | None = None
 
-    async def perform(self, queued: QueuedTask) -> Outcome:
+    async def run_task(self, queued: QueuedTask) -> Outcome:
         """Runs one task, records it, and reports its outcome to the queue.
 
         If this raises, the session is ending, and must call `record_unfinished`.
@@ -59,7 +59,7 @@ class TaskWorker:
         chain = (*(task.envelope.chain if task.envelope else ()), self._queue.id)
         context = TaskContext(scope, scope, partial(self._ask, queued), chain)
         outcome = Outcome("canceled") if queued.status.is_final else await self._run(queued, task, context)
-        await self._agent.conclude(task, context, outcome)
+        await self._agent.on_task_end(task, context, outcome)
         files, notes = await self._environment.end(task, outcome)
         self._running = None
         scope.end(outcome)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from murmur.ids import made_at
+from murmur.ids import id_timestamp_ms
 from murmur.telemetry.attributes import Description, describe_step, describe_task
 from murmur.telemetry.span import Service, Span
 from murmur.trace import events
@@ -116,7 +116,7 @@ class Assembler:
         """
         if event.timestamp is not None:
             self._now = event.timestamp
-        elif not self._now and (made := made_at(event.session_id)):
+        elif not self._now and (made := id_timestamp_ms(event.session_id)):
             self._now = made
         elif isinstance(event, events.TaskEnd | events.SessionEnd) and self._task:
             self._now = max(self._now, self._task.start_ms + _duration(event))

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from murmur.errors import Notice, Notify
 from murmur.manifest.capsule import Capsule
-from murmur.network.hosts import fold_host, is_loopback
+from murmur.network.hosts import is_loopback, normalize_host
 
 TRACES_PATH = "/v1/traces"
 URL_HINT = "write a URL such as http://localhost:4318"
@@ -29,7 +29,7 @@ class Endpoint:
         url = urlsplit(text)
         if url.scheme not in ("http", "https") or url.port == 0 or re.search(r"\s", text) or not text.isprintable():
             raise ValueError
-        return cls(text, fold_host(url.hostname or ""), url.port or (443 if url.scheme == "https" else 80))
+        return cls(text, normalize_host(url.hostname or ""), url.port or (443 if url.scheme == "https" else 80))
 
     @property
     def is_local(self) -> bool:
@@ -49,7 +49,7 @@ def is_export_disabled() -> bool:
     return _variable("SDK_DISABLED").lower() == "true" or _variable("TRACES_EXPORTER").lower() == "none"
 
 
-def names_endpoint(capsule: Capsule) -> bool:
+def sets_endpoint(capsule: Capsule) -> bool:
     """Whether the manifest sets `otel_endpoint`.
 
     A blank one counts: it turns export off, whatever the environment says.

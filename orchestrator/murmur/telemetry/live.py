@@ -102,7 +102,7 @@ class LiveExport:
             if not failure and (failure := autostart.failure()):
                 self._fail(failure)
             if self._is_closing:
-                autostart.hand_over(self._trace)
+                autostart.queue_trace(self._trace)
                 return False
             self._changed.clear()
             with contextlib.suppress(TimeoutError):

@@ -17,7 +17,7 @@ def recorded_spans(trace: Path) -> list[Span]:
     return spans
 
 
-def settled_spans(trace: Path) -> list[Span]:
+def finished_spans(trace: Path) -> list[Span]:
     """Returns the spans of a trace file, without any running task's, since a collector cannot replace a span later."""
     spans = recorded_spans(trace)
     running = {span.span_id for span in spans if span.is_running}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from murmur.errors import MurError, io_error
-from murmur.ids import made_at
+from murmur.ids import id_timestamp_ms
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE, WITHHELD_FILE
 
@@ -62,7 +62,7 @@ def require_traces(workdir: Path | None = None) -> list[Path]:
 
 def created_at(trace: Path) -> int | None:
     """When a session was created, in Unix milliseconds, from the id that names its folder."""
-    return made_at(trace.parent.name) if trace.parent.name.startswith("ses_") else None
+    return id_timestamp_ms(trace.parent.name) if trace.parent.name.startswith("ses_") else None
 
 
 def _project_traces(project: Path) -> list[Path]:

@@ -78,7 +78,7 @@ class Recorder:
     def append(self, event: E, parent_id: str | None) -> E:
         if self.secrets:
             names = (each.name for each in fields(event) if each.metadata.get("masked", True))
-            event = replace(event, **{name: self.secrets.mask_within(getattr(event, name)) for name in names})
+            event = replace(event, **{name: self.secrets.mask_json(getattr(event, name)) for name in names})
         try:
             return self.writer.append(event, parent_id)
         except MurError as error:

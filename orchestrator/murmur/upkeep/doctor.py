@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from murmur.a2a.access import own_token
+from murmur.a2a.access import token_from_environment
 from murmur.a2a.listener import open_port
 from murmur.artifacts.resolve import check_artifacts
 from murmur.engines.docker.daemon import Daemon
@@ -17,7 +17,7 @@ from murmur.manifest.capsule import MANIFEST_FILE, Capsule, MissingVariableError
 from murmur.manifest.model import model_settings
 from murmur.manifest.support import check_support
 from murmur.network.entries import DEFAULT_PORTS
-from murmur.network.hosts import fold_host, is_loopback
+from murmur.network.hosts import is_loopback, normalize_host
 from murmur.sandbox.credentials import capsule_secrets
 from murmur.secrets import Secrets
 from murmur.session.preflight import preflight_checks
@@ -38,7 +38,7 @@ async def run_checks(path: Path | None, *, env_file: bool) -> list[Finding]:
     manifest, keys, home, ports = Check("manifest"), Check("keys"), Check("home"), Check("ports")
     secrets = Secrets()
     with keys.catching_errors():
-        own_token()
+        token_from_environment()
     if capsule := _load(manifest, path, env_file):
         with keys.catching_errors():
             secrets = capsule_secrets(capsule)
@@ -92,7 +92,7 @@ def _check_model(keys: Check, ports: Check, capsule: Capsule) -> None:
         keys.notify(capsule.warning(("inference",), "has no api_key", "a hosted model needs `api_key: ${NAME}`"))
     else:
         keys.ok("the model's key is set, and was not tried" if model and model.api_key else "none is missing")
-    if url.hostname and is_loopback(fold_host(url.hostname)):
+    if url.hostname and is_loopback(normalize_host(url.hostname)):
         if is_listening(url.hostname, url.port or DEFAULT_PORTS[url.scheme]):
             ports.ok(f"a server listens at {url.netloc}, the model's endpoint")
         else:

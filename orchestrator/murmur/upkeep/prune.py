@@ -147,7 +147,7 @@ def _has_children(image: _Json, images: dict[str, _Json]) -> bool:
     return any(other["ParentId"] == image["Id"] for other in images.values())
 
 
-def _remove_image(daemon: Daemon, built: builds.Built) -> None:
+def _remove_image(daemon: Daemon, built: builds.BuiltImage) -> None:
     daemon.api.remove_image(built.tag)  # not forced, so the daemon refuses if a container has taken it meanwhile
     built.delete()
 

@@ -14,9 +14,9 @@ from murmur.trace.recorder import Scope
 from murmur.workspace.git.checkout import Checkout
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.layout import Layout
-from murmur.workspace.protected_paths import Guard, Protected
+from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 from murmur.workspace.snapshots.history import take_first, take_last
-from murmur.workspace.snapshots.patch import shown
+from murmur.workspace.snapshots.patch import display_path
 from murmur.workspace.workspace import Workspace
 
 MAX_NAMES_CHARACTERS = 500
@@ -27,7 +27,7 @@ class GitWorkspace(Workspace):
 
     _git: Checkout | None = None
 
-    def _build_mounts(self, held: ExitStack, also_protected: Sequence[Protected] = ()) -> list[Mount]:
+    def _build_mounts(self, held: ExitStack, also_protected: Sequence[ProtectedPath] = ()) -> list[Mount]:
         if not self.layout.has_user_folder:
             return super()._build_mounts(held, also_protected)
         git = self._git = Checkout(self._capsule, self.layout, self._notify, returns_commits=self.keeps_changes)
@@ -41,7 +41,7 @@ class GitWorkspace(Workspace):
 class SessionSnapshots:
     """Takes the snapshots of a `--workdir` before and after a session. Create it while the placeholders are held."""
 
-    def __init__(self, capsule: Capsule, layout: Layout, protected: list[Protected], notify: Notify) -> None:
+    def __init__(self, capsule: Capsule, layout: Layout, protected: list[ProtectedPath], notify: Notify) -> None:
         self._workdir = layout.workdir
         self._session_id = layout.session_id
         self._excluded = _excluded_paths(capsule, layout, protected)
@@ -57,7 +57,9 @@ class SessionSnapshots:
         skipped = await in_thread(partial(take_first, self._workdir, self._session_id, self._excluded))
         self._has_first = True
         if skipped:
-            named = shorten(", ".join(f"{shown(path)} ({why})" for path, why in skipped.items()), MAX_NAMES_CHARACTERS)
+            named = shorten(
+                ", ".join(f"{display_path(path)} ({why})" for path, why in skipped.items()), MAX_NAMES_CHARACTERS
+            )
             self._notify(Notice("warning", f"not in the snapshot, so `mur undo` cannot restore: {named}"))
 
     async def after(self) -> int:
@@ -72,7 +74,8 @@ class SessionSnapshots:
             return 0
         if lost := [change.path for change in changes if not change.is_kept and not change.new]:
             message = "the session removed what is not in the snapshot, so `mur undo` cannot restore"
-            self._notify(Notice("warning", f"{message}: {shorten(', '.join(map(shown, lost)), MAX_NAMES_CHARACTERS)}"))
+            names = shorten(", ".join(map(display_path, lost)), MAX_NAMES_CHARACTERS)
+            self._notify(Notice("warning", f"{message}: {names}"))
         return sum(change.is_kept for change in changes)
 
 
@@ -96,10 +99,10 @@ class InPlaceWorkspace(GitWorkspace):
             self.changes = await self._snapshots.after()
 
 
-def _excluded_paths(capsule: Capsule, layout: Layout, protected: list[Protected]) -> set[str]:
+def _excluded_paths(capsule: Capsule, layout: Layout, protected: list[ProtectedPath]) -> set[str]:
     """The paths that snapshots exclude: records, secrets and volumes, which the capsule does not see; and `.git`."""
     paths: list[Path] = [
-        *(each.path.resolve() for each in protected if each.guard is Guard.HIDDEN and each.path.exists()),
+        *(each.path.resolve() for each in protected if each.guard is ProtectionLevel.HIDDEN and each.path.exists()),
         *(layout.workdir / name for name in capsule.manifest.sandbox.volumes),
         *(folder / DOT_GIT for folder in (layout.workdir, layout.cwd)),
     ]

@@ -23,7 +23,7 @@ from murmur_sandbox import protocol
 RECORDS = (TRACE_FILE, BLOBS_FOLDER, LOGS_FOLDER)
 
 
-class Guard(IntEnum):
+class ProtectionLevel(IntEnum):
     """How strongly a path is protected. Each level includes those before it."""
 
     PINNED = 1  # cannot be renamed, removed or replaced
@@ -32,11 +32,11 @@ class Guard(IntEnum):
 
 
 @dataclass(frozen=True)
-class Protected:
+class ProtectedPath:
     """A host path, and the protection that it needs in the sandbox."""
 
     path: Path
-    guard: Guard
+    guard: ProtectionLevel
     reserved: bool = False  # if it is absent, it cannot be created
     visible_content: bytes = b""  # what a hidden file seems to hold
 
@@ -48,20 +48,23 @@ def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:
     return [murmur_home(), *(capsule.folder.resolve() / name for name in names)]
 
 
-def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: Iterable[Path]) -> list[Protected]:
+def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: Iterable[Path]) -> list[ProtectedPath]:
     """Lists the paths to protect in a session. `also` holds the launch inputs that the manifest does not name."""
     filesystem = capsule.manifest.capabilities.filesystem
     return [
         *_beside_the_manifest(capsule, secrets),
-        *(Protected(path, Guard.READ_ONLY, reserved=True) for path in _named_files(capsule)),
-        *(Protected(path.absolute(), Guard.READ_ONLY) for path in also),
-        *(Protected(layout.workdir / name, Guard.READ_ONLY, reserved=True) for name in filesystem.read_only),
-        *(Protected(layout.folder / name, Guard.READ_ONLY) for name in RECORDS),
+        *(ProtectedPath(path, ProtectionLevel.READ_ONLY, reserved=True) for path in _named_files(capsule)),
+        *(ProtectedPath(path.absolute(), ProtectionLevel.READ_ONLY) for path in also),
+        *(
+            ProtectedPath(layout.workdir / name, ProtectionLevel.READ_ONLY, reserved=True)
+            for name in filesystem.read_only
+        ),
+        *(ProtectedPath(layout.folder / name, ProtectionLevel.READ_ONLY) for name in RECORDS),
         *(_in_user_folder(layout) if layout.has_user_folder else ()),
         *_in_mounts(capsule),
-        Protected(layout.cwd, Guard.PINNED, reserved=True),
-        Protected(murmur_home(), Guard.HIDDEN),
-        *([Protected(capsule.sessions, Guard.HIDDEN)] if capsule.sessions else ()),
+        ProtectedPath(layout.cwd, ProtectionLevel.PINNED, reserved=True),
+        ProtectedPath(murmur_home(), ProtectionLevel.HIDDEN),
+        *([ProtectedPath(capsule.sessions, ProtectionLevel.HIDDEN)] if capsule.sessions else ()),
     ]
 
 
@@ -74,19 +77,21 @@ def own_code() -> list[Path]:
     ]
 
 
-def _beside_the_manifest(capsule: Capsule, secrets: Secrets) -> Iterator[Protected]:
+def _beside_the_manifest(capsule: Capsule, secrets: Secrets) -> Iterator[ProtectedPath]:
     manifest, folder = capsule.document.path.absolute(), capsule.folder
     if _holds_secrets(capsule.document, secrets):
-        yield Protected(manifest, Guard.HIDDEN, visible_content=_masked(capsule.document, secrets).encode())
-    yield Protected(manifest, Guard.READ_ONLY, reserved=True)  # `mur exec` runs without one
-    yield Protected(folder / LOCK_FILE, Guard.READ_ONLY, reserved=True)
+        yield ProtectedPath(
+            manifest, ProtectionLevel.HIDDEN, visible_content=_masked(capsule.document, secrets).encode()
+        )
+    yield ProtectedPath(manifest, ProtectionLevel.READ_ONLY, reserved=True)  # `mur exec` runs without one
+    yield ProtectedPath(folder / LOCK_FILE, ProtectionLevel.READ_ONLY, reserved=True)
     yield _env_file(folder / ENV_FILE)
     for name in (SESSIONS_FOLDER, PROJECT_FOLDER):
-        yield Protected(folder / name, Guard.HIDDEN, reserved=True)
+        yield ProtectedPath(folder / name, ProtectionLevel.HIDDEN, reserved=True)
 
 
 def _holds_secrets(document: Document, secrets: Secrets) -> bool:
-    return secrets.are_in(document.text) or secrets.are_within(document.data)
+    return secrets.found_in_text(document.text) or secrets.found_in_json(document.data)
 
 
 def _masked(document: Document, secrets: Secrets) -> str:
@@ -96,14 +101,14 @@ def _masked(document: Document, secrets: Secrets) -> str:
     """
     text = secrets.mask(document.text)
     with suppress(MurError):  # a mask in the middle of a value may spoil the YAML
-        if not secrets.are_within(parse_document(text, document.path).data):
+        if not secrets.found_in_json(parse_document(text, document.path).data):
             return text
-    return json.dumps(secrets.mask_within(document.data), indent=2) + "\n"
+    return json.dumps(secrets.mask_json(document.data), indent=2) + "\n"
 
 
-def _env_file(path: Path) -> Protected:
+def _env_file(path: Path) -> ProtectedPath:
     is_virtualenv = (path / "pyvenv.cfg").is_file() or (path / "conda-meta").is_dir()
-    return Protected(path, Guard.PINNED if is_virtualenv else Guard.HIDDEN, reserved=True)
+    return ProtectedPath(path, ProtectionLevel.PINNED if is_virtualenv else ProtectionLevel.HIDDEN, reserved=True)
 
 
 def _named_files(capsule: Capsule) -> Iterator[Path]:
@@ -120,23 +125,23 @@ def _named_files(capsule: Capsule) -> Iterator[Path]:
         yield from (dockerfile, dockerfile.with_name(IGNORE_FILE), *copied_paths(dockerfile))
 
 
-def _in_user_folder(layout: Layout) -> Iterator[Protected]:
+def _in_user_folder(layout: Layout) -> Iterator[ProtectedPath]:
     workdir = layout.workdir
-    yield Protected(workdir / PROJECT_FOLDER, Guard.HIDDEN)
-    yield Protected(workdir / SESSIONS_FOLDER, Guard.HIDDEN)
-    yield Protected(workdir / MANIFEST_FILE, Guard.READ_ONLY, reserved=True)
-    yield Protected(workdir / "rig.yaml", Guard.READ_ONLY)  # it may name commands to run on the host
+    yield ProtectedPath(workdir / PROJECT_FOLDER, ProtectionLevel.HIDDEN)
+    yield ProtectedPath(workdir / SESSIONS_FOLDER, ProtectionLevel.HIDDEN)
+    yield ProtectedPath(workdir / MANIFEST_FILE, ProtectionLevel.READ_ONLY, reserved=True)
+    yield ProtectedPath(workdir / "rig.yaml", ProtectionLevel.READ_ONLY)  # it may name commands to run on the host
     for folder in {workdir, layout.cwd}:
         yield _env_file(folder / ENV_FILE)
-        yield Protected(folder / ".git", Guard.READ_ONLY, reserved=True)
+        yield ProtectedPath(folder / ".git", ProtectionLevel.READ_ONLY, reserved=True)
     if workdir.name.startswith("ses_"):  # going on in the folder of an earlier session
-        yield from (Protected(workdir / name, Guard.HIDDEN) for name in RECORDS)
+        yield from (ProtectedPath(workdir / name, ProtectionLevel.HIDDEN) for name in RECORDS)
 
 
-def _in_mounts(capsule: Capsule) -> Iterator[Protected]:
+def _in_mounts(capsule: Capsule) -> Iterator[ProtectedPath]:
     for mount in capsule.manifest.sandbox.mounts:
         source = capsule.path(mount.source)
         # If it could be swapped for a link, the next launch would mount whatever that named.
-        yield Protected(source, Guard.PINNED)
+        yield ProtectedPath(source, ProtectionLevel.PINNED)
         if mount.writable:
-            yield Protected(source / ".git", Guard.READ_ONLY)
+            yield ProtectedPath(source / ".git", ProtectionLevel.READ_ONLY)

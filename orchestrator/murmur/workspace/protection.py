@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from murmur.engines.contract import Bind, Blank, Content, Mount
 from murmur.errors import MurError, io_error
 from murmur.placeholders import Placeholders
-from murmur.workspace.protected_paths import Guard, Protected
+from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 
 MAX_LINKS = 40  # as in the kernel
 _HANDLE_FLAGS = getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK) | os.O_NOFOLLOW
@@ -40,9 +40,9 @@ class Protection:
             message = f"{path} is a symbolic link, which the capsule could redirect"
             raise MurError("E-CAP-002", message, "put the file or folder itself there, or use another workdir")
 
-    def mounts(self, protected: Iterable[Protected]) -> list[Mount]:
+    def mounts(self, protected: Iterable[ProtectedPath]) -> list[Mount]:
         """Returns the views and the mounts that protect these paths. Raises MurError if one cannot be protected."""
-        strongest: dict[Path, Protected] = {}
+        strongest: dict[Path, ProtectedPath] = {}
         for each in protected:
             try:
                 for step in self._resolve_and_pin(each):
@@ -50,7 +50,7 @@ class Protection:
                         strongest[step.path] = step
             except OSError as error:
                 raise io_error(error, f"protect {each.path}") from None
-        self._hidden = [path for path, each in strongest.items() if each.guard is Guard.HIDDEN]
+        self._hidden = [path for path, each in strongest.items() if each.guard is ProtectionLevel.HIDDEN]
         mounts: dict[PurePosixPath, Mount] = {view.target: view for view in self._views}
         for path in sorted(strongest):  # a folder before what is in it
             if any(path == view.source and view.writable for view in self._views):
@@ -99,7 +99,7 @@ class Protection:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
             step, pending = Path("/"), [*(step.parent / os.readlink(step)).parts[1:], *pending]
 
-    def _resolve_and_pin(self, protected: Protected) -> Iterator[Protected]:
+    def _resolve_and_pin(self, protected: ProtectedPath) -> Iterator[ProtectedPath]:
         """Finds the real path, and pins each folder on the way: renaming one would undo the rest."""
         path, steps = Path("/"), []
         for path in self.walk(protected.path):
@@ -109,7 +109,7 @@ class Protection:
                 self._placeholders.adopt(path)
             if not os.path.exists(path):
                 return
-            steps.append(Protected(path, Guard.PINNED))
+            steps.append(ProtectedPath(path, ProtectionLevel.PINNED))
         yield from steps
         yield replace(protected, path=path)
 
@@ -118,13 +118,15 @@ class Protection:
         in_reach = any(_is_within(path, each) or _is_within(each, path) for each in writable)
         return in_reach and self.is_exposed(path.parent) and path.parent.is_dir()
 
-    def _mount_for(self, protected: Protected, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
+    def _mount_for(self, protected: ProtectedPath, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
         """The mount that protects a path in one view, or None if it needs none there."""
         path, guard = protected.path, protected.guard
         if _is_within(view.source, path):
             # No image build receives a hidden path, so a session's folder may lie in a build's context.
-            is_input = guard is Guard.READ_ONLY and not any(_is_within(view.source, each) for each in self._hidden)
-            if (is_input and view.writable) or (guard is Guard.HIDDEN and path == view.source):
+            is_input = guard is ProtectionLevel.READ_ONLY and not any(
+                _is_within(view.source, each) for each in self._hidden
+            )
+            if (is_input and view.writable) or (guard is ProtectionLevel.HIDDEN and path == view.source):
                 hint = "it is a record, a secret, or an input of the next launch; mount or copy something narrower"
                 raise MurError("E-CAP-002", f"{path} must be protected, so it cannot be {view.target}", hint)
             return None
@@ -134,9 +136,9 @@ class Protection:
         above = next(mounts[parent] for parent in target.parents if parent in mounts)
         if not isinstance(above, Bind):
             return None
-        if guard is Guard.HIDDEN:
+        if guard is ProtectionLevel.HIDDEN:
             return Blank(target) if path.is_dir() else Content(target, protected.visible_content)
-        return Bind(target, path, writable=guard is Guard.PINNED) if above.writable else None
+        return Bind(target, path, writable=guard is ProtectionLevel.PINNED) if above.writable else None
 
     def _track_inode(self, path: Path) -> None:
         if path not in self._handles:  # held open, or a new file could be given the same inode

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 
-from murmur.disk import exclusively, is_gone, replace_file
+from murmur.disk import is_gone, lock_folder, replace_file
 from murmur.engines.contract import Bind, Blank, Mount
 from murmur.errors import io_error
 from murmur.locations import murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.text import compact_json
 from murmur.workspace.layout import HOME_FOLDER, Layout
-from murmur.workspace.protected_paths import Guard, Protected
+from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 
 PERSISTENT_HOME = PurePosixPath("/capsule-home")  # the same in each session, since programs store paths into it
 _OWNER_FILE = "owner.json"
@@ -40,9 +40,11 @@ class Volumes:
         self._owner = {"version": 1, "capsule": capsule.manifest.name, "folder": str(place), "image": image}
 
     @property
-    def protected(self) -> list[Protected]:
+    def protected(self) -> list[ProtectedPath]:
         """The workdir's own folders of the same names, which the sandbox must not see."""
-        return [Protected(self._layout.workdir / name, Guard.HIDDEN, reserved=True) for name in self._names]
+        return [
+            ProtectedPath(self._layout.workdir / name, ProtectionLevel.HIDDEN, reserved=True) for name in self._names
+        ]
 
     def add_to(self, mounts: list[Mount], held: ExitStack, *, copy: bool) -> list[Mount]:
         """Returns `mounts` with the volumes added. They are locked for this session until `held` is closed.
@@ -114,7 +116,7 @@ def _digest(text: str) -> str:
 
 def _try_lock(folder: Path, held: ExitStack) -> bool:
     try:
-        held.enter_context(exclusively(folder, wait=False))
+        held.enter_context(lock_folder(folder, wait=False))
     except BlockingIOError:
         return False
     return True

@@ -12,7 +12,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.trace.recorder import Scope
 from murmur.workspace.layout import Layout
-from murmur.workspace.protected_paths import Guard, Protected, own_code, protected_paths
+from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel, own_code, protected_paths
 from murmur.workspace.protection import Protection
 from murmur.workspace.quota import Quota
 from murmur.workspace.views import declared_views, own_mounts, workspace_view
@@ -117,9 +117,11 @@ class Workspace:
     def close(self) -> None:
         self.protection.release()
 
-    def _build_mounts(self, held: ExitStack, also_protected: Sequence[Protected] = ()) -> list[Mount]:
+    def _build_mounts(self, held: ExitStack, also_protected: Sequence[ProtectedPath] = ()) -> list[Mount]:
         protected = [*self._inputs, *self._volumes.protected, *also_protected]
-        protected += [Protected(path, Guard.READ_ONLY) for path in own_code() if self.protection.is_exposed(path)]
+        protected += [
+            ProtectedPath(path, ProtectionLevel.READ_ONLY) for path in own_code() if self.protection.is_exposed(path)
+        ]
         fixed = (mount for mount in self._system if not isinstance(mount, Bind))
         mounts = [*fixed, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]
         # Hooks get these, without the private git folder: there the agent could make a hook's git run its code.

@@ -47,7 +47,7 @@ class Conversation:
             self.history.keep(task, outcome.status, messages, [*recalled, *seeds], len(seeds))
         return outcome
 
-    async def conclude(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
+    async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
         await self.hooks.notify_observers(self._end_event(task, context.task, outcome), context.task)
 
     def _end_event(self, task: Task, scope: TaskScope, outcome: Outcome) -> HookEvent:

@@ -14,7 +14,7 @@ from murmur.text import read_text
 from murmur.workspace.layout import OUT_FOLDER, Layout
 
 if TYPE_CHECKING:
-    from murmur.artifacts.resolve import Resolved
+    from murmur.artifacts.resolve import ResolvedArtifact
 
 INVENTORY_FILE = "MURMUR.md"
 
@@ -35,7 +35,9 @@ class SystemPrompt:
         return "\n\n".join(filter(None, [preamble, self.text]))
 
 
-def system_prompt(capsule: Capsule, override: str | None = None, artifacts: Sequence["Resolved"] = ()) -> SystemPrompt:
+def system_prompt(
+    capsule: Capsule, override: str | None = None, artifacts: Sequence["ResolvedArtifact"] = ()
+) -> SystemPrompt:
     """The system prompt: `override` if it is given, or else the manifest's text, file or artifact."""
     if override is not None:
         return SystemPrompt(override.strip(), "cli")
@@ -80,7 +82,7 @@ def inventory(capsule: Capsule, layout: Layout, prefix: PromptPrefix) -> str:
     return "\n".join([*lines, ""])
 
 
-def _artifact_text(capsule: Capsule, key: Key, entry: Artifact, artifacts: Sequence["Resolved"]) -> str:
+def _artifact_text(capsule: Capsule, key: Key, entry: Artifact, artifacts: Sequence["ResolvedArtifact"]) -> str:
     """The prompt that an artifact holds. It is empty for a package that is not resolved, as in `mur validate`."""
     from murmur.artifacts.folder import skill_file
     from murmur.artifacts.package import SKILL_FILE

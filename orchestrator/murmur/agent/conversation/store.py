@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from murmur.agent.transcript import is_paired, message_json, parse_message
-from murmur.disk import exclusively, remove_drafts, replace_file
+from murmur.disk import lock_folder, remove_temp_files, replace_file
 from murmur.drivers.messages import Message
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
@@ -74,7 +74,7 @@ class ConversationStore:
             raise MurError("E-IO-003", f"the task is over the limit of {MAX_READ_BYTES >> 20} MiB")
         try:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with exclusively(self.folder):
+            with lock_folder(self.folder):
                 with path.open("ab+") as file:
                     file.seek(max(file.tell() - 1, 0))
                     is_torn = file.read(1) not in (b"", b"\n")
@@ -93,7 +93,7 @@ class ConversationStore:
         count = sum(len(task.messages) for task in tasks)
         while len(tasks) > 1 and count > (self._retain.max_messages or count):
             count -= len(tasks.pop(0).messages)
-        remove_drafts(self.folder, "*.jsonl")  # or they would keep what has expired
+        remove_temp_files(self.folder, "*.jsonl")  # or they would keep what has expired
         replace_file(self._path(key), b"".join(map(_line, tasks)))
         for path in self.folder.glob("*.jsonl") if self._retain.max_age else ():
             if self._has_expired(path.stat().st_mtime):

@@ -45,7 +45,7 @@ class TurnLoop:
             except DriverError as error:
                 return Outcome("failed", error=error)
             calls = reply.message.calls  # they run as written, even if the recorded reply is masked
-            if self.secrets.are_within([block.to_json() for block in reply.message.content]):
+            if self.secrets.found_in_json([block.to_json() for block in reply.message.content]):
                 reply = clean_reply(reply, self.secrets)
             turn = turns.record(self.prefix, messages, reply, time.monotonic() - started)
             messages.append(reply.message)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from murmur.agent.hooks.contract import HookError, HookEvent
 from murmur.network.entries import DEFAULT_PORTS, Destination
-from murmur.network.hosts import fold_host, join_authority
+from murmur.network.hosts import join_authority, normalize_host
 from murmur.network.policy import Policy
 from murmur.trace.events import HookReport
 
@@ -53,7 +53,7 @@ def _problem(collector: str, grant: Policy) -> str | None:
     """Why the hook may not report to this collector, or None if it may."""
     try:
         url = urlsplit(collector)
-        place = Destination(fold_host(url.hostname or ""), url.port or DEFAULT_PORTS[url.scheme], url.scheme)
+        place = Destination(normalize_host(url.hostname or ""), url.port or DEFAULT_PORTS[url.scheme], url.scheme)
     except (ValueError, KeyError):
         return "it needs a collector's URL in observability.otel_endpoint"
     if grant.check(place).allowed:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from murmur.agent.conversation.store import store_name
-from murmur.artifacts.resolve import Resolved
+from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.engines.contract import HOST_IMAGE, Bind, Blank, Content, Mount
 from murmur.engines.host_image import host_mounts
 from murmur.errors import io_error
@@ -23,7 +23,7 @@ _VARIABLES = {"HOME": "/tmp"}
 Mounts = dict[PurePosixPath, Mount]
 
 
-def hook_filesystem(sandbox: RecordedSandbox, hook: Resolved) -> Filesystem:
+def hook_filesystem(sandbox: RecordedSandbox, hook: ResolvedArtifact) -> Filesystem:
     """The files that a hook may see, as its grants allow. Use it before the agent can change the workdir."""
     grants = hook.entry.capabilities or ArtifactGrants()
     mounts = list(_system_mounts(sandbox))

@@ -6,7 +6,7 @@ from murmur.agent.hooks.contract import Action, HookError, HookEvent
 from murmur.agent.hooks.mounts import hook_filesystem
 from murmur.agent.tools.executables import MAX_OUTPUT_BYTES, Executable, artifact_program, artifact_variables, unpack
 from murmur.agent.transcript import message_json, parse_message
-from murmur.artifacts.resolve import Resolved
+from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.engines.contract import Engine
 from murmur.errors import MurError
 from murmur.network.hosts import join_authority
@@ -26,7 +26,9 @@ class SandboxedHook:
     That sandbox is never started a second time: by then the agent could have moved what it mounts.
     """
 
-    def __init__(self, session_sandbox: RecordedSandbox, artifact: Resolved, engine: Engine, log: ProgramLog) -> None:
+    def __init__(
+        self, session_sandbox: RecordedSandbox, artifact: ResolvedArtifact, engine: Engine, log: ProgramLog
+    ) -> None:
         self._artifact = artifact
         self._log = log
         capsule = session_sandbox.capsule.with_only_network(artifact.entry.network_allow)

@@ -15,7 +15,7 @@ from murmur.agent.hooks.memory import Memory
 from murmur.agent.hooks.output import HookOutput
 from murmur.agent.hooks.sandbox import SandboxedHook
 from murmur.agent.spending import SentMessages, inference_event
-from murmur.artifacts.resolve import Resolved
+from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver, Message, PromptPrefix, Reply
 from murmur.engines.choice import open_engine
@@ -36,7 +36,7 @@ class HookStarter:
         self._engine: Engine | None = None
         self.sandboxed: list[SandboxedHook] = []
 
-    async def start(self, hooks: Sequence[Resolved], summary_prompt: str | None) -> list[BoundHook]:
+    async def start(self, hooks: Sequence[ResolvedArtifact], summary_prompt: str | None) -> list[BoundHook]:
         bound = [BoundHook(each.entry, each.package.manifest, await self._make(each, summary_prompt)) for each in hooks]
         starts = (hook.start() for hook in self.sandboxed)
         for failure in await asyncio.gather(*starts, return_exceptions=True):  # none is left half started
@@ -44,7 +44,7 @@ class HookStarter:
                 raise failure
         return bound
 
-    async def _make(self, artifact: Resolved, summary_prompt: str | None) -> Hook:
+    async def _make(self, artifact: ResolvedArtifact, summary_prompt: str | None) -> Hook:
         capsule, name = self._sandbox.capsule, artifact.entry.name
         match name:
             case "murmur-hook-compact":

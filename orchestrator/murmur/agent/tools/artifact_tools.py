@@ -10,7 +10,7 @@ from murmur.agent.tools.contract import ImmediateResult, Invocation, Tool, ToolR
 from murmur.agent.tools.executables import Executable, artifact_program, artifact_variables, unpack
 from murmur.agent.tools.mcp import McpServer
 from murmur.agent.tools.native import EDITOR, NativeTool, native_schema
-from murmur.artifacts.resolve import Resolved
+from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.engines.bootstrap import program_command
 from murmur.errors import Notice
@@ -23,7 +23,7 @@ from murmur.text import shorten
 class Skill:
     """The tool that gives the model a skill's instructions."""
 
-    def __init__(self, artifact: Resolved) -> None:
+    def __init__(self, artifact: ResolvedArtifact) -> None:
         self._text = artifact.package.skill_text
         lines = (line.strip("#- ") for line in self._text.splitlines())
         about = artifact.package.manifest.description or next(filter(None, lines), artifact.entry.name)
@@ -37,7 +37,7 @@ class Skill:
 
 
 async def start_tools(
-    sandbox: RecordedSandbox, artifacts: Sequence[Resolved], names: Collection[str], stack: AsyncExitStack
+    sandbox: RecordedSandbox, artifacts: Sequence[ResolvedArtifact], names: Collection[str], stack: AsyncExitStack
 ) -> list[Tool]:
     """Makes the artifacts' tools, and starts their servers in a sandbox that is up.
 

@@ -12,15 +12,15 @@ from murmur.manifest.support import DRIVERS
 from murmur.threads import in_thread
 
 if TYPE_CHECKING:
-    from murmur.artifacts.resolve import Resolved
+    from murmur.artifacts.resolve import ResolvedArtifact
 
 
 class ResolvedArtifacts(NamedTuple):
     """A capsule's artifacts with their packages, and which of them are tools and hooks."""
 
-    artifacts: Sequence["Resolved"] = ()
-    tools: Sequence["Resolved"] = ()  # skills and MCP servers too
-    hooks: Sequence["Resolved"] = ()
+    artifacts: Sequence["ResolvedArtifact"] = ()
+    tools: Sequence["ResolvedArtifact"] = ()  # skills and MCP servers too
+    hooks: Sequence["ResolvedArtifact"] = ()
 
     @property
     def tool_names(self) -> list[str]:

@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 
-from murmur.artifacts.resolve import Resolved
+from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.engines.command import OutputBuffer
 from murmur.errors import MurError
 from murmur.sandbox.core import SandboxCore
@@ -67,16 +67,16 @@ class Executable:
         return stderr
 
 
-def artifact_program(artifact: Resolved) -> list[str]:
+def artifact_program(artifact: ResolvedArtifact) -> list[str]:
     return [f"{ARTIFACTS_FOLDER}/{artifact.entry.name}/{artifact.package.payload}"]
 
 
-def artifact_variables(artifact: Resolved) -> dict[str, str]:
+def artifact_variables(artifact: ResolvedArtifact) -> dict[str, str]:
     config = artifact.entry.config
     return {} if config is None else {"MURMUR_ARTIFACT_CONFIG": compact_json(config).decode()}
 
 
-async def unpack(artifact: Resolved, sandbox: SandboxCore) -> None:
+async def unpack(artifact: ResolvedArtifact, sandbox: SandboxCore) -> None:
     """Writes an artifact's files in the sandbox. They cross the channel, so the engine need share no disk."""
     name, files = artifact.entry.name, artifact.package.files
     records = (file_records(path, file.data, 0o755 if file.executable else 0o644) for path, file in files.items())

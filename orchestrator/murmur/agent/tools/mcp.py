@@ -8,7 +8,7 @@ from typing import Any
 from murmur.agent.contract import TaskContext
 from murmur.agent.tools.contract import RESULT_CHARACTERS, HostCall, Invocation, ToolResult
 from murmur.agent.tools.mcp_client import Json, McpClient, McpError
-from murmur.artifacts.resolve import Resolved
+from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.sandbox.recorded import RecordedSandbox
 from murmur.text import compact_json, cut_middle, shorten
@@ -23,7 +23,7 @@ DESCRIPTION_CHARACTERS = 4000
 class McpServer:
     """One MCP server of a capsule: starts it, lists its tools and calls them."""
 
-    def __init__(self, sandbox: RecordedSandbox, artifact: Resolved, environment: dict[str, str]) -> None:
+    def __init__(self, sandbox: RecordedSandbox, artifact: ResolvedArtifact, environment: dict[str, str]) -> None:
         assert artifact.entry.mcp
         self.name = artifact.entry.name
         self._sandbox = sandbox

@@ -79,7 +79,7 @@ class McpClient:
             raise
         finally:
             del self._pending[number]
-        match self._secrets.mask_within(response.result()) if response.done() else None:
+        match self._secrets.mask_json(response.result()) if response.done() else None:
             case None:
                 raise McpError(self._reading.result())
             case {"result": dict(result)}:

@@ -5,7 +5,7 @@ from typing import Any
 from murmur.agent.contract import TaskContext
 from murmur.agent.tools.contract import RESULT_CHARACTERS, HostCall, Invocation, ToolResult
 from murmur.agent.tools.executables import MAX_OUTPUT_BYTES, Executable, ProgramResult
-from murmur.artifacts.resolve import Resolved
+from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.secrets import Secrets
 from murmur.text import compact_json, cut_middle, parse_json
@@ -30,7 +30,7 @@ EDITOR = ToolSchema(
 )
 
 
-def native_schema(artifact: Resolved) -> ToolSchema:
+def native_schema(artifact: ResolvedArtifact) -> ToolSchema:
     manifest = artifact.package.manifest
     parameters = {"type": "object", "properties": {}} | (manifest.input_schema or {})
     return ToolSchema(tool_name(manifest.name), manifest.description or f"Runs {manifest.name}.", parameters)

@@ -18,7 +18,13 @@ from murmur.network.streams import Dial
 
 _INSTALL_HINT = "on Debian and Ubuntu, `sudo apt-get install bubblewrap`; on Fedora, `sudo dnf install bubblewrap`"
 # The limits that this engine cannot apply. They need a cgroup, which only a daemon or root can make.
-UNAPPLIED = ("cgroup_memory_bytes", "cgroup_pids_max", "max_processes", "cgroup_cpu_percent", "cgroup_io_bytes_per_sec")
+UNSUPPORTED_LIMITS = (
+    "cgroup_memory_bytes",
+    "cgroup_pids_max",
+    "max_processes",
+    "cgroup_cpu_percent",
+    "cgroup_io_bytes_per_sec",
+)
 
 
 class BubblewrapEngine:
@@ -48,7 +54,7 @@ class BubblewrapEngine:
     async def start(self, spec: Spec, command: list[str]) -> BwrapProcess:
         if spec.runtime:
             raise MurError("E-ENG-003", "bubblewrap refuses sandbox.runtime", "use the docker engine")
-        if unapplied := [key for key in UNAPPLIED if key in spec.limits.written]:
+        if unapplied := [key for key in UNSUPPORTED_LIMITS if key in spec.limits.written]:
             self._notify(Notice("warning", f"bubblewrap cannot apply {', '.join(unapplied)} of capabilities.resources"))
         if not self._has_size:
             self._notify(Notice("warning", "bubblewrap before 0.7 cannot limit the size of /tmp"))

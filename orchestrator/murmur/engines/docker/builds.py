@@ -12,7 +12,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltImage:
     """The record of one built image: a file named after its tag, and dated by its last use."""
 
     tag: str
@@ -33,12 +33,12 @@ class Built:
 def record_use(tag: str, dockerfile: Path) -> None:
     """Marks a recorded image as just used by this Dockerfile."""
     if built := _read(tag):
-        Built(tag, built.image_id, dockerfile).save()
+        BuiltImage(tag, built.image_id, dockerfile).save()
 
 
-def superseded() -> list[Built]:
+def superseded() -> list[BuiltImage]:
     """The images whose Dockerfile is gone or has since built another image, most recently used first."""
-    latest: dict[Path, Built] = {}
+    latest: dict[Path, BuiltImage] = {}
     found = []
     for file in sorted(_folder().glob("*:*"), key=lambda file: file.lstat().st_mtime_ns, reverse=True):
         if built := _read(file.name):
@@ -52,9 +52,9 @@ def _folder() -> Path:
     return murmur_home() / "images"
 
 
-def _read(tag: str) -> Built | None:
+def _read(tag: str) -> BuiltImage | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         record = json.loads((_folder() / tag).read_bytes())
         if record["version"] == FORMAT_VERSION:
-            return Built(tag, str(record["id"]), Path(record["dockerfile"]))
+            return BuiltImage(tag, str(record["id"]), Path(record["dockerfile"]))
     return None

@@ -15,7 +15,7 @@ from murmur.engines.docker import builds, pull_build
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import as_os_errors, connection_lost, explain
 from murmur.errors import MurError, Notify
-from murmur.locations import shipped
+from murmur.locations import bundled_folder
 
 _PULL_HINT = "check sandbox.image or MURMUR_IMAGE; a private image needs `docker login`"
 _BUILD_HINT = "fix the Dockerfile; BuildKit's own syntax is not supported"
@@ -116,7 +116,7 @@ def default_name() -> str:
 
 def default_build() -> Build:
     base = os.environ.get("MURMUR_BASE_IMAGE")
-    return Build(shipped("images") / "sandbox" / "Dockerfile", (), (("BASE", base),) if base else ())
+    return Build(bundled_folder("images") / "sandbox" / "Dockerfile", (), (("BASE", base),) if base else ())
 
 
 def empty_image() -> str:

@@ -12,7 +12,7 @@ from docker.utils.build import create_archive
 
 from murmur.engines import host_image
 from murmur.engines.contract import Build
-from murmur.engines.docker.builds import Built
+from murmur.engines.docker.builds import BuiltImage
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import CONNECTION_ERRORS, DOCKER_ERRORS, connection_lost, explain
 from murmur.errors import MurError, Notice, Notify
@@ -52,7 +52,7 @@ def build(daemon: Daemon, plan: Build, tag: str, hint: str, notify: Notify) -> N
             for line in filter(str.strip, step.get("stream", "").splitlines()):
                 last_lines.append(line)
                 notify(Notice("progress", line))
-        Built(tag, str(daemon.client.images.get(tag).id), plan.dockerfile).save()
+        BuiltImage(tag, str(daemon.client.images.get(tag).id), plan.dockerfile).save()
 
 
 def import_empty(daemon: Daemon, name: str) -> None:

@@ -16,7 +16,7 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.network.streams import Dial
 
 # The limits that a Pod has no field for. The first two are a setting of its node's kubelet.
-UNAPPLIED = ("cgroup_pids_max", "max_processes", "cgroup_io_bytes_per_sec")
+UNSUPPORTED_LIMITS = ("cgroup_pids_max", "max_processes", "cgroup_io_bytes_per_sec")
 
 
 class KubernetesEngine:
@@ -51,7 +51,7 @@ class KubernetesEngine:
         raise MurError("E-ENG-002", f"the kubernetes engine {problem}", hint)
 
     async def start(self, spec: Spec, command: list[str]) -> Pod:
-        if unapplied := [key for key in UNAPPLIED if key in spec.limits.written]:
+        if unapplied := [key for key in UNSUPPORTED_LIMITS if key in spec.limits.written]:
             self._notify(Notice("warning", f"kubernetes cannot apply {', '.join(unapplied)} of capabilities.resources"))
         pod = Pod(Pods(self._access, self._namespace), pod_name(spec.session_id), self._notify)
         sweeping = asyncio.create_task(self.sweep())

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
 from murmur.errors import MurError
-from murmur.problems import plain_problem
+from murmur.validation_messages import reword_pydantic_error
 
 VARIABLE = "MURMUR_KUBERNETES"
 
@@ -40,4 +40,4 @@ def read_settings() -> Settings:
         error = failure.errors()[0]
         where = "".join(f".{part}" for part in error["loc"])
         hint = 'it is a JSON object, such as {"namespace": "sandboxes"}'
-        raise MurError("E-ENG-001", f"{VARIABLE}{where}: {plain_problem(error['msg'])}", hint) from None
+        raise MurError("E-ENG-001", f"{VARIABLE}{where}: {reword_pydantic_error(error['msg'])}", hint) from None

@@ -57,7 +57,7 @@ class Autostart:
             return None
         return self._state.failure() or MurError("E-OBS-003", "the stack did not start", f"see {self._state.log}")
 
-    def hand_over(self, trace: Path) -> None:
+    def queue_trace(self, trace: Path) -> None:
         """Queues a finished session's trace, to be sent by the next start that succeeds."""
         self._state.add_waiting(trace)
         if not self._has_failed():

@@ -9,7 +9,7 @@ from typing import Literal
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import DOCKER_ERRORS, explain
 from murmur.errors import MurError, Notice, Notify
-from murmur.telemetry.recorded import settled_spans
+from murmur.telemetry.recorded import finished_spans
 from murmur.telemetry.stack.containers import StackContainers
 from murmur.telemetry.stack.plan import Container, StackPlan
 from murmur.telemetry.stack.probes import is_ready
@@ -99,7 +99,7 @@ def _send_waiting(plan: StackPlan, state: StackState, notify: Notify) -> None:
         from murmur.telemetry.otlp import Sender  # slow to load, and usually nothing waits
 
         try:
-            Sender(plan.collector).send(settled_spans(link.readlink()))
+            Sender(plan.collector).send(finished_spans(link.readlink()))
             notify(Notice("note", f"sent {link.name}, which was waiting"))
         except MurError as error:
             notify(Notice("warning", f"{link.name} was not sent: {error.message}", error.hint))

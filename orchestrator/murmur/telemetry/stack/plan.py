@@ -10,9 +10,9 @@ import yaml
 from pydantic import Field
 
 from murmur.errors import MurError, Notify
-from murmur.locations import shipped
+from murmur.locations import bundled_folder
 from murmur.manifest.config import read_settings
-from murmur.manifest.fields import Section, Switch, Word
+from murmur.manifest.fields import NonBlankText, Section, Switch
 from murmur.manifest.variables import expand
 from murmur.network.hosts import parse_port
 from murmur.telemetry.endpoints import TRACES_PATH, Endpoint
@@ -30,9 +30,9 @@ class Observe(Section):
     """The `observe` section of config.yaml. Each key but `autostart` overrides a variable of the Compose file."""
 
     autostart: Switch = True
-    stack: Word | None = None
-    tempo_image: Word | None = None
-    grafana_image: Word | None = None
+    stack: NonBlankText | None = None
+    tempo_image: NonBlankText | None = None
+    grafana_image: NonBlankText | None = None
     otlp_port: Port | None = None
     tempo_port: Port | None = None
     grafana_port: Port | None = None
@@ -94,7 +94,7 @@ def plan_stack(notify: Notify) -> StackPlan:
     """Plans the stack from the Compose file, config.yaml and the environment. Raises MurError for a bad setting."""
     # Only the global file: a cloned repository must not choose an image that runs outside any sandbox.
     settings = read_settings(_Settings, notify, project=None).observe
-    compose = _expanded(yaml.safe_load((shipped("compose") / "compose.yaml").read_bytes()), _variables(settings))
+    compose = _expanded(yaml.safe_load((bundled_folder("compose") / "compose.yaml").read_bytes()), _variables(settings))
     tempo, grafana = (_container(service, compose) for service in _HEALTH)
     ports = [port for each in (tempo, grafana) for _, port in each.ports.values()]
     if len(set(ports)) < len(ports):
@@ -142,5 +142,9 @@ def _container(service: str, compose: dict[str, Any]) -> Container:
         labels=entry["labels"],
         ports={int(inner): (address, int(outer)) for address, outer, inner in ports},
         volumes={named[source]["name"]: target for source, target in mounts if source in named},
-        files={target: (shipped("compose") / source).read_bytes() for source, target in mounts if source not in named},
+        files={
+            target: (bundled_folder("compose") / source).read_bytes()
+            for source, target in mounts
+            if source not in named
+        },
     )

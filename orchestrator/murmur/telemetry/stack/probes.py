@@ -20,10 +20,10 @@ def is_listening(host: str, port: int) -> bool:
 
 def is_ready(container: Container, seconds: float = ANSWER_SECONDS) -> bool:
     """Whether the container's health check passes."""
-    return answers(container, container.health[2], seconds)
+    return responds_ok(container, container.health[2], seconds)
 
 
-def answers(container: Container, path: str, seconds: float = ANSWER_SECONDS) -> bool:
+def responds_ok(container: Container, path: str, seconds: float = ANSWER_SECONDS) -> bool:
     """Whether a GET of `path` from the container returns 200."""
     address, port, _ = container.health
     try:

@@ -15,12 +15,12 @@ from murmur.threads import in_thread
 from murmur.trace.events import Commits
 from murmur.trace.recorder import Scope
 from murmur.workspace.git.advice import advise
+from murmur.workspace.git.discovery import can_commit, discover_repositories
 from murmur.workspace.git.importer import CommitImporter
 from murmur.workspace.git.nested_repos import disable_new_submodules, mark_new
 from murmur.workspace.git.private_dir import GitDirState, PrivateGitDir, make_private_folder, private_mounts
 from murmur.workspace.git.program import Git, GitError
 from murmur.workspace.git.repository import Repository
-from murmur.workspace.git.survey import can_commit, survey_workdir
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.layout import WORKSPACE, Layout
 from murmur.workspace.trees import make_accessible
@@ -41,7 +41,7 @@ class Checkout:
         self._private: tuple[PrivateGitDir, GitDirState] | None = None
         if returns_commits:
             self._recover_abandoned()
-        self._survey = survey_workdir(layout)
+        self._survey = discover_repositories(layout)
         self.protected = self._survey.protected
         if self._survey.commit_notice and self._is_writable:
             notify(self._survey.commit_notice)

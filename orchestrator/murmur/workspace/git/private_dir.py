@@ -13,7 +13,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from murmur.disk import exclusively, replace_file
+from murmur.disk import lock_folder, replace_file
 from murmur.engines.contract import Bind, Content, Mount
 from murmur.locations import murmur_home
 from murmur.workspace.git.config import Setting, as_path, object_format_settings, render_settings, safe_settings
@@ -65,12 +65,12 @@ class PrivateGitDir:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._held = contextlib.ExitStack()
-        self._held.enter_context(exclusively(folder, wait=False))
+        self._held.enter_context(lock_folder(folder, wait=False))
 
     @classmethod
     def create(cls, session_id: str, state: GitDirState) -> "PrivateGitDir":
         _private_dirs_root().mkdir(parents=True, exist_ok=True, mode=0o700)
-        with exclusively(_private_dirs_root()):
+        with lock_folder(_private_dirs_root()):
             _remove_incomplete()
             (_private_dirs_root() / session_id).mkdir()
             private_dir = cls(_private_dirs_root() / session_id)

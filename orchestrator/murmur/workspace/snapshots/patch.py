@@ -42,7 +42,7 @@ def is_in_git(path: str) -> bool:
     return DOT_GIT in path.lower().split("/")
 
 
-def shown(path: str) -> str:
+def display_path(path: str) -> str:
     """A path for display: one line that names only this path, and is safe in a terminal."""
     return path if path.isprintable() and path == path.strip() and '"' not in path else _quoted(path).decode()
 

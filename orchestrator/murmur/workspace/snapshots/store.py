@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from murmur.disk import exclusively
+from murmur.disk import lock_folder
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, Listing, Snapshot
@@ -165,7 +165,7 @@ def _locked(folder: Path) -> Iterator[None]:
         folder.mkdir(0o700, exist_ok=True)
         with ExitStack() as held:
             try:
-                fd = held.enter_context(exclusively(folder))
+                fd = held.enter_context(lock_folder(folder))
             except FileNotFoundError:
                 continue
             if folder.exists() and os.path.samestat(os.fstat(fd), folder.stat()):  # its last user may have removed it

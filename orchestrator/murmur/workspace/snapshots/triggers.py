@@ -33,7 +33,7 @@ _NAMES = {
 _PATTERNS = {why: re.compile(f"(?:^|/)(?:{names})(?:/|$)", re.IGNORECASE) for why, names in _NAMES.items()}
 
 
-def trigger(change: Change, read: Callable[[FileEntry | None], bytes]) -> str | None:
+def execution_risk(change: Change, read: Callable[[FileEntry | None], bytes]) -> str | None:
     """Says why a changed path could run code on the host, or returns None if it is not known to."""
     if change.path.rpartition("/")[2] == "package.json" and change.new:
         differ = _scripts(read(change.old)) != _scripts(read(change.new))

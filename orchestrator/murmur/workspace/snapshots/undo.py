@@ -9,7 +9,7 @@ from murmur.errors import MurError
 from murmur.workspace.snapshots.comparison import in_order
 from murmur.workspace.snapshots.disk import birth_time_ns, parent_of
 from murmur.workspace.snapshots.history import History
-from murmur.workspace.snapshots.patch import shown
+from murmur.workspace.snapshots.patch import display_path
 from murmur.workspace.snapshots.restore import apply
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, Snapshot, kept, same_content
 from murmur.workspace.snapshots.store import Store
@@ -133,4 +133,4 @@ def _refuse_if_ambiguous(history: History, plan: Reversal, *, is_first: bool) ->
 def _format_paths(paths: Sequence[str]) -> str:
     named = sorted(set(paths))
     more = [f"and {len(named) - MAX_NAMED:,} more"] if len(named) > MAX_NAMED else []
-    return "".join(f"\n  {line}" for line in (*map(shown, named[:MAX_NAMED]), *more))
+    return "".join(f"\n  {line}" for line in (*map(display_path, named[:MAX_NAMED]), *more))

@@ -3,7 +3,7 @@
 import re
 
 
-def plain_problem(message: str) -> str:
+def reword_pydantic_error(message: str) -> str:
     message = message.removeprefix("Value error, ")
     if message == "Field required":
         return "is required"

@@ -22,7 +22,7 @@ from murmur.workspace.gitfiles import (
     real_path,
 )
 from murmur.workspace.layout import Layout
-from murmur.workspace.protected_paths import Guard, Protected
+from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 from murmur.workspace.protection import MAX_LINKS
 
 _INCLUDE = re.compile(r"include\.path|includeif\..+\.path")
@@ -34,13 +34,13 @@ class Survey:
     """The repositories that were found for a workdir, and the paths to protect because git trusts them."""
 
     git_paths: list[Path]  # see `find_git_paths`
-    protected: list[Protected]
+    protected: list[ProtectedPath]
     repository: Repository | None  # the one that the agent can commit to
     dependents: list[Repository]  # its submodules and worktrees in the workdir, whose git folders lie in its own
     commit_notice: Notice | None  # why the agent cannot commit, though there is a repository
 
 
-def survey_workdir(layout: Layout) -> Survey:
+def discover_repositories(layout: Layout) -> Survey:
     """Finds a workdir's repositories, and changes nothing.
 
     Git is not run in a nested repository, which an earlier session may have made.
@@ -131,10 +131,14 @@ class _TrustedPaths:
         self._reserved_real: set[Path] = set()  # the same paths, with links resolved
         self._read_only: list[Path] = []  # not reserved: a placeholder in the place of one would stop git
 
-    def protected(self) -> list[Protected]:
+    def protected(self) -> list[ProtectedPath]:
         return [
-            *(Protected(path, Guard.READ_ONLY, reserved=True) for path in self._reserved),
-            *(Protected(path, Guard.READ_ONLY) for path in self._read_only if not self._is_reserved(path)),
+            *(ProtectedPath(path, ProtectionLevel.READ_ONLY, reserved=True) for path in self._reserved),
+            *(
+                ProtectedPath(path, ProtectionLevel.READ_ONLY)
+                for path in self._read_only
+                if not self._is_reserved(path)
+            ),
         ]
 
     def add_repositories(self, git_paths: list[Path]) -> None:
