@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, test-install, lint]
+        target: [test, test-install, test-integrations, lint]
     steps:
       - uses: actions/checkout@v5
         with:

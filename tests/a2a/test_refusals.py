@@ -64,6 +64,18 @@ def test_each_mistake_gets_its_error(capsule):
     assert worker.stop() == 0
 
 
+def test_http_2_has_the_same_checks(capsule):
+    worker = capsule()
+
+    def post(**headers):
+        with httpx.Client(http1=False, http2=True, trust_env=False) as client:
+            response = client.post(worker.url, json=request("tasks/get", id="absent"), headers=headers)
+        return response.http_version, response.status_code
+
+    assert post() == ("HTTP/2", 200)
+    assert post(origin="http://page.test") == post(host="page.test") == ("HTTP/2", 403)
+
+
 def test_a_client_that_stalls_is_dropped_and_one_that_leaves_loses_nothing(capsule):
     worker = capsule([HELD, "done"])
     head = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
