@@ -1,6 +1,7 @@
 """Values that must reach no record and no error, and no sandbox unless the manifest says so."""
 
 import json
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -52,7 +53,7 @@ class Secrets:
         if isinstance(value, dict):
             return {self.mask(name): self.mask_json(inner) for name, inner in value.items()}
         if isinstance(value, list | tuple):
-            return type(value)(map(self.mask_json, value))
+            return (list if isinstance(value, list) else tuple)(map(self.mask_json, value))
         return self.mask(value) if isinstance(value, str) else value
 
     def mask_around_cut(self, head: str, tail: str) -> tuple[str, str]:
@@ -67,10 +68,11 @@ class Secrets:
 def _forms(value: str) -> Iterator[str]:
     """The forms in which a secret may be printed.
 
-    They are the value itself, its spelling in JSON, a URL and a host name, each of its lines, and the password of each
-    URL in it.
+    They are the value itself, its spelling in JSON, a URL, a command line and a host name, each of its lines, and the
+    password of each URL in it.
     """
     yield from (value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace"))
+    yield shlex.quote(f" {value}")[2:-1]  # as it stands inside a quoted word
     yield from (form for form in (value.lower(), *map(str.strip, value.splitlines())) if len(form) >= SHORTEST)
     for word in value.split():  # pip takes a list of indexes in one variable
         with suppress(ValueError):

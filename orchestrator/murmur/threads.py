@@ -4,7 +4,8 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -67,8 +68,8 @@ class LoopThread:
         """Whether this process is a copy, made by fork, of the one that has the thread."""
         return bool(self._holders) and self._pid != os.getpid()
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Waits for the work. If the wait is interrupted, as by Ctrl-C, the work is cancelled."""
+    def run(self, work: Coroutine[Any, Any, T], *, must_finish: bool = False) -> T:
+        """Waits for the work. Ctrl-C cancels it, or with `must_finish` is raised only once it has ended."""
         if self.is_forked:
             work.close()
             raise MurError("E-API-002", "this belongs to the process that started it", "start another after the fork")
@@ -78,6 +79,9 @@ class LoopThread:
             try:
                 return future.result()
             finally:
+                while must_finish and not future.done():
+                    with suppress(KeyboardInterrupt):
+                        wait([future])
                 future.cancel()
         finally:
             self.release(work)

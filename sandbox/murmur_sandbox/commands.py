@@ -8,6 +8,7 @@ import os
 import signal
 import struct
 import termios
+from collections.abc import Iterator
 
 from murmur_sandbox.capture import Capture
 from murmur_sandbox.cgroup import Cgroup
@@ -45,6 +46,7 @@ class Command:
         self.captures: list[Capture] = []
         self.streams: list[Stream] = []
         self.terminal: int | None = None
+        self._sessions: set[int] = set()  # kept from TERM to KILL, when their parents may be gone
         output, errors = number + STDOUT_OFFSET, number + STDERR_OFFSET
         if run.terminal:
             self.terminal, inner = os.openpty()
@@ -70,12 +72,23 @@ class Command:
             fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
 
     def signal_all(self, number: int) -> None:
-        """Signals the whole session, since `timeout` and job control leave the process group."""
+        """Signals its session, and each session that a process of that has started, as test runners do.
+
+        Only a daemon escapes: one with a session of its own, whose parent has gone.
+        """
+        processes = list(_processes())  # before any of them dies, and its children lose their parent
+        self._sessions.add(self.pid)
+        while True:
+            members = {pid for pid, _, session in processes if session in self._sessions}
+            started = {session for _, parent, session in processes if parent in members} - self._sessions
+            if not started:
+                break
+            self._sessions |= started
         with contextlib.suppress(OSError):
             os.killpg(self.pid, number)
-        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        for pid in members:
             with contextlib.suppress(OSError):
-                if os.getsid(pid) == self.pid != os.getpgid(pid):
+                if os.getpgid(pid) != self.pid:
                     os.kill(pid, number)
 
     def group_is_alive(self) -> bool:
@@ -84,6 +97,14 @@ class Command:
         except OSError:
             return False
         return True
+
+
+def _processes() -> Iterator[tuple[int, int, int]]:
+    """The id of each process, of its parent, and of its session."""
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
+            _, parent, _, session = file.read().rpartition(b")")[2].split()[:4]
+            yield int(name), int(parent), int(session)
 
 
 class Commands:

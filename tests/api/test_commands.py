@@ -49,6 +49,17 @@ def test_a_timeout_keeps_the_output_and_kills_all_that_the_command_started(box):
     assert recorded(box).events("shell")[0]["timed_out"]
 
 
+@pytest.mark.parametrize("timeout", [None, 3])
+def test_children_with_sessions_of_their_own_end_with_the_command(box, timeout):
+    child = "trap '' TERM; setsid sleep 1000 & echo started; wait"
+    process = box.spawn(["sh", "-c", 'setsid sh -c "$0" & wait', child], timeout=timeout)
+    assert process.stdout.readline() == b"started\n"
+    if not timeout:
+        process.kill()
+    process.wait()
+    eventually(lambda: box.exec(["pgrep", "-x", "sleep"]).exit_code)
+
+
 def test_output_is_kept_up_to_the_cap_and_then_by_its_two_ends(box):
     print_ends = "printf start; head -c {} /dev/zero; printf end"
     whole, cut = (box.exec(print_ends.format((10 << 20) - 8 + over)) for over in (0, 1))
@@ -94,6 +105,7 @@ def test_commands_from_many_threads_run_at_once_in_one_sandbox(box):
 def test_a_process_streams_both_ways_and_takes_signals(box):
     process = box.spawn("trap 'echo caught >&2; exit 9' INT; while read l; do echo got $l; done; sleep 1000 & wait")
     process.stdin.write("one\n")
+    process.stdin.flush()
     assert process.stdout.readline() == b"got one\n"
     process.stdin.write(b"two\n")
     process.stdin.close()
@@ -108,11 +120,11 @@ def test_a_process_streams_both_ways_and_takes_signals(box):
 
 
 def test_a_process_is_killed_by_its_caller_its_timeout_or_the_sandboxs_end(project, box):
-    killed, late, _ = box.spawn("sleep 1000"), box.spawn("sleep 1000", timeout=0.3), box.spawn("sleep 1000")
-    killed.kill()
+    killed, late, last = box.spawn("sleep 1000"), box.spawn("sleep 1000", timeout=0.3), box.spawn("sleep 1000")
+    killed.signal("KILL")
     assert (killed.wait(), late.wait(), late.timed_out) == (137, 143, True)
     box.close()
-    assert (sorted(recorded(box).exit_codes), killed.wait()) == ([137, 137, 143], 137)
+    assert (sorted(recorded(box).exit_codes), killed.wait(), last.exit_code) == ([137, 137, 143], 137, 137)
     assert [event.get("stopped") for event in recorded(box).events("shell")] == [None, None, True]
     assert json.loads(project.mur("trace", "show", "--json").stdout)["shell_calls"]["failed"] == 2
 
@@ -130,6 +142,18 @@ def test_an_output_that_is_read_loses_nothing_and_one_that_is_not_holds_nothing_
     assert process.stdout.read().split() == [b"%d" % number for number in range(1, 1_000_001)]
     assert (process.wait(), process.stdout.truncated, process.stderr.truncated) == (0, False, True)
     assert process.stderr.read().endswith(b"\n1000000\n")
+
+
+def test_a_process_that_is_killed_while_its_reader_is_behind_can_be_waited_for(box):
+    process = box.spawn("echo go; read _; exec yes", max_output=1000)
+    process.stdout.readline()
+    process.stdin.close()
+    assert process.stdout.readline() == b"y\n"
+    with pytest.raises(TimeoutError):
+        process.wait(0.5)
+    process.kill()
+    assert (process.wait(60), process.stdout.truncated) == (137, False)
+    assert len(process.stdout.read()) + len("go\ny\n") == recorded(box).event("shell")["stdout_bytes"]
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "0.0.0.0"])

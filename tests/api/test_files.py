@@ -18,7 +18,8 @@ def listing(folder):
     def described(path):
         if path.is_symlink():
             return os.readlink(path)
-        return None if path.is_dir() else (path.read_bytes(), path.stat().st_mode & 0o7700)
+        mode = path.stat().st_mode
+        return mode & 0o755 if path.is_dir() else (path.read_bytes(), mode & 0o7700)
 
     return {str(path.relative_to(folder)): described(path) for path in folder.rglob("*")}
 
@@ -53,6 +54,7 @@ def test_file_errors_are_the_usual_ones_name_the_file_and_are_recorded(box):
         (lambda: box.write_file("locked", bytes(5 << 20)), PermissionError, "locked"),
         (lambda: box.write_file("long/below", "x"), NotADirectoryError, "long/below"),
         (lambda: box.write_file("/.murmur/trace.jsonl", "forged"), OSError, "Read-only file system"),
+        (lambda: box.write_file("new/", "x"), IsADirectoryError, "new/"),
         (lambda: box.upload("absent", "x"), FileNotFoundError, "absent"),
         (lambda: box.download("absent", "made"), FileNotFoundError, "/workspace/absent"),
         (lambda: box.download(".", "made"), PermissionError, "locked"),
@@ -61,6 +63,7 @@ def test_file_errors_are_the_usual_ones_name_the_file_and_are_recorded(box):
         with pytest.raises(kind, match=words):
             call()
     assert [bool(event["error"]) for event in recorded(box).events("file_transfer")] == [True] * len(failures)
+    assert box.exec("ls new").exit_code
 
 
 def test_a_folder_goes_in_and_comes_back_whole(project, box):
@@ -68,7 +71,7 @@ def test_a_folder_goes_in_and_comes_back_whole(project, box):
     project.write(os.fsdecode(b"source/not \xff text\n"), os.urandom(700_000))
     project.write("source/run", "#!/bin/sh\necho ran").chmod(0o755)
     project.write("source/object", "fixed").chmod(0o444)
-    (project.folder / "source/empty").mkdir()
+    (project.folder / "source/empty").mkdir(0o700)
     (project.folder / "source/deep/link").symlink_to("../run")
     for _ in range(2):  # the second time, over what is there
         box.upload("source", "a/copy")
@@ -123,6 +126,32 @@ def test_a_copy_onto_or_into_itself_is_refused_and_loses_nothing(project, open_b
     assert (file.read_text(), os.listdir(file.parent)) == ("kept", ["file"])
     box.upload("data", "data/inner")
     assert sorted(listing(file.parent)) == ["file", "inner", "inner/file"]
+
+
+@pytest.mark.usefixtures("shared_disk")
+def test_an_upload_that_reaches_its_source_by_a_mount_or_a_link_loses_nothing(project, open_box):
+    file = project.write("data/file", content := os.urandom(5 << 20))
+    project.scripted(sandbox={"mounts": [{"source": "data", "target": "/data", "writable": True}]})
+    box = open_box(manifest=".")
+    with pytest.raises(OSError, match="is the sandbox's /data"):
+        box.upload("data", "/data")
+    box.exec("ln -s /data /tmp/link")
+    box.upload("data", "/tmp/link")
+    assert (file.read_bytes() == content, os.listdir(file.parent)) == (True, ["file"])
+
+
+def test_a_download_changes_no_record_protected_path_or_repository(project, open_box, caplog):
+    kept = [project.write(name, "kept") for name in (".env", "app/.git/config")]
+    other, box = open_box(), open_box()
+    traces = [f"workdir/{each.session_id}/trace.jsonl" for each in (other, box)]
+    for name in (*traces, ".env", "MURMUR.yaml", "app/.git/config", "app/.git/hooks/pre-commit", "new/.git/HEAD", "ok"):
+        box.write_file(name, "forged")
+    box.download(".", ".")
+    box.download(f"workdir/{box.session_id}", box.trace.parent)
+    files = (path for path in project.folder.rglob("*") if path.is_file() and "workspace" not in path.parts)
+    assert {path.name for path in files if path.read_bytes() == b"forged"} == {"HEAD", "ok"}
+    assert [path.read_text() for path in kept] == ["kept", "kept"]
+    assert "as they were: '.env', 'MURMUR.yaml', 'app/.git', 'workdir'" in caplog.text
 
 
 def test_the_current_folder_can_be_uploaded_though_the_sessions_are_recorded_in_it(project, open_box):

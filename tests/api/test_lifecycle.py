@@ -14,6 +14,7 @@ import murmur
 from murmur import AsyncSandbox, MurError, Sandbox
 from tests.api.conftest import recorded
 from tests.support.engines import containers_of, processes_of
+from tests.support.folders import git
 from tests.support.project import eventually
 
 ONE_ENGINE = pytest.mark.parametrize("engine", ["bubblewrap"])
@@ -57,6 +58,15 @@ def test_a_manifest_gives_set_up_limits_and_secrets_which_no_event_shows(in_proj
     ended = {"exit_status": "failed", "error": "the caller raised ValueError"}
     assert recorded(box).event("session_end").items() >= ended.items()
     assert not in_project.sandboxes_of(recorded(box))
+
+
+@ONE_ENGINE
+def test_a_secret_that_must_be_quoted_in_a_command_line_is_masked(in_project, monkeypatch):
+    in_project.scripted(sandbox={"secrets": {"TOKEN": {"value": "${TOKEN}", "agent": True}}})
+    monkeypatch.setenv("TOKEN", secret := "it's a 'made-up' token")
+    with Sandbox(manifest=".") as box:
+        box.exec(["echo", secret, f"--key={secret}"])
+    assert recorded(box).event("shell")["command"] == "echo '[redacted]' '--key=[redacted]'"
 
 
 @pytest.mark.usefixtures("shared_disk")
@@ -212,6 +222,28 @@ def test_ctrl_c_or_a_kill_of_the_caller_leaves_no_sandbox(python, program, numbe
     assert [event["exit_status"] for event in session.events("session_end")] == ["canceled"] * (number == signal.SIGINT)
 
 
+@LOCAL_ENGINES
+def test_ctrl_c_during_the_close_loses_no_commit(python):
+    git(python.folder, "init", "commit --allow-empty -m first")
+    program = """
+import os, signal, murmur
+from murmur.workspace.in_place import InPlaceWorkspace
+
+async def interrupted(*arguments, finalize=InPlaceWorkspace.finalize):
+    os.kill(os.getpid(), signal.SIGINT)
+    await finalize(*arguments)
+
+InPlaceWorkspace.finalize = interrupted
+try:
+    with murmur.Sandbox(workdir=".") as box:
+        box.exec("git -c user.name=a -c user.email=a@example.com commit --allow-empty -m second")
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert python.mur(program).stdout == "interrupted\n"
+    assert sorted(git(python.folder, "log --all --format=%s").split()) == ["first", "second"]
+
+
 def test_the_library_prints_nothing_and_leaves_the_process_as_it_was(python):
     python.write("murmur.yaml", {"name": "a", "version": "1", "a_key_to_warn_of": 1})
     program = """
@@ -317,6 +349,22 @@ with murmur.Sandbox() as box:
     assert python.mur(program).stdout == "E-IO-003\n" * 2
     (session,) = python.sessions()
     assert (session.events()[-1]["exit_status"], list(session.folder.rglob("unrecorded"))) == ("failed", [])
+
+
+@ONE_ENGINE
+def test_a_lost_event_that_no_call_has_reported_is_an_error_at_the_close(python):
+    program = """
+import resource, murmur
+box = murmur.Sandbox().start()
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, -1))
+box.spawn("sleep 1000 #" + "x" * 100_000)
+try:
+    box.close()
+except murmur.MurError as error:
+    print(error.code)
+"""
+    assert python.mur(program).stdout == "E-IO-003\n"
+    assert python.sessions()[0].event("session_end")["exit_status"] == "failed"
 
 
 def test_a_manifests_scope_volumes_and_size_limit_hold_in_the_empty_working_folder(in_project, engine):

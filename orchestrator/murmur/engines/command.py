@@ -57,6 +57,7 @@ class Command:
         """`until_lost` raises the reason why the channel has closed. Raises ValueError if `run` is too large."""
         self.binary = run.argv[0]
         self.exited: Exited | None = None
+        self.on_exit: Callable[[], object] = lambda: None
         self.on_close: Callable[[], object] = lambda: None
         self._run = run
         self._channel = channel
@@ -107,7 +108,7 @@ class Command:
                     task.exception()  # or asyncio would log a second failure
 
     def signal(self, name: str) -> None:
-        """Signals its process group. SIGKILL goes to its whole session."""
+        """Signals its process group. SIGKILL goes to all that it has started."""
         self.stdin.tell(Signal(name))
 
     def resize(self, rows: int, columns: int) -> None:
@@ -147,6 +148,7 @@ class Command:
                 self.binary = shorten((await self.stdin.expect(Started)).binary, 4096)
                 self.exited = await self.stdin.expect(Exited)
                 self._ended = time.monotonic()
+                self.on_exit()
         except TimeoutError:
             hint = "a command may have starved it; see capabilities.resources"
             raise MurError("E-RUN-011", "the sandbox stopped answering", hint) from None

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,7 +33,7 @@ class _SampleSandbox(AsyncSandbox):
 
     def __init__(self, config: SandboxEnvironmentConfigType | None) -> None:
         name = Path(config).name if isinstance(config, str) else ""
-        if config is not None and (not name or "compose" in name):
+        if config is not None and (not name or "compose" in re.split(r"[-_.]", name)):
             hint = f"give it a {MANIFEST_FILE} or a Dockerfile"
             raise MurError(
                 "E-API-001", f"the sandbox mur cannot be configured by {name or type(config).__name__}", hint

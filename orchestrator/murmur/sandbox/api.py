@@ -73,6 +73,7 @@ class AsyncSandbox:
         self._core: RecordedSandbox | None = None  # once it is up
         self._task: TaskScope | None = None
         self._closing = asyncio.Event()
+        self._is_at_last_checks = False
         self._exit_status = ExitStatus("ok")
 
     @property
@@ -95,7 +96,11 @@ class AsyncSandbox:
             self._exit_status = ExitStatus("failed", error=MurError("E-RUN-007", problem))
         elif error:
             self._exit_status = ExitStatus("canceled")
-        await self.close()
+        try:
+            await self.close()
+        except SandboxEndedError:
+            if not error:  # the caller's own comes first, and the trace has ours
+                raise
 
     async def start(self) -> Self:
         """Starts the sandbox, and returns it when commands can run. `async with` does this."""
@@ -115,7 +120,10 @@ class AsyncSandbox:
         return self
 
     async def close(self) -> None:
-        """Kills all that still runs, and returns when the sandbox is gone and its trace is complete."""
+        """Kills all that still runs, and returns when the sandbox is gone and its trace is complete.
+
+        Raises MurError if its last checks fail, as when the trace has lost an event.
+        """
         self._check_loop()
         self._closing.set()
         if not self._life or self._life.done():
@@ -253,7 +261,7 @@ class AsyncSandbox:
         try:
             return core.spawn(run, line, self._task, background=cap is None)
         except ValueError as error:
-            raise MurError("E-RUN-011", f"the command line is too long: {error}", "pass the data as input") from None
+            raise arguments.bad_argument("command", f"it is too long: {error}", "pass the data as input") from None
 
     async def _live(self, ready: asyncio.Future[None]) -> None:
         """The sandbox's whole life. The trace has one task, which holds all the calls."""
@@ -267,11 +275,13 @@ class AsyncSandbox:
                 try:
                     async with core.running(SessionStart(), end_task, self._env):
                         core.exit_status = await self._serve(core, ready)
+                    if core.recorder.failure:  # the events of the commands that were still running
+                        raise SandboxEndedError(core.exit_status)
                 finally:
                     for notice in core.workspace.exit_notices:
                         _notify(notice)
         except SandboxEndedError:
-            if not ready.done():  # afterwards, each call is told the reason
+            if not ready.done() or self._is_at_last_checks:  # in between, each call is told the reason
                 raise
 
     async def _serve(self, core: RecordedSandbox, ready: asyncio.Future[None]) -> ExitStatus:
@@ -283,6 +293,7 @@ class AsyncSandbox:
         with closing(self._ports):
             ready.set_result(None)
             await core.supervise(self._closing.wait())
+        self._is_at_last_checks = True
         await core.settle()
         await core.check()
         return self._exit_status

@@ -54,7 +54,7 @@ class Sandbox:
         if self._thread.is_forked:
             return
         try:
-            self._thread.run(self._inner.__aexit__(kind, error, traceback))
+            self._thread.run(self._inner.__aexit__(kind, error, traceback), must_finish=True)
         finally:
             self._thread.release(self)
             atexit.unregister(self.close)
@@ -191,6 +191,9 @@ class Writer:
     def write(self, data: str | bytes) -> None:
         """Waits while the command is behind. Raises BrokenPipeError once it takes no more."""
         self._thread.run(self._inner.write(data))
+
+    def flush(self) -> None:
+        """Does nothing, since no write is buffered. It is here for code that was written for a file."""
 
     def close(self) -> None:
         """Tells the command that its input has ended."""

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from murmur.engines.contract import Bind
 from murmur.errors import MurError, Notice
 from murmur.sandbox.host_files import Extractor, open_source, real_path
 from murmur.sandbox.recorded import RecordedSandbox
@@ -15,7 +16,6 @@ from murmur.sandbox.transfer import Record, data_records, file_records, get, put
 from murmur.text import shorten
 from murmur.trace.events import FileTransfer
 from murmur.trace.recorder import Scope, elapsed_ms
-from murmur.workspace.layout import WORKSPACE
 from murmur_sandbox.programs.files import DATA, FILE, HEADER, SKIPPED, pack
 
 
@@ -66,7 +66,7 @@ class Files:
         with self._recording("upload", target) as (inside, moved):
             real = real_path(source, self._sandbox.workspace.protection)
             target_here = self._on_host(inside)
-            self._refuse(target_here == real, source)
+            self._refuse(target_here == real, source, inside)
             # The session's folder often lies in the folder that is uploaded, and the target in that.
             left_out = [path for path in (*self._records(), target_here) if path and path.is_relative_to(real)]
             excluded = {bytes(path.relative_to(real)) for path in left_out}
@@ -83,29 +83,35 @@ class Files:
         with self._recording("download", source) as (inside, moved):
             real = real_path(target, sandbox.workspace.protection)
             source_here = self._on_host(inside)
-            self._refuse(bool(source_here and real.is_relative_to(source_here)), target)
+            self._refuse(bool(source_here and real.is_relative_to(source_here)), target, inside)
             room = sandbox.capsule.manifest.capabilities.resources.workdir_max_bytes
-            with closing(Extractor(real, room)) as extractor:
+            protected = [*self._records(), *sandbox.workspace.unwritable]
+            with closing(Extractor(real, room, [*protected, *map(Path.resolve, protected)])) as extractor:
                 await get(sandbox.runtime, inside, write, folders=True)
                 extractor.finish()
         self._warn("pipes, sockets, devices and links that lead outside were not downloaded", extractor.skipped)
+        self._warn("the download left protected paths as they were", sorted(extractor.refused))
 
     def _on_host(self, inside: str) -> Path | None:
-        """Where the host has a path of the sandbox, if that lies in a working folder which both share."""
+        """Where the host has a path of the sandbox, if that lies in a folder which both share."""
         place = Path(os.path.normpath(inside))
-        is_shared = not self._sandbox.file_sync and place.is_relative_to(WORKSPACE)
-        return self._sandbox.layout.workdir / place.relative_to(WORKSPACE) if is_shared else None
+        above = (mount for mount in self._sandbox.filesystem.mounts if place.is_relative_to(mount.target))
+        mount = max(above, key=lambda each: len(each.target.parts), default=None)
+        is_shared = not self._sandbox.file_sync
+        return mount.source / place.relative_to(mount.target) if is_shared and isinstance(mount, Bind) else None
 
     def _records(self) -> list[Path]:
         """The folders of this session and of those beside it, or the one above if it holds nothing else."""
-        above = self._sandbox.layout.folder.parent
-        sessions = list(above.glob("ses_*"))
-        return sessions + ([] if set(above.iterdir()) - {*sessions, above / ".gitignore"} else [above])
+        layout, found = self._sandbox.layout, []
+        for above in (folder.parent for folder in (layout.folder, layout.trace_copy) if folder):
+            sessions = list(above.glob("ses_*"))
+            found += sessions + ([] if set(above.iterdir()) - {*sessions, above / ".gitignore"} else [above])
+        return found
 
-    def _refuse(self, overlaps: bool, path: Path) -> None:
-        """A copy onto itself would empty its files, and one into itself would never end."""
+    def _refuse(self, overlaps: bool, path: Path, inside: str) -> None:
+        """A copy onto itself does nothing, and one into itself would never end."""
         if overlaps:
-            where = f"{self._sandbox.layout.workdir} is the sandbox's {WORKSPACE}"
+            where = f"{self._on_host(inside)} is the sandbox's {os.path.normpath(inside)}"
             raise OSError(errno.EINVAL, f"The target lies in the source, since {where}", str(path))
 
     def _warn(self, message: str, names: list[str]) -> None:

@@ -2,13 +2,15 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
 
 from murmur.errors import MurError
 from murmur.sandbox.transfer import Record
+from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.protection import Protection
 from murmur_sandbox.programs.files import DATA, FILE, FOLDER, LINK
 
@@ -34,11 +36,17 @@ def open_source(path: Path) -> Iterator[int]:
 
 
 class Extractor:
-    """Writes the records of a download at a real path. A file appears whole or not at all, and never outside."""
+    """Writes the records of a download at a real path. A file appears whole or not at all, and never outside.
 
-    def __init__(self, target: Path, room: int) -> None:
+    The sandbox chooses the names below the target, so those may not enter `protected`, or a `.git` that exists.
+    """
+
+    def __init__(self, target: Path, room: int, protected: Iterable[Path] = ()) -> None:
         self.skipped: list[str] = []  # links that lead outside, and what is neither a file nor a folder
+        self.refused: set[str] = set()  # the protected paths that the sandbox had files for
         self._target = target
+        below = (path.relative_to(target) for path in protected if path.is_relative_to(target))
+        self._is_protected = {path.as_posix().casefold(): True for path in below}  # a disk may ignore case
         self._room = room
         self._held = ExitStack()  # for the file that is being written
         self._open: tuple[BinaryIO, int, str, Path] | None = None  # it, its folder, its draft's name, and its path
@@ -56,13 +64,16 @@ class Extractor:
         parts = record.name.split("/") if record.name else []
         if {"", ".", ".."} & set(parts):
             raise MurError("E-RUN-001", "the sandbox broke the protocol: it sent a file's name that is not safe")
+        if protected := self._protected_part(parts):
+            self.refused.add(protected)
+            return
         path = self._target.joinpath(*parts)
         with _named(path):
             if record.tag == FOLDER:
-                with _open_folder(path.parts[1:], create=True):
+                with _open_folder(path.parts[1:], create=True, mode=_mode(record.detail, 0o755) | 0o700):
                     pass
             elif record.tag == FILE:
-                self._begin_file(path, record.detail)
+                self._begin_file(path, _mode(record.detail, 0o644) | 0o400)
             elif record.tag == LINK and _stays_inside(record.detail, len(parts) - 1):
                 parent, draft = self._draft_beside(path)
                 with self._held:
@@ -84,10 +95,17 @@ class Extractor:
         with suppress(OSError):
             self._held.close()
 
-    def _begin_file(self, path: Path, octal_mode: bytes) -> None:
-        mode = 0o644
-        with suppress(ValueError):
-            mode = int(octal_mode, 8) & 0o777 | 0o400  # never setuid
+    def _protected_part(self, parts: list[str]) -> str | None:
+        """The protected path that a name lies in, if any."""
+        for name in accumulate(parts, "{}/{}".format):
+            key = name.casefold()
+            if key.rpartition("/")[2] == DOT_GIT and key not in self._is_protected:
+                self._is_protected[key] = os.path.lexists(self._target / name)
+            if self._is_protected.get(key):
+                return name
+        return None
+
+    def _begin_file(self, path: Path, mode: int) -> None:
         parent, draft = self._draft_beside(path)
         fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=parent)
         self._open = self._held.enter_context(open(fd, "wb")), parent, draft, path  # noqa: SIM115
@@ -104,6 +122,13 @@ class Extractor:
         return parent, draft
 
 
+def _mode(octal: bytes, default: int) -> int:
+    try:
+        return int(octal, 8) & 0o777  # never setuid
+    except ValueError:
+        return default
+
+
 def _stays_inside(target: bytes, depth: int) -> bool:
     """Whether a link this deep leads to a place in the download. After another link, `..` could go anywhere."""
     parts = [part for part in target.split(b"/") if part not in (b"", b".")]
@@ -112,13 +137,14 @@ def _stays_inside(target: bytes, depth: int) -> bool:
 
 
 @contextmanager
-def _open_folder(parts: tuple[str, ...], *, create: bool) -> Iterator[int]:
+def _open_folder(parts: tuple[str, ...], *, create: bool, mode: int = 0o777) -> Iterator[int]:
+    """Opens a folder by the parts of its real path. `mode` is for the last of them, if that is made."""
     fd = os.open("/", _FOLDER)
     try:
-        for part in parts:
+        for depth, part in enumerate(parts, 1):
             if create:
                 with suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=fd)
+                    os.mkdir(part, mode if depth == len(parts) else 0o777, dir_fd=fd)
             fd, above = os.open(part, _FOLDER, dir_fd=fd), fd
             os.close(above)
         yield fd

@@ -11,6 +11,8 @@ from murmur.engines.command import Command
 from murmur.errors import MurError
 from murmur.sandbox.arguments import bad_argument, to_bytes
 
+MAX_IN_TRANSIT = 16 << 20  # more than a pipe and the channel hold of an output when its command exits
+
 Supervise = Callable[[Coroutine[Any, Any, None]], Awaitable[None]]
 
 
@@ -52,6 +54,7 @@ class AsyncReader:
         self._limit = limit
         self._unread = bytearray()
         self._is_used = False
+        self._has_exited = False
         self._has_ended = False
         self._failure: BaseException | None = None
         self._changed = asyncio.Event()
@@ -82,12 +85,18 @@ class AsyncReader:
     async def _write(self, data: bytes) -> None:
         self._unread += data
         self._changed.set()
-        while len(self._unread) > self._limit and self._is_used:
+        while len(self._unread) > self._limit and self._is_used and not self._has_exited:
             self._changed.clear()
             await self._changed.wait()
-        if len(self._unread) > self._limit:
-            del self._unread[: len(self._unread) - self._limit]
+        excess = len(self._unread) - self._limit - (MAX_IN_TRANSIT if self._is_used else 0)
+        if excess > 0:
+            del self._unread[:excess]
             self.truncated = True
+
+    def _take_the_rest(self) -> None:
+        """The command has exited, so there is nothing left to hold back, and `wait` must not wait for a read."""
+        self._has_exited = True
+        self._changed.set()
 
     def _end(self, failure: BaseException | None) -> None:
         self._has_ended, self._failure = True, failure
@@ -120,6 +129,9 @@ class AsyncWriter:
         """Waits while the command is behind. Raises BrokenPipeError once it takes no more."""
         await self._supervise(self._write(to_bytes(data, "data")))
 
+    async def flush(self) -> None:
+        """Does nothing, since no write is buffered. It is here for code that was written for a file."""
+
     async def close(self) -> None:
         """Tells the command that its input has ended."""
         self._is_closed = True
@@ -144,12 +156,13 @@ class AsyncProcess:
         self._command = command
         self._supervise = supervise
         self._failure: MurError | None = None
+        command.on_exit = self._on_exit
         self._following = asyncio.create_task(self._follow())
 
     @property
     def exit_code(self) -> int | None:
         """None while it runs."""
-        return self._command.exited.code if self._command.exited else None
+        return self._command.exit_code if self._command.exited or self._following.done() else None
 
     @property
     def timed_out(self) -> bool:
@@ -166,7 +179,9 @@ class AsyncProcess:
     async def signal(self, sig: int | str = "SIGTERM") -> None:
         """Signals the command's process group. Nothing happens if it has ended."""
         try:
-            name = (signal.Signals[sig] if isinstance(sig, str) else signal.Signals(sig)).name
+            name = (
+                signal.Signals[f"SIG{sig.removeprefix('SIG')}"] if isinstance(sig, str) else signal.Signals(sig)
+            ).name
         except (KeyError, ValueError):
             raise bad_argument("sig", f"{sig!r} is not a signal", 'pass signal.SIGINT or "SIGINT"') from None
         await self._supervise(self._send(name))
@@ -177,6 +192,10 @@ class AsyncProcess:
 
     async def _send(self, name: str) -> None:
         self._command.signal(name)
+
+    def _on_exit(self) -> None:
+        self.stdout._take_the_rest()
+        self.stderr._take_the_rest()
 
     async def _follow(self) -> None:
         try:

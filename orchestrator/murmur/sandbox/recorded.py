@@ -188,6 +188,8 @@ class RecordedSandbox(SandboxCore):
     async def _finish(self, on_end: Callable[[ExitStatus], object]) -> None:
         try:
             await self.disconnect()
+            if self.recorder.failure:
+                raise self.recorder.failure
         except MurError as error:  # its last events did not fit on the disk, but the shorter ones below may
             self.exit_status = self.exit_status if self.exit_status.error else self.explain(error)
         if self.exit_status.problem:

@@ -73,6 +73,7 @@ class Workspace:
         self.layout = layout
         self.changes = 0  # how many of the user's paths the session has changed, once it is over
         self.exit_notices: list[Notice] = []  # to be shown last
+        self.unwritable: list[Path] = []  # the host's paths that the sandbox must not change, once it is mounted
         self._capsule, self._source, self._notify = capsule, source, notify
         self._view = workspace_view(capsule, layout)
         self._system = host_mounts() if image == HOST_IMAGE else []
@@ -119,8 +120,10 @@ class Workspace:
 
     def _build_mounts(self, held: ExitStack, also_protected: Sequence[ProtectedPath] = ()) -> list[Mount]:
         protected = [*self._inputs, *self._volumes.protected, *also_protected]
+        code = own_code()
+        self.unwritable = [*code, *(each.path for each in protected if each.guard >= ProtectionLevel.READ_ONLY)]
         protected += [
-            ProtectedPath(path, ProtectionLevel.READ_ONLY) for path in own_code() if self.protection.is_exposed(path)
+            ProtectedPath(path, ProtectionLevel.READ_ONLY) for path in code if self.protection.is_exposed(path)
         ]
         fixed = (mount for mount in self._system if not isinstance(mount, Bind))
         mounts = [*fixed, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Container, Iterator
 
 # The tags, with their payloads. Fields are joined by NUL.
-FOLDER = b"D"  # name
+FOLDER = b"D"  # name, and mode in octal
 FILE = b"F"  # name, and mode in octal
 LINK = b"L"  # name, target
 DATA = b"B"  # bytes
@@ -41,7 +41,7 @@ def pack(fd: int, name: bytes = b"", excluded: Container[bytes] = ()) -> Iterato
         while data := os.read(fd, MAX_RECORD):
             yield record(DATA, data)
     elif stat.S_ISDIR(mode):
-        yield record(FOLDER, name)
+        yield record(FOLDER, name, b"%o" % stat.S_IMODE(mode))
         for entry in sorted(map(os.fsencode, os.listdir(fd))):
             if (inner := os.path.join(name, entry)) not in excluded:
                 yield from _pack_entry(fd, entry, inner, excluded)
@@ -109,28 +109,60 @@ def get_newest(folder: bytes, room: int) -> Iterator[bytes]:
 
 def put(root: bytes, *, force: bool) -> Iterator[bytes]:
     """Writes the records on stdin, up to the first error. With `force` it clears the way, and goes on after one."""
-    source, name, fd = sys.stdin.buffer, b"", None
-    while header := source.read(HEADER.size):
-        tag, size = HEADER.unpack(header)
+    source, name, file = sys.stdin.buffer, b"", None
+    while True:
+        header = source.read(HEADER.size)
+        tag, size = HEADER.unpack(header) if header else (b"", 0)
         payload = source.read(size)
         try:
             if tag == DATA:
-                while fd is not None and payload:
-                    payload = payload[os.write(fd, payload) :]
+                while file and payload:
+                    payload = payload[os.write(file.fd, payload) :]
                 continue
-            if fd is not None:
-                os.close(fd)
+            if file:
+                file.finish()
+            if not tag:
+                return
             name, _, detail = payload.partition(b"\0")
-            fd = _create(tag, os.path.join(root, name) if name else root, detail, force=force)
+            file = _create(tag, os.path.join(root, name) if name else root, detail, force=force)
         except OSError as error:
-            fd = None
+            if file:
+                file.remove_draft()
+            file = None
             yield _error(name, error)
             if not force:
                 return
 
 
-def _create(tag: bytes, path: bytes, detail: bytes, *, force: bool) -> int | None:
-    """Returns a file's descriptor. A file with no mode in its record keeps the one that it has."""
+class _File:
+    """A file that is being written. With no mode, it is written in place and keeps the mode that it has.
+
+    A copy replaces a file only once it is whole: through a mount or a link, that file may be its own source.
+    """
+
+    def __init__(self, path: bytes, octal_mode: bytes) -> None:
+        self._path, self._draft = path, b""
+        if octal_mode and os.path.isfile(path):
+            self._path = os.path.realpath(path)
+            self._draft = os.path.join(os.path.dirname(self._path), b".upload-" + os.urandom(8).hex().encode())
+        self.fd = os.open(self._draft or path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
+        if octal_mode:
+            os.fchmod(self.fd, int(octal_mode, 8) & 0o777)
+
+    def finish(self) -> None:
+        os.close(self.fd)
+        if self._draft:
+            os.rename(self._draft, self._path)
+
+    def remove_draft(self) -> None:
+        if self._draft and os.path.lexists(self._draft):
+            os.unlink(self._draft)
+
+
+def _create(tag: bytes, path: bytes, detail: bytes, *, force: bool) -> _File | None:
+    if tag == FILE and path.endswith(b"/"):
+        raise OSError(errno.EISDIR, "")
+    is_new = not os.path.lexists(path)
     _make_folder(path if tag == FOLDER else os.path.dirname(path), force=force)
     if force and os.path.isdir(path) and not os.path.islink(path):
         _move_aside(path)
@@ -138,14 +170,9 @@ def _create(tag: bytes, path: bytes, detail: bytes, *, force: bool) -> int | Non
         os.unlink(path)
     if tag == LINK:
         os.symlink(detail, path)
-    if tag != FILE:
-        return None
-    if detail and os.path.isfile(path) and not os.access(path, os.W_OK):  # as the objects of a repository are
-        os.unlink(path)
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NONBLOCK, 0o666)
-    if detail:
-        os.fchmod(fd, int(detail, 8) & 0o777)
-    return fd
+    if tag == FOLDER and is_new:
+        os.chmod(path, int(detail, 8) & 0o777 | 0o700)  # or it could not be filled
+    return _File(path, detail) if tag == FILE else None
 
 
 def _make_folder(path: bytes, *, force: bool) -> None:
