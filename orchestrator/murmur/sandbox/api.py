@@ -66,7 +66,7 @@ class AsyncSandbox:
             sessions: The folder in which the session is recorded.
         """
         self._capsule = arguments.make_capsule(manifest, image, engine, allow, sessions, _notify)
-        folder = None if workdir is None else Path(arguments.to_path(workdir, "workdir")).absolute()
+        folder = None if workdir is None else arguments.to_host_path(workdir, "workdir")
         self._source = WorkspaceSource(folder, start_empty=True)
         self._env = arguments.to_environment(env)
         self._life: asyncio.Task[None] | None = None
@@ -198,12 +198,12 @@ class AsyncSandbox:
 
     async def upload(self, source: StrPath, target: StrPath) -> None:
         """Copies a file or a whole folder of this machine to the path `target` in the sandbox."""
-        paths = Path(arguments.to_path(source, "source")).absolute(), arguments.to_path(target, "target")
+        paths = arguments.to_host_path(source, "source"), arguments.to_path(target, "target")
         await self._call(lambda _: self._files.upload(*paths))
 
     async def download(self, source: StrPath, target: StrPath) -> None:
         """Copies a file or a whole folder of the sandbox to the path `target` on this machine."""
-        paths = arguments.to_path(source, "source"), Path(arguments.to_path(target, "target")).absolute()
+        paths = arguments.to_path(source, "source"), arguments.to_host_path(target, "target")
         await self._call(lambda _: self._files.download(*paths))
 
     async def expose(self, port: int) -> str:

@@ -3,6 +3,7 @@
 import math
 import os
 import shlex
+import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -38,7 +39,7 @@ def make_capsule(
     if manifest is None:
         capsule = bare_capsule("sandbox", Path.cwd())
     else:
-        capsule = load_capsule(Path(to_path(manifest, "manifest")).absolute(), notify)
+        capsule = load_capsule(to_host_path(manifest, "manifest"), notify)
     check_support(capsule, notify, launching=True)
     if engine is not None:
         if engine not in (names := get_args(EngineName)):
@@ -49,7 +50,7 @@ def make_capsule(
             raise bad_argument("image", "it is empty", "leave it out for the default image")
         capsule = capsule.amended("sandbox", image=image, dockerfile=None)
     if sessions is not None:
-        capsule = replace(capsule, sessions=Path(to_path(sessions, "sessions")).absolute())
+        capsule = replace(capsule, sessions=to_host_path(sessions, "sessions"))
     return capsule.allowing(_texts([allow] if isinstance(allow, str) else allow, "allow"), "allow")
 
 
@@ -82,6 +83,11 @@ def to_path(path: StrPath, name: str) -> str:
     return text
 
 
+def to_host_path(path: StrPath, name: str) -> Path:
+    """Absolute, so that it means the same if the caller's working folder changes."""
+    return Path(to_path(path, name)).absolute()
+
+
 def to_seconds(timeout: float) -> float:
     if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise bad_argument("timeout", f"{timeout!r} is not a number of seconds above 0", "pass None for no limit")
@@ -93,6 +99,15 @@ def to_count(value: int, name: str, most: float = math.inf) -> int:
         limits = "above 0" if most == math.inf else f"from 1 to {most}"
         raise bad_argument(name, f"{value!r} is not a whole number {limits}")
     return value
+
+
+def to_signal_name(sig: int | str) -> str:
+    try:
+        if isinstance(sig, str):
+            return signal.Signals["SIG" + sig.removeprefix("SIG")].name
+        return signal.Signals(sig).name
+    except (KeyError, ValueError):
+        raise bad_argument("sig", f"{sig!r} is not a signal", 'pass signal.SIGINT or "SIGINT"') from None
 
 
 def to_bytes(data: str | bytes, name: str) -> bytes:

@@ -114,7 +114,7 @@ class _Listing:
         self._count, self._data = self._count + 1, bytearray()
         if self._count > MAX_OUT_FILES + 1:  # with .keep
             raise ValueError(f"it holds more than {MAX_OUT_FILES:,} files")
-        if record.tag not in (FILE, SKIPPED) or {"", ".", ".."} & set(record.name.split("/")):
+        if record.tag not in (FILE, SKIPPED) or not record.is_below_root:
             raise ValueError("a file has a name that is not safe")
         if record.name.isprintable() and record.name != ".keep":
             self.files[record.name] = self._data if record.tag == FILE else None

@@ -62,7 +62,7 @@ class Extractor:
             return
         self.finish()
         parts = record.name.split("/") if record.name else []
-        if {"", ".", ".."} & set(parts):
+        if parts and not record.is_below_root:
             raise MurError("E-RUN-001", "the sandbox broke the protocol: it sent a file's name that is not safe")
         if protected := self._protected_part(parts):
             self.refused.add(protected)

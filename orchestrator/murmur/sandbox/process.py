@@ -1,7 +1,6 @@
 """A command of the Python API: its result once it has ended, or its streams while it runs."""
 
 import asyncio
-import signal
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any, Self
 
 from murmur.engines.command import Command
 from murmur.errors import MurError
-from murmur.sandbox.arguments import bad_argument, to_bytes
+from murmur.sandbox.arguments import to_bytes, to_signal_name
 
 MAX_IN_TRANSIT = 16 << 20  # more than a pipe and the channel hold of an output when its command exits
 
@@ -178,13 +177,7 @@ class AsyncProcess:
 
     async def signal(self, sig: int | str = "SIGTERM") -> None:
         """Signals the command's process group. Nothing happens if it has ended."""
-        try:
-            name = (
-                signal.Signals[f"SIG{sig.removeprefix('SIG')}"] if isinstance(sig, str) else signal.Signals(sig)
-            ).name
-        except (KeyError, ValueError):
-            raise bad_argument("sig", f"{sig!r} is not a signal", 'pass signal.SIGINT or "SIGINT"') from None
-        await self._supervise(self._send(name))
+        await self._supervise(self._send(to_signal_name(sig)))
 
     async def kill(self) -> None:
         """Kills the command, and all that it has started."""

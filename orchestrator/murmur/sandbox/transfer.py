@@ -25,6 +25,11 @@ class Record(NamedTuple):
     name: str
     detail: bytes  # a file's mode, a link's target, an error's symbol, or data
 
+    @property
+    def is_below_root(self) -> bool:
+        """Whether its name is a plain path below the transfer's root. The root's own name, which is empty, is not."""
+        return not {"", ".", ".."} & set(self.name.split("/"))
+
     def as_error(self, root: str) -> OSError:
         """The exception that an ERROR record stands for. `root` is the path that its name starts from."""
         symbol = self.detail.decode(errors="replace")
