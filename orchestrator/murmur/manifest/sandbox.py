@@ -68,7 +68,7 @@ class Secret(Section):
 
 
 class SandboxSection(Section):
-    """`sandbox`: the engine and the image, with the mounts, hosts, set-up, volumes and secrets."""
+    """`sandbox`: the engine and the image, with the mounts, hosts, set-up, volumes and variables."""
 
     engine: EngineName | None = None
     image: NonBlankText | None = None
@@ -79,6 +79,7 @@ class SandboxSection(Section):
     setup: SetupSection = Field(default_factory=SetupSection.model_construct)
     volumes: OneOrMany[InnerPath] = Field(default=[])
     secrets: dict[str, Secret] = Field(default_factory=dict)
+    env: dict[str, Text] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:
@@ -102,12 +103,12 @@ class SandboxSection(Section):
         return self
 
     @model_validator(mode="after")
-    def _secrets_are_variables(self) -> Self:
-        for name in self.secrets:
-            if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
-                raise InvalidValueError(
-                    "is not a variable's name", "write NPM_TOKEN, for example", key=("secrets", name)
-                )
+    def _names_are_variables(self) -> Self:
+        for section, example in (("secrets", "NPM_TOKEN"), ("env", "CI")):
+            for name in getattr(self, section):
+                if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name):
+                    hint = f"write {example}, for example"
+                    raise InvalidValueError("is not a variable's name", hint, key=(section, name))
         return self
 
 
