@@ -24,7 +24,9 @@ PROGRAMS = {
     "curl": "curl",
     "docker-compose": "docker-compose",
     "git": "git",
+    "javac": "default-jdk-headless",
     "jq": "jq",
+    "mvn": "maven",
     "npm": "npm",
 }
 # Under bubblewrap, commands use this machine's own Python.

@@ -1,7 +1,7 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,6 +12,9 @@ OptionalManifestOption = Annotated[
 WorkdirOption = Annotated[
     Path | None,
     typer.Option("--workdir", metavar="DIR", help="Work in this folder, rather than in a new, empty one."),
+]
+EngineOption = Annotated[
+    Literal["docker", "bubblewrap", "kubernetes"] | None, typer.Option(help="Override sandbox.engine.")
 ]
 NoEnvFileOption = Annotated[bool, typer.Option("--no-env-file", help="Do not read the .env beside the manifest.")]
 

@@ -107,6 +107,14 @@ def _processes() -> Iterator[tuple[int, int, int]]:
             yield int(name), int(parent), int(session)
 
 
+def _is_full(folder: str) -> bool:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    return disk.f_blocks > 0 and disk.f_bavail == 0  # one with no limit has no blocks
+
+
 class Commands:
     """Starts the commands that the host asks for, and reports how each ends."""
 
@@ -114,6 +122,7 @@ class Commands:
         self._channel = channel
         self._spawner = Spawner(settings, oom_score)
         self._cgroup = Cgroup()
+        self._temp_folders = settings.temp_folders
         self._running: dict[int, Command] = {}
         self._refused_forks = 0
         self._newest = 0
@@ -198,5 +207,6 @@ class Commands:
             hit_process_limit=self._cgroup.refused_forks.read() > command.refused_forks_before,
             purged=command.purged,
             left_running=left_running and not command.timed_out,
+            filled_temp=any(map(_is_full, self._temp_folders)),
         )
         self._channel.tell(command.number, exited)

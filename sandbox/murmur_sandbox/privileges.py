@@ -8,6 +8,7 @@ import os
 _PR_SET_DUMPABLE, _PR_CAPBSET_READ, _PR_CAPBSET_DROP = 4, 23, 24
 _CAPABILITY_VERSION_3 = 0x20080522
 _CAP_SYS_ADMIN = 21
+_CLONE_NEWNS = 0x20000
 _MS_READ_ONLY_REMOUNT = 1 | 32 | 4096  # MS_RDONLY, MS_REMOUNT, MS_BIND
 _MS_NOSUID_NOEXEC = 2 | 8  # statvfs uses the same bits
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
@@ -36,6 +37,7 @@ def drop_capabilities() -> None:
 
 def _freeze_devices() -> None:
     """Remounts the devices read-only. Under bubblewrap they are the host's, and root could change their modes."""
+    _checked(_libc.unshare(_CLONE_NEWNS))  # the mounts that bubblewrap made belong to an outer user namespace
     for name in _DEVICES:
         path = f"/dev/{name}".encode()
         flags = _MS_READ_ONLY_REMOUNT | os.statvfs(path).f_flag & _MS_NOSUID_NOEXEC

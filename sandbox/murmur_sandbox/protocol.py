@@ -20,6 +20,7 @@ CHUNK = 128 << 10  # the most data in one frame, so that streams take turns
 WINDOW = 512 << 10  # the data that may be in flight on one stream, each way
 MAX_CONNECTIONS = 256  # with WINDOW, bounds what a sandbox can make the host hold
 STDOUT_OFFSET, STDERR_OFFSET = 2, 4  # from a command's own stream, which carries its messages and its stdin
+CANNOT_DROP = "the runtime cannot use or drop its capabilities"  # its last line on stderr, if so
 
 _HEADER = struct.Struct("!BII")
 _CREDIT = struct.Struct("!I")
@@ -102,6 +103,7 @@ class Configure(NamedTuple):
     nameserver: str  # the address at which to refuse DNS queries
     rlimits: dict[str, int]  # by their names in `resource`; for commands only
     mount_points: list[str]  # to be checked
+    temp_folders: list[str]  # to be watched for filling up
 
 
 class Run(NamedTuple):
@@ -160,6 +162,7 @@ class Exited(NamedTuple):
     hit_process_limit: bool
     purged: bool  # every earlier process was killed to make room for this one
     left_running: bool
+    filled_temp: bool  # one of Configure.temp_folders is full
 
 
 class Idle(NamedTuple):

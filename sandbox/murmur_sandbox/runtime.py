@@ -13,9 +13,12 @@ from murmur_sandbox.commands import Commands
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
 from murmur_sandbox.privileges import become_undumpable, drop_capabilities
-from murmur_sandbox.protocol import Configure, Dial, Purge, Ready, Request, Resize, Run, Signal
+from murmur_sandbox.protocol import CANNOT_DROP, Configure, Dial, Purge, Ready, Request, Resize, Run, Signal
 from murmur_sandbox.relay import Relay
 from murmur_sandbox.spawn import OomScore
+
+# The soft limit, which commands inherit. A hard limit can be a billion, and some programs size a table by it.
+OPEN_FILES = 65536
 
 
 class Runtime:
@@ -46,7 +49,10 @@ class Runtime:
     def _configure(self, settings: Configure) -> None:
         self._relay = Relay(self._channel, settings.listeners)
         Nameserver(self._channel, settings.nameserver)
-        drop_capabilities()
+        try:
+            drop_capabilities()
+        except OSError as error:
+            sys.exit(f"{CANNOT_DROP}: {error.strerror}")
         self._commands = Commands(self._channel, settings, self._oom_score)
         environment = "\0".join(f"{name}={value}" for name, value in os.environ.items())
         writable = os.access(settings.cwd, os.W_OK | os.X_OK)
@@ -68,7 +74,7 @@ def main() -> None:
     # From inside its namespace, PID 1 gets only the signals that it has a handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, most_files), most_files))
     loop = Loop()
     Runtime(loop, oom_score)
     loop.run()

@@ -49,14 +49,35 @@ def test_a_memory_hog_is_killed_and_the_model_is_told(project, applies):
     assert [event.get("oom_killed") for event in session.events("shell")] == [True, None]
 
 
-def test_a_full_tmp_is_only_a_failed_write(project):
+@pytest.mark.parametrize("folder", ["/tmp", "/dev/shm"])
+def test_a_full_folder_in_memory_is_only_a_failed_write_and_the_model_is_told(project, folder):
     session = project.commands(
-        "head -c 500M /dev/zero > /tmp/fill",
-        "stat -c %s /tmp/fill",
+        f"head -c 500M /dev/zero > {folder}/fill",
+        f"stat -c %s {folder}/fill",
+        f"rm {folder}/fill",
         capabilities=limited(cgroup_memory_bytes=128 * MIB),
     )
     assert "No space left on device" in session.outputs[0]
     assert int(session.stdouts[1]) == 64 * MIB
+    assert ["/dev/shm is full" in output for output in session.outputs] == [True, True, False]
+
+
+def test_the_default_limits_allow_what_fits_in_the_sandbox(project):
+    programs = [
+        "import mmap; mmap.mmap(-1, 1 << 40, mmap.MAP_PRIVATE | 0x4000)",  # MAP_NORESERVE, as a sanitizer or a JVM
+        'import os; os.ftruncate(os.memfd_create("sparse"), 1 << 40)',
+        'import os; files = [os.open("/dev/null", 0) for _ in range(3000)]',
+        "import threading as t; done = t.Event(); [t.Thread(target=done.wait).start() for _ in range(600)]; done.set()",
+    ]
+    session = project.commands(
+        *(f"python3 -c '{program}'" for program in programs),
+        "head -c 100M /dev/zero > /dev/shm/shared",
+        "echo 'int main() {}' | gcc -fsanitize=address -xc - -o /tmp/checked && /tmp/checked",
+        "ulimit -t",
+    )
+    assert session.exit_codes == [0] * 7, session.outputs
+    assert session.stdouts[-1] == "unlimited"
+    assert "[murmur]" not in "".join(session.outputs)
 
 
 def test_rlimits_bind_commands(project):
@@ -72,6 +93,20 @@ def test_rlimits_bind_commands(project):
     assert "the limit on a file's size" in session.outputs[1]
     assert "its limit of CPU time" in session.outputs[2]
     assert "MemoryError" in session.outputs[3]
+
+
+def test_the_model_is_told_of_a_limit_that_a_child_ran_into(project):
+    commands = {
+        "max_open_files is 64": "python3 -c '[open(\"/dev/null\") for _ in range(99)]' 2>&1 | tail -n 1",
+        "max_file_size_bytes is 1,048,576": 'python3 -c \'open("big", "wb").write(bytes(2 << 20))\'; true',
+        "cpu_seconds is 1": "sh -c 'while :; do :; done'; true",
+        "memory_bytes is 67,108,864": "python3 -c 'bytearray(200 << 20)' || true",
+    }
+    resources = limited(max_open_files=64, max_file_size_bytes=MIB, cpu_seconds=1, memory_bytes=64 * MIB)
+    session = project.commands(*commands.values(), capabilities=resources)
+    for limit, output in zip(commands, session.outputs, strict=True):
+        (note,) = output.split("\n[murmur] ")[1:]
+        assert note.endswith(f": capabilities.resources.{limit}.")
 
 
 def test_two_gigabytes_of_output_keep_their_ends_and_cost_the_host_nothing(project):

@@ -34,6 +34,31 @@ def test_it_needs_no_manifest_and_takes_entries_as_flags(project, serve):
     assert sorted(os.listdir(project.folder)) == [".murmur", "page"]
 
 
+def test_flags_set_variables_the_image_and_the_engine(project, engine):
+    project.scripted(sandbox={"env": {"A": "manifest", "B": "manifest"}, "dockerfile": "absent", "engine": "docker"})
+    image = "host" if engine == "bubblewrap" else project.env["MURMUR_IMAGE"]
+    flags = ["-e", "A=x=${y} z", "--env", "MINE", "-e", "UNSET", "-e", "EMPTY=", "--image", image, "--engine", engine]
+    done = project.mur("exec", *flags, "printenv", "A", "B", "MINE", "EMPTY", env={"MINE": "passed on"})
+    assert done.stdout == "x=${y} z\nmanifest\npassed on\n\n"
+    assert "--env UNSET is left out" in done.stderr
+    assert project.sessions()[0].event("session_start")["engine"] == engine
+    assert [project.mur("exec", *bad, "true").returncode for bad in (["-e", "=1"], ["--image", " "])] == [2, 2]
+
+
+@pytest.mark.parametrize("typed", ["", "whole\n", "unfinished"])
+def test_a_program_gets_a_terminal_on_request_whose_input_ends(project, typed):
+    project.scripted()
+    done = project.mur("exec", "-t", "sh", "-c", "test -t 0 && test -t 1 && stty size && wc -c", input=typed)
+    assert done.returncode == 0
+    assert done.stdout.replace(typed.strip(), "").split() == ["24", "80", str(len(typed))]
+
+
+def test_a_program_that_fails_at_a_limit_is_followed_by_a_note(project):
+    project.scripted(capabilities={"resources": {"max_file_size_bytes": 1000}})
+    done = project.mur("exec", "sh", "-c", "exec head -c 2000 /dev/zero > big")
+    assert "note: A process reached the limit on a file's size" in done.stderr
+
+
 def test_it_needs_no_key_and_a_missing_program_is_127(project):
     project.mur("init")
     done = project.mur("exec", "--", "no-such-program", "--help")

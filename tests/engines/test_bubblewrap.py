@@ -1,9 +1,24 @@
 import os
 import shutil
+import sys
 
 import pytest
 
 from tests.support.project import bash
+
+# Ubuntu's AppArmor profile leaves a sandbox its capabilities, and denies each use. This wrapper has a second seccomp
+# filter fail mount, unshare and PR_CAPBSET_DROP in its place, and grants no capability to bind a low port.
+CONFINED_BWRAP = """#!{python}
+import os, struct, sys
+LOAD, IF_EQUAL, RETURN = 0x20, 0x15, 6
+steps = [(LOAD, 0, 0, 0), (IF_EQUAL, 5, 0, 165), (IF_EQUAL, 4, 0, 272), (IF_EQUAL, 0, 2, 157), (LOAD, 0, 0, 16)]
+steps += [(IF_EQUAL, 1, 0, 24), (RETURN, 0, 0, 0x7FFF0000), (RETURN, 0, 0, 0x50001)]
+denials = os.memfd_create("denials", 0)
+os.pwrite(denials, b"".join(struct.pack("HBBI", *step) for step in steps), 0)
+assert "CAP_NET_BIND_SERVICE" not in sys.argv
+words = ["--add-seccomp-fd" if word == "--seccomp" else word for word in sys.argv[1:]]
+os.execv("{bwrap}", ["bwrap", "--add-seccomp-fd", str(denials), *words])
+"""
 
 
 @pytest.fixture
@@ -62,6 +77,20 @@ def test_where_user_namespaces_are_forbidden_the_error_says_how_to_allow_them(pr
     assert done.returncode == 1
     assert "hint: allow user namespaces" in done.stderr
     assert project.sessions()[0].events("shell") == []
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="the stand-in has the numbers of x86-64's system calls")
+def test_it_starts_where_apparmor_denies_capabilities_and_tells_root_why_it_cannot(project, serve):
+    wrapper = project.write("bin/bwrap", CONFINED_BWRAP.format(python=sys.executable, bwrap=shutil.which("bwrap")))
+    wrapper.chmod(0o755)
+    project.env["PATH"] = f"{wrapper.parent}:{project.env['PATH']}"
+    if os.getuid() == 0:
+        refused = project.mur("exec", "--manifest", project.write("root/murmur.yaml", "{name: r, version: 1}"), "true")
+        assert (refused.returncode, "AppArmor's profile" in refused.stderr) == (1, True)
+        shutil.rmtree(project.home / ".murmur", ignore_errors=True)
+        project.become(4321)
+    entry = f"localhost:{serve().port}"
+    assert project.mur("exec", "--allow", entry, "--allow", "low.test:80", "curl", "-s", entry).stdout == "hello\n"
 
 
 def test_nothing_runs_if_the_engine_leaves_out_a_mount_that_protects_the_workdir(project, tmp_path):

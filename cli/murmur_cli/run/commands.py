@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from murmur.errors import Notice
-from murmur_cli.options import ManifestOption, NoEnvFileOption, WorkdirOption
+from murmur_cli.options import EngineOption, ManifestOption, NoEnvFileOption, WorkdirOption
 from murmur_cli.terminal import show_notice
 
 
@@ -18,9 +18,7 @@ def run(
         typer.Option("--task", "--input", metavar="FILE|TEXT", help="A file that holds the task, or its text."),
     ] = None,
     workdir: WorkdirOption = None,
-    engine: Annotated[
-        Literal["docker", "bubblewrap", "kubernetes"] | None, typer.Option(help="Override sandbox.engine.")
-    ] = None,
+    engine: EngineOption = None,
     system_prompt: Annotated[str | None, typer.Option(help="Use this text in place of the manifest's prompt.")] = None,
     context: Annotated[
         str | None, typer.Option(metavar="ID", help="Run the task in this stored context, in place of a new one.")

@@ -4,11 +4,17 @@ from typing import Annotated
 
 import typer
 
-from murmur_cli.options import OptionalManifestOption, WorkdirOption
+from murmur_cli.options import EngineOption, OptionalManifestOption, WorkdirOption
 
 _Allow = Annotated[
     list[str] | None, typer.Option(metavar="HOST", help="Add an entry to the network policy. Repeatable.")
 ]
+
+_Env = Annotated[
+    list[str] | None,
+    typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own. Repeatable."),
+]
+_Image = Annotated[str | None, typer.Option(metavar="NAME", help="Override sandbox.image.")]
 
 _BEST_SHELL = ["sh", "-c", 'exec "$(command -v bash || echo sh)"']
 
@@ -18,14 +24,20 @@ def execute(
     manifest: OptionalManifestOption = None,
     workdir: WorkdirOption = None,
     allow: _Allow = None,
+    env: _Env = None,
+    tty: Annotated[bool, typer.Option("--tty", "-t", help="Give the program a terminal.")] = False,
+    image: _Image = None,
+    engine: EngineOption = None,
 ) -> None:
     """Run a program in the sandbox, with its policy and a trace.
 
     No model is called. Input, output, signals and the exit code pass through. To give it this folder, pass --workdir .
     """
+    from murmur_cli.shell.flags import SandboxFlags
     from murmur_cli.shell.passthrough import run_program
 
-    raise typer.Exit(run_program(command, manifest, workdir, allow or [], with_terminal=False))
+    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine)
+    raise typer.Exit(run_program(command, flags, with_terminal=tty))
 
 
 def shell(
@@ -33,11 +45,16 @@ def shell(
     manifest: OptionalManifestOption = None,
     workdir: WorkdirOption = None,
     allow: _Allow = None,
+    env: _Env = None,
+    image: _Image = None,
+    engine: EngineOption = None,
 ) -> None:
     """Open a terminal in the sandbox, with its policy and a trace."""
-    from murmur_cli.shell.passthrough import run_program
+    from murmur_cli.shell.flags import SandboxFlags
+    from murmur_cli.shell.passthrough import is_interactive, run_program
 
-    raise typer.Exit(run_program(command or _BEST_SHELL, manifest, workdir, allow or [], with_terminal=True))
+    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine)
+    raise typer.Exit(run_program(command or _BEST_SHELL, flags, with_terminal=is_interactive()))
 
 
 def register(mur: typer.Typer) -> None:

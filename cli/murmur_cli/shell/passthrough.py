@@ -7,34 +7,30 @@ import termios
 import tty
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
-from pathlib import Path
 
-from murmur.manifest.capsule import MANIFEST_FILE, bare_capsule, load_capsule
-from murmur.manifest.support import check_support
+from murmur.errors import Notice
 from murmur.network.advice import PolicyReview
 from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
 from murmur.session.program import STDIN, STDOUT, Program, Terminal
 from murmur.workspace.workspace import WorkspaceSource
 from murmur_cli.run.exit_summary import show_denials, show_exit_summary
+from murmur_cli.shell.flags import SandboxFlags
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import show_error, show_notice
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run_program(
-    argv: list[str], manifest: Path | None, workdir: Path | None, allow: list[str], *, with_terminal: bool
-) -> int:
+def is_interactive() -> bool:
+    return os.isatty(STDIN) and os.isatty(STDOUT)
+
+
+def run_program(argv: list[str], flags: SandboxFlags, *, with_terminal: bool) -> int:
     """Runs a program in a new sandbox, and returns the exit code for `mur`."""
-    has_manifest = manifest is not None or Path(MANIFEST_FILE).is_file()
-    capsule = load_capsule(manifest or Path(MANIFEST_FILE), show_notice) if has_manifest else bare_capsule("exec")
-    check_support(capsule, show_notice, launching=True)
-    review, stopper = PolicyReview(), Stopper()
-    creating = create_sandbox(capsule.allowing(allow, "--allow"), WorkspaceSource(workdir), show_notice, [review])
-    status = stopper.run(
-        _run_attached(creating, argv, with_terminal and os.isatty(STDIN) and os.isatty(STDOUT), stopper)
-    )
-    show_denials(review, as_flags=not has_manifest)
+    review, stopper, variables = PolicyReview(), Stopper(), flags.variables()
+    creating = create_sandbox(flags.capsule(), WorkspaceSource(flags.workdir), show_notice, [review])
+    status = stopper.run(_run_attached(creating, argv, variables, with_terminal, stopper))
+    show_denials(review, as_flags=not flags.has_manifest)
     if status == 128 + signal.SIGINT and stopper.received == signal.SIGINT:
         # Only a death by this signal makes a shell leave the loop or script that ran us.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -43,13 +39,17 @@ def run_program(
 
 
 async def _run_attached(
-    creating: AbstractAsyncContextManager[RecordedSandbox], argv: list[str], on_terminal: bool, stopper: Stopper
+    creating: AbstractAsyncContextManager[RecordedSandbox],
+    argv: list[str],
+    variables: dict[str, str],
+    on_terminal: bool,
+    stopper: Stopper,
 ) -> int:
     """Runs the program, and forwards this process's signals and terminal size to it."""
     loop = asyncio.get_running_loop()
     async with creating as sandbox:
         terminal = Terminal(os.environ.get("TERM", "xterm"), *_size()) if on_terminal else None
-        program = Program(sandbox, argv, terminal)
+        program = Program(sandbox, argv, variables, terminal)
 
         def forward(number: signal.Signals) -> None:
             stopper.received = number
@@ -63,8 +63,10 @@ async def _run_attached(
         loop.add_signal_handler(signal.SIGTSTP, _suspend, program)
         if terminal:
             loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*_size()))
-        with _raw_terminal() if terminal else nullcontext():
+        with _raw_terminal() if terminal and is_interactive() else nullcontext():
             outcome = await program.run_session()
+    for note in program.limit_notes:
+        show_notice(Notice("note", note))
     show_exit_summary(sandbox.workspace)
     if outcome.error:
         show_error(outcome.error)
@@ -79,7 +81,7 @@ def _suspend(program: Program) -> None:
 
 
 def _size() -> tuple[int, int]:
-    return termios.tcgetwinsize(STDOUT)
+    return termios.tcgetwinsize(STDOUT) if os.isatty(STDOUT) else (24, 80)
 
 
 @contextmanager

@@ -88,7 +88,7 @@ class Spec:
     def temp_folders(self) -> list[str]:
         """The folders in memory that anyone may write to and run from. A mount over /var/tmp takes its place."""
         is_taken = any(PurePosixPath("/var/tmp").is_relative_to(mount.target) for mount in self.mounts)
-        return ["/tmp"] if is_taken else ["/tmp", "/var/tmp"]
+        return ["/tmp", "/dev/shm"] if is_taken else ["/tmp", "/var/tmp", "/dev/shm"]
 
 
 @dataclass(frozen=True)

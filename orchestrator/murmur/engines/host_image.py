@@ -2,36 +2,40 @@
 
 import glob
 import os
+import stat
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from murmur.engines.contract import Bind, Content, Mount
+from murmur.engines.contract import Bind, Blank, Content, Mount
 from murmur.errors import MurError
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _ROOTS = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
-# What programs need, by name, because the rest of /etc holds secrets.
-_ETC = (
-    "alternatives",
-    "ca-certificates/extracted",
-    "crypto-policies",
-    "java*",
-    "ld.so.cache",
-    "localtime",
-    "mime.types",
-    "os-release",
-    "pki/ca-trust",
-    "pki/tls/cert.pem",
-    "pki/tls/certs",
-    "protocols",
-    "python3*",
-    "services",
-    "ssl/cert.pem",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-    "terminfo",
-)
+# What the programs of /usr read from /etc, by name: the rest holds secrets, also in files that anyone may read. So
+# maven/settings.xml, pip.conf, npmrc, gitconfig, wgetrc and odbc.ini are left out, which is where logins go.
+_ETC = {
+    "system": """alternatives bash.bashrc debian_version ethertypes gai.conf host.conf inputrc ld.so.cache ld.so.conf
+        ld.so.conf.d locale.alias localtime lsb-release magic magic.mime mailcap manpath.config mime.types netconfig
+        networks os-release papersize protocols redhat-release rpc services shells terminfo timezone""",
+    "certificates": """ca-certificates/extracted crypto-policies gnutls/config pki/ca-trust pki/java pki/tls/cert.pem
+        pki/tls/certs pki/tls/openssl.cnf ssl/cert.pem ssl/certs ssl/openssl.cnf""",
+    "languages": """.java/.systemPrefs clang* erlang ghc* groovy java* jvm* julia lua* mono/[0-9]* mono/config ocaml*
+        octave.conf perl/Net php/*/cli php/*/mods-available php.d php.ini python3* pypy3* R/Makeconf R/Renviron
+        R/Rprofile.site R/javaconf R/ldpaths R/repositories rubygems sbcl* tcltk""",
+    "build tools": """ant.conf ant.d dpkg/dpkg.cfg dpkg/origins dpkg/shlibs.* gdb gprofng.rc maven/logging
+        maven/m2.conf maven/toolchains.xml m2.conf openmpi rpm/macros*""",
+    "databases": """odbcinst.ini postgresql-common/createcluster.conf postgresql-common/supported_versions
+        postgresql-common/user_clusters""",
+    "browsers": """chromium/master_preferences chromium/chromium.conf chromium.d firefox* fonts glvnd gtk-[0-9]*
+        vulkan X11/Xsession.options X11/app-defaults X11/fonts X11/rgb.txt X11/xkb xdg/user-dirs.*""",
+    "documents": """ImageMagick* asciidoc ghostscript groff highlight libreoffice matplotlibrc sgml texmf xml""",
+    "editors": """emacs nanorc vim vimrc""",
+}
+# What their packages generate outside /etc.
+_VAR = "cache/fontconfig lib/gems lib/ghc lib/ghostscript lib/sgml-base lib/texmf lib/xkb lib/xml-core"
 
 
 def root_links() -> dict[str, str]:
@@ -55,9 +59,29 @@ def host_mounts() -> list[Mount]:
     """The read-only mounts that give a sandbox this machine's programs, and the parts of /etc that they need."""
     links = root_links()
     folders = [Path("/", name) for name in ("usr", *_ROOTS) if name not in links]
-    named = [Path(path) for pattern in _ETC for path in sorted(glob.glob(f"/etc/{pattern}"))]
-    binds = [Bind(PurePosixPath(path), path.resolve()) for path in folders + named if path.exists()]
+    patterns = [f"/etc/{name}" for names in _ETC.values() for name in names.split()]
+    patterns += [f"/var/{name}" for name in _VAR.split()]
+    named = {Path(path): Path(path).resolve() for pattern in patterns for path in sorted(glob.glob(pattern))}
+    public = {path: source for path, source in named.items() if source.exists() and _is_public(source.stat())}
     return [
-        *binds,
+        *(Bind(PurePosixPath(path), path.resolve()) for path in folders if path.exists()),
+        *(Bind(PurePosixPath(path), source) for path, source in public.items()),
+        *(cover for path, source in public.items() if path.parts[1] == "etc" for cover in _covers(path, source)),
         Content(PurePosixPath("/etc/nsswitch.conf"), b"passwd: files\ngroup: files\nhosts: files dns\n"),
     ]
+
+
+def _is_public(status: os.stat_result) -> bool:
+    return bool(status.st_mode & stat.S_IROTH)
+
+
+def _covers(target: Path, source: Path) -> Iterator[Mount]:
+    """Mounts that hide what not everyone may read below a folder. The sandbox of its owner, such as root, could."""
+    with suppress(OSError), os.scandir(source) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                continue
+            if not _is_public(entry.stat()):
+                yield (Blank if entry.is_dir() else Content)(PurePosixPath(target, entry.name))
+            elif entry.is_dir():
+                yield from _covers(target / entry.name, Path(entry.path))

@@ -76,15 +76,18 @@ class Filesystem(Section):
 
 
 class Resources(Section):
-    """`capabilities.resources`: the limits on processes, memory, CPU and disk."""
+    """`capabilities.resources`: the limits on processes, memory, CPU and disk.
 
-    max_processes: Count = 128
-    max_open_files: Count = 1024
-    max_file_size_bytes: Count = 4 * GIB
-    cpu_seconds: Count = 3600
-    memory_bytes: Count = 2 * GIB
+    Those on one process or file have no default. Sanitizers, JVMs and browsers reserve far more than they use.
+    """
+
+    max_processes: Count = 4096
+    max_open_files: Count | None = None
+    max_file_size_bytes: Count | None = None
+    cpu_seconds: Count | None = None
+    memory_bytes: Count | None = None
     cgroup_memory_bytes: Count = 4 * GIB
-    cgroup_pids_max: Count = 256
+    cgroup_pids_max: Count = 4096
     cgroup_cpu_percent: Count = 200
     cgroup_io_bytes_per_sec: Count = 100 * MIB
     workdir_max_bytes: Count = 10 * GIB

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from murmur.network.entries import DEFAULT_PORTS, parse_entry
-from murmur.network.hosts import is_loopback, join_authority
+from murmur.network.hosts import is_loopback, is_this_machine, join_authority
 from murmur.network.policy import Reason, is_local_host
 from murmur.trace.events import Event, Network, SessionStart
 
@@ -16,6 +16,8 @@ def describe_denial(denial: Network) -> str:
     """One line that names a denied destination, and says why it was denied."""
     known = denial.reason in list(Reason)
     why = Reason(str(denial.reason)).explanation if known else denial.reason
+    if is_this_machine(denial.host) and denial.reason in (Reason.NOT_LISTED, Reason.PORT):
+        why = f"nothing in the sandbox listens there, and the host's own port is not in {AGENT_KEY}"
     described = f"{join_authority(denial.host, denial.port)}: {why}"
     return described.replace(AGENT_KEY, SETUP_KEY) if denial.in_setup else described
 

@@ -10,8 +10,7 @@ from ipaddress import ip_address
 
 from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.entries import Destination
-from murmur.network.hosts import LOCALHOST, LOCALHOST_ADDRESSES, Address, as_address, is_loopback
-from murmur.network.loopback import HOSTNAME
+from murmur.network.hosts import LOCALHOST, LOCALHOST_ADDRESSES, Address, as_address, is_this_machine
 from murmur.network.policy import Policy, Reason, Verdict
 from murmur.network.proxies import Proxy, proxy_for
 from murmur.network.streams import ByteStream, Dial, Lookahead, SocketStream
@@ -137,10 +136,9 @@ class Dialer:
         A loopback port that is not listed belongs to the sandbox.
         """
         host, port = destination.host, destination.port
-        is_own_name = host in (LOCALHOST, HOSTNAME) or host.endswith(f".{LOCALHOST}")
-        if not (is_own_name or is_loopback(host)) or not port or self.policy.check(Destination(host, port)).allowed:
+        if not is_this_machine(host) or not port or self.policy.check(Destination(host, port)).allowed:
             return None
-        for address in LOCALHOST_ADDRESSES if is_own_name else (host,):
+        for address in (host,) if as_address(host) else LOCALHOST_ADDRESSES:
             try:
                 return Upstream(await self._dial_inside(address, port), destination)
             except OSError:

@@ -4,6 +4,7 @@ import re
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 Address = IPv4Address | IPv6Address
+HOSTNAME = "sandbox"  # of every sandbox
 LOCALHOST = "localhost"
 LOCALHOST_ADDRESSES = ("127.0.0.1", "::1")
 
@@ -70,3 +71,8 @@ def is_loopback(host: str) -> bool:
     """Whether a normalised host means the machine that it is used on."""
     address = as_address(host)
     return host == LOCALHOST if address is None else address.is_loopback or address.is_unspecified
+
+
+def is_this_machine(host: str) -> bool:
+    """Whether a program in a sandbox means its own machine by a normalised host."""
+    return is_loopback(host) or host == HOSTNAME or host.endswith(f".{LOCALHOST}")

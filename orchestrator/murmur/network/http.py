@@ -9,6 +9,7 @@ import h11
 
 from murmur.network.dialer import DeniedError, Dialer, UnreachableError, Upstream
 from murmur.network.entries import Destination
+from murmur.network.hosts import is_this_machine
 from murmur.network.policy import Reason
 from murmur.network.requests import Target, forwarded, read_target
 from murmur.network.streams import ByteStream, Lookahead, splice
@@ -17,6 +18,7 @@ MAX_HEAD_BYTES = 128 << 10  # above what servers take
 UNKNOWN = Destination("?", None)
 
 _HEAD_TOO_LARGE = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
+_FAILURES = {DeniedError: HTTPStatus.FORBIDDEN, UnreachableError: HTTPStatus.BAD_GATEWAY}
 
 
 class _Peer:
@@ -52,6 +54,7 @@ class HttpExchange:
         self._fixed = fixed
         self._upstream = upstream
         self._reused = False
+        self._is_local = False  # whether the request being served is for the client's own machine
 
     async def serve(self) -> Upstream | None:
         """Serves requests until the client is done.
@@ -66,23 +69,25 @@ class HttpExchange:
                     break
                 self._client.http.start_next_cycle()
         except h11.RemoteProtocolError as error:
-            refusal = self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
+            denial = self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
             if error.error_status_hint == _HEAD_TOO_LARGE:
                 await self._refuse(_HEAD_TOO_LARGE, f"the request's headers are over {MAX_HEAD_BYTES >> 10} KiB")
             else:
-                await self._refuse(HTTPStatus.BAD_REQUEST, refusal)
-        except DeniedError as denial:
-            await self._refuse(HTTPStatus.FORBIDDEN, denial)
-        except UnreachableError as failure:
-            await self._refuse(HTTPStatus.BAD_GATEWAY, failure)
+                await self._refuse(HTTPStatus.BAD_REQUEST, denial)
+        except (DeniedError, UnreachableError) as refusal:
+            if self._is_local:  # any answer would pass for that of a server on the port
+                raise ConnectionResetError from None
+            await self._refuse(_FAILURES[type(refusal)], refusal)
         finally:
             self._close_upstream()
         return None
 
     def _read_target(self, request: h11.Request) -> tuple[Target, Destination]:
+        self._is_local = False
         with suppress(ValueError):
             target = read_target(request)
             if destination := self._fixed or target.destination:
+                self._is_local = is_this_machine(destination.host)
                 return target, destination
         raise self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
 

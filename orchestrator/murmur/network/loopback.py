@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from murmur.network.entries import DEFAULT_PORTS, Destination
-from murmur.network.hosts import LOCALHOST, LOCALHOST_ADDRESSES, as_address
+from murmur.network.hosts import HOSTNAME, LOCALHOST, LOCALHOST_ADDRESSES, as_address
 from murmur.network.policy import Policy
 
-HOSTNAME = "sandbox"
 # Not 127.0.0.1, so that the capsule's own servers have all of its ports.
 RELAY_ADDRESS = IPv4Address("127.77.0.1")
 PROXY_PORT = 31280

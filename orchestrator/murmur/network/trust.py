@@ -18,8 +18,12 @@ VARIABLES = (
     "CARGO_HTTP_CAINFO",
 )
 
-_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem")
+
+
+def certificates_in(pem: bytes) -> list[bytes]:
+    return _CERTIFICATE.findall(pem)
 
 
 def host_bundle(notify: Notify) -> bytes | None:
@@ -32,7 +36,7 @@ def host_bundle(notify: Notify) -> bytes | None:
     certificates = []
     for path in dict.fromkeys([*named, *([system] if named and system else [])]):
         try:
-            certificates += _CERTIFICATE.findall(Path(path).read_bytes())
+            certificates += certificates_in(Path(path).read_bytes())
         except OSError as error:
             notify(Notice("warning", f"{named.get(path, 'the system')} names {path}: {error.strerror}"))
     return b"".join(each + b"\n" for each in dict.fromkeys(certificates)) or None

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 from murmur.engines.command import Command
 from murmur.engines.runtime import RuntimeClient
 from murmur.errors import MurError, io_error
-from murmur.network import trust
+from murmur.network import java, trust
 from murmur.network.batcher import NetworkEventBatcher, Sink
 from murmur.network.gate import Gate
-from murmur.sandbox.environment import command_environment, user_name
+from murmur.sandbox.accounts import user_name
+from murmur.sandbox.environment import command_environment
 from murmur.sandbox.spec import SandboxPlan, runtime_settings, sandbox_spec
+from murmur.sandbox.time_zone import time_zone
 from murmur.sandbox.transfer import file_records, put
 from murmur.trace.recorder import ExitStatus, Scope
 from murmur.workspace.workspace import Filesystem
@@ -46,8 +48,9 @@ class SandboxCore:
         self.runtime = RuntimeClient(plan.engine)
         self.batcher = NetworkEventBatcher(lambda: self.record_connection)
         self.gate = Gate(plan.capsule.setup_policy, self.batcher, self.runtime.dial)
-        self._bundle = trust.host_bundle(plan.notify) if plan.capsule.setup_policy.entries else None
-        self.spec = sandbox_spec(plan, filesystem, self.gate.loopback, self._bundle)
+        bundle = trust.host_bundle(plan.notify) if plan.capsule.setup_policy.entries else None
+        self._trusted = {trust.BUNDLE_PATH: bundle, java.TRUST_STORE_PATH: java.trust_store(bundle)} if bundle else {}
+        self.spec = sandbox_spec(plan, filesystem, self.gate.loopback, self._trusted)
         self._commands: dict[Command, None] = {}  # the recorded ones that are open, oldest first
         self._watchers: list[asyncio.Task[None]] = []
         self._supervised: set[asyncio.Task[Any]] = set()
@@ -64,8 +67,11 @@ class SandboxCore:
         await self.runtime.start(self.spec, runtime_settings(plan, self.filesystem, loopback, self.spec), self.gate)
         self.watch(self.runtime.until_lost)
         self.watch(self.gate.watch)
-        ours = {"USER": user_name(plan.engine.user[0]), **self.filesystem.variables, **loopback.variables}
-        ours |= await self._trust_variables()
+        uid = plan.engine.user[0]
+        ours = {"USER": user_name(uid), "LOGNAME": user_name(uid), "TZ": time_zone()}
+        if uid == 0:  # with no capabilities, it cannot give files to the owners that an archive names
+            ours["TAR_OPTIONS"] = "--no-same-owner"
+        ours |= {**self.filesystem.variables, **loopback.variables, **await self._client_variables()}
         self.environment = command_environment(self.capsule, self.runtime.environment, ours, self.secrets)
 
     def spawn(self, run: Run, line: str, scope: Scope, *, background: bool = False) -> Command:
@@ -155,13 +161,23 @@ class SandboxCore:
         finally:
             await self.runtime.stop()
 
-    async def _trust_variables(self) -> dict[str, str]:
-        """Points TLS clients at the host's CA bundle. Where it could not be mounted, it is sent first."""
-        path = trust.BUNDLE_PATH
-        if self._bundle and all(str(mount.target) != path for mount in self.spec.mounts):
-            path = f"/tmp{path}"
-            try:
-                await put(self.runtime, path, file_records("", self._bundle))
-            except OSError as error:
-                raise io_error(error, f"write {path} in the sandbox") from None
-        return dict.fromkeys(trust.VARIABLES if self._bundle else (), path)
+    async def _client_variables(self) -> dict[str, str]:
+        """Points TLS clients at the host's certificates, and Java at the proxy.
+
+        A JVM announces its options at each start, so it gets none where there is nothing to reach.
+        """
+        if not self.capsule.setup_policy.entries:
+            return {}
+        placed = {path: await self._place(path, data) for path, data in self._trusted.items()}
+        variables = dict.fromkeys(trust.VARIABLES, placed[trust.BUNDLE_PATH]) if placed else {}
+        return variables | {java.OPTIONS_VARIABLE: java.java_options(placed.get(java.TRUST_STORE_PATH))}
+
+    async def _place(self, path: str, data: bytes) -> str:
+        """Returns where a file is in the sandbox. If it could not be mounted at `path`, it is sent first."""
+        if any(str(mount.target) == path for mount in self.spec.mounts):
+            return path
+        try:
+            await put(self.runtime, f"/tmp{path}", file_records("", data))
+        except OSError as error:
+            raise io_error(error, f"write /tmp{path} in the sandbox") from None
+        return f"/tmp{path}"

@@ -1,14 +1,16 @@
-"""What a command finds around it: its variables, and who it is."""
+"""The variables of a sandbox's commands."""
 
 import os
-import pwd
-import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
 
 from murmur.errors import Notice
 from murmur.manifest.capsule import Capsule
+from murmur.network.java import OPTIONS_VARIABLE as JAVA_OPTIONS
 from murmur.secrets import Secrets
+from murmur.workspace.layout import WORKSPACE
 
 _TOKENS = ("GITHUB", "GH", "NPM", "PYPI", "CARGO_REGISTRY", "HUGGING_FACE_HUB")
 NEVER_PASSED = ("*_API_KEY", "AWS_*", "DOCKER_*", "KUBECONFIG", *(f"{name}_TOKEN" for name in _TOKENS))
@@ -22,6 +24,8 @@ _DEFAULTS = {
     "TERM": "dumb",
     "TMPDIR": "/tmp",
 }
+_PROJECT_PROGRAMS = (".venv/bin", "node_modules/.bin")
+_KEY = ("sandbox", "env")
 
 
 def command_environment(
@@ -29,8 +33,7 @@ def command_environment(
 ) -> dict[str, str]:
     """The variables of a command. `image` is the image's own ENV. `ours` is what makes the sandbox work, and wins."""
     chosen = {**image, **passed_variables(capsule, secrets)}
-    defaults = {name: value for name, value in _DEFAULTS.items() if name != "LC_ALL" or "LANG" not in chosen}
-    return _stripped({**defaults, **chosen, **ours}, capsule, secrets)
+    return _stripped(with_variables(with_variables(_DEFAULTS, chosen), ours), capsule, secrets)
 
 
 def passed_variables(capsule: Capsule, secrets: Secrets) -> dict[str, str]:
@@ -51,7 +54,11 @@ def _stripped(variables: dict[str, str], capsule: Capsule, secrets: Secrets) -> 
 
 
 def withheld_variables(capsule: Capsule, secrets: Secrets) -> Iterator[Notice]:
-    """Warns of each name in `baseline_env` that commands will not be given."""
+    """Warns of each variable that the manifest names and commands will not get. Raises MissingVariableError."""
+    for name, value in _declared(capsule, {"PATH": "PATH", "HOME": "HOME"}).items():
+        if secrets.found_in_text(value):
+            hint = "to give it all the same, use sandbox.secrets with `agent: true`"
+            yield capsule.warning((*_KEY, name), "holds a secret, so commands do not get it", hint)
     shell = capsule.manifest.capabilities.shell
     for index, name in enumerate(shell.baseline_env if shell else ()):
         if _matches(name, NEVER_PASSED) or secrets.found_in_text(os.environ.get(name, "")):
@@ -59,26 +66,34 @@ def withheld_variables(capsule: Capsule, secrets: Secrets) -> Iterator[Notice]:
             yield capsule.warning(key, f"{name} is a credential, and is never given to commands")
 
 
-def user_name(uid: int) -> str:
-    try:
-        name = pwd.getpwuid(uid).pw_name
-    except KeyError:
-        name = ""
-    return name if re.fullmatch(r"[\w.-]+", name) else "capsule"
+def project_environment(
+    capsule: Capsule, environment: Mapping[str, str], cwd: PurePosixPath, secrets: Secrets
+) -> dict[str, str]:
+    """Returns `environment` with `sandbox.env` over it, and the project's programs first on PATH.
 
-
-def account_files(user: tuple[int, int]) -> dict[str, str]:
-    """The sandbox's /etc/passwd and /etc/group: git, ssh and Node fail for a uid that has no entry.
-
-    HOME differs by session, so it is only in the environment.
+    Hooks get neither: the agent can write to those folders.
     """
-    uid, gid = user
-    name = user_name(uid)
-    users = {0: "root:x:0:0::/root:/bin/sh", 65534: "nobody:x:65534:65534::/:/bin/false"}
-    groups = {0: "root:x:0:", 65534: "nogroup:x:65534:"}
-    users[uid] = f"{name}:x:{uid}:{gid}:{name}:/tmp:/bin/sh"
-    groups.setdefault(gid, f"{name}:x:{gid}:")
-    return {"/etc/passwd": "\n".join([*users.values(), ""]), "/etc/group": "\n".join([*groups.values(), ""])}
+    own = {name: environment.get(name, "") for name in ("PATH", "HOME")}
+    declared = {name: value for name, value in _declared(capsule, own).items() if not secrets.found_in_text(value)}
+    merged = with_variables(environment, declared)
+    folders = dict.fromkeys(str(folder / name) for folder in (cwd, WORKSPACE) for name in _PROJECT_PROGRAMS)
+    return merged | {"PATH": ":".join([*folders, merged.get("PATH", os.defpath)])}
+
+
+def with_variables(environment: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """Returns `environment` with `more` over it. Java's options add up, so that a heap size does not cost the proxy."""
+    merged = {**environment, **more}
+    if JAVA_OPTIONS in environment and JAVA_OPTIONS in more:
+        merged[JAVA_OPTIONS] = f"{environment[JAVA_OPTIONS]} {more[JAVA_OPTIONS]}"
+    if "LANG" in more and "LC_ALL" not in more and environment.get("LC_ALL") == _DEFAULTS["LC_ALL"]:
+        del merged["LC_ALL"]  # it would overrule LANG
+    return merged
+
+
+def _declared(capsule: Capsule, own: Mapping[str, str]) -> dict[str, str]:
+    """The variables of `sandbox.env`, expanded with `own` over the host's. Raises MissingVariableError."""
+    inside = replace(capsule, variables={**capsule.variables, **own})
+    return {name: inside.expand((*_KEY, name), text) for name, text in capsule.manifest.sandbox.env.items()}
 
 
 def _matches(name: str, patterns: tuple[str, ...]) -> bool:

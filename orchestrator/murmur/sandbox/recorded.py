@@ -11,7 +11,7 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.sandbox.core import SandboxCore, SandboxEndedError
 from murmur.sandbox.credentials import capsule_secrets, secret_variables, secret_warnings
-from murmur.sandbox.environment import withheld_variables
+from murmur.sandbox.environment import project_environment, with_variables, withheld_variables
 from murmur.sandbox.file_sync import FileSync
 from murmur.sandbox.logs import ProgramLog
 from murmur.sandbox.setup import run_setup
@@ -157,7 +157,8 @@ class RecordedSandbox(SandboxCore):
         if self.workspace.is_writable and not self.runtime.can_write:
             hint = "run mur as its owner: in a sandbox, not even root overrides a file's mode"
             self.notify(Notice("warning", f"commands cannot write to {self.layout.cwd}", hint))
-        self.environment |= {**secret_variables(self.capsule, for_agent=True), **env}
+        environment = project_environment(self.capsule, self.environment, self.filesystem.cwd, self.secrets)
+        self.environment = with_variables(environment, {**secret_variables(self.capsule, for_agent=True), **env})
         if self.file_sync:
             await self.file_sync.deliver()
         if self.capsule.manifest.sandbox.setup.run:

@@ -5,6 +5,7 @@ from contextlib import closing
 from murmur.engines.command import Command
 from murmur.errors import MurError, Notice
 from murmur.sandbox.core import SandboxCore
+from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.logs import ProgramLog
 from murmur.text import shorten
 from murmur.trace import events
@@ -38,6 +39,8 @@ async def run_setup(sandbox: SandboxCore, environment: dict[str, str], scope: Sc
                 how, hint = f"ran past its deadline of {deadline} s", "raise capabilities.limits.deadline_seconds"
             elif event.oom_killed:
                 how, hint = "ran out of memory", "raise capabilities.resources.cgroup_memory_bytes"
+            elif command.exited:
+                hint = " ".join(limit_notes(sandbox.plan, command.exited, output)) or hint
             ending = "".join(f"\n  │ {each}" for each in _last_lines(output))
             raise error(index, f"`{shorten(shown, 200)}` {how}{ending}", hint)
 

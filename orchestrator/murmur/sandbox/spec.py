@@ -1,15 +1,17 @@
 """From a manifest to what an engine and the runtime are asked for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from murmur.engines.build_context import plan_build
-from murmur.engines.contract import Build, Content, Engine, Limits, Spec
+from murmur.engines.contract import HOST_IMAGE, Build, Content, Engine, Limits, Spec
 from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
-from murmur.network.loopback import HOSTNAME, RELAY_ADDRESS, Loopback
-from murmur.network.trust import BUNDLE_PATH
-from murmur.sandbox.environment import account_files
+from murmur.network.hosts import HOSTNAME
+from murmur.network.loopback import RELAY_ADDRESS, Loopback
+from murmur.sandbox.accounts import account_files
+from murmur.sandbox.time_zone import zone_files
 from murmur.secrets import Secrets
 from murmur.workspace.layout import WORKSPACE, Layout
 from murmur.workspace.protected_paths import private_paths
@@ -67,10 +69,12 @@ def check_engine_support(capsule: Capsule, layout: Layout, engine: Engine, notif
     return capsule.amended("sandbox", volumes=[])
 
 
-def sandbox_spec(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, bundle: bytes | None) -> Spec:
+def sandbox_spec(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, trusted: Mapping[str, bytes]) -> Spec:
     resources = plan.capsule.manifest.capabilities.resources
-    files = {path: text.encode() for path, text in (loopback.files | account_files(plan.engine.user)).items()}
-    files |= {BUNDLE_PATH: bundle} if bundle and plan.engine.shares_disk else {}  # it is too big for a Pod's spec
+    accounts = account_files(plan.engine.user, filesystem.variables.get("HOME", "/tmp"))
+    files = {path: text.encode() for path, text in (loopback.files | accounts).items()}
+    if plan.engine.shares_disk:  # a Pod's spec takes only small files of text
+        files |= {**trusted, **({} if plan.image == HOST_IMAGE else zone_files())}
     generated = [Content(PurePosixPath(path), data) for path, data in files.items()]
     by_target = {mount.target: mount for mount in (*filesystem.mounts, *generated)}
     limits = Limits(
@@ -89,18 +93,20 @@ def sandbox_spec(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, 
 
 def runtime_settings(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, spec: Spec) -> Configure:
     resources = plan.capsule.manifest.capabilities.resources
+    rlimits = {
+        "RLIMIT_NOFILE": resources.max_open_files,
+        "RLIMIT_FSIZE": resources.max_file_size_bytes,
+        "RLIMIT_CPU": resources.cpu_seconds,
+        "RLIMIT_CORE": 0,
+        "RLIMIT_DATA": resources.memory_bytes,
+    }
     return Configure(
         cwd=str(filesystem.cwd),
         listeners=[(listener.address, listener.port) for listener in loopback.listeners],
         nameserver=str(RELAY_ADDRESS),
-        rlimits={
-            "RLIMIT_NOFILE": resources.max_open_files,
-            "RLIMIT_FSIZE": resources.max_file_size_bytes,
-            "RLIMIT_CPU": resources.cpu_seconds,
-            "RLIMIT_CORE": 0,
-            "RLIMIT_DATA": resources.memory_bytes,
-        },
+        rlimits={name: value for name, value in rlimits.items() if value is not None},
         mount_points=[
             str(each.target) for each in spec.mounts if filesystem.verify_mounts and WORKSPACE in each.target.parents
         ],
+        temp_folders=spec.temp_folders,
     )

@@ -50,8 +50,10 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
         "secrets": [f"{name}: set-up{' and the agent' * each.agent}" for name, each in sandbox.secrets.items()],
         "files": _files(capsule, Layout.plan(capsule, workdir)),
         "variables from the host": list(passed_variables(capsule, secrets)),
+        "variables of sandbox.env": list(sandbox.env),
         "limits": [
-            f"{name}: " + ("not applied" if name in unapplied else f"{value:,}") for name, value in limits.items()
+            f"{name}: " + ("not applied" if name in unapplied else f"{value:,}" if value else "none")
+            for name, value in limits.items()
         ],
         "called by the host, not open to commands": [
             *([f"model: {endpoint[1]}"] if endpoint else []),

@@ -4,7 +4,7 @@ import os
 import select
 import shlex
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +12,10 @@ from functools import partial
 from murmur.agent.contract import TaskContext
 from murmur.disk import write_all
 from murmur.engines.channel import Stream
-from murmur.engines.command import Command
+from murmur.engines.command import Command, OutputBuffer
 from murmur.errors import MurError, io_error
 from murmur.sandbox.core import SandboxEndedError
+from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.task_environment import SandboxEnvironment
 from murmur.session.worker import TaskWorker
@@ -28,6 +29,7 @@ from murmur.trace.recorder import ExitStatus
 from murmur_sandbox.protocol import CHUNK, Run
 
 STDIN, STDOUT, STDERR = 0, 1, 2
+TAIL_BYTES = 8 << 10  # of the output, in which the sign of a limit is looked for
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,15 @@ class Terminal:
 class Program:
     """The `Agent` of `mur exec` and `mur shell`: one program, joined to this process's standard streams."""
 
-    def __init__(self, sandbox: RecordedSandbox, argv: list[str], terminal: Terminal | None = None) -> None:
+    def __init__(
+        self, sandbox: RecordedSandbox, argv: list[str], variables: Mapping[str, str], terminal: Terminal | None
+    ) -> None:
         self.exit_code: int | None = None
+        self.limit_notes: list[str] = []  # if it failed
         self._sandbox = sandbox
         self._argv = argv
+        self._variables = variables
+        self._last_output = OutputBuffer(0, TAIL_BYTES)
         self._terminal = terminal
         self._command: Command | None = None
         self._lost_output: MurError | None = None
@@ -56,7 +63,7 @@ class Program:
         worker = TaskWorker(queue, self, sandbox.recorder, SandboxEnvironment(sandbox))
         queue.add(Task(shlex.join(self._argv), "exec"))
         with suppress(SandboxEndedError):
-            async with sandbox.running(SessionStart(), worker.record_unfinished):
+            async with sandbox.running(SessionStart(), worker.record_unfinished, self._variables):
                 sandbox.exit_status = await sandbox.supervise(worker.run_task(await queue.take()))
         return sandbox.exit_status
 
@@ -64,13 +71,16 @@ class Program:
         with closing(self._start(task, context)) as command:
             self._command = command
             writers = (partial(self._write, command.stdout, STDOUT), partial(self._write, command.stderr, STDERR))
-            await command.communicate(*writers, _stdin())
+            await command.communicate(*writers, _stdin(to_terminal=bool(self._terminal)))
         await self._sandbox.check()
         if self._lost_output:
             raise self._lost_output
         if command.timed_out:
             raise MurError("E-RUN-011", "the program ran past its deadline", "see capabilities.limits.deadline_seconds")
         self.exit_code = command.exit_code
+        if command.exited and command.exit_code:
+            output = bytes(self._last_output).decode(errors="replace")
+            self.limit_notes = list(limit_notes(self._sandbox.plan, command.exited, output))
         return Outcome("failed" if command.exit_code else "ok")
 
     async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
@@ -107,6 +117,7 @@ class Program:
             raise MurError("E-RUN-011", f"the command line is too long: {error}") from None
 
     async def _write(self, stream: Stream, fd: int, data: bytes) -> None:
+        await self._last_output.write(data[-TAIL_BYTES:])
         try:
             await in_thread(partial(write_all, fd, data))
         except OSError as error:
@@ -118,10 +129,13 @@ class Program:
 # These block in threads. Making the descriptors non-blocking would change them for the user's shell too.
 
 
-async def _stdin() -> AsyncIterator[bytes]:
+async def _stdin(*, to_terminal: bool) -> AsyncIterator[bytes]:
+    last = b"\n"
     with suppress(OSError):
         while data := await in_thread(_read_some):
-            yield data
+            yield (last := data)
+    if to_terminal:  # its input ends only with Ctrl-D at the start of a line. Elsewhere, that ends the line
+        yield b"\x04" if last.endswith(b"\n") else b"\x04\x04"
 
 
 def _read_some() -> bytes:

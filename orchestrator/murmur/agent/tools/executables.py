@@ -8,6 +8,7 @@ from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.engines.command import OutputBuffer
 from murmur.errors import MurError
 from murmur.sandbox.core import SandboxCore
+from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.transfer import file_records, pieces, put
 from murmur.text import compact_json
 from murmur_sandbox.protocol import Run
@@ -32,6 +33,7 @@ class ProgramResult:
     timed_out: bool
     overflowed: bool
     stderr_is_cut: bool
+    notes: list[str]  # on the limits that it ran into
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,10 @@ class Executable:
             await command.communicate(keep_or_kill, stderr.write, pieces([stdin]))
         stderr_text = self._with_hint(bytes(stderr).decode(errors="replace"))
         overflowed, is_cut = stdout.written > stdout.kept, stderr.written > stderr.kept
-        return ProgramResult(command.exit_code, bytes(stdout), stderr_text, command.timed_out, overflowed, is_cut)
+        notes = list(limit_notes(self.sandbox.plan, command.exited, stderr_text)) if command.exited else []
+        return ProgramResult(
+            command.exit_code, bytes(stdout), stderr_text, command.timed_out, overflowed, is_cut, notes
+        )
 
     def _with_hint(self, stderr: str) -> str:
         """Adds a hint to stderr if it says that the kernel could not start the program."""

@@ -60,6 +60,8 @@ class NativeTool:
                 self._secrets.mask_around_cut("", finished.stderr)[1] if finished.stderr_is_cut else finished.stderr
             )
             text += f"\n[murmur] The tool ended with exit code {finished.code}.\n{stderr_text}"
+        if failed:
+            text += "".join(f"\n[murmur] {note}" for note in finished.notes)
         text = self._secrets.mask(text)  # first, or the cut could leave half of a secret
         return ToolResult(cut_middle(text, RESULT_CHARACTERS) if text.strip() else "(no output)", failed)
 

@@ -9,8 +9,9 @@ from murmur.agent.tools.contract import Invocation, ToolResult, refused
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.engines.command import Command, OutputBuffer
 from murmur.manifest.capsule import Capsule
+from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.secrets import Secrets
+from murmur.sandbox.spec import SandboxPlan
 from murmur_sandbox.protocol import Run
 
 OUTPUT_CAP = 16 << 10
@@ -21,7 +22,6 @@ _USAGE_NOTES = (
     "It runs in a sandbox, in the working folder, with no input and no terminal. Each call starts afresh, "
     "but files and background processes stay. Long output is cut in the middle. Only listed hosts can be reached."
 )
-_LIMIT_SIGNALS = {128 + 24: "its limit of CPU time", 128 + 25: "the limit on a file's size"}
 
 
 def shell_programs(capsule: Capsule) -> dict[str, str]:
@@ -59,7 +59,7 @@ class ShellTool:
             command = self._sandbox.spawn(run, text, context.scope)
         except ValueError as error:
             return refused(f"The command was not run: {error}.")
-        return _RunningCommand(command, text, deadline, self._sandbox.secrets)
+        return _RunningCommand(command, text, deadline, self._sandbox.plan)
 
     def argv(self, text: str) -> list[str]:
         """The command line for the model's text. Raises ValueError for text that cannot be run."""
@@ -76,11 +76,11 @@ class ShellTool:
 class _RunningCommand:
     """The `Invocation` of a shell tool."""
 
-    def __init__(self, command: Command, text: str, deadline: int, secrets: Secrets) -> None:
+    def __init__(self, command: Command, text: str, deadline: int, plan: SandboxPlan) -> None:
         self._command = command
         self._text = text
         self._deadline = deadline
-        self._secrets = secrets
+        self._plan = plan
         self._stdout, self._stderr = OutputBuffer.of_both_ends(OUTPUT_CAP), OutputBuffer.of_both_ends(OUTPUT_CAP)
 
     async def wait(self) -> None:
@@ -90,19 +90,19 @@ class _RunningCommand:
         command = self._command
         out, errors = map(self._decode, (self._stdout, self._stderr), command.sizes)
         text = f"$ {self._text}\nExit code: {command.exit_code}\nStdout:\n{out}\nStderr:\n{errors}"
-        notes = "".join(f"\n[murmur] {note}" for note in self._notes())
+        notes = "".join(f"\n[murmur] {note}" for note in self._notes(out + errors))
         return ToolResult(text + notes, not command.exited, command, self._text)
 
     def _decode(self, output: OutputBuffer, size: int) -> str:
         if size > OUTPUT_CAP:
             head, tail = output.head.decode(errors="replace"), output.tail.decode(errors="replace")
             marker = f"\n[murmur] {size - output.kept:,} bytes were cut here.\n"
-            text = marker.join(self._secrets.mask_around_cut(head, tail))
+            text = marker.join(self._plan.secrets.mask_around_cut(head, tail))
         else:
             text = bytes(output).decode(errors="replace")
         return text.replace("\0", "\ufffd")
 
-    def _notes(self) -> Iterator[str]:
+    def _notes(self, output: str) -> Iterator[str]:
         """Notes on how the command ended, which the model could not tell from its output."""
         exited = self._command.exited
         if not exited:
@@ -112,11 +112,6 @@ class _RunningCommand:
             yield "Earlier commands had filled the process limit, so all their processes were killed first."
         if exited.timed_out:
             yield f"The command was stopped at its deadline of {self._deadline} s."
-        elif exited.oom_killed:
-            yield "The sandbox ran out of memory, and a process was killed."
-        elif exited.code in _LIMIT_SIGNALS:
-            yield f"The command reached {_LIMIT_SIGNALS[exited.code]}."
-        if exited.hit_process_limit:
-            yield "The sandbox reached its process limit, and refused to start more."
+        yield from limit_notes(self._plan, exited, output)
         if exited.left_running:
             yield "Processes are still running in the background. Their output is dropped unless it goes to a file."

@@ -1,19 +1,29 @@
 """Translates a spec into bubblewrap's command line."""
 
+import os
 from collections.abc import Callable
 
 from murmur.engines.contract import Bind, Blank, Content, Spec
 from murmur.engines.host_image import root_links
 
-SHM_BYTES = 64 << 20  # as in Docker
-
 _ISOLATION = [
-    *("--unshare-all", "--unshare-user", "--as-pid-1", "--new-session", "--die-with-parent"),
-    # With any other uid, bubblewrap nests a second user namespace, whose capabilities count for nothing.
-    *("--uid", "0", "--gid", "0", "--cap-drop", "ALL"),
-    # The runtime uses these to bind low ports and to make /dev read-only, and drops them before any command runs.
-    *("--cap-add", "CAP_NET_BIND_SERVICE", "--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"),
+    "--unshare-all",
+    "--unshare-user",
+    "--as-pid-1",
+    "--new-session",
+    "--die-with-parent",
+    "--cap-drop",
+    "ALL",
 ]
+# The devices are the host's, so root's sandbox owns them. The runtime uses these to make them read-only, and drops them
+# before any command runs. No other user's sandbox gets a capability, which Ubuntu's AppArmor profile would deny.
+_FOR_ROOT = ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
+_LOWEST_OPEN_PORT = "/proc/sys/net/ipv4/ip_unprivileged_port_start"  # of the sandbox's own network namespace
+
+
+def sandbox_user() -> tuple[int, int]:
+    """The ids that the host's user has inside. Never 0: tar would try to change owners, and initdb would refuse."""
+    return os.getuid() or 1000, os.getgid() or 1000
 
 
 def bwrap_arguments(spec: Spec, seccomp: bytes, pass_data: Callable[[bytes], str], *, has_size: bool) -> list[str]:
@@ -26,11 +36,13 @@ def bwrap_arguments(spec: Spec, seccomp: bytes, pass_data: Callable[[bytes], str
     def tmpfs(path: str, size: int) -> list[str]:
         return [*(["--size", str(size)] if has_size else []), "--tmpfs", path]
 
-    arguments = [*_ISOLATION, "--seccomp", pass_data(seccomp), "--hostname", spec.hostname, "--chdir", "/"]
+    uid, gid = sandbox_user()
+    arguments = [*_ISOLATION, *(_FOR_ROOT if os.getuid() == 0 else ()), "--uid", str(uid), "--gid", str(gid)]
+    arguments += ["--seccomp", pass_data(seccomp), "--hostname", spec.hostname, "--chdir", "/"]
     for name, target in root_links().items():
         arguments += ["--symlink", target, f"/{name}"]
-    arguments += ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev"]
-    arguments += tmpfs("/dev/shm", SHM_BYTES)
+    arguments += ["--proc", "/proc", "--file", pass_data(b"0"), _LOWEST_OPEN_PORT]
+    arguments += ["--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev"]
     for folder in spec.temp_folders:
         arguments += tmpfs(folder, spec.limits.memory_bytes // 2)
     read_only = ["/dev", "/"]  # last, once the mount points in them have been made

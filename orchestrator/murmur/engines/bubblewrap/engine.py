@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from murmur.engines.bubblewrap.arguments import bwrap_arguments
+from murmur.engines.bubblewrap.arguments import bwrap_arguments, sandbox_user
 from murmur.engines.bubblewrap.process import BwrapProcess
 from murmur.engines.bubblewrap.seccomp import seccomp_program
 from murmur.engines.contract import HOST_IMAGE, Build, Spec
@@ -31,7 +31,6 @@ class BubblewrapEngine:
     """The `Engine` that needs no daemon, and has only the image `host`. Raises MurError if `bwrap` cannot be used."""
 
     name = "bubblewrap"
-    user = (0, 0)
     shares_disk = True
 
     def __init__(self, notify: Notify) -> None:
@@ -41,6 +40,7 @@ class BubblewrapEngine:
         if not program:
             raise MurError("E-ENG-001", "bubblewrap is not installed", _INSTALL_HINT)
         self._program, self._seccomp, self._notify = program, seccomp, notify
+        self.user = sandbox_user()
         self._has_size = _has_option(program, b"--size")
 
     async def prepare(self, image: str | Build | None) -> str:

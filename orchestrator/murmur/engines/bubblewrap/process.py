@@ -12,15 +12,20 @@ from murmur.engines.host_image import PATH
 from murmur.engines.socket_attachment import SocketAttachment
 from murmur.errors import MurError
 from murmur.threads import in_thread
-from murmur_sandbox.protocol import WINDOW
+from murmur_sandbox.protocol import CANNOT_DROP, WINDOW
 
 EXIT_SECONDS = 1
 
 _ALLOW_NAMESPACES = (
-    "allow user namespaces: on Ubuntu 23.10 and later, `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; "
+    "allow user namespaces: on Ubuntu 24.04, load AppArmor's profile bwrap-userns-restrict from the package "
+    "apparmor-profiles, or `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`; "
     "elsewhere, `sudo sysctl kernel.unprivileged_userns_clone=1 user.max_user_namespaces=15000`; in a container, "
     "run it with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
     "--security-opt systempaths=unconfined`"
+)
+_DENIED_TO_ROOT = (
+    "run mur as an ordinary user, or use the docker engine: root's sandbox needs two capabilities to start, "
+    "which AppArmor's profile unpriv_bwrap denies on Ubuntu"
 )
 
 
@@ -64,6 +69,8 @@ class BwrapProcess(SocketAttachment):
         if stderr.startswith("bwrap:"):
             forbidden = re.search("namespace|uid map|RTM_NEW|mount proc", stderr)
             raise MurError("E-ENG-003", f"cannot start the sandbox: {stderr}", _ALLOW_NAMESPACES if forbidden else None)
+        if stderr.startswith(CANNOT_DROP):
+            raise MurError("E-ENG-003", f"cannot start the sandbox: {stderr}", _DENIED_TO_ROOT)
         code = self._process.returncode or 0
         return ExitInfo(code if code >= 0 else 128 - code, diagnostics=stderr)
 

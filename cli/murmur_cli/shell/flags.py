@@ -1,0 +1,54 @@
+"""The flags with which `mur exec` and `mur shell` describe a sandbox."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from murmur.errors import Notice
+from murmur.manifest.capsule import MANIFEST_FILE, Capsule, bare_capsule, load_capsule
+from murmur.manifest.support import check_support
+from murmur_cli.terminal import show_notice
+
+
+@dataclass(frozen=True)
+class SandboxFlags:
+    """A manifest, if there is one, and what the command line lays over it."""
+
+    manifest: Path | None
+    workdir: Path | None
+    allow: Sequence[str]
+    env: Sequence[str]
+    image: str | None
+    engine: str | None
+
+    @property
+    def has_manifest(self) -> bool:
+        return self.manifest is not None or Path(MANIFEST_FILE).is_file()
+
+    def capsule(self) -> Capsule:
+        path = self.manifest or Path(MANIFEST_FILE)
+        capsule = load_capsule(path, show_notice) if self.has_manifest else bare_capsule("exec")
+        check_support(capsule, show_notice, launching=True)
+        if self.engine:
+            capsule = capsule.amended("sandbox", engine=self.engine)
+        if self.image is not None:
+            if not self.image.strip():
+                raise typer.BadParameter("it is empty", param_hint="--image")
+            capsule = capsule.amended("sandbox", image=self.image, dockerfile=None)
+        return capsule.allowing(self.allow, "--allow")
+
+    def variables(self) -> dict[str, str]:
+        """The variables of `-e`. A name alone takes the value that it has here, as with `docker run`."""
+        variables = {}
+        for setting in self.env:
+            name, has_value, value = setting.partition("=")
+            if not name:
+                raise typer.BadParameter("write NAME=VALUE, or NAME", param_hint="--env")
+            if has_value or name in os.environ:
+                variables[name] = value if has_value else os.environ[name]
+            else:
+                show_notice(Notice("warning", f"--env {name} is left out: it is not set here"))
+        return variables

@@ -1,0 +1,27 @@
+"""Who a sandbox's commands run as. Git, ssh, Java and Node fail for a uid that has no entry in /etc/passwd."""
+
+import os
+import pwd
+import re
+from contextlib import suppress
+
+
+def user_name(uid: int) -> str:
+    """The name of the sandbox's user: that of the host's user, if the uid is the same."""
+    if uid == 0:
+        return "root"
+    with suppress(KeyError):
+        if uid == os.getuid() and re.fullmatch(r"[\w.-]+", name := pwd.getpwuid(uid).pw_name):
+            return name
+    return "capsule"
+
+
+def account_files(user: tuple[int, int], home: str) -> dict[str, str]:
+    """The sandbox's /etc/passwd and /etc/group. ssh and Java take the home folder from there, and not from HOME."""
+    uid, gid = user
+    name = user_name(uid)
+    users = {0: "root:x:0:0::/root:/bin/sh", 65534: "nobody:x:65534:65534::/:/bin/false"}
+    groups = {0: "root:x:0:", 65534: "nogroup:x:65534:"}
+    users[uid] = f"{name}:x:{uid}:{gid}:{name}:{home}:/bin/sh"
+    groups.setdefault(gid, f"{name}:x:{gid}:")
+    return {"/etc/passwd": "\n".join([*users.values(), ""]), "/etc/group": "\n".join([*groups.values(), ""])}
