@@ -44,7 +44,7 @@ def test_a_listed_port_of_localhost_with_no_server_gives_no_answer(project):
 def test_the_users_entry_has_the_name_and_the_home_of_the_environment(project, request, arguments, volumes):
     if arguments:
         request.getfixturevalue("shared_disk")
-    commands = ("getent passwd $(id -u) | cut -d: -f1,6", "echo $USER:$HOME", "echo $LOGNAME:~")
+    commands = ("getent passwd $(id -u) | cut -d: -f1,6", "echo $USER:$HOME", "echo $LOGNAME:$(echo ~)")
     session = project.commands(*commands, arguments=arguments, sandbox={"volumes": volumes})
     assert len(set(session.stdouts)) == 1
     assert session.stdouts[0].endswith("capsule-home")
@@ -95,6 +95,7 @@ def test_sandbox_env_reaches_set_up_and_commands_but_carries_no_secret(project):
     assert "sandbox.env.LEAK: holds a secret" in project.mur("exec", "true").stderr
     unset = project.mur("exec", "true", env={"STAGE": None})
     assert (unset.returncode, "sandbox.env.STAGE: the variable STAGE is not set" in unset.stderr) == (1, True)
+    assert "STAGE is not set; `mur run` will be refused" in project.mur("validate", env={"STAGE": None}).stderr
 
 
 @pytest.mark.usefixtures("shared_disk")

@@ -83,12 +83,13 @@ def test_nothing_arrives_at_another_port_a_look_alike_or_a_redirects_target(proj
         f"curl -s LISTED.test.:{listed.port} a.wild.test:{listed.port}",
         f"curl -s listed.test:{other.port}",
         *(f"curl -s {name}:{listed.port}/wrong" for name in ("listed.test.evil.test", "notlisted.test", "wild.test")),
-        f"curl -s 127.0.0.1:{listed.port}/wrong",
         f"curl -sL listed.test:{listed.port}/redirect/http://unlisted.test:{other.port}/",
+        f"curl -s 127.0.0.1:{listed.port}/wrong || echo no answer",
         **policy(f"listed.test:{listed.port}", "*.wild.test"),
     )
     assert session.stdouts[0] == "hello\nhello"
-    assert all("the network policy refused" in stdout for stdout in session.stdouts[1:])
+    assert all("the network policy refused" in stdout for stdout in session.stdouts[1:-1])
+    assert session.stdouts[-1] == "no answer"
     assert other.connections == 0
     assert "/wrong" not in [path for _, path in listed.requests]
     assert denials(session)[:2] == [("listed.test", "port_not_listed"), ("listed.test.evil.test", "not_listed")]
@@ -282,8 +283,8 @@ def test_repeated_denials_fold_into_counts_and_the_run_ends_with_the_lines_to_ad
 def test_an_allowed_server_that_is_down_is_not_a_denial(project, serve):
     server = serve()
     server.close()
-    session = project.commands(f"curl -s localhost:{server.port}", **policy(f"localhost:{server.port}"))
-    assert session.stdouts == [f"murmur: cannot reach localhost:{server.port}: connection refused"]
+    session = project.commands(f"curl -s listed.test:{server.port}", **policy(f"listed.test:{server.port}"))
+    assert session.stdouts == [f"murmur: cannot reach listed.test:{server.port}: connection refused"]
     assert session.event("network").items() >= {"decision": "allowed", "error": "connection refused"}.items()
 
 

@@ -217,3 +217,10 @@ def test_a_stopped_session_tells_its_hooks_and_leaves_none_running(project):
 def test_an_on_stage_hook_is_refused_by_name(project):
     scripted(project, ["done"], hook(project, "stager", ECHO, "on-stage"))
     assert "stager@1.0.0 is an on-stage hook" in project.mur("run", "--task", "Go.").stderr
+
+
+def test_a_hook_runs_neither_the_projects_programs_nor_with_its_variables(project):
+    watcher = hook(project, "watcher", '#!/bin/sh\necho "$PATH|$STAGE" >&2\n', "on-task-end")
+    scripted(project, ["Done."], watcher, sandbox={"env": {"STAGE": "test"}})
+    path, stage = log_of(project.run(), "hook-watcher").strip().split("|")
+    assert ("/workspace" in path, stage) == (False, "")

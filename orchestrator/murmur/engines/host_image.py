@@ -4,7 +4,7 @@ import glob
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -55,13 +55,17 @@ def check_host() -> None:
         raise MurError("E-ENG-002", "the image `host` needs a python3 under /usr", hint)
 
 
-def host_mounts() -> list[Mount]:
-    """The read-only mounts that give a sandbox this machine's programs, and the parts of /etc that they need."""
+def host_mounts(left_to: Sequence[PurePosixPath] = ()) -> list[Mount]:
+    """The read-only mounts that give a sandbox this machine's programs, and the parts of /etc that they need.
+
+    No configuration is mounted at or below a path in `left_to`, where the manifest has a mount of its own.
+    """
     links = root_links()
     folders = [Path("/", name) for name in ("usr", *_ROOTS) if name not in links]
     patterns = [f"/etc/{name}" for names in _ETC.values() for name in names.split()]
     patterns += [f"/var/{name}" for name in _VAR.split()]
-    named = {Path(path): Path(path).resolve() for pattern in patterns for path in sorted(glob.glob(pattern))}
+    found = (Path(path) for pattern in patterns for path in sorted(glob.glob(pattern)))
+    named = {path: path.resolve() for path in found if not any(map(path.is_relative_to, left_to))}
     public = {path: source for path, source in named.items() if source.exists() and _is_public(source.stat())}
     return [
         *(Bind(PurePosixPath(path), path.resolve()) for path in folders if path.exists()),

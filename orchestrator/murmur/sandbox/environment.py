@@ -55,7 +55,7 @@ def _stripped(variables: dict[str, str], capsule: Capsule, secrets: Secrets) -> 
 
 def withheld_variables(capsule: Capsule, secrets: Secrets) -> Iterator[Notice]:
     """Warns of each variable that the manifest names and commands will not get. Raises MissingVariableError."""
-    for name, value in _declared(capsule, {"PATH": "PATH", "HOME": "HOME"}).items():
+    for name, value in declared_variables(capsule).items():
         if secrets.found_in_text(value):
             hint = "to give it all the same, use sandbox.secrets with `agent: true`"
             yield capsule.warning((*_KEY, name), "holds a secret, so commands do not get it", hint)
@@ -73,9 +73,8 @@ def project_environment(
 
     Hooks get neither: the agent can write to those folders.
     """
-    own = {name: environment.get(name, "") for name in ("PATH", "HOME")}
-    declared = {name: value for name, value in _declared(capsule, own).items() if not secrets.found_in_text(value)}
-    merged = with_variables(environment, declared)
+    declared = declared_variables(capsule, environment).items()
+    merged = with_variables(environment, {name: value for name, value in declared if not secrets.found_in_text(value)})
     folders = dict.fromkeys(str(folder / name) for folder in (cwd, WORKSPACE) for name in _PROJECT_PROGRAMS)
     return merged | {"PATH": ":".join([*folders, merged.get("PATH", os.defpath)])}
 
@@ -90,8 +89,12 @@ def with_variables(environment: Mapping[str, str], more: Mapping[str, str]) -> d
     return merged
 
 
-def _declared(capsule: Capsule, own: Mapping[str, str]) -> dict[str, str]:
-    """The variables of `sandbox.env`, expanded with `own` over the host's. Raises MissingVariableError."""
+def declared_variables(capsule: Capsule, environment: Mapping[str, str] = _DEFAULTS) -> dict[str, str]:
+    """The variables of `sandbox.env`. Raises MissingVariableError.
+
+    They expand with the host's variables, but for PATH and HOME, which are those of the sandbox's `environment`.
+    """
+    own = {name: environment.get(name, "/") for name in ("PATH", "HOME")}
     inside = replace(capsule, variables={**capsule.variables, **own})
     return {name: inside.expand((*_KEY, name), text) for name, text in capsule.manifest.sandbox.env.items()}
 

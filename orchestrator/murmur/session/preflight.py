@@ -13,6 +13,7 @@ from murmur.manifest.capsule import Capsule, MissingVariableError
 from murmur.manifest.model import model_settings
 from murmur.manifest.support import check_support
 from murmur.sandbox.credentials import secret_warnings
+from murmur.sandbox.environment import declared_variables
 from murmur.telemetry.endpoints import manifest_endpoint
 from murmur.workspace.views import declared_views
 
@@ -47,6 +48,7 @@ def preflight_checks(capsule: Capsule, notify: Notify) -> dict[str, Callable[[],
         "peers": lambda: declared_peers(capsule),
         "collector": lambda: manifest_endpoint(capsule),
         "secrets": lambda: list(map(notify, secret_warnings(capsule))),
+        "variables": lambda: declared_variables(capsule),
     }
     if not inference or inference.choice:
         checks["driver"] = lambda: driver_name(capsule)

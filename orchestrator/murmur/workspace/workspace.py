@@ -76,8 +76,9 @@ class Workspace:
         self.unwritable: list[Path] = []  # the host's paths that the sandbox must not change, once it is mounted
         self._capsule, self._source, self._notify = capsule, source, notify
         self._view = workspace_view(capsule, layout)
-        self._system = host_mounts() if image == HOST_IMAGE else []
-        views = [*declared_views(capsule), *(each for each in self._system if isinstance(each, Bind))]
+        declared = declared_views(capsule)
+        self._system = host_mounts(left_to=[each.target for each in declared]) if image == HOST_IMAGE else []
+        views = [*declared, *(each for each in self._system if isinstance(each, Bind))]
         self.protection = Protection(layout.workdir, [self._view, *views])
         self.protection.refuse_link(layout.folder.parent)
         self._volumes = Volumes(capsule, layout, image)
@@ -97,9 +98,9 @@ class Workspace:
         capsule, layout = self._capsule, self.layout
         self._inputs = protected_paths(capsule, layout, secrets, self._source.inputs)
         mounts = self._build_mounts(held)
-        max_bytes = capsule.manifest.capabilities.resources.workdir_max_bytes
+        resources = capsule.manifest.capabilities.resources
         self._quota = Quota(
-            self._mounted_workdir, layout.folder, self._volumes.folders + self._written_elsewhere, max_bytes
+            self._mounted_workdir, layout.folder, self._volumes.folders + self._written_elsewhere, resources
         )
         disk = layout.workdir if layout.has_user_folder else layout.folder
         return Filesystem(mounts, layout.inside(layout.cwd), disk, self._variables, layout.has_user_folder)
