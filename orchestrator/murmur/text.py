@@ -1,10 +1,13 @@
 """Reads text files, writes and parses JSON safely, and shortens text."""
 
 import json
+import os
+import stat
 from pathlib import Path
 from typing import Any, Literal
 
 from murmur.errors import MurError, io_error
+from murmur.pipes import PipeError, read_pipe
 
 MAX_FILE_BYTES = 16 << 20  # several times the largest context window
 MAX_JSON_DEPTH = 100  # far enough below Python's limit that whatever walks the value later can
@@ -12,14 +15,20 @@ MAX_JSON_DEPTH = 100  # far enough below Python's limit that whatever walks the 
 _HOLDS_NUL = "not text: it holds a NUL byte"
 
 
-def read_capped(path: Path, limit: int, hint: str | None = None) -> bytes:
+def read_capped(path: Path, limit: int, hint: str | None = None, *, pipe_seconds: float | None = None) -> bytes:
     """Reads at most `limit` + 1 bytes, so that the caller can tell a file that is too large.
 
-    Raises MurError if the file cannot be read, with `hint` if it is missing.
+    Raises MurError if the file cannot be read, with `hint` if it is missing. A pipe must have a writer, which is given
+    `pipe_seconds` to finish.
     """
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            if stat.S_ISFIFO(os.fstat(file.fileno()).st_mode):
+                return read_pipe(file.fileno(), limit + 1, pipe_seconds)
+            os.set_blocking(file.fileno(), True)  # it may be a terminal
             return file.read(limit + 1)
+    except PipeError as error:
+        raise MurError("E-IO-003", f"cannot read {path}: {error}") from None
     except OSError as error:
         raise io_error(error, f"read {path}", hint) from None
 

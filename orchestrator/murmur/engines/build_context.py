@@ -42,7 +42,7 @@ def plan_build(dockerfile: Path, withheld: Iterable[Path]) -> Build:
     """Lists the files to send for a Dockerfile's build. Those under `withheld` are left out, whatever it copies."""
     from docker.utils.build import exclude_paths  # here, so that a run on another engine never loads docker-py
 
-    folder, sources, private = dockerfile.parent, copied_paths(dockerfile), list(withheld)
+    folder, sources, private = dockerfile.parent, copied_paths(dockerfile), set(withheld)
     ignore = folder / IGNORE_FILE
     lines = read_text(ignore).splitlines() if ignore.is_file() else []
     patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
@@ -50,7 +50,7 @@ def plan_build(dockerfile: Path, withheld: Iterable[Path]) -> Build:
         patterns = ["*", *(f"!{source.relative_to(folder)}" for source in sources), *patterns]
     paths = (folder / name for name in exclude_paths(str(folder), patterns, dockerfile.name))
     kept = [
-        path for path in paths if any(map(path.is_relative_to, sources)) and not any(map(path.is_relative_to, private))
+        path for path in paths if any(map(path.is_relative_to, sources)) and private.isdisjoint((path, *path.parents))
     ]
     return Build(dockerfile, tuple(sorted(str(path.relative_to(folder)) for path in kept)))
 

@@ -11,7 +11,7 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.document import Document, Key, read_document
 from murmur.manifest.schema import Manifest
 from murmur.manifest.validation import unknown_keys, validate
-from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables
+from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables, references
 from murmur.network.entries import parse_entry
 from murmur.network.policy import Policy
 
@@ -111,4 +111,5 @@ def load_capsule(path: Path, notify: Notify, *, env_file: bool = True) -> Capsul
     for warning in unknown_keys(Manifest, document):  # first, since a typo explains a key that is missing
         notify(warning)
     manifest = validate(Manifest, document)
-    return Capsule(manifest, document, read_variables(path.with_name(ENV_FILE) if env_file else None, notify))
+    wanted = set(references(document.data))
+    return Capsule(manifest, document, read_variables(path.with_name(ENV_FILE) if env_file else None, notify, wanted))

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.manifest.capabilities import MAX_ALLOW_ENTRIES
@@ -23,6 +23,20 @@ from murmur.manifest.fields import (
 EngineName = Literal["docker", "bubblewrap", "kubernetes"]
 
 _OWN_FOLDERS = ("workspace", "capsule-home", "proc", "sys", "dev")
+
+
+def _hide_pattern(text: str) -> str:
+    from murmur.patterns import Patterns  # here, so that other manifests never load pathspec
+
+    hint = "write it as in .gitignore, from the top of the workdir: .env.local, /secrets/ or '*.pem'"
+    pattern = re.sub(r"^(!?)\./", r"\1/", text)  # git would match nothing with `./name`
+    if pattern.startswith("~/") or {".", ".."} & set(pattern.lstrip("!").split("/")):
+        raise InvalidValueError(f"{text!r} is not inside the workdir", hint, code="E-CAP-002")
+    try:
+        Patterns([pattern])
+    except ValueError:
+        raise InvalidValueError(f"{text!r} is not a pattern that can match", hint) from None
+    return pattern
 
 
 class Mount(Section):
@@ -68,7 +82,7 @@ class Secret(Section):
 
 
 class SandboxSection(Section):
-    """`sandbox`: the engine and the image, with the mounts, hosts, set-up, volumes and variables."""
+    """`sandbox`: the engine and the image, with the mounts, hosts, set-up, volumes, hidden paths and variables."""
 
     engine: EngineName | None = None
     image: NonBlankText | None = None
@@ -78,6 +92,7 @@ class SandboxSection(Section):
     hosts: dict[HostName, IpAddress] = Field(default_factory=dict)
     setup: SetupSection = Field(default_factory=SetupSection.model_construct)
     volumes: OneOrMany[InnerPath] = Field(default=[])
+    hide: OneOrMany[Annotated[NonBlankText, AfterValidator(_hide_pattern)]] = Field(default=[])
     secrets: dict[str, Secret] = Field(default_factory=dict)
     env: dict[str, Text] = Field(default_factory=dict)
 

@@ -1,13 +1,12 @@
 """`${NAME}` in a manifest, from the environment or from the `.env` beside it."""
 
-import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from murmur.errors import MurError, Notice, Notify
-from murmur.text import read_text
+from murmur.errors import Notify
+from murmur.manifest.env_file import read_env_file
 
 ENV_FILE = ".env"
 TOKEN_VARIABLE = "MURMUR_A2A_TOKEN"
@@ -35,13 +34,23 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
     return _REFERENCE.sub(value, text)
 
 
-def read_variables(env_file: Path | None, notify: Notify) -> dict[str, str]:
+def references(data: object) -> Iterator[str]:
+    """The name in each `${NAME}` of a parsed document."""
+    if isinstance(data, str):
+        yield from (reference[1] for reference in _REFERENCE.finditer(data))
+    elif isinstance(data, dict | list):
+        for inner in data.values() if isinstance(data, dict) else data:
+            yield from references(inner)
+
+
+def read_variables(env_file: Path | None, notify: Notify, wanted: Collection[str] | None = None) -> dict[str, str]:
     """The variables of `env_file` with the real environment over them, which is not changed.
 
-    A folder named `.env` is not ours to read.
+    If the environment has all the `wanted` names, a `.env` that is a pipe is left alone. None wants every name.
     """
-    from_file = _parse(env_file, notify) if env_file and env_file.exists() and not env_file.is_dir() else {}
-    return from_file | {name: value for name, value in _users_environment().items() if value}
+    environment = {name: value for name, value in _users_environment().items() if value}
+    is_needed = wanted is None or any(name not in environment for name in wanted)
+    return (read_env_file(env_file, notify, is_needed=is_needed) if env_file else {}) | environment
 
 
 def _users_environment() -> dict[str, str]:
@@ -50,20 +59,3 @@ def _users_environment() -> dict[str, str]:
     if (saved := environment.pop("MURMUR_SAVED_PYDANTIC_DISABLE_PLUGINS", None)) is not None:
         environment["PYDANTIC_DISABLE_PLUGINS"] = saved
     return environment
-
-
-def _parse(path: Path, notify: Notify) -> dict[str, str]:
-    """Parses a `.env` file. Of two values for one name the last counts, as it does for other programs that read it."""
-    from dotenv.parser import parse_stream  # the one entry point that reports a bad line
-
-    variables: dict[str, str] = {}
-    lines: dict[str, int] = {}
-    for name, value, original, is_bad in parse_stream(io.StringIO(read_text(path))):
-        line = original.line + original.string.removesuffix(original.string.lstrip()).count("\n")
-        if is_bad or (name and value is None):
-            raise MurError("E-IO-003", f"{path}:{line}: not a NAME=value line", "fix it, or pass --no-env-file")
-        if name and value is not None:
-            if variables.get(name, value) != value:
-                notify(Notice("warning", f"{path}:{line}: {name}: repeated; line {lines[name]} is ignored", "keep one"))
-            variables[name], lines[name] = value, line
-    return variables

@@ -1,15 +1,17 @@
 """The paths that a capsule must not read or change: its records, and all that the next launch or git will trust."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 
 from murmur.engines.build_context import IGNORE_FILE, copied_paths
 from murmur.errors import MurError
+from murmur.links import steps
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER, murmur_home
 from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule
 from murmur.manifest.document import Document, parse_document
@@ -17,6 +19,8 @@ from murmur.manifest.model import driver_config
 from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
+from murmur.workspace.gitfiles import real_path
+from murmur.workspace.hidden import HIDE_KEY, hidden_matches
 from murmur.workspace.layout import LOGS_FOLDER, Layout
 from murmur_sandbox import protocol
 
@@ -39,13 +43,19 @@ class ProtectedPath:
     guard: ProtectionLevel
     reserved: bool = False  # if it is absent, it cannot be created
     visible_content: bytes = b""  # what a hidden file seems to hold
+    is_link: bool = False  # no mount can cover one, so it is watched and put back
 
 
-def private_paths(capsule: Capsule, secrets: Secrets) -> list[Path]:
-    """The paths that must not be copied into an image, since they hold secrets or records."""
+def private_paths(capsule: Capsule, secrets: Secrets, workdir: Path | None = None) -> list[Path]:
+    """The paths that must not be copied into an image, since they hold secrets or records. `workdir` is the user's."""
     holds_key = _holds_secrets(capsule.document, secrets)
-    names = (ENV_FILE, SESSIONS_FOLDER, PROJECT_FOLDER, *([capsule.document.path.name] if holds_key else []))
-    return [murmur_home(), *(capsule.folder.resolve() / name for name in names)]
+    tops = {folder.resolve() for folder in (capsule.folder, workdir) if folder}
+    paths = [
+        *(top / name for top in tops for name in (ENV_FILE, SESSIONS_FOLDER, PROJECT_FOLDER)),
+        *([capsule.folder.resolve() / capsule.document.path.name] if holds_key else []),
+        *hidden_matches(capsule, tops),
+    ]
+    return [murmur_home(), *paths, *map(real_path, paths)]
 
 
 def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: Iterable[Path]) -> list[ProtectedPath]:
@@ -62,6 +72,7 @@ def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: It
         *(ProtectedPath(layout.folder / name, ProtectionLevel.READ_ONLY) for name in RECORDS),
         *(_in_user_folder(layout) if layout.has_user_folder else ()),
         *_in_mounts(capsule),
+        *_hidden_by_pattern(capsule, layout),
         ProtectedPath(layout.cwd, ProtectionLevel.PINNED, reserved=True),
         ProtectedPath(murmur_home(), ProtectionLevel.HIDDEN),
         *([ProtectedPath(capsule.sessions, ProtectionLevel.HIDDEN)] if capsule.sessions else ()),
@@ -85,7 +96,7 @@ def _beside_the_manifest(capsule: Capsule, secrets: Secrets) -> Iterator[Protect
         )
     yield ProtectedPath(manifest, ProtectionLevel.READ_ONLY, reserved=True)  # `mur exec` runs without one
     yield ProtectedPath(folder / LOCK_FILE, ProtectionLevel.READ_ONLY, reserved=True)
-    yield _env_file(folder / ENV_FILE)
+    yield from _env_file(folder / ENV_FILE)
     for name in (SESSIONS_FOLDER, PROJECT_FOLDER):
         yield ProtectedPath(folder / name, ProtectionLevel.HIDDEN, reserved=True)
 
@@ -106,9 +117,46 @@ def _masked(document: Document, secrets: Secrets) -> str:
     return json.dumps(secrets.mask_json(document.data), indent=2) + "\n"
 
 
-def _env_file(path: Path) -> ProtectedPath:
-    is_virtualenv = (path / "pyvenv.cfg").is_file() or (path / "conda-meta").is_dir()
-    return ProtectedPath(path, ProtectionLevel.PINNED if is_virtualenv else ProtectionLevel.HIDDEN, reserved=True)
+def _env_file(path: Path) -> Iterator[ProtectedPath]:
+    is_virtualenv = os.path.isfile(path / "pyvenv.cfg") or os.path.isdir(path / "conda-meta")
+    guard = ProtectionLevel.PINNED if is_virtualenv else ProtectionLevel.HIDDEN
+    return _through_links(ProtectedPath(path, guard, reserved=True))
+
+
+def _hidden_by_pattern(capsule: Capsule, layout: Layout) -> Iterator[ProtectedPath]:
+    """The matches of `sandbox.hide`. Like `.env`, they are hidden in the workdir and beside the manifest."""
+    sandbox, beside = capsule.manifest.sandbox, capsule.folder.resolve()
+    workdir = [layout.workdir] if layout.has_user_folder else []
+    sources = [real_path(capsule.path(mount.source)) for mount in sandbox.mounts]
+    shown = [*workdir, *sources]
+    is_beside_shown = any(beside.is_relative_to(each) or each.is_relative_to(beside) for each in shown)
+    tops = [*workdir, *([beside] if is_beside_shown else [])]
+    # The host's folders under the volumes are hidden whole, and are often the largest.
+    for path in hidden_matches(capsule, tops, sandbox.volumes if set(tops) == set(workdir) else ()):
+        target = real_path(path)
+        for needed in (layout.cwd, *sources):
+            if needed.is_relative_to(target) and not os.path.islink(path):
+                problem = f"matches {path}, but the sandbox is to be given {needed}"
+                raise capsule.error("E-CAP-002", HIDE_KEY, problem, "narrow the pattern")
+        # A link may lead to what the sandbox needs, as a package's cacert.pem does to the system's.
+        if any(target.is_relative_to(each) for each in shown) and not any(
+            each.is_relative_to(target) for each in (layout.cwd, *sources)
+        ):
+            yield from _through_links(ProtectedPath(path, ProtectionLevel.HIDDEN))
+
+
+def _through_links(protected: ProtectedPath) -> Iterator[ProtectedPath]:
+    """Protects what a path leads to, and each link on the way there."""
+    path, links, has_end = protected.path, set(), True
+    try:
+        for step in filter(os.path.islink, steps(path)):
+            links.add(step)
+    except OSError:  # a loop
+        has_end = False
+    guard = ProtectionLevel.READ_ONLY if has_end else ProtectionLevel.PINNED
+    yield from (ProtectedPath(link, guard, is_link=True) for link in links)
+    if has_end:
+        yield replace(protected, path=real_path(path))
 
 
 def _named_files(capsule: Capsule) -> Iterator[Path]:
@@ -132,7 +180,7 @@ def _in_user_folder(layout: Layout) -> Iterator[ProtectedPath]:
     yield ProtectedPath(workdir / MANIFEST_FILE, ProtectionLevel.READ_ONLY, reserved=True)
     yield ProtectedPath(workdir / "rig.yaml", ProtectionLevel.READ_ONLY)  # it may name commands to run on the host
     for folder in {workdir, layout.cwd}:
-        yield _env_file(folder / ENV_FILE)
+        yield from _env_file(folder / ENV_FILE)
         yield ProtectedPath(folder / ".git", ProtectionLevel.READ_ONLY, reserved=True)
     if workdir.name.startswith("ses_"):  # going on in the folder of an earlier session
         yield from (ProtectedPath(workdir / name, ProtectionLevel.HIDDEN) for name in RECORDS)

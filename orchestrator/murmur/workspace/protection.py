@@ -1,6 +1,5 @@
 """Turns protected paths into mounts, and checks that those mounts stay in place."""
 
-import errno
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -9,10 +8,11 @@ from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Content, Mount
 from murmur.errors import MurError, io_error
+from murmur.links import MAX_LINKS as MAX_LINKS
+from murmur.links import KeptLinks, steps
 from murmur.placeholders import Placeholders
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 
-MAX_LINKS = 40  # as in the kernel
 _HANDLE_FLAGS = getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK) | os.O_NOFOLLOW
 
 
@@ -28,7 +28,9 @@ class Protection:
         self._exposed = [workdir, *(view.source for view in views if view.writable)]
         self._hidden: list[Path] = []
         self._placeholders = Placeholders()
-        self._handles: dict[Path, int] = {}
+        self._links = KeptLinks()
+        self._inodes: dict[Path, os.stat_result] = {}
+        self._handles: list[int] = []
 
     def is_exposed(self, path: Path) -> bool:
         """Whether this session's sandbox, or an earlier one, could have written to `path`."""
@@ -66,10 +68,10 @@ class Protection:
 
         When the host replaces a file, as editors do to save, the kernel drops the mount that covered it.
         """
-        for path, handle in self._handles.items():  # a folder before what is in it
+        for path, first in self._inodes.items():  # a folder before what is in it
             try:
                 status = path.lstat()
-                intact = os.path.samestat(os.fstat(handle), status)
+                intact = os.path.samestat(first, status)
                 if intact and stat.S_ISDIR(status.st_mode) and not status.st_mode & stat.S_IXUSR:
                     path.chmod(status.st_mode | stat.S_IRWXU)  # a command has locked us, and itself, out
             except OSError:
@@ -78,30 +80,32 @@ class Protection:
                 what = f"the empty folder that held the name {path}" if path in self._placeholders else path
                 message = f"{what} was replaced or removed on the host, so the sandbox no longer protects it"
                 raise MurError("E-CAP-003", message, "start the session again")
+        self._links.check()
 
     def release(self) -> None:
-        """Closes the handles and removes the placeholders. Call it only once the sandbox is gone."""
+        """Puts back the links and removes the placeholders. Call it only once the sandbox is gone."""
+        self._links.release()
+        self._inodes.clear()
         while self._handles:
-            os.close(self._handles.popitem()[1])
+            os.close(self._handles.pop())
         self._placeholders.release()
 
     def walk(self, path: Path) -> Iterator[Path]:
         """Resolves an absolute path, yielding each step. Raises MurError at a link that a sandbox could have made."""
-        step, pending, links = Path("/"), list(path.parts[1:]), 0
-        while pending:
-            part = pending.pop(0)
-            step = step.parent if part == ".." else step / part
-            if not os.path.islink(step):
+        for step in steps(path):
+            if os.path.islink(step):
+                self.refuse_link(step)
+            else:
                 yield step
-                continue
-            self.refuse_link(step)
-            if (links := links + 1) > MAX_LINKS:
-                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-            step, pending = Path("/"), [*(step.parent / os.readlink(step)).parts[1:], *pending]
 
     def _resolve_and_pin(self, protected: ProtectedPath) -> Iterator[ProtectedPath]:
         """Finds the real path, and pins each folder on the way: renaming one would undo the rest."""
-        path, steps = Path("/"), []
+        if protected.is_link:
+            if self.is_exposed(protected.path.parent):
+                self._links.keep(protected.path)
+                yield from self._resolve_and_pin(ProtectedPath(protected.path.parent, ProtectionLevel.PINNED))
+            return
+        path, pinned = Path("/"), []
         for path in self.walk(protected.path):
             if protected.reserved and self._sandbox_can_create(path):
                 self._placeholders.hold(path)
@@ -109,8 +113,8 @@ class Protection:
                 self._placeholders.adopt(path)
             if not os.path.exists(path):
                 return
-            steps.append(ProtectedPath(path, ProtectionLevel.PINNED))
-        yield from steps
+            pinned.append(ProtectedPath(path, ProtectionLevel.PINNED))
+        yield from pinned
         yield replace(protected, path=path)
 
     def _sandbox_can_create(self, path: Path) -> bool:
@@ -141,8 +145,13 @@ class Protection:
         return Bind(target, path, writable=guard is ProtectionLevel.PINNED) if above.writable else None
 
     def _track_inode(self, path: Path) -> None:
-        if path not in self._handles:  # held open, or a new file could be given the same inode
-            self._handles[path] = os.open(path, _HANDLE_FLAGS)
+        if path not in self._inodes:
+            status = path.lstat()
+            # Held open, or a new file could be given the same inode. Only O_PATH opens a pipe or a socket harmlessly.
+            if hasattr(os, "O_PATH") or stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+                self._handles.append(os.open(path, _HANDLE_FLAGS))
+                status = os.fstat(self._handles[-1])
+            self._inodes[path] = status
 
 
 def _is_within(path: Path, folder: Path) -> bool:

@@ -9,6 +9,7 @@ from murmur.errors import MurError, Notice
 from murmur.locations import SESSIONS_FOLDER, murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
+from murmur.workspace.hidden import tracked_warnings
 from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, WORKSPACE, Layout
 
 
@@ -50,6 +51,8 @@ def workdir_warnings(capsule: Capsule, layout: Layout) -> Iterator[Notice]:
     records = layout.workdir / SESSIONS_FOLDER
     if records.is_dir() and any(not name.startswith(("ses_", ".")) for name in os.listdir(records)):
         yield Notice("warning", f"{records} is hidden from the capsule, since sessions are recorded under that name")
+    if layout.cwd == layout.workdir:
+        yield from tracked_warnings(capsule, layout.workdir)
 
 
 def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
