@@ -57,7 +57,7 @@ class KeptLinks:
         while link not in self._kept:
             fd = os.open(note, os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.flock(fd, fcntl.LOCK_SH)
-            if _is_at(fd, note):
+            if is_open_at(fd, note):
                 self._kept[link] = target, fd
                 os.ftruncate(fd, os.pwrite(fd, os.fsencode(target), 0))
             else:  # its last holder has just removed it
@@ -80,7 +80,7 @@ class KeptLinks:
                         shutil.move(link, _folder() / f"{link.name}.{os.urandom(4).hex()}")
                     link.symlink_to(target)
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if _is_at(fd, _note(link)):
+                if is_open_at(fd, _note(link)):
                     _note(link).unlink()
             os.close(fd)
 
@@ -91,7 +91,8 @@ def _target(path: Path) -> str | None:
     return None
 
 
-def _is_at(fd: int, path: Path) -> bool:
+def is_open_at(fd: int, path: Path) -> bool:
+    """Whether `path` still names an open file. Its count of links cannot tell, since macOS keeps a folder's."""
     with suppress(FileNotFoundError):
         return os.path.samestat(os.fstat(fd), path.lstat())
     return False

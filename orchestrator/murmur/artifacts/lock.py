@@ -20,7 +20,7 @@ from murmur.manifest.capsule import LOCK_FILE
 from murmur.manifest.document import read_document
 from murmur.manifest.fields import InvalidValueError, NonBlankText, OneOrMany, Section, duplicates, missing
 from murmur.manifest.validation import validate
-from murmur.placeholders import is_placeholder
+from murmur.placeholders import is_empty_folder
 
 _REWRITE_HINT = f"restore {LOCK_FILE} from version control, or delete it and run `mur install`"
 
@@ -109,7 +109,7 @@ class Lock:
 
         Raises MurError if that session still runs.
         """
-        if _is_placeholder(self.path):
+        if is_empty_folder(self.path):
             try:
                 with lock_folder(self.path, wait=False):
                     self.path.rmdir()
@@ -140,7 +140,7 @@ class Lock:
 
 def read_lock(project: Path) -> Lock:
     path = project / LOCK_FILE
-    if _is_placeholder(path) or not os.path.lexists(path):
+    if is_empty_folder(path) or not os.path.lexists(path):
         return Lock(path, {}, exists=False)
     try:
         entries = validate(_LockFile, read_document(path)).artifacts
@@ -164,10 +164,3 @@ def editing_lock(project: Path) -> Iterator[Lock]:
             yield read_lock(project)
     except OSError as error:
         raise io_error(error, f"write {project / LOCK_FILE}") from None
-
-
-def _is_placeholder(path: Path) -> bool:
-    try:
-        return is_placeholder(path.lstat())
-    except OSError:
-        return False
