@@ -17,6 +17,7 @@ from murmur.network.policy import Policy
 
 MANIFEST_FILE = "murmur.yaml"
 LOCK_FILE = "murmur.lock"
+MAX_EXPANDED_BYTES = 127 << 10  # Linux passes a variable of 128 KiB to a program, with its name
 
 
 class MissingVariableError(MurError):
@@ -55,14 +56,18 @@ class Capsule:
     def expand(self, key: Key, text: str) -> str:
         """Expands each `${NAME}` in the text of `key`.
 
-        Raises MissingVariableError, with the key's line, if one is unset.
+        Raises MissingVariableError, with the key's line, if one is unset, and MurError if the result is too long.
         """
         try:
-            return expand(text, self.variables).strip()
+            expanded = expand(text, self.variables).strip()
         except UnsetVariableError as unset:
             message = f"{self.document.place(key)}: the variable {unset.name} is not set"
             hint = f"export {unset.name}, or put {unset.name}=… in the {ENV_FILE} file beside the manifest"
             raise MissingVariableError("E-MAN-003", message, hint) from None
+        if len(os.fsencode(expanded)) > MAX_EXPANDED_BYTES:
+            hint = "check the variable, or mount the value as a file"
+            raise self.error("E-MAN-003", key, f"is over {MAX_EXPANDED_BYTES >> 10} KiB", hint)
+        return expanded
 
     def amended(self, *section: str, **values: object) -> "Capsule":
         """A copy with other values for some keys of a section, as a flag may ask. They are not checked."""

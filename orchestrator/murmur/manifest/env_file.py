@@ -12,28 +12,15 @@ from murmur.text import MAX_FILE_BYTES, decode_text, read_capped, read_text
 
 PIPE_SECONDS = 15  # a password manager may first ask its user
 
-# The syntax is python-dotenv's. Its parser needs hundreds of bytes for each character of a quoted value, and time
-# that is quadratic in a run of spaces. Here no repetition gives back what it has matched, so both are linear.
-_STATEMENT = re.compile(
-    r"""
-    (?:export[^\S\n]++)?+
-    (?:
-        (?:'(?P<quoted_name>[^']++)'|(?P<name>[^=\#\s'][^=\#\s]*+)) [^\S\n]*+ =
-        (?:
-            [^\S\n]++(?=\#)
-            | [^\S\n]*+ (?:
-                '(?P<single>(?:[^'\\]++|\\.)*+)'
-                | "(?P<double>(?:[^"\\]++|\\.)*+)"
-                | (?!['"])(?P<bare>(?:\S++|[^\S\n]++(?![\#\n]|\Z))*+)
-            )
-        )
-    )?
-    [^\S\n]*+ (?:\#[^\n]*+)?+ (?:\n|\Z)
-    """,
-    re.VERBOSE | re.DOTALL,
-)
+# The syntax is python-dotenv's. Its parser is not used: it needs hundreds of bytes for each character of a quoted
+# value, and time that is quadratic in a run of spaces. No group repeats here, so time and memory are linear.
 _BLANK = re.compile(r"\s*")
-_ESCAPES = {"single": re.compile(r"\\[\\']"), "double": re.compile(r"\\[\\'\"abfnrtv]")}
+_EXPORT = re.compile(r"export[^\S\n]+")
+_NAME = re.compile(r"(?:'([^']+)'|([^=#\s'][^=#\s]*+))[^\S\n]*+=[^\S\n]*")
+_UNQUOTED_END = re.compile(r"\n|(?<=\s)#|\Z")
+_LINE_END = re.compile(r"[^\S\n]*+(?:#.*)?(?:\n|\Z)")
+_ESCAPE_OR_QUOTE = re.compile(r"\\.|['\"]", re.DOTALL)
+_ESCAPES = {"'": re.compile(r"\\[\\']"), '"': re.compile(r"\\[\\'\"abfnrtv]")}
 
 
 def read_env_file(path: Path, notify: Notify, *, is_needed: bool) -> dict[str, str]:
@@ -61,19 +48,37 @@ def parse_env_file(text: str, path: Path, notify: Notify) -> dict[str, str]:
     line, start, end = 1, 0, 0
     while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
         line, start = line + text.count("\n", start, blank.end()), blank.end()
-        if not (statement := _STATEMENT.match(text, start)):
-            raise MurError("E-IO-003", f"{path}:{line}: not a NAME=value line", "fix it, or pass --no-env-file")
-        end = statement.end()
-        if name := statement["name"] or statement["quoted_name"]:
-            value = _value(statement)
+        try:
+            name, value, end = _statement(text, start)
+        except ValueError:
+            hint = "fix it, or pass --no-env-file"
+            raise MurError("E-IO-003", f"{path}:{line}: not a NAME=value line", hint) from None
+        if name:
             if variables.get(name, value) != value:
                 notify(Notice("warning", f"{path}:{line}: {name}: repeated; line {lines[name]} is ignored", "keep one"))
             variables[name], lines[name] = value, line
     return variables
 
 
-def _value(statement: re.Match[str]) -> str:
-    for quoting, escapes in _ESCAPES.items():
-        if value := statement[quoting]:
-            return escapes.sub(lambda escape: codecs.decode(escape[0], "unicode-escape"), value)
-    return statement["bare"] or ""
+def _statement(text: str, start: int) -> tuple[str, str, int]:
+    """The name and the value at `start`, which are empty for a comment, and where they end. Raises ValueError."""
+    name, value, end = "", "", export.end() if (export := _EXPORT.match(text, start)) else start
+    if assignment := _NAME.match(text, end):
+        name, (value, end) = assignment[1] or assignment[2], _value(text, assignment.end())
+    elif not text.startswith("#", end):
+        raise ValueError("no name")
+    if not (rest := _LINE_END.match(text, end)):
+        raise ValueError("text after the closing quote")
+    return name, value, rest.end()
+
+
+def _value(text: str, start: int) -> tuple[str, int]:
+    """The value at `start`, and where it ends. Raises ValueError if its quote is not closed."""
+    if (quote := text[start : start + 1]) not in _ESCAPES:
+        end = next(_UNQUOTED_END.finditer(text, start)).start()
+        return text[start:end].rstrip(), end
+    for found in _ESCAPE_OR_QUOTE.finditer(text, start + 1):
+        if found[0] == quote:
+            escaped = text[start + 1 : found.start()]
+            return _ESCAPES[quote].sub(lambda each: codecs.decode(each[0], "unicode-escape"), escaped), found.end()
+    raise ValueError("no closing quote")
