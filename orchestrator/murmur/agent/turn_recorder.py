@@ -54,7 +54,7 @@ class TurnRecorder:
         """A short line for a call. It is masked before it is cut, or the cut could leave half of a secret."""
         command = call.arguments.get("command")
         text = command if isinstance(command, str) else compact_json(call.input).decode()
-        return f"{call.name}: {shorten(self._recorder.secrets.mask(text), PREVIEW_CHARACTERS)}"
+        return f"{call.name}: {shorten(self._recorder.secrets.mask_command(text), PREVIEW_CHARACTERS)}"
 
 
 def record_call(turn: Scope, call: Call, result: Message, seconds: float, denied_by: str | None) -> events.ToolCall:

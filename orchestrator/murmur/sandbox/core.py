@@ -12,6 +12,7 @@ from murmur.network import java, trust
 from murmur.network.batcher import NetworkEventBatcher, Sink
 from murmur.network.gate import Gate
 from murmur.sandbox.accounts import user_name
+from murmur.sandbox.credentials import likely_credentials
 from murmur.sandbox.environment import command_environment
 from murmur.sandbox.spec import SandboxPlan, runtime_settings, sandbox_spec
 from murmur.sandbox.time_zone import time_zone
@@ -83,7 +84,8 @@ class SandboxCore:
 
         def record() -> None:
             del self._commands[command]
-            scope.record(replace(command.event(line), stopped=background and not command.exited))
+            shown = self.secrets.mask_command(line, [*likely_credentials(run.env)])
+            scope.record(replace(command.event(shown), stopped=background and not command.exited))
 
         command = self.runtime.run(run)
         command.on_close = record

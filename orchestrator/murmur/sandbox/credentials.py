@@ -1,17 +1,25 @@
 """A capsule's secrets: those that only the host uses, and those that `sandbox.secrets` gives to commands."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from murmur.errors import Notice
+from murmur.errors import MurError, Notice
 from murmur.manifest.capabilities import PEERS_KEY
-from murmur.manifest.capsule import Capsule, MissingVariableError
+from murmur.manifest.capsule import MAX_EXPANDED_BYTES, Capsule, MissingVariableError
+from murmur.manifest.env_file import read_env_file
 from murmur.manifest.model import api_key
-from murmur.manifest.variables import TOKEN_VARIABLE
-from murmur.secrets import SHORTEST_DECLARED, Secrets
+from murmur.manifest.variables import ENV_FILE, TOKEN_VARIABLE
+from murmur.secrets import SHORTEST_DECLARED, Secrets, url_credentials
 
 _KEY = ("sandbox", "secrets")
+_CREDENTIAL_NAME = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(_|\d*$)|(^|_)(PASS|PAT|AUTH|JWT|DSN|WEBHOOK)(_|$)",
+    re.IGNORECASE,
+)
+_PLAIN_WORD = re.compile(r"[a-z]{,12}")  # a local database's password may be `postgres`, which is also a command
+_SETTING = re.compile(r".{,15}|\w+://.*")  # with no telling name, these are seldom secret and often typed
 
 
 def capsule_secrets(capsule: Capsule) -> Secrets:
@@ -20,7 +28,7 @@ def capsule_secrets(capsule: Capsule) -> Secrets:
     for name in capsule.manifest.sandbox.secrets:
         with suppress(MissingVariableError):
             declared.append(_value(capsule, name))
-    return Secrets(_host_secrets(capsule), declared)
+    return Secrets(_host_secrets(capsule), declared, _other_credentials(capsule))
 
 
 def secret_variables(capsule: Capsule, *, for_agent: bool) -> dict[str, str]:
@@ -42,8 +50,31 @@ def secret_warnings(capsule: Capsule) -> Iterator[Notice]:
             yield capsule.warning((*_KEY, name), "reaches nothing", "add sandbox.setup.run, or `agent: true`")
 
 
+def likely_credentials(variables: Mapping[str, str], *, any_long_value: bool = False) -> Iterator[str]:
+    """The values of the variables whose names suggest a credential, and the passwords in the URLs of any."""
+    for name, value in variables.items():
+        if len(value) <= MAX_EXPANDED_BYTES:
+            is_likely = _CREDENTIAL_NAME.search(name) or (any_long_value and not _SETTING.fullmatch(value))
+            found = [*([value.strip()] if is_likely and not _is_existing_path(value) else []), *url_credentials(value)]
+            yield from (each for each in found if not _PLAIN_WORD.fullmatch(each))
+
+
 def _value(capsule: Capsule, name: str) -> str:
     return capsule.expand((*_KEY, name), capsule.manifest.sandbox.secrets[name].value)
+
+
+def _other_credentials(capsule: Capsule) -> Iterator[str]:
+    """The user's credentials that the manifest does not name, from the environment and from `.env`."""
+    from_file = {name: value for name, value in capsule.variables.items() if os.environ.get(name) != value}
+    if not capsule.document.text:  # there is no manifest, so nothing has read it
+        with suppress(MurError):
+            from_file = read_env_file(capsule.folder / ENV_FILE, lambda _: None, is_needed=False)
+    yield from likely_credentials(os.environ)
+    yield from likely_credentials(from_file, any_long_value=True)
+
+
+def _is_existing_path(value: str) -> bool:
+    return value.startswith(("/", "~/", "./", "../")) and os.path.exists(os.path.expanduser(value))
 
 
 def _host_secrets(capsule: Capsule) -> Iterator[str | None]:

@@ -25,7 +25,7 @@ async def run_setup(sandbox: SandboxCore, environment: dict[str, str], scope: Sc
         return sandbox.capsule.error("E-RUN-015", ("sandbox", "setup", "run", index), problem, hint)
 
     for index, line in enumerate(manifest.sandbox.setup.run):
-        shown = sandbox.secrets.mask(line)
+        shown = sandbox.secrets.mask_command(line)
         sandbox.notify(Notice("note", f"set-up: {shown}"))
         log.write(f"$ {shown}")
         try:

@@ -46,7 +46,10 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
             for each in manifest.artifacts
             if each.runtime == "hook"
         ],
-        "set-up": [*map(secrets.mask, sandbox.setup.run), *(f"also reaches {each}" for each in sandbox.setup.allow)],
+        "set-up": [
+            *map(secrets.mask_command, sandbox.setup.run),
+            *(f"also reaches {each}" for each in sandbox.setup.allow),
+        ],
         "secrets": [f"{name}: set-up{' and the agent' * each.agent}" for name, each in sandbox.secrets.items()],
         "files": _files(capsule, Layout.plan(capsule, workdir)),
         "variables from the host": list(passed_variables(capsule, secrets)),

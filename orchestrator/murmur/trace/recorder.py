@@ -17,6 +17,10 @@ StatusName = Literal["ok", "failed", "max_turns_reached", "budget_exhausted", "r
 E = TypeVar("E", bound=events.Event)
 
 _COUNTED = {events.ToolCall: "tool_calls", events.Shell: "shell_calls", events.TaskReopened: "reopen_count"}
+_COMMAND_FIELDS: dict[type[events.Event], tuple[str, ...]] = {
+    events.Shell: ("binary", "command"),
+    events.ToolCall: ("input",),
+}
 _TOTALS = ("turns", "input_tokens", "output_tokens", "tool_calls", "shell_calls")
 
 
@@ -76,6 +80,8 @@ class Recorder:
         )
 
     def append(self, event: E, parent_id: str | None) -> E:
+        if commands := _COMMAND_FIELDS.get(type(event)):
+            event = replace(event, **{name: self.secrets.mask_command(getattr(event, name)) for name in commands})
         if self.secrets:
             names = (each.name for each in fields(event) if each.metadata.get("masked", True))
             event = replace(event, **{name: self.secrets.mask_json(getattr(event, name)) for name in names})
