@@ -140,6 +140,25 @@ def test_a_skill_is_read_on_demand_and_a_prompt_is_not_callable(project):
     assert "turn 0  style" in section(project, "Skill calls")
 
 
+@pytest.mark.parametrize("engine", ["docker", "bubblewrap"])
+def test_the_editor_does_not_run_on_the_projects_python(project, engine):
+    project.use_engine(engine)
+    project.write("work/.venv/bin/python3", "#!/bin/sh\necho broken; exit 1\n").chmod(0o755)
+    replies = [bash("python3"), edit("write_file", path="é.txt", content="é"), "done"]
+    scripted(project, replies, built_in("tool-editor"))
+    assert project.run("--workdir", "work").stdouts[0] == "broken"
+    assert (project.folder / "work/é.txt").read_text() == "é"
+
+
+def test_a_tool_gets_a_key_that_the_manifest_sets_but_not_one_of_the_hosts(project):
+    tool = local(project, "probe", "print(*map(os.environ.get, ['FAKE_API_KEY', 'REAL_API_KEY', 'LANG', 'LC_ALL']))")
+    sandbox = {"env": {"FAKE_API_KEY": "for-tests", "LANG": "C.utf8"}}
+    grants = {"env": {"allow": ["FAKE_API_KEY", "REAL_API_KEY"]}}
+    scripted(project, [call("probe"), "done"], tool, sandbox=sandbox, capabilities=grants)
+    session = project.run(env={"FAKE_API_KEY": "the-hosts", "REAL_API_KEY": "the-hosts"})
+    assert session.outputs[0].split() == ["for-tests", "None", "C.utf8", "None"]
+
+
 def test_two_tools_with_one_name_are_refused(project):
     scripted(project, ["done"], local(project, "bash", "pass"))
     assert "another tool is named bash" in project.mur("run", "--task", "Go.").stderr

@@ -80,7 +80,8 @@ class BuiltinAgent:
             hooks = stack.enter_context(closing(await self._start_hooks(sandbox)))  # before all else that runs there
             self._delegation = Delegation(sandbox, self._peers)
             toolbox = Toolbox(sandbox, await self._start_tools(sandbox, stack), hooks, concurrent=[SEND_MESSAGE])
-            self._conversation = self._make_conversation(sandbox, hooks, toolbox)
+            files_note = await self._install_prompt_skill(sandbox, stack)
+            self._conversation = self._make_conversation(sandbox, hooks, toolbox, files_note)
             facts = {"model": self.model, "tools": [tool.name for tool in toolbox.schemas]}
             await hooks.notify_observers(HookEvent("on-session-start", facts), sandbox.recorder.session)
             try:
@@ -134,9 +135,18 @@ class BuiltinAgent:
             tools += await start_tools(sandbox, self._artifacts.tools, self.tool_names, stack)
         return tools
 
-    def _make_conversation(self, sandbox: RecordedSandbox, hooks: Hooks, toolbox: Toolbox) -> Conversation:
+    async def _install_prompt_skill(self, sandbox: RecordedSandbox, stack: AsyncExitStack) -> str:
+        """Installs the files of a skill that is the system prompt, and returns the note on where they are."""
+        if not self._artifacts.prompt_skill or self._prompt.source == "cli":
+            return ""
+
+        from murmur.agent.tools.skills import install_skill
+
+        return await install_skill(self._artifacts.prompt_skill, sandbox, stack)
+
+    def _make_conversation(self, sandbox: RecordedSandbox, hooks: Hooks, toolbox: Toolbox, note: str) -> Conversation:
         capsule, inference = sandbox.capsule, self._inference
-        prefix = PromptPrefix(sandbox.secrets.mask(self._prompt.with_preamble(capsule)), toolbox.schemas)
+        prefix = PromptPrefix(sandbox.secrets.mask(self._prompt.with_preamble(capsule) + note), toolbox.schemas)
         sandbox.folder.write(INVENTORY_FILE, inventory(capsule, sandbox.layout, prefix))
         window = ContextWindow(sandbox, prefix, hooks, self._summary_prompt)
         loop = TurnLoop(

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from murmur.artifacts.archive import pack, read_archive
 from murmur.artifacts.builtin import BUILT_IN
-from murmur.artifacts.folder import read_folder, wrap_skill
+from murmur.artifacts.folder import read_folder
 from murmur.artifacts.identity import archive_name
 from murmur.artifacts.install import check_usable
 from murmur.artifacts.manifest import ArtifactManifest
 from murmur.artifacts.package import wasm_error
+from murmur.artifacts.skills import wrap_skill
 from murmur.artifacts.store import global_store
 from murmur.disk import replace_file
 from murmur.errors import MurError, Notify, io_error
@@ -24,7 +25,7 @@ def build(source: Path, output: Path | None, notify: Notify, *, bare_skill: bool
     `output` is a file or a folder; by default the archive goes beside its source.
     """
     folder = source.parent if os.path.isfile(source) else source
-    package = wrap_skill(source) if bare_skill else read_folder(folder, notify)
+    package = wrap_skill(source, notify) if bare_skill else read_folder(folder, notify)
     _refuse_built_in(package.manifest)
     if package.is_wasm:
         raise wasm_error(package.manifest)

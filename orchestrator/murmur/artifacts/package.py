@@ -13,6 +13,7 @@ MAX_FILES = 10_000
 MAX_PATH = 512
 MAX_BYTES = 256 << 20  # the files are held in memory, so that what was checked is what is used
 LIMITS = f"an artifact may hold {MAX_FILES:,} files and {MAX_BYTES >> 20} MiB"
+LEFT_OUT = (".env", ".git", ".murmur", "__pycache__", ".DS_Store")  # unless `requires_files` names them itself
 
 
 @dataclass(frozen=True)

@@ -98,13 +98,14 @@ def check_entry(entry: Artifact, package: Package) -> None:
 
 def read_local(capsule: Capsule, entry: Artifact, notify: Notify) -> Package:
     """Reads an artifact from the `source` that its entry names."""
-    from murmur.artifacts.folder import read_folder, read_skill
+    from murmur.artifacts.folder import read_folder
+    from murmur.artifacts.skills import read_skill
 
     source = capsule.path(entry.source or "")
     own_manifest = source / MANIFEST_FILE
     has_manifest = own_manifest.is_file() and not own_manifest.samefile(capsule.document.path)
     if entry.runtime == "skill" and not has_manifest:
-        return read_skill(source, entry.name, entry.version, notify)
+        return read_skill(source, entry.name, entry.version, capsule.folder, notify)
     if source.suffix == ".wasm":
         raise MurError("E-RUN-008", f"{entry.name} is WASM, which does not run here", "use a native build")
     if not has_manifest:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from murmur.errors import io_error
-from murmur.workspace.layout import HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER, Layout
+from murmur.workspace.layout import LOGS_FOLDER, Layout
 
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -21,7 +21,7 @@ class SessionFolder:
         self.on_write: Callable[[str, bytes], None] | None = None
         try:
             self.path.mkdir(parents=True)
-            for name in (HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER):
+            for name in layout.subfolders:
                 (self.path / name).mkdir()
             layout.workdir.mkdir(exist_ok=True)
             if layout.has_user_folder:

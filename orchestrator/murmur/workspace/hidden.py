@@ -40,14 +40,14 @@ def hidden_matches(capsule: Capsule, tops: Iterable[Path], skipped: Iterable[str
     return sorted(found)
 
 
-def tracked_warnings(capsule: Capsule, root: Path) -> Iterator[Notice]:
-    """Warns of the matches that the repository at `root` tracks, since the agent can read its commits."""
+def tracked_warnings(capsule: Capsule, root: Path, hidden: Iterable[Path]) -> Iterator[Notice]:
+    """Warns of the hidden paths that the repository at `root` tracks, since the agent can read its commits."""
     if not capsule.manifest.sandbox.hide or not os.path.lexists(root / DOT_GIT):
         return
 
     from murmur.workspace.snapshots.git_index import GitIndex
 
-    index, matches = GitIndex(root), hidden_matches(capsule, [root], capsule.manifest.sandbox.volumes)
+    index, matches = GitIndex(root), sorted({path for path in hidden if root in path.parents})
     if tracked := [str(path.relative_to(root)) for path in matches if index.tracks(str(path))]:
         problem = f"git's history still shows {shorten(', '.join(tracked), 500)}"
         yield capsule.warning(HIDE_KEY, problem, "a secret that has been committed should be changed")

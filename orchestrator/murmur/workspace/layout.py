@@ -13,6 +13,8 @@ SESSION_MOUNT = PurePosixPath("/.murmur")  # for a session's folder that is not 
 HOME_FOLDER = ".capsule-home"
 OUT_FOLDER = "out"
 LOGS_FOLDER = "logs"
+SKILLS_FOLDER = ".skills"
+SKILLS_MOUNT = PurePosixPath("/run/murmur/skills")  # the same in each session, since the model is told it
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Layout:
     scope: str = "."
     # A second folder that gets the trace. `mur undo` needs the session's own folder to be inside a user's workdir.
     trace_copy: Path | None = None
+    has_skills: bool = False
 
     @classmethod
     def plan(cls, capsule: Capsule, workdir: Path | None, *, start_empty: bool = False) -> "Layout":
@@ -33,21 +36,27 @@ class Layout:
         With no `workdir`, the session's folder is the workdir, or with `start_empty` a new folder in that.
         """
         session_id, scope = new_id("ses"), capsule.manifest.capabilities.filesystem.scope
+        has_skills = any(artifact.runtime == "skill" for artifact in capsule.manifest.artifacts)
         if workdir is None:
             folder = (capsule.sessions or capsule.folder / SESSIONS_FOLDER).resolve() / session_id
-            return cls(session_id, folder / WORKSPACE.name if start_empty else folder, folder, scope)
+            return cls(session_id, folder / WORKSPACE.name if start_empty else folder, folder, scope, None, has_skills)
         if not workdir.is_dir():
             problem = "is not a folder" if workdir.exists() else "not found"
             raise MurError("E-IO-001", f"the workdir {workdir} {problem}", "--workdir takes a folder that exists")
         workdir = workdir.resolve()
         folder = workdir / PROJECT_FOLDER / session_id
         elsewhere = capsule.sessions and capsule.sessions.resolve() / session_id
-        return cls(session_id, workdir, folder, scope, None if elsewhere == folder else elsewhere)
+        return cls(session_id, workdir, folder, scope, None if elsewhere == folder else elsewhere, has_skills)
 
     @property
     def has_user_folder(self) -> bool:
         """Whether the workdir is a folder of the user's, rather than one made for this session."""
         return not self.workdir.is_relative_to(self.folder)
+
+    @property
+    def subfolders(self) -> list[str]:
+        """The folders that a session's own starts with."""
+        return [HOME_FOLDER, LOGS_FOLDER, OUT_FOLDER, *([SKILLS_FOLDER] if self.has_skills else [])]
 
     @property
     def cwd(self) -> Path:

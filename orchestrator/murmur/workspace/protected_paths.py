@@ -21,7 +21,7 @@ from murmur.secrets import Secrets
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
 from murmur.workspace.gitfiles import real_path
 from murmur.workspace.hidden import HIDE_KEY, hidden_matches
-from murmur.workspace.layout import LOGS_FOLDER, Layout
+from murmur.workspace.layout import LOGS_FOLDER, SKILLS_FOLDER, Layout
 from murmur_sandbox import protocol
 
 RECORDS = (TRACE_FILE, BLOBS_FOLDER, LOGS_FOLDER)
@@ -70,6 +70,8 @@ def protected_paths(capsule: Capsule, layout: Layout, secrets: Secrets, also: It
             for name in filesystem.read_only
         ),
         *(ProtectedPath(layout.folder / name, ProtectionLevel.READ_ONLY) for name in RECORDS),
+        *([ProtectedPath(layout.folder / SKILLS_FOLDER, ProtectionLevel.READ_ONLY)] if layout.has_skills else ()),
+        *(ProtectedPath(folder, ProtectionLevel.READ_ONLY) for folder in _skill_folders(capsule, layout)),
         *(_in_user_folder(layout) if layout.has_user_folder else ()),
         *_in_mounts(capsule),
         *_hidden_by_pattern(capsule, layout),
@@ -171,6 +173,17 @@ def _named_files(capsule: Capsule) -> Iterator[Path]:
         dockerfile = capsule.path(manifest.sandbox.dockerfile)
         # A build has the network, so whatever it reads could be made to send the workdir anywhere.
         yield from (dockerfile, dockerfile.with_name(IGNORE_FILE), *copied_paths(dockerfile))
+
+
+def _skill_folders(capsule: Capsule, layout: Layout) -> Iterator[Path]:
+    """The folders of the local skills, all of which the next launch will read. One that is the workdir stays open."""
+    for artifact in capsule.manifest.artifacts:
+        if artifact.runtime == "skill" and artifact.source:
+            from murmur.artifacts.skills import own_folder
+
+            folder = own_folder(capsule.path(artifact.source), capsule.folder)
+            if folder and not layout.cwd.is_relative_to(real_path(folder)):
+                yield folder
 
 
 def _in_user_folder(layout: Layout) -> Iterator[ProtectedPath]:

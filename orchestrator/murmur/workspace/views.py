@@ -9,8 +9,7 @@ from murmur.errors import MurError, Notice
 from murmur.locations import SESSIONS_FOLDER, murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
-from murmur.workspace.hidden import tracked_warnings
-from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, WORKSPACE, Layout
+from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, SKILLS_FOLDER, SKILLS_MOUNT, WORKSPACE, Layout
 
 
 def workspace_view(capsule: Capsule, layout: Layout) -> Bind:
@@ -51,18 +50,17 @@ def workdir_warnings(capsule: Capsule, layout: Layout) -> Iterator[Notice]:
     records = layout.workdir / SESSIONS_FOLDER
     if records.is_dir() and any(not name.startswith(("ses_", ".")) for name in os.listdir(records)):
         yield Notice("warning", f"{records} is hidden from the capsule, since sessions are recorded under that name")
-    if layout.cwd == layout.workdir:
-        yield from tracked_warnings(capsule, layout.workdir)
 
 
 def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
     """The mounts of the session's own folder, which is read-only but for its home and `out/`.
 
-    There are none if that folder is itself the writable workspace.
+    If that folder is itself the writable workspace, only the skills need a mount.
     """
+    mounts: list[Mount] = [Bind(SKILLS_MOUNT, layout.folder / SKILLS_FOLDER)] if layout.has_skills else []
     if workspace.source == layout.folder and workspace.writable:
-        return []
-    mounts: list[Mount] = [Blank(WORKSPACE)] if layout.has_user_folder and workspace.target != WORKSPACE else []
+        return mounts
+    mounts += [Blank(WORKSPACE)] if layout.has_user_folder and workspace.target != WORKSPACE else []
     mounts.append(Bind(layout.inside(layout.folder), layout.folder))
     for name in (HOME_FOLDER, OUT_FOLDER):
         mounts.append(Bind(layout.inside(layout.folder / name), layout.folder / name, writable=True))

@@ -11,6 +11,7 @@ from murmur.errors import Notice, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.trace.recorder import Scope
+from murmur.workspace.hidden import tracked_warnings
 from murmur.workspace.layout import Layout
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel, own_code, protected_paths
 from murmur.workspace.protection import Protection
@@ -96,6 +97,9 @@ class Workspace:
         """
         capsule, layout = self._capsule, self.layout
         self._inputs = protected_paths(capsule, layout, secrets, self._source.inputs)
+        hidden = (each.path for each in self._inputs if each.guard is ProtectionLevel.HIDDEN)
+        for warning in tracked_warnings(capsule, layout.cwd, hidden):
+            self._notify(warning)
         mounts = self._build_mounts(held)
         max_bytes = capsule.manifest.capabilities.resources.workdir_max_bytes
         self._quota = Quota(

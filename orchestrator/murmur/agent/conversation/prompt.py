@@ -84,8 +84,8 @@ def inventory(capsule: Capsule, layout: Layout, prefix: PromptPrefix) -> str:
 
 def _artifact_text(capsule: Capsule, key: Key, entry: Artifact, artifacts: Sequence["ResolvedArtifact"]) -> str:
     """The prompt that an artifact holds. It is empty for a package that is not resolved, as in `mur validate`."""
-    from murmur.artifacts.folder import skill_file
     from murmur.artifacts.package import SKILL_FILE
+    from murmur.artifacts.skills import skill_file
 
     package = next((each.package for each in artifacts if each.key == key), None)
     if not package:

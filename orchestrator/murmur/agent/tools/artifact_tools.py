@@ -3,37 +3,17 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AsyncExitStack
-from typing import Any
 
-from murmur.agent.contract import TaskContext
-from murmur.agent.tools.contract import ImmediateResult, Invocation, Tool, ToolResult
+from murmur.agent.tools.contract import Tool
 from murmur.agent.tools.executables import Executable, artifact_program, artifact_variables, unpack
 from murmur.agent.tools.mcp import McpServer
 from murmur.agent.tools.native import EDITOR, NativeTool, native_schema
+from murmur.agent.tools.skills import Skill, install_skill
 from murmur.artifacts.resolve import ResolvedArtifact
-from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.engines.bootstrap import program_command
 from murmur.errors import Notice
-from murmur.sandbox.credentials import secret_variables
-from murmur.sandbox.environment import command_environment
+from murmur.sandbox.environment import command_environment, with_variables
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.text import shorten
-
-
-class Skill:
-    """The tool that gives the model a skill's instructions."""
-
-    def __init__(self, artifact: ResolvedArtifact) -> None:
-        self._text = artifact.package.skill_text
-        lines = (line.strip("#- ") for line in self._text.splitlines())
-        about = artifact.package.manifest.description or next(filter(None, lines), artifact.entry.name)
-        description = f"Gives you a skill's instructions. Call it before work that it covers: {shorten(about, 1024)}"
-        self.schema = ToolSchema(tool_name(artifact.entry.name), description, {"type": "object", "properties": {}})
-
-    def start(self, arguments: dict[str, Any], context: TaskContext) -> Invocation:
-        return ImmediateResult(
-            ToolResult(self._text if self._text.strip() else "(This skill is empty.)", is_skill=True)
-        )
 
 
 async def start_tools(
@@ -52,13 +32,14 @@ async def start_tools(
     for artifact in artifacts:
         variables = environment | artifact_variables(artifact)
         if artifact.entry.runtime == "skill":
-            tools.append(Skill(artifact))
+            tools.append(Skill(artifact, await install_skill(artifact, sandbox, stack)))
         elif artifact.entry.mcp:
             server = McpServer(sandbox, artifact, variables)
             stack.push_async_callback(server.close)
             tools += await server.start(taken)
         elif artifact.entry.name == EDITOR.name:
-            program = Executable(sandbox, program_command("programs/editor"), variables, deadline)
+            # The image's own variables: on the PATH of commands, the project's Python comes first, and may be broken.
+            program = Executable(sandbox, program_command("programs/editor"), sandbox.runtime.environment, deadline)
             tools.append(NativeTool(EDITOR, program, sandbox.secrets))
         else:
             await unpack(artifact, sandbox)
@@ -68,10 +49,12 @@ async def start_tools(
 
 
 def _environment(sandbox: RecordedSandbox) -> dict[str, str]:
-    """The variables that tools get. A command can read them, so what is kept from commands is kept from tools."""
+    """The variables that tools get: those of commands, and the host's that `capabilities.env.allow` names.
+
+    A command can read a tool's variables, so a credential of the host's that is kept from commands is kept from tools.
+    """
     allowed = {name: os.environ[name] for name in sandbox.capsule.manifest.capabilities.env.allow if name in os.environ}
-    environment = command_environment(sandbox.capsule, allowed, sandbox.environment, sandbox.secrets)
-    return environment | secret_variables(sandbox.capsule, for_agent=True)
+    return with_variables(command_environment(sandbox.capsule, allowed, {}, sandbox.secrets), sandbox.environment)
 
 
 def _withheld_warnings(sandbox: RecordedSandbox, environment: dict[str, str]) -> Iterator[Notice]:

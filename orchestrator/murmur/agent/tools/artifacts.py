@@ -21,6 +21,7 @@ class ResolvedArtifacts(NamedTuple):
     artifacts: Sequence["ResolvedArtifact"] = ()
     tools: Sequence["ResolvedArtifact"] = ()  # skills and MCP servers too
     hooks: Sequence["ResolvedArtifact"] = ()
+    prompt_skill: "ResolvedArtifact | None" = None  # the skill that is the system prompt
 
     @property
     def tool_names(self) -> list[str]:
@@ -43,10 +44,12 @@ async def load_artifacts(capsule: Capsule, notify: Notify) -> ResolvedArtifacts:
     from murmur.artifacts.resolve import resolve_artifacts
 
     artifacts = await in_thread(lambda: resolve_artifacts(capsule, notify))
-    not_callable = (REQUEST_INPUT, manifest.inference and manifest.inference.system_prompt_artifact)
+    prompt = manifest.inference and manifest.inference.system_prompt_artifact
     tools = [each for each in artifacts if each.package.manifest.runtime in ("tool", "skill")]
     hooks = [each for each in artifacts if each.package.manifest.runtime == "hook"]
-    resolved = ResolvedArtifacts(artifacts, [each for each in tools if each.entry.name not in not_callable], hooks)
+    prompt_skill = next((each for each in tools if each.entry.name == prompt and each.entry.runtime == "skill"), None)
+    callable_tools = [each for each in tools if each.entry.name not in (REQUEST_INPUT, prompt)]
+    resolved = ResolvedArtifacts(artifacts, callable_tools, hooks, prompt_skill)
     _check_names(capsule, resolved)
     return resolved
 
