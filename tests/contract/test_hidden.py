@@ -8,6 +8,7 @@ import pytest
 
 from tests.contract.test_protection import HERE, attack, git
 from tests.support.project import bash, eventually
+from tests.tools.kits import hook, log_of, scripted
 
 pytestmark = pytest.mark.usefixtures("shared_disk")
 
@@ -55,6 +56,21 @@ def test_patterns_also_hide_files_beside_the_manifest_from_a_mount(project):
     project.write("data/key.pem", "top-secret")
     sandbox = {"hide": ["data/*.pem"], "mounts": [{"source": "data", "target": "/project"}]}
     assert project.commands(f"ls /project; {SEARCH}", sandbox=sandbox).stdouts == ["key.pem"]
+
+
+def test_undo_and_replay_leave_hidden_files_alone_and_hooks_cannot_read_them(project):
+    os.mkfifo(project.folder / ".env")
+    secret = project.write("web/.env.local", "top-secret")
+    grants = {"filesystem": {"scope": "web"}}
+    looking = hook(project, "look", "#!/bin/sh\n(ls -A; cat .env.local) >&2", "on-task-end", capabilities=grants)
+    replies = [bash("cat .env web/.env.local; touch made"), "done"]
+    scripted(project, replies, looking, sandbox={"hide": ".env.local"})
+    session = project.run(*HERE)
+    assert (session.stdouts, session.exit_codes) == ([""], [0])
+    assert log_of(session, "hook-look").split() == [".env.local"]
+    assert project.mur("undo").returncode == 0
+    assert project.mur("run", "--replay", session.id, "--strict", *HERE).returncode == 0
+    assert (secret.read_text(), (project.folder / "made").exists()) == ("top-secret", False)
 
 
 def pipe(path):

@@ -132,7 +132,7 @@ def test_the_host_does_not_write_through_what_the_capsule_planted(project, tmp_p
     assert session.result == "done"
 
 
-@pytest.mark.parametrize("name", [".murmur", ".env", ".git", "prompts"])
+@pytest.mark.parametrize("name", [".murmur", ".git", "prompts"])
 @pytest.mark.usefixtures("shared_disk")
 def test_a_protected_path_that_is_a_link_is_refused(project, tmp_path, name):
     elsewhere = tmp_path / "elsewhere"

@@ -81,3 +81,20 @@ def test_with_no_repository_examples_are_not_offered(project):
     for name in (".env.example", ".env.local.sample", "api/.env.template", "api/.env.production"):
         project.write(name, "")
     assert untracked_env_files(project.folder) == ["api/.env.production"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "problem"),
+    [
+        ("../secrets", "sandbox.hide[0]: '../secrets' is not inside the workdir"),
+        ("~/.ssh", "is not inside the workdir"),
+        ("#key", "is not a pattern that can match"),
+        ("*.pem", "sandbox.hide: matches over 500 paths"),
+    ],
+)
+def test_a_pattern_that_cannot_be_honoured_stops_the_launch(project, pattern, problem):
+    for number in range(501):
+        project.write(f"{number}.pem", "")
+    project.scripted(sandbox={"hide": [pattern]})
+    done = project.mur("run", "--task", "Go.", "--workdir", ".")
+    assert (done.returncode, problem in done.stderr, project.sessions()) == (1, True, [])

@@ -22,7 +22,7 @@ from murmur_cli.terminal import one_line, printable, show_notice, write
 from murmur_cli.wording import counted
 
 _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFIFO: "pipe"}
-_LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .git, mur's records, .env and volumes."
+_LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .git, records, hidden files and volumes."
 
 # Each command prints only after it has released the snapshot store: a pager must not hold up the next session.
 

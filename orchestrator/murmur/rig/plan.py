@@ -17,6 +17,7 @@ from murmur.manifest.document import Document, Key, read_document
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables
 from murmur.rig.schema import Case, RigFile, Substitute
+from murmur.workspace.gitfiles import real_path
 
 RIG_FILE = "rig.yaml"
 QUEUE_DEPTH = 100  # a manifest's default of 1 would turn away the third of a member's callers
@@ -136,7 +137,7 @@ def _check_mounts(capsule: Capsule, plan: RigPlan) -> None:
     inputs += [rig.parent / os.path.expanduser(script) for script in plan.scripts]
     inputs += [plan.recording_path(case) for case in plan.file.cases]
     folders = [plan.folder, *(each.folder for each in plan.capsules.values())]
-    env_files = {(folder / ENV_FILE).resolve() for folder in folders} - {(capsule.folder / ENV_FILE).resolve()}
+    env_files = {real_path(folder / ENV_FILE) for folder in folders} - {real_path(capsule.folder / ENV_FILE)}
     for index, mount in enumerate(capsule.manifest.sandbox.mounts):
         key, source = ("sandbox", "mounts", index), capsule.path(mount.source).resolve()
         for path in inputs if mount.writable else ():
@@ -144,7 +145,7 @@ def _check_mounts(capsule: Capsule, plan: RigPlan) -> None:
                 problem = f"would let the capsule change {path}, which the rig's next run trusts"
                 raise capsule.error("E-CAP-002", key, problem, "mount a folder that does not hold it")
         for env_file in sorted(env_files):
-            if env_file.is_file() and env_file.is_relative_to(source):
+            if os.path.exists(env_file) and not env_file.is_dir() and env_file.is_relative_to(source):
                 hint = "mount a folder that does not hold it, or export its variables and remove it"
                 raise capsule.error("E-CAP-002", key, f"would show {env_file} to the capsule", hint)
 

@@ -44,7 +44,7 @@ async def create_sandbox(
         *workdir_warnings(capsule, layout),
     ):
         notify(warning)
-    wanted = wanted_image(capsule, secrets)
+    wanted = wanted_image(capsule, secrets, source.folder)
     async with exporting(capsule, layout, notify) as exporters:
         with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine, ExitStack() as held:
             image = await engine.prepare(wanted)

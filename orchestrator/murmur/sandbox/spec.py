@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from murmur.engines.build_context import plan_build
 from murmur.engines.contract import HOST_IMAGE, Build, Content, Engine, Limits, Spec
@@ -31,12 +31,12 @@ class SandboxPlan:
     notify: Notify
 
 
-def wanted_image(capsule: Capsule, secrets: Secrets) -> str | Build | None:
+def wanted_image(capsule: Capsule, secrets: Secrets, workdir: Path | None = None) -> str | Build | None:
     """The image that the manifest names, or how to build it. None is the engine's default."""
     sandbox = capsule.manifest.sandbox
     if sandbox.dockerfile:
         dockerfile = capsule.path(sandbox.dockerfile)
-        return plan_build(dockerfile.parent.resolve() / dockerfile.name, private_paths(capsule, secrets))
+        return plan_build(dockerfile.parent.resolve() / dockerfile.name, private_paths(capsule, secrets, workdir))
     return sandbox.image
 
 
