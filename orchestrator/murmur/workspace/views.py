@@ -9,7 +9,7 @@ from murmur.errors import MurError, Notice
 from murmur.locations import SESSIONS_FOLDER, murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
-from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, WORKSPACE, Layout
+from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, SKILLS_FOLDER, SKILLS_MOUNT, WORKSPACE, Layout
 
 
 def workspace_view(capsule: Capsule, layout: Layout) -> Bind:
@@ -55,11 +55,12 @@ def workdir_warnings(capsule: Capsule, layout: Layout) -> Iterator[Notice]:
 def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
     """The mounts of the session's own folder, which is read-only but for its home and `out/`.
 
-    There are none if that folder is itself the writable workspace.
+    If that folder is itself the writable workspace, only the skills need a mount.
     """
+    mounts: list[Mount] = [Bind(SKILLS_MOUNT, layout.folder / SKILLS_FOLDER)] if layout.has_skills else []
     if workspace.source == layout.folder and workspace.writable:
-        return []
-    mounts: list[Mount] = [Blank(WORKSPACE)] if layout.has_user_folder and workspace.target != WORKSPACE else []
+        return mounts
+    mounts += [Blank(WORKSPACE)] if layout.has_user_folder and workspace.target != WORKSPACE else []
     mounts.append(Bind(layout.inside(layout.folder), layout.folder))
     for name in (HOME_FOLDER, OUT_FOLDER):
         mounts.append(Bind(layout.inside(layout.folder / name), layout.folder / name, writable=True))
