@@ -141,6 +141,27 @@ def test_every_page_of_tools_is_read_a_hook_can_deny_them_and_a_server_that_stay
     assert "saved on the way out" in log_of(session, "mcp-paged")
 
 
+EMPTY_CURSOR = """
+import json, sys
+first = {"result": {"tools": [{"name": "a"}], "nextCursor": ""}}
+second = {"next": {"result": {"tools": [{"name": "b"}]}}, "again": first, "refuses": {"error": {"message": "No."}}}
+for message in map(json.loads, sys.stdin):
+    if "id" in message:
+        answer = second[sys.argv[1]] if message["params"].get("cursor") == "" else first
+        print(json.dumps({"id": message["id"]} | answer), flush=True)
+"""
+
+
+def test_an_empty_cursor_is_followed_and_a_server_that_meant_it_as_the_end_still_works(project):
+    ways = ("again", "next", "refuses")
+    scripted(
+        project, ["done"], *({"name": way, "mcp": {"command": ["python3", "-c", EMPTY_CURSOR, way]}} for way in ways)
+    )
+    assert (
+        "- again__a\n- bash\n- next__a\n- next__b\n- refuses__a\n\n" in (project.run().folder / "MURMUR.md").read_text()
+    )
+
+
 TALKATIVE = """
 import json, os, sys, time
 for message in map(json.loads, sys.stdin):

@@ -16,6 +16,7 @@ from murmur_sandbox.protocol import Run
 
 START_SECONDS = 120  # some commands download the server first
 MAX_TOOLS = 256
+MAX_PAGES = 1000
 MAX_LISTING_BYTES = 2 << 20
 DESCRIPTION_CHARACTERS = 4000
 
@@ -77,20 +78,32 @@ class McpServer:
         return self._client
 
     async def _list(self) -> list[Json]:
+        """The tools of every page.
+
+        An empty cursor is a cursor. But some servers end with one, and answer it with the first page again. So the list
+        also ends when a used cursor comes with no new tool, and a tool that comes twice counts once.
+        """
         client = await self._connect()
-        tools: list[Json] = []
-        position: Json = {}
-        while True:
-            page = await client.request("tools/list", position)
+        tools: dict[str, Json] = {}
+        used: list[object] = []
+        while len(used) < MAX_PAGES:
+            try:
+                page = await client.request("tools/list", {"cursor": used[-1]} if used else {})
+            except McpError:
+                if used[-1:] != [""] or not client.is_alive:
+                    raise
+                page = {"tools": []}  # it meant the empty cursor as the end, and so refuses it
             listed = page.get("tools")
             if not isinstance(listed, list) or not all(map(_is_tool, listed)):
                 raise McpError("listed its tools in a form that MCP does not define")
-            tools += listed
+            is_repeat = all(tool["name"] in tools for tool in listed)
+            tools |= {tool["name"]: tool for tool in listed}
             if len(tools) > MAX_TOOLS or len(compact_json(tools)) > MAX_LISTING_BYTES:
                 raise McpError(f"lists over {MAX_TOOLS} tools, or over {MAX_LISTING_BYTES >> 20} MiB of them")
-            if not page.get("nextCursor"):
-                return sorted(tools, key=lambda tool: tool["name"])
-            position = {"cursor": page["nextCursor"]}
+            if (cursor := page.get("nextCursor")) is None or (is_repeat and cursor in used):
+                return [tools[name] for name in sorted(tools)]
+            used.append(cursor)
+        raise McpError(f"lists its tools on over {MAX_PAGES} pages")
 
     def _schema(self, tool: Json, taken: set[str]) -> ToolSchema:
         name = plain = tool_name(f"{self.name}__{tool['name']}")
