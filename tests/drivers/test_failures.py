@@ -20,9 +20,11 @@ from tests.support.providers import (
     Anthropic,
     DeepSeek,
     Failure,
+    Gemini,
     LlamaCpp,
     Ollama,
     OpenAi,
+    OpenRouter,
     Raw,
     Responses,
     Vllm,
@@ -89,6 +91,44 @@ def test_retry_after_sets_the_wait(no_backoff, headers):
 def test_a_retry_after_that_makes_no_sense_is_passed_over(no_backoff, value):
     with OpenAi([Failure(429, headers={"retry-after": value}), "Hi."]) as provider:
         assert ask(provider).attempts == 2
+
+
+@pytest.mark.parametrize("kind", [Gemini, OpenRouter])
+@pytest.mark.parametrize("midway", [False, True])
+def test_a_wait_in_the_body_is_kept(no_backoff, kind, midway):
+    notices = []
+    with kind([Failure(429, "Slow down.", wait=0.2, midway=midway), "Hi."]) as provider:
+        ask(provider, notices=notices)
+    assert notices[0].message.endswith(": Slow down.; trying again in 0.2 s")
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds"),
+    [
+        ({"message": "Please retry in 200.9s.", "details": [{"retryDelay": "200s"}]}, 201),
+        ({"details": [{"retry_delay": {"seconds": 200}}]}, 200),
+        ({"message": "Rate limit reached. Please try again in 1h2m3.4s. Visit the docs."}, 3723),
+        ({"message": "Please try again in 200000ms."}, 200),
+        ({"message": "Please retry after 200 seconds."}, 200),
+        ({"message": "Try again in 5 minutes"}, 300),
+        ({"retry_after": 200}, 200),
+        ({"retry_after_ms": 200_000}, 200),
+        ({"metadata": {"raw": json.dumps({"error": {"details": [{"retryDelay": "200s"}]}})}}, 200),
+        ({"metadata": {"headers": {"Retry-After": "200"}}}, 200),
+    ],
+)
+def test_a_wait_is_understood_in_each_providers_words(error, seconds):
+    failed = error_from(OpenAi([Raw.of_json({"error": error}, 429), "unreached"]))
+    assert failed.hint == f"it asks for a wait of {seconds} s; try again then"
+
+
+def test_a_wait_may_be_given_as_the_time_at_which_the_limit_lifts():
+    error = {"metadata": {"headers": {"X-RateLimit-Reset": str(int(time.time() + 3590) * 1000)}}}
+    assert "it asks for a wait of 35" in error_from(OpenRouter([Raw.of_json({"error": error}, 429)])).hint
+
+
+def test_a_wrong_key_is_named_as_the_cause_although_gemini_answers_400():
+    assert error_from(Gemini(), api_key="wrong").hint == "check the key that inference.api_key gives"
 
 
 def test_a_wait_of_an_hour_is_left_to_the_user():
@@ -197,6 +237,12 @@ def test_a_redirect_is_not_followed_with_the_key():
 def test_a_web_page_in_place_of_the_api_is_named_as_such():
     error = error_from(OpenAi([Raw([b"<html>Sign in</html>"], content_type="text/html")]))
     assert error.message.endswith("answered with text/html, not an event stream")
+
+
+@pytest.mark.parametrize("kind", [Anthropic, OpenAi, Responses])
+def test_json_that_is_no_reply_is_named_as_such(kind):
+    error = error_from(kind([Raw.of_json({"welcome": True})]))
+    assert error.message.endswith("answered with application/json, not an event stream")
 
 
 def test_a_server_that_is_down_is_named(no_backoff):

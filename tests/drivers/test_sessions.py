@@ -142,6 +142,15 @@ def test_a_call_cut_off_at_the_token_limit_is_not_run_and_a_cut_off_answer_fails
     assert "cut off at the token limit" in session.result
 
 
+def test_a_cut_call_whose_json_looks_whole_is_not_run_and_nor_is_it_in_a_replay(project):
+    with OpenAi([Answer(stop="length", **bash("echo whole", "echo cut")), "Done."]) as provider:
+        project.write("murmur.yaml", provider.manifest())
+        session = project.run()
+    assert [event["command"] for event in session.events("shell")] == ["echo whole"]
+    assert "cut off" in session.outputs[1]
+    assert project.mur("run", "--replay", session.id).returncode == 0
+
+
 def test_the_trace_estimates_tokens_when_the_server_counts_none(project):
     chunk = b'data: {"choices":[{"delta":{"content":"Hi."},"finish_reason":"stop"}]}\n\ndata: [DONE]\n\n'
     with OpenAi([Raw([chunk])]) as provider:

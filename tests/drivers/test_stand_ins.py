@@ -7,7 +7,21 @@ import pytest
 
 from tests.drivers.client import BASH, converse
 from tests.support.project import bash
-from tests.support.providers import KEY, Answer, Anthropic, DeepSeek, Failure, LlamaCpp, Ollama, OpenAi, Responses, Vllm
+from tests.support.providers import (
+    KEY,
+    Answer,
+    Anthropic,
+    DeepSeek,
+    Failure,
+    Gemini,
+    LlamaCpp,
+    Mistral,
+    Ollama,
+    OpenAi,
+    OpenRouter,
+    Responses,
+    Vllm,
+)
 
 CALLING = Answer("One moment.", reasoning="Two commands.", **bash("ls", "pwd"))
 STRICT = {"max_retries": 0, "_strict_response_validation": True}
@@ -103,6 +117,11 @@ MARKED = {"type": "text", "text": "x", "cache_control": {"type": "ephemeral"}}
         (Responses, ("body", "reasoning_effort"), "high", "reasoning_effort"),
         (Responses, ("body", "input", 1, "encrypted_content"), "unfinished", "could not be verified"),
         (Responses, ("body", "input", 6), None, "No tool output"),
+        (Gemini, ("body", "messages", 2, "tool_calls", 0, "extra_content"), None, "missing a thought_signature"),
+        (Gemini, ("body", "model"), Gemini.models[1], "Corrupted"),
+        (OpenRouter, ("body", "messages", 2, "reasoning_details", 0, "text"), "Two com", "signature"),
+        (OpenRouter, ("body", "messages", 0, "content"), "Another prompt.", "signature"),
+        (Mistral, ("body", "messages", 2, "index"), 0, "not permitted"),
         (DeepSeek, ("body", "messages", 0, "role"), "developer", "developer"),
         (DeepSeek, ("body", "messages", 2, "reasoning_content"), None, "must be passed back"),
     ],
@@ -123,4 +142,4 @@ def test_a_good_request_is_refused_after_one_change(kind, path, value, reason):
         url = provider.url + good.path
         response = httpx.post(url, headers=request["headers"], json=request["body"], trust_env=False)
     assert response.is_client_error
-    assert reason in response.json()["error"]["message"]
+    assert reason in response.text

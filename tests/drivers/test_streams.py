@@ -16,16 +16,19 @@ from tests.support.providers import (
     Answer,
     Anthropic,
     DeepSeek,
+    Gemini,
     LlamaCpp,
+    Mistral,
     Ollama,
     OpenAi,
+    OpenRouter,
     Raw,
     Responses,
     Vllm,
     sse,
 )
 
-EVERY = (*HOSTED, Responses, Ollama, Vllm, LlamaCpp)
+EVERY = (*HOSTED, Responses, Gemini, OpenRouter, Mistral, Ollama, Vllm, LlamaCpp)
 AWKWARD = 'é 漢字 🙂 \u2028 \x85 "quoted" \\ \r\n\ndata: [DONE]\n\n end'
 DEEP = '{"a":' * 600 + "1" + "}" * 600
 
@@ -47,6 +50,16 @@ def test_text_and_calls_arrive_exactly_however_the_bytes_are_split(kind):
     assert first.message.text == AWKWARD
     assert [{"name": call.name, "input": call.input} for call in first.message.calls] == calls
     assert (first.stop_reason, last.stop_reason, last.message.text) == ("tool_call", "end_turn", "Done.")
+
+
+@pytest.mark.parametrize("kind", EVERY)
+def test_a_reply_that_is_not_streamed_is_read_like_one_that_is(kind):
+    seen = []
+    for streamed in (True, False):
+        with kind([Answer(AWKWARD, reasoning="Hm.", streamed=streamed, **bash("ls", "ls")), "Done."]) as provider:
+            first, _ = converse(provider)
+        seen.append((first.body, first.usage, provider.requests[1].body))
+    assert seen[0] == seen[1]
 
 
 @pytest.mark.parametrize("thinking", ["Let me see.\n", ""])
@@ -217,11 +230,52 @@ def test_a_stop_at_the_token_limit_is_told_apart_from_an_answer(kind, stop):
 
 
 @pytest.mark.parametrize(
+    ("kind", "stop"),
+    [(Anthropic, "max_tokens"), (OpenAi, "length"), (Mistral, "model_length"), (Responses, "max_output_tokens")],
+)
+@pytest.mark.parametrize("streamed", [True, False])
+@pytest.mark.parametrize("cut", [{}, {"command": "rm -r build"}])
+def test_a_call_that_the_limit_cut_is_text_even_if_its_json_is_whole(kind, stop, streamed, cut):
+    calls = [*bash("ls")["tool_calls"], {"name": "bash", "input": cut}]
+    with kind([Answer(tool_calls=calls, stop=stop, streamed=streamed), "Sorry."]) as provider:
+        first, _ = converse(provider)
+    assert [call.input for call in first.message.calls] == [{"command": "ls"}, json.dumps(cut) if cut else ""]
+
+
+def test_a_call_that_used_the_last_token_is_cut_whatever_reason_the_server_gives():
+    with Vllm([bash("ls"), "Done."] * 2) as provider:
+        whole, _ = converse(provider)
+        cut, _ = converse(provider, max_tokens=whole.usage.output)
+    assert (whole.stop_reason, cut.stop_reason) == ("tool_call", "max_tokens")
+    assert cut.message.calls[0].input == '{"command": "ls"}'
+
+
+@pytest.mark.parametrize(
+    ("counts", "thinking", "output"),
+    [
+        ({"completion_tokens": 30, "total_tokens": 50}, 25, 30),
+        ({"completion_tokens": 5, "total_tokens": 50}, None, 30),
+        ({"completion_tokens": 5, "total_tokens": 50}, 25, 30),
+        ({"completion_tokens": 5, "total_tokens": 900}, 25, 30),
+        ({"completion_tokens": 5}, 25, 30),
+        ({"total_tokens": 50}, None, 30),
+        ({"completion_tokens": 30, "total_tokens": 0}, None, 30),
+    ],
+)
+def test_thinking_counts_as_output_once(counts, thinking, output):
+    usage = {"prompt_tokens": 20, "completion_tokens_details": {"reasoning_tokens": thinking}} | counts
+    chunk = {"choices": [{"delta": {"content": "Hi."}, "finish_reason": "stop"}], "usage": usage}
+    with Gemini([Raw([sse(chunk), sse("[DONE]")])]) as provider:
+        assert ask(provider).usage.output == output
+
+
+@pytest.mark.parametrize(
     ("kind", "stop", "why"),
     [
         (Anthropic, "refusal", ": It could do harm."),
         (Anthropic, "model_context_window_exceeded", ""),
         (OpenAi, "content_filter", ""),
+        (Gemini, "content_filter: PROHIBITED_CONTENT", ""),
         (Responses, "content_filter", ""),
     ],
 )

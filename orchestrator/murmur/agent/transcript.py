@@ -30,10 +30,7 @@ def is_reopen_message(message: Message) -> bool:
 
 
 def message_json(message: Message) -> dict[str, Any]:
-    """A message as JSON, for a hook or a file.
-
-    A provider's reasoning is left out, since it is valid only after the very messages that led to it.
-    """
+    """A message as JSON, for a hook or a file, without what its provider attached."""
     content = [block.to_json() for block in message.content if not isinstance(block, Opaque)]
     result = {"tool_call_id": message.tool_call_id, "is_error": message.is_error} if message.role == "tool" else {}
     return {"id": message.id, "role": message.role, "content": content, **result}
@@ -96,18 +93,19 @@ def normalize_messages(messages: Sequence[Message]) -> list[Message]:
             content = message.content if message.text.strip() else (Text("(no output)"),)
             result.append(replace(message, content=content, tool_call_id=renamed[message.tool_call_id]))
         elif message.text.strip() or message.calls:
-            renamed = {call.id: _plain_id(call.id, used) for call in message.calls}
+            renamed = {call.id: _plain_id(call.id, used, is_own=bool(message.origin)) for call in message.calls}
             blocks = [
                 replace(each, id=renamed[each.id]) if isinstance(each, Call) else each for each in message.content
             ]
-            result.append(replace(message, content=tuple(each for each in blocks if not isinstance(each, Opaque))))
+            result.append(replace(message, content=tuple(blocks)))
     if result and result[-1].role == "assistant":
         result.append(text_message("user", "[murmur] Go on with the task."))
     return with_user_first(result)
 
 
-def _plain_id(call_id: str, used: set[str]) -> str:
-    while call_id in used or not re.fullmatch(r"[\w-]{1,40}", call_id, re.ASCII):
+def _plain_id(call_id: str, used: set[str], *, is_own: bool) -> str:
+    """An id that is new and that every provider takes. A model's own keeps its form, since a signature may name it."""
+    while call_id in used or not (is_own or re.fullmatch(r"[\w-]{1,40}", call_id, re.ASCII)):
         call_id = "call_" + hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:24]
     used.add(call_id)
     return call_id

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from murmur.drivers.api import Json, StreamError, flat_schema, token_count
+from murmur.drivers.attachments import attach, blocks_for, other_fields
 from murmur.drivers.messages import (
     Block,
     Call,
@@ -25,6 +26,7 @@ API_VERSION = "2026-10-21"
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _TRANSIENT = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
+_KNOWN_BLOCKS = ("text", "tool_use", "thinking")
 _DELTA_FIELDS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -61,6 +63,9 @@ class AnthropicApi:
     def assembler(self) -> "_Assembler":
         return _Assembler()
 
+    def is_bound(self, model: str, block: Opaque) -> bool:
+        return _is_thinking(block.data)
+
 
 def _turns(messages: Sequence[Message]) -> list[Json]:
     """The messages in Anthropic's form, with cache marks.
@@ -86,20 +91,30 @@ def _blocks(message: Message) -> list[Json]:
         result = {"tool_use_id": message.tool_call_id, "content": message.text, "is_error": message.is_error}
         return [{"type": "tool_result"} | result]
     blocks: list[Json] = []
-    for block in message.content:
+    for block, fields in blocks_for(PROVIDER, message):
         match block:
             case Text(text) if text.strip():  # a blank block is refused
-                blocks.append({"type": "text", "text": text})
+                blocks.append(fields | {"type": "text", "text": text})
             case Call():
                 use: Json = {"type": "tool_use", "id": block.id, "name": tool_name(block.name)}
-                blocks.append(use | {"input": block.arguments})
-            case Opaque(provider, data) if provider == PROVIDER:
-                blocks.append(data)
+                blocks.append(fields | use | {"input": block.arguments})
+            case Opaque():
+                blocks.append(block.data)
+    while blocks and _is_thinking(blocks[-1]):  # a message that ends in thinking is refused
+        blocks.pop()
     return blocks
 
 
+def _is_thinking(block: Json) -> bool:
+    return block.get("type") in ("thinking", "redacted_thinking")
+
+
 def _is_unsigned(block: Block) -> bool:
-    return isinstance(block, Opaque) and block.data["type"] == "thinking" and not block.data.get("signature")
+    return isinstance(block, Opaque) and block.data.get("type") == "thinking" and not block.data.get("signature")
+
+
+def _stream_error(error: Json) -> StreamError:
+    return StreamError(str(error.get("message")), transient=error.get("type") in _TRANSIENT, details=error)
 
 
 class _Assembler:
@@ -119,16 +134,30 @@ class _Assembler:
                 self._blocks[event["index"]] = event["content_block"]
             case "content_block_delta" if name := _DELTA_FIELDS.get(event["delta"]["type"]):
                 self._pieces[event["index"]][name].append(event["delta"][name])
+            case "content_block_delta" if self._blocks.get(event["index"], {}).get("type") not in _KNOWN_BLOCKS:
+                for name, piece in other_fields(event["delta"], ("type",)).items():
+                    if isinstance(piece, str):
+                        self._pieces[event["index"]][name].append(piece)
             case "message_delta":
-                self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
-                self._explanation = (event["delta"].get("stop_details") or {}).get("explanation")
+                self._stop(event["delta"])
                 self._count(event.get("usage"))
             case "message_stop":
                 return self._reply()
             case "error":
-                error = event["error"]
-                raise StreamError(str(error.get("message")), transient=error.get("type") in _TRANSIENT)
+                raise _stream_error(event["error"])
         return None
+
+    def whole(self, response: Json) -> Reply:
+        if error := response.get("error"):
+            raise _stream_error(error)
+        self._blocks = dict(enumerate(response["content"]))
+        self._stop(response)
+        self._count(response.get("usage"))
+        return self._reply()
+
+    def _stop(self, ending: Json) -> None:
+        self._stop_reason = ending.get("stop_reason") or self._stop_reason
+        self._explanation = (ending.get("stop_details") or {}).get("explanation")
 
     def _count(self, usage: Json | None) -> None:
         self._usage |= {name: count for name, count in (usage or {}).items() if count is not None}
@@ -144,19 +173,22 @@ class _Assembler:
         written = token_count(self._usage, "cache_creation_input_tokens")
         whole = None if fresh is None else fresh + (cached or 0) + (written or 0)
         usage = Usage(whole, token_count(self._usage, "output_tokens"), cached, written)
-        content = [self._block(index) for index in sorted(self._blocks)]
+        content = [block for index in sorted(self._blocks) for block in self._finished(index)]
         cut_short = self._stop_reason == "max_tokens"
         if cut_short:  # thinking that was cut off has no signature, and would be refused if it went back
             content = [block for block in content if not _is_unsigned(block)]
         return make_reply(content, usage, cut_short=cut_short)
 
-    def _block(self, index: int) -> Block:
+    def _finished(self, index: int) -> list[Block]:
         block = self._blocks[index]
         for name, pieces in self._pieces[index].items():
             block[name] = (block.get(name) or "") + "".join(pieces)
+        arguments = block.pop("partial_json", None)
         if block["type"] == "text":
-            return Text(str(block["text"]))
+            return attach(PROVIDER, Text(str(block["text"])), other_fields(block, ("type", "text")))
         if block["type"] == "tool_use":
-            arguments = block.get("partial_json") or json.dumps(block.get("input") or {})
-            return parse_call(block.get("id"), block["name"], arguments)
-        return Opaque(PROVIDER, block)
+            call = parse_call(block.get("id"), block["name"], arguments or json.dumps(block.get("input") or {}))
+            return attach(PROVIDER, call, other_fields(block, ("type", "id", "name", "input")))
+        if arguments:  # of a tool that the provider runs itself
+            block["input"] = parse_call(block.get("id"), block.get("name"), arguments).arguments
+        return [Opaque(PROVIDER, block)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from murmur.drivers.messages import Message, PromptPrefix, Reply
+from murmur.drivers.messages import Message, Opaque, PromptPrefix, Reply
 from murmur.manifest.model import ModelSettings
 
 Json = dict[str, Any]
@@ -15,16 +15,21 @@ _REFUSED_AT_THE_TOP = (*_COMBINING, "enum", "not")
 class StreamError(Exception):
     """A stream began well, and then reported a failure or ended too soon."""
 
-    def __init__(self, message: str, *, transient: bool) -> None:
+    def __init__(self, message: str, *, transient: bool, details: object = "") -> None:
+        """`details` is the provider's own error object, which may say how long to wait."""
         super().__init__(message)
+        self.details = str(details)
         self.transient = transient
 
 
 class Assembler(Protocol):
-    """Builds one reply from the data of its server-sent events."""
+    """Builds one reply from the data of its server-sent events, or from a response that was not streamed."""
 
     def feed(self, data: str) -> Reply | None:
         """Takes one event's data. Returns the reply at the stream's terminator, and never before."""
+
+    def whole(self, response: Json) -> Reply:
+        """Takes the body of a server that ignored `stream`."""
 
 
 class Api(Protocol):
@@ -39,6 +44,9 @@ class Api(Protocol):
 
     def assembler(self) -> Assembler: ...
 
+    def is_bound(self, model: str, block: Opaque) -> bool:
+        """Whether an attachment is valid only after the very prompt, tools and messages that led to it."""
+
 
 def bearer(api_key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {api_key}"} if api_key else {}
@@ -48,6 +56,18 @@ def token_count(usage: Json, name: str) -> int | None:
     """One count from a provider's usage object, or None if it is absent or invalid."""
     count = usage.get(name)
     return count if type(count) is int and count >= 0 else None
+
+
+def output_count(usage: Json, input_name: str, output_name: str) -> int | None:
+    """The output tokens in one of OpenAI's usage objects, with those spent on thinking.
+
+    OpenAI's own count includes them. Gemini's and xAI's do not, and fall short of the total by that many.
+    """
+    given, written, total = (token_count(usage, name) for name in (input_name, output_name, "total_tokens"))
+    thinking = token_count(_object(usage.get(f"{output_name}_details")), "reasoning_tokens") or 0
+    if given is not None and total is not None and (missing := total - given - (written or 0)) > 0:
+        return (written or 0) + min(missing, thinking or missing)
+    return (written or 0) + thinking if thinking > (written or 0) else written
 
 
 def flat_schema(schema: Json) -> Json:

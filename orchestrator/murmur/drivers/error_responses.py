@@ -12,6 +12,13 @@ _BILLING = re.compile(
     "billing_error|insufficient_quota|credit_balance_exhausted|_(spend|usage)_limit_(reached|exceeded)"
 )
 _UNKNOWN_MODEL = re.compile(r"model.*\bnot (exist|found)|(unknown|invalid|not a valid) model|model names", re.I)
+# A wait is searched for in the body's text, since a gateway passes on its provider's error as a string within its own.
+_UNIT = r"(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?)(?![a-z])"
+_NUMBER = r"(\d{1,9}(?:\.\d{1,12})?)"
+_AMOUNT = re.compile(rf"{_NUMBER} ?{_UNIT}")
+_WAIT_IN_WORDS = re.compile(rf"(?:(?:retry|try again) (?:in|after)|wait) (?:about |~)?((?:{_AMOUNT.pattern} ?){{1,3}})")
+_WAIT_IN_FIELD = re.compile(rf"retry[-_]?(?:after|delay)[-_]?(ms|seconds)?\W{{1,9}}(?:seconds\W{{1,9}})?{_NUMBER}(ms)?")
+_RESET_TIME = re.compile(r"x-ratelimit-reset\W{1,9}(\d{13})\b")  # OpenRouter's, in milliseconds
 
 
 @dataclass(frozen=True)
@@ -20,9 +27,14 @@ class ErrorResponse:
 
     status: int
     message: str
+    body: str
     is_billing: bool
     is_transient: bool
     retry_after: float | None
+
+    @property
+    def is_about_the_key(self) -> bool:
+        return self.status in (401, 403) or (self.status == 400 and "valid API key" in self.message)  # from Gemini
 
     @property
     def may_be_about_the_model(self) -> bool:
@@ -33,7 +45,27 @@ def parse_error_response(status: int, headers: Mapping[str, str], body: str) -> 
     is_billing = status == 402 or bool(_BILLING.search(body))
     is_transient = (status in (408, 409, 429) or status >= 500) and not is_billing
     is_transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_transient)
-    return ErrorResponse(status, _message(body), is_billing, is_transient, _retry_after(headers))
+    wait = _retry_after(headers)
+    wait = wait_in(body) if wait is None else wait
+    return ErrorResponse(status, _message(body), body, is_billing, is_transient, wait)
+
+
+def wait_in(error: str) -> float | None:
+    """The seconds that the text of an error asks a client to wait, or None.
+
+    The longest counts, since Gemini gives the wait twice, and once rounded down.
+    """
+    error = error.lower()
+    waits = [sum(_seconds(*each) for each in _AMOUNT.findall(found[1])) for found in _WAIT_IN_WORDS.finditer(error)]
+    waits += [_seconds(number, before or after) for before, number, after in _WAIT_IN_FIELD.findall(error)]
+    waits += [int(moment) / 1000 - time.time() for moment in _RESET_TIME.findall(error)]
+    return max((wait for wait in waits if wait > 0), default=None)
+
+
+def _seconds(number: str, unit: str) -> float:
+    if unit.startswith(("ms", "milli")):
+        return float(number) / 1000
+    return float(number) * {"m": 60, "h": 3600}.get(unit[:1], 1)
 
 
 def _message(body: str) -> str:
@@ -41,6 +73,8 @@ def _message(body: str) -> str:
         value = json.loads(body)
     except (ValueError, RecursionError):
         value = body
+    if isinstance(value, list) and len(value) == 1:  # as Gemini's are
+        value = value[0]
     for name in ("detail", "error", "message"):
         if isinstance(value, dict):
             value = value.get(name, value)

@@ -13,9 +13,10 @@ from httpx_sse import EventSource, SSEError
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt, wait_exponential
 
 from murmur.drivers.api import Api, StreamError
+from murmur.drivers.attachments import AttachmentFilter
 from murmur.drivers.cleaning import clean_reply, encode_request, quote
-from murmur.drivers.error_responses import ErrorResponse, parse_error_response
-from murmur.drivers.messages import DriverError, Message, PromptPrefix, Reply
+from murmur.drivers.error_responses import ErrorResponse, parse_error_response, wait_in
+from murmur.drivers.messages import DriverError, Message, PromptPrefix, Reply, make_reply
 from murmur.errors import Notice, Notify
 from murmur.manifest.model import ModelSettings
 from murmur.network.web import web_client
@@ -39,6 +40,14 @@ class _TransientError(DriverError):
     def __init__(self, message: str, hint: str | None = None, retry_after: float | None = None) -> None:
         super().__init__(message, hint)
         self.retry_after = retry_after
+
+
+class _InvalidRequestError(DriverError):
+    """The provider found fault with what the request holds. `body` is its response, not yet masked."""
+
+    def __init__(self, message: str, body: str) -> None:
+        super().__init__(message)
+        self.body = body
 
 
 class _CappedStream(httpx.AsyncByteStream):
@@ -71,11 +80,35 @@ class HttpDriver:
         self._secrets = Secrets([settings.api_key])
         self._endpoint = httpx.URL(settings.endpoint)
         self._server = self._endpoint.netloc.decode()
+        self._attachments = AttachmentFilter(api, self._endpoint.host, settings.model)
         self._client = web_client(
             httpx.AsyncClient, self._endpoint, headers=api.headers(settings.api_key), timeout=TIMEOUT
         )
 
     async def reply(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
+        try:
+            reply = await self._accepted_reply(prefix, messages)
+        except DriverError as error:
+            tries = f" ({MAX_ATTEMPTS} attempts)" if isinstance(error, _TransientError) else ""
+            hint = error.hint and self._secrets.mask(error.hint)
+            raise DriverError(self._secrets.mask(error.message) + tries, hint) from None
+        return clean_reply(reply, self._secrets)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _accepted_reply(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
+        """Asks for a reply, and again without any attachment that the provider will not take back."""
+        while True:
+            outgoing = self._attachments.prepare(prefix, messages)
+            try:
+                return outgoing.mark(await self._request(prefix, outgoing.messages))
+            except _InvalidRequestError as error:
+                if not (withheld := self._attachments.withhold(error.body, outgoing)):
+                    raise
+                self._notify(Notice("note", self._secrets.mask(f"{error.message}; going on without {withheld}")))
+
+    async def _request(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
         request = self._api.request(self._settings, prefix, messages) | self._settings.config
         body = encode_request({name: value for name, value in request.items() if value is not None})
         retrying = AsyncRetrying(
@@ -85,16 +118,11 @@ class HttpDriver:
             before_sleep=self._announce_retry,
             reraise=True,
         )
-        try:
-            reply: Reply = await retrying(self._attempt, body)
-        except DriverError as error:
-            tries = f" ({MAX_ATTEMPTS} attempts)" if isinstance(error, _TransientError) else ""
-            hint = error.hint and self._secrets.mask(error.hint)
-            raise DriverError(self._secrets.mask(error.message) + tries, hint) from None
-        return replace(clean_reply(reply, self._secrets), attempts=retrying.statistics["attempt_number"])
-
-    async def close(self) -> None:
-        await self._client.aclose()
+        reply: Reply = await retrying(self._attempt, body)
+        # vLLM and others give a call as the reason for stopping, even when the limit cut that call.
+        if reply.message.calls and reply.usage.output == self._settings.max_tokens:
+            reply = make_reply(reply.message.content, reply.usage, cut_short=True)
+        return replace(reply, attempts=retrying.statistics["attempt_number"])
 
     def _url(self, route: str) -> httpx.URL:
         path = urlsplit(str(self._endpoint)).path.rstrip("/")  # httpx's own `path` undoes escapes
@@ -124,13 +152,17 @@ class HttpDriver:
         except httpx.RequestError as error:
             raise _TransientError(f"the reply from {self._server} was cut off: {_describe(error)}") from None
         except StreamError as error:
-            failure = _TransientError if error.transient else DriverError
-            raise failure(f"the reply from {self._server} failed: {quote(str(error), self._secrets)}") from None
+            message = f"the reply from {self._server} failed: {quote(str(error), self._secrets)}"
+            if error.transient:
+                raise _try_later(message, None, wait_in(error.details)) from None
+            raise _InvalidRequestError(message, error.details) from None
 
     async def _assemble(self, response: httpx.Response, stall: asyncio.Timeout) -> Reply:
-        assembler = self._api.assembler()
+        assembler, kind = self._api.assembler(), response.headers.get("content-type", "nothing")
         response.stream = _CappedStream(response.stream)
         try:
+            if kind.startswith("application/json"):
+                return assembler.whole(json.loads(await response.aread()))
             async with aclosing(EventSource(response).aiter_sse()) as events:
                 async for event in events:
                     if event.data and event.event != "ping":
@@ -138,12 +170,11 @@ class HttpDriver:
                     if event.data and (reply := assembler.feed(event.data)):
                         await _skip_to_end(events)
                         return reply
-        except SSEError:
-            kind = response.headers.get("content-type", "nothing")
+        except (SSEError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            if "text/event-stream" in kind:
+                raise StreamError("it holds an event that this API does not have", transient=True) from None
             hint = "check that inference.endpoint is the API's base URL, and that the driver suits it"
             raise DriverError(f"{self._server} answered with {kind}, not an event stream", hint) from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise StreamError("it holds an event that this API does not have", transient=True) from None
         raise _TransientError(f"the reply from {self._server} was cut off before its end")
 
     async def _explain(self, failure: ErrorResponse) -> DriverError:
@@ -151,12 +182,10 @@ class HttpDriver:
         reason = quote(failure.message, self._secrets) or "no reason given"
         message = f"{self._server} answered {failure.status}: {reason}"
         if failure.is_transient:
-            if (failure.retry_after or 0) > MAX_RETRY_AFTER:
-                return DriverError(message, f"it asks for a wait of {failure.retry_after:.0f} s; try again then")
-            return _TransientError(message, "try again later", failure.retry_after)
+            return _try_later(message, "try again later", failure.retry_after)
         if failure.is_billing:
             return DriverError(message, "check the account's balance and spending limit")
-        if failure.status in (401, 403):
+        if failure.is_about_the_key:
             if self._settings.api_key:
                 return DriverError(message, "check the key that inference.api_key gives")
             return DriverError(message, "no key was sent: add `api_key: ${NAME}` under inference")
@@ -165,7 +194,7 @@ class HttpDriver:
             return DriverError(message, f"set inference.model to one that it offers: {', '.join(offered)}")
         if failure.status < 400 or failure.status in (404, 405):
             return DriverError(message, "check inference.endpoint and inference.model")
-        return DriverError(message)
+        return _InvalidRequestError(message, failure.body)
 
     async def _models(self) -> list[str]:
         """The models that the provider offers, or none if it will not list them."""
@@ -186,6 +215,12 @@ class HttpDriver:
     def _announce_retry(self, state: RetryCallState) -> None:
         error = self._secrets.mask(str(state.outcome and state.outcome.exception()))
         self._notify(Notice("progress", f"{error}; trying again in {state.upcoming_sleep:.1f} s"))
+
+
+def _try_later(message: str, hint: str | None, retry_after: float | None) -> DriverError:
+    if (retry_after or 0) > MAX_RETRY_AFTER:
+        return DriverError(message, f"it asks for a wait of {retry_after:.0f} s; try again then")
+    return _TransientError(message, hint, retry_after)
 
 
 def _retry_delay(state: RetryCallState) -> float:

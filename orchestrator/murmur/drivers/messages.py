@@ -3,10 +3,10 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from murmur.errors import MurError
 from murmur.ids import new_id
@@ -46,7 +46,7 @@ class Call:
 
     id: str
     name: str
-    input: dict[str, Any] | str  # text, when what the model wrote is not a JSON object
+    input: dict[str, Any] | str  # text, when what the model wrote is not a JSON object, or was cut off
 
     def to_json(self) -> dict[str, Any]:
         return {"type": "tool_call", "id": self.id, "name": self.name, "input": self.input}
@@ -59,7 +59,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A block of a provider's reasoning, which must be sent back exactly as it came."""
+    """Something that a provider attached to its reply, such as reasoning, and wants back exactly as it came."""
 
     provider: str
     data: dict[str, Any]
@@ -67,8 +67,19 @@ class Opaque:
     def to_json(self) -> dict[str, Any]:
         return {"type": "opaque", "provider": self.provider, "data": self.data}
 
+    @cached_property
+    def sha(self) -> str:
+        return Body.of_json(self.data).sha
+
 
 Block = Text | Call | Opaque
+
+
+class Origin(NamedTuple):
+    """Where a reply came from, which decides whether its attachments may go back. It is no part of the hashes."""
+
+    source: str  # the model and its host
+    seal: str  # a hash of the attachments, and of the conversation that led to them
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,7 @@ class Message:
     tool_call_id: str | None = None
     is_error: bool = False
     id: str = field(default_factory=lambda: new_id("msg"))
+    origin: Origin | None = None
 
     @property
     def text(self) -> str:
@@ -88,6 +100,16 @@ class Message:
     @property
     def calls(self) -> list[Call]:
         return [block for block in self.content if isinstance(block, Call)]
+
+    @property
+    def attachments(self) -> list[Opaque]:
+        return [block for block in self.content if isinstance(block, Opaque)]
+
+    @cached_property
+    def without_attachments(self) -> "Message":
+        """The message as any model or hook may read it."""
+        content = tuple(block for block in self.content if not isinstance(block, Opaque))
+        return replace(self, content=content, origin=None)
 
     @cached_property
     def body(self) -> Body:
@@ -127,7 +149,10 @@ class PromptPrefix:
 
 @dataclass(frozen=True)
 class Usage:
-    """The token counts that a provider reported; None where it gave none. `input` includes the cached tokens."""
+    """The token counts that a provider reported; None where it gave none.
+
+    `input` includes the cached tokens, and `output` those spent on thinking.
+    """
 
     input: int | None = None
     output: int | None = None
@@ -176,8 +201,22 @@ def make_reply(content: Sequence[Block], usage: Usage, *, cut_short: bool = Fals
     """
     if any(isinstance(block, Opaque) and is_too_deep(block.data) for block in content):
         raise ValueError("a block is nested too deeply")
-    message = Message("assistant", tuple(content))
+    message = Message("assistant", tuple(_with_cut_calls(content) if cut_short else content))
     return Reply(message, "max_tokens" if cut_short else "tool_call" if message.calls else "end_turn", usage)
+
+
+def _with_cut_calls(content: Sequence[Block]) -> Iterator[Block]:
+    """Turns the input of each call that the token limit may have cut into text, so that the call is never run.
+
+    A cut call can look whole, since providers hold back an unfinished argument or close its JSON. The last call is the
+    one that was being written, and one with no input may not have been started.
+    """
+    calls = [block for block in content if isinstance(block, Call)]
+    for block in content:
+        if isinstance(block, Call) and isinstance(block.input, dict) and (block is calls[-1] or not block.input):
+            yield replace(block, input=json.dumps(block.input, ensure_ascii=False) if block.input else "")
+        else:
+            yield block
 
 
 def parse_call(call_id: object, name: object, arguments: str) -> Call:

@@ -9,6 +9,7 @@ A reply is what the script driver takes (text, or a map of `text` and `tool_call
 """
 
 from tests.support.providers.anthropic import Anthropic
+from tests.support.providers.compatible import Gemini, Mistral, OpenRouter
 from tests.support.providers.local import LlamaCpp, Ollama, Vllm
 from tests.support.providers.openai import DeepSeek, OpenAi
 from tests.support.providers.replies import Answer, Failure, Raw, sse
@@ -18,6 +19,6 @@ from tests.support.providers.server import KEY
 HOSTED = (Anthropic, OpenAi, DeepSeek)
 
 __all__ = [
-    "HOSTED", "KEY", "Answer", "Anthropic", "DeepSeek", "Failure", "LlamaCpp", "Ollama", "OpenAi", "Raw", "Responses",
-    "Vllm", "sse",
+    "HOSTED", "KEY", "Answer", "Anthropic", "DeepSeek", "Failure", "Gemini", "LlamaCpp", "Mistral", "Ollama", "OpenAi",
+    "OpenRouter", "Raw", "Responses", "Vllm", "sse",
 ]  # fmt: skip

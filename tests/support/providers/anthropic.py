@@ -96,7 +96,7 @@ class Anthropic(Provider):
             content.append({"type": "text", "text": answer.text})
         for call in answer.tool_calls:
             use = {"type": "tool_use", "id": f"toolu_{next(self._numbers):04}", "name": call["name"]}
-            content.append(use | {"input": call.get("input", {})})
+            content.append(use | {"input": call.get("input", {}), "caller": {"type": "direct"}})
         self.usages.append(self._count(body) | {"output_tokens": tokens_in(content) + 1})
         return {
             "id": f"msg_{next(self._numbers):04}",
@@ -191,6 +191,7 @@ def _check_messages(messages):
         blocks = _blocks(message["content"])
         for block in blocks:
             _check_block(block, place, BLOCKS_OF[message["role"]])
+        require("thinking" not in blocks[-1]["type"], f"{place}: the final block of a message cannot be `thinking`")
         opening = {block.get("tool_use_id") for block in blocks[: len(awaited)]}
         require(opening == set(awaited), f"{place}: `tool_use` ids were found without `tool_result` blocks right after")
         stray = [block for block in blocks[len(awaited) :] if block["type"] == "tool_result"]

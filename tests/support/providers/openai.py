@@ -26,6 +26,7 @@ class OpenAi(Provider):
     )  # fmt: skip
     roles = ("system", "developer", "user", "assistant", "tool")
     reasoning_field = None  # OpenAI keeps its models' reasoning to itself
+    message_fields = call_fields = ()  # what else it takes back on a reply, and on a call
     shortest_cached_tokens = 1024
     cache_step_tokens = 128
 
@@ -78,7 +79,8 @@ class OpenAi(Provider):
         role = message.get("role")
         require(role in self.roles, f"{place}.role: unknown variant `{role}`")
         if role == "assistant":
-            require_fields(message, place, ("role",), ("content", "tool_calls", "refusal", self.reasoning_field))
+            optional = ("content", "tool_calls", "refusal", self.reasoning_field, *self.message_fields)
+            require_fields(message, place, ("role",), optional)
             require(message.get("tool_calls") != [], f"{place}.tool_calls: empty array")
         else:
             require_fields(
@@ -86,7 +88,7 @@ class OpenAi(Provider):
             )
         require(message.get("tool_calls") or isinstance(message.get("content"), str | list), f"{place}: no content")
         for call in message.get("tool_calls", []):
-            require_fields(call, f"{place}.tool_calls", ("id", "type", "function"))
+            require_fields(call, f"{place}.tool_calls", ("id", "type", "function"), self.call_fields)
             require_fields(call["function"], f"{place}.tool_calls.function", ("name", "arguments"))
             require(0 < len(call["id"]) <= 40, f"{place}.tool_calls.id: must have 1 to 40 characters")
             require(NAME.fullmatch(call["function"]["name"]), f"{place}.tool_calls.name: does not match the pattern")
@@ -115,18 +117,21 @@ class OpenAi(Provider):
     def events(self, answer, body):
         whole = self.whole(answer, body)
         (choice,) = whole["choices"]
-        deltas = [{"role": "assistant", "content": ""}]
-        for name in filter(None, (self.reasoning_field, "content")):
-            deltas += [{name: piece} for piece in fragments(choice["message"].get(name) or "")]
-        for index, call in enumerate(choice["message"].get("tool_calls", [])):
-            deltas += [{"tool_calls": [{"index": index} | piece]} for piece in self.call_pieces(call)]
-        choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+        choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in self.deltas(choice["message"])]
         choices.append({"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]})
         frame = whole | {"object": "chat.completion.chunk", "choices": []}
         chunks = [frame | {"choices": [each], "usage": None} for each in choices]
         if body.get("stream_options", {}).get("include_usage"):
             chunks.append(frame)
         return [*map(sse, chunks), sse("[DONE]")]
+
+    def deltas(self, message):
+        deltas = [{"role": "assistant", "content": "", "refusal": None}]
+        for name in filter(None, (self.reasoning_field, "content")):
+            deltas += [{name: piece} for piece in fragments(message.get(name) or "")]
+        for index, call in enumerate(message.get("tool_calls", [])):
+            deltas += [{"tool_calls": [{"index": index} | piece]} for piece in self.call_pieces(call)]
+        return deltas
 
     def call_pieces(self, call):
         rest = [{"function": {"arguments": piece}} for piece in fragments(call["function"]["arguments"])]

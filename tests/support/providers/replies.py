@@ -15,6 +15,7 @@ class Answer:
     stop: str | None = None  # in the provider's words; by default, the one that suits the content
     edit: Callable[[list[bytes]], Iterable[bytes]] = list  # changes the stream's events; a generator may sleep
     hang_up: bool = False  # after the last event, drop the connection instead of ending the response
+    streamed: bool = True  # or as one JSON body, like a gateway that ignores `stream`
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Failure:
     kind: str | None = None
     headers: dict = field(default_factory=dict)
     midway: bool = False
+    wait: float | None = None  # the seconds that the body asks for, in an API that has a field for them
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ REQUEST_FIELDS = (
 ITEM_FIELDS = {  # required, optional
     "message": (("role", "content"), ("type", "phase")),
     "reasoning": (("type", "id", "summary", "encrypted_content"), ()),
-    "function_call": (("type", "call_id", "name", "arguments"), ()),
+    "function_call": (("type", "call_id", "name", "arguments"), ("caller", "namespace")),
     "function_call_output": (("type", "call_id", "output"), ()),
 }
 
 
 class Responses(OpenAi):
-    models = ("gpt-6-astra", "gpt-5.6-sol", "gpt-5")
+    models = ("gpt-6-astra", "gpt-6.2-sol", "gpt-5.6-sol", "gpt-5")
     route = "/responses"
 
     def check(self, body):
@@ -57,6 +57,7 @@ class Responses(OpenAi):
         for call in answer.tool_calls:
             number = next(self._numbers)
             ids = {"type": "function_call", "id": f"fc_{number:04}", "call_id": f"call_{number:04}"}
+            ids["caller"] = {"type": "direct"}
             output.append(ids | {"name": call["name"], "arguments": arguments_of(call), "status": "completed"})
         whole, cached, written = self.count_tokens([body.get("tools"), body.get("instructions"), body["input"]], output)
         self.usages.append(

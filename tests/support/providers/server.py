@@ -125,7 +125,7 @@ class Provider:
                 return self._answer(Answer(text), request.body)
 
     def _answer(self, answer, body):
-        if not body.get("stream"):
+        if not (body.get("stream") and answer.streamed):
             return Raw.of_json(self.whole(answer, body))
         return Raw(answer.edit(self.events(answer, body)), hang_up=answer.hang_up)
 

@@ -44,7 +44,7 @@ class History:
             return list(self._resumed.messages)
         if not self.is_threaded:
             return []
-        if in_memory := self._threads.recall(task):  # unlike the stored copy, it has the provider's reasoning
+        if in_memory := self._threads.recall(task):
             return in_memory
         stored = await in_thread(lambda: self._stored(task))
         answered = [each for each in stored if each.status == "ok"]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from murmur.agent.transcript import is_paired, message_json, parse_message
 from murmur.disk import lock_folder, remove_temp_files, replace_file
-from murmur.drivers.messages import Message
+from murmur.drivers.messages import Message, Opaque, Origin
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
 from murmur.manifest.inference import ConversationRetention
@@ -116,7 +116,7 @@ def thread_to(last: StoredTask, tasks: Sequence[StoredTask]) -> list[Message]:
 
 
 def _line(task: StoredTask) -> bytes:
-    written = {"messages": [*map(message_json, task.messages)], "seeds": [*map(message_json, task.seeds)]}
+    written = {"messages": [*map(_stored_json, task.messages)], "seeds": [*map(message_json, task.seeds)]}
     return compact_json(task._asdict() | written) + b"\n"
 
 
@@ -131,4 +131,21 @@ def _parse(line: bytes) -> StoredTask | None:
 
 
 def _messages(values: Iterable[Any]) -> list[Message]:
-    return [replace(parse_message(each), id=str(each["id"])) for each in values]
+    return [_with_attachments(replace(parse_message(each), id=str(each["id"])), each) for each in values]
+
+
+def _stored_json(message: Message) -> dict[str, Any]:
+    """A message as a hook sees it, and beside that its origin and its attachments, each with its place."""
+    if not message.origin:
+        return message_json(message)
+    placed = [block.to_json() | {"at": at} for at, block in enumerate(message.content) if isinstance(block, Opaque)]
+    return message_json(message) | {"origin": message.origin._asdict(), "attachments": placed}
+
+
+def _with_attachments(message: Message, stored: dict[str, Any]) -> Message:
+    if "origin" not in stored:
+        return message
+    content = list(message.content)
+    for each in stored["attachments"]:
+        content.insert(each["at"], Opaque(str(each["provider"]), dict(each["data"])))
+    return replace(message, content=tuple(content), origin=Origin(**stored["origin"]))

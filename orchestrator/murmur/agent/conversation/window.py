@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from murmur.agent.conversation.reattach import reattach
 from murmur.agent.hooks.contract import HookError, HookEvent
 from murmur.agent.hooks.dispatch import Decision, Hooks
 from murmur.agent.transcript import BYTES_PER_TOKEN, estimate_tokens, is_paired, normalize_messages, with_user_first
@@ -54,7 +55,7 @@ class ContextWindow:
         proposed = decision.action.messages if decision else []
         if not is_paired(proposed):
             scope.record(events.CompactionDeclined(tokens=self.used, reason="unresolved_tool_call"))
-        elif not (replacement := normalize_messages(proposed)):
+        elif not (replacement := normalize_messages(reattach(proposed, messages))):
             scope.record(events.CompactionDeclined(tokens=self.used, reason="no_hook_replacement"))
         else:
             messages[:] = replacement

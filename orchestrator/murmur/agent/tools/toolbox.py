@@ -21,6 +21,10 @@ from murmur.trace.events import SkillCall
 from murmur.trace.recorder import Scope
 
 MAX_DENIAL_NOTES = 10
+NOT_WHOLE = (
+    "The call was not run: its input was cut off at the token limit, or is not a JSON object. "
+    "If it was long, send less at a time."
+)
 
 
 class Toolbox:
@@ -90,7 +94,7 @@ class Toolbox:
         if call.name not in self._tools:
             return refused(f"There is no tool named {call.name}. The tools are: {', '.join(self._tools) or 'none'}.")
         if isinstance(call.input, str):
-            return refused("The call's input is not a JSON object. If it was cut off, send less at a time.")
+            return refused(NOT_WHOLE)
         return self._tools[call.name].start(call.input, context)
 
     def _finish(
