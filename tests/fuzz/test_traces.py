@@ -23,8 +23,10 @@ VALUES = {
     tuple[str, ...]: st.lists(texts, max_size=2).map(tuple),
 }
 VALUES |= {kind | None: st.none() | values for kind, values in VALUES.items()}
+FIXED = {"shared_messages": st.none()}  # it would make a line a delta, and tests/trace has the properties of those
 any_event = st.one_of(
-    st.builds(kind, **{each.name: VALUES.get(each.type, json_values) for each in fields(kind)}) for kind in KINDS
+    st.builds(kind, **{each.name: FIXED.get(each.name, VALUES.get(each.type, json_values)) for each in fields(kind)})
+    for kind in KINDS
 )
 SESSION = Written().turn(0).call().shell().denial().turn(1, "end_turn").end_task().end().data
 

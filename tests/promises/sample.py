@@ -20,6 +20,7 @@ from tests.support.providers import KEY, Anthropic
 
 SAMPLES = Path(__file__).with_name("samples")
 API_SAMPLE = SAMPLES / "python-api.tar.xz"  # the first that has a session of `murmur.Sandbox`
+DELTA_SAMPLE = SAMPLES / "deltas.tar.xz"  # the first that has a trace with `message_lists: delta`
 PLACE = "/srv"  # snapshots and volumes belong to a workdir's path, so a sample is always opened at the same one
 
 
@@ -95,13 +96,25 @@ with Sandbox(sessions="records") as box:
     subprocess.run([sys.executable, "-c", program], cwd=project.folder, env=project.env, check=True)
 
 
+def write_deltas(project):
+    project.scripted([bash("echo one"), bash("echo two"), "Both ran."], trace={"message_lists": "delta"})
+    with in_place(project):
+        succeeds(project, "run", "--workdir", ".", "--task", "Count.")
+
+
 def _kept(entry):
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     is_passing = entry.name.endswith(("/workdir", "/serve.log", "/serve.out", ".murmur/cache"))
     return None if is_passing and "/snapshots/" not in entry.name else entry
 
 
-PARTS = {"project": write_project, "rig": write_recorded_rig, "served": write_served_task, "api": write_sandbox_session}
+PARTS = {
+    "project": write_project,
+    "rig": write_recorded_rig,
+    "served": write_served_task,
+    "api": write_sandbox_session,
+    "deltas": write_deltas,
+}
 
 
 def write_sample(name):

@@ -11,7 +11,7 @@ from murmur.engines.docker.builds import BuiltImage, superseded
 from murmur.text import compact_json
 from murmur.trace.reader import read_events
 from tests.artifacts.samples import succeeds
-from tests.promises.sample import API_SAMPLE, SAMPLES, in_place, project_in, unpack
+from tests.promises.sample import API_SAMPLE, DELTA_SAMPLE, SAMPLES, in_place, project_in, unpack
 from tests.rig.rigs import rig_test
 from tests.serve.served import Served, files_of
 from tests.support.project import bash
@@ -41,6 +41,17 @@ def test_a_trace_of_the_python_api(root):
     assert json.loads(compact_json(read)) == session.events()
     steps = succeeds(project, "trace", "steps", "--workdir", "records").stdout
     assert all(words in steps for words in ("/workspace/given.txt", "8000", "cat given.txt", "stopped"))
+
+
+@pytest.mark.parametrize("root", [DELTA_SAMPLE], indirect=True, ids=lambda path: path.name)
+def test_a_trace_of_deltas(root):
+    project = project_in(root, "deltas")
+    (session,) = project.sessions()
+    assert [turn["shared_messages"] for turn in session.events("inference")] == [0, 1, 3]
+    turns = json.loads(succeeds(project, "trace", "show", "--json").stdout)["events"]["inference"]
+    assert [(len(turn["message_ids"]), len(turn["message_shas"])) for turn in turns] == [(1, 1), (3, 3), (5, 5)]
+    for index, text in enumerate(["Count.", "echo one", "one", "echo two", "two"]):
+        assert text in succeeds(project, "trace", "show", "--body", f"message:{index}", "--turn", 2).stdout
 
 
 def test_a_config_the_stores_a_lock_and_volumes(root):

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from murmur.trace.comparison import Change, Hashes, TurnPair, changes, first_turn_hashes, turn_pairs
+from murmur.trace.events import LOST
 from murmur.trace.regressions import Finding
 from murmur.trace.summary import Summary
 from murmur_cli.trace import formatting
@@ -75,6 +76,8 @@ def _turn_line(pair: TurnPair) -> str:
     place = f"{f'task {pair.task} ' if pair.task > 1 else ''}turn {pair.turn}:"
     if pair.only_in:
         return f"{place}  only in run {pair.only_in}"
+    if pair.differing and LOST in (pair.differing.a, pair.differing.b):
+        return f"{place}  cannot be compared: its first messages are lost, since a trace lacks a line"
     if pair.differing:
         return f"{place}  diverges at message {pair.shared_messages}  {_both(pair.differing)}"
     return f"{place}  identical  ({pair.shared_messages} messages)"

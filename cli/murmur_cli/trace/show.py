@@ -133,7 +133,8 @@ def _wire(run: Summary) -> Lines:
         first = first or turn
         system, tools, response = map(short_id, (turn.system_sha, turn.tools_sha, turn.response_sha))
         hashes = f"system {system}  tools {tools}  response {response}"
-        yield f"{turn_name(turn.turn)}  {hashes}  {len(turn.message_shas or ())} messages"
+        lost = f"  ✗ {turn.lost_messages} lost: the trace lacks an earlier line" if turn.lost_messages else ""
+        yield f"{turn_name(turn.turn)}  {hashes}  {len(turn.message_shas or ())} messages{lost}"
     if first:
         yield labelled("bodies", f"mur trace show --body system --turn {first.turn}")
 

@@ -10,7 +10,7 @@ from murmur.network.advice import describe_denial
 from murmur.network.hosts import join_authority
 from murmur.text import compact_json, shorten
 from murmur.trace import events
-from murmur.trace.comparison import shared_prefix
+from murmur.trace.deltas import PrefixIndex
 from murmur.trace.steps import Step, steps
 from murmur.trace.summary import Summary
 from murmur_cli.trace import formatting
@@ -71,7 +71,7 @@ class _RowBuilder:
         self._run = run
         self._origin = next(run.trace.only(events.SessionStart)).timestamp
         self._clock = 0
-        self._messages: tuple[str, ...] = ()
+        self._requests = PrefixIndex()
         tasks = islice(run.trace.only(events.TaskEnd), MAX_STEPS)
         self._task_ends = {task.task_id: task for task in tasks}
 
@@ -158,11 +158,10 @@ class _RowBuilder:
     def _turn(self, turn: events.Inference) -> Row:
         """The row for a turn.
 
-        It lists only the messages that the previous request lacked, or a page would grow with the square of its turns.
+        It lists only messages that no earlier request began with, or a page would grow with the square of its turns.
         """
         messages = turn.message_shas or ()
-        known = shared_prefix(self._messages, messages)
-        self._messages = messages or self._messages
+        _, known = self._requests.add(turn.event_id, messages)
         named = [
             ("Response", turn.response_sha),
             *((f"Message {index}", sha) for index, sha in enumerate(messages[known:], known)),

@@ -48,6 +48,9 @@ def read_recording(trace: Path) -> Recording:
                 start = event
             case events.TaskStart():
                 context_id = event.context_id
+            case events.Inference(lost_messages=int()):
+                problem = f"{trace} lacks the line of a turn before turn {event.turn}, so it cannot be replayed"
+                raise MurError("E-TRC-001", problem, "record a session again")
             case events.Inference(origin=None):
                 if event.task_id not in tasks:
                     question, _ = _read(trace, (event.message_shas or [None])[-1])

@@ -20,7 +20,7 @@ from murmur.manifest.fields import (
 )
 from murmur.manifest.inference import Context, Inference
 from murmur.manifest.sandbox import SandboxSection
-from murmur.trace.events import Capture
+from murmur.trace.events import Capture, MessageLists
 
 Acceptance = Literal["none", "single", "queue"]
 AfterTask = Literal["exit", "sleep"]
@@ -61,10 +61,11 @@ class TraceRetention(Section):
 
 
 class Trace(Section):
-    """`trace`: how much a trace captures, and how long it is kept."""
+    """`trace`: how much a trace captures, in which form, and how long it is kept."""
 
     capture: Capture = "meta"
     include_tool_output: bool = False  # the older form of `capture`
+    message_lists: MessageLists = "full"
     retain: TraceRetention | None = None
 
     @property

@@ -51,11 +51,12 @@ async def create_sandbox(
             capsule = check_engine_support(capsule, layout, engine, notify)
             workspace = held.enter_context(closing(open_workspace(capsule, layout, source, image, notify)))
             folder = held.enter_context(closing(SessionFolder(layout)))
+            lists = capsule.manifest.trace.message_lists
             try:
                 if layout.trace_copy:
-                    copy = held.enter_context(closing(TraceWriter(layout.trace_copy, layout.session_id)))
+                    copy = held.enter_context(closing(TraceWriter(layout.trace_copy, layout.session_id, (), lists)))
                     observers = [copy.write, *observers]
-                writer = TraceWriter(layout.folder, layout.session_id, [*observers, *exporters])
+                writer = TraceWriter(layout.folder, layout.session_id, [*observers, *exporters], lists)
                 held.callback(writer.close)
                 filesystem = workspace.mount(secrets, held)
             except MurError:

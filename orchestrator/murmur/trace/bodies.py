@@ -87,6 +87,9 @@ def _hash_in_turn(turn: events.Inference, selector: str) -> str:
         index, messages = int(selector.removeprefix("message:")), turn.message_shas or ()
         if index >= len(messages):
             raise _error(f"turn {turn.turn} recorded {len(messages)} messages; there is no message {index}")
+        if index < (turn.lost_messages or 0):
+            message = f"message {index} of turn {turn.turn} is lost: the line that listed it is missing from the trace"
+            raise _error(message)
         return messages[index]
     if sha := {"system": turn.system_sha, "tools": turn.tools_sha, "response": turn.response_sha}[selector]:
         return sha

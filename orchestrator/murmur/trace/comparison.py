@@ -53,7 +53,7 @@ class TurnPair:
     turn: int
     only_in: Side | None = None
     shared_messages: int = 0  # so also the index of the first that differs
-    differing: Hashes | None = None
+    differing: Hashes | None = None  # a hash is LOST if its run's trace lacks the line that had it
 
 
 def changes(a: Summary, b: Summary) -> list[Change]:
@@ -73,14 +73,15 @@ def turn_pairs(a: Summary, b: Summary) -> Iterator[TurnPair]:
         if len(sides) == 1:
             yield TurnPair(task, turn, only_in=next(iter(sides)))
             continue
-        shared = shared_prefix(sides["A"], sides["B"])
+        shared = _shared_prefix(sides["A"], sides["B"])
         rest = zip_longest(sides["A"][shared:], sides["B"][shared:])
         yield TurnPair(task, turn, None, shared, next((Hashes(*pair) for pair in rest), None))
 
 
-def shared_prefix(a: tuple[str, ...], b: tuple[str, ...]) -> int:
-    """The number of leading items that are the same in both."""
-    return next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+def _shared_prefix(a: tuple[str, ...], b: tuple[str, ...]) -> int:
+    """The number of leading hashes that are known to be the same in both."""
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((index for index, (x, y) in pairs if x != y or x == events.LOST), min(len(a), len(b)))
 
 
 def _requests(run: Summary, side: Side) -> Iterator[tuple[tuple[int, int], Side, tuple[str, ...]]]:

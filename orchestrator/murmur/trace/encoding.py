@@ -1,9 +1,11 @@
 """Encodes an event as one line of a trace, cut if need be so that no reader refuses it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from murmur.text import compact_json, is_too_deep, shorten
-from murmur.trace.events import Event
+from murmur.trace.deltas import PrefixIndex, to_delta
+from murmur.trace.events import Event, Inference, MessageLists
 
 MAX_LINE_BYTES = 16 << 20  # several times the largest context window; parsed, dense JSON takes 25 times its size
 MAX_BODY_BYTES = 64 << 20
@@ -36,11 +38,13 @@ class _GrowingList:
 class Encoder:
     """Encodes the events of one trace as lines. It must be given them in their order."""
 
-    def __init__(self) -> None:
+    def __init__(self, message_lists: MessageLists = "full") -> None:
+        self._writes_deltas = message_lists == "delta"
+        self._index = PrefixIndex()
         self._lists = {name: _GrowingList() for name in ("message_ids", "message_shas")}
 
     def encode(self, event: Event) -> bytes:
-        fields = event.to_json()
+        fields = self._fields(event)
         lists = [
             piece
             for name, growing in self._lists.items()
@@ -49,8 +53,19 @@ class Encoder:
         ]
         line = b"".join([compact_json(fields)[:-1], *lists, b"}\n"])
         if len(line) > MAX_LINE_BYTES or is_too_deep(fields.get("input")):
+            if isinstance(event, Inference):
+                self.forget()
             return compact_json({name: _cut(value) for name, value in event.to_json().items()}) + b"\n"
         return line
+
+    def forget(self) -> None:
+        """Call it when a line was not written whole, so that no later delta has that line as its base."""
+        self._index = PrefixIndex()
+
+    def _fields(self, event: Event) -> dict[str, Any]:
+        if self._writes_deltas and isinstance(event, Inference) and (delta := to_delta(event, self._index)).is_delta:
+            return {name: value for name, value in delta.to_json().items() if name != "message_ids"}
+        return event.to_json()
 
 
 def _cut(value: object) -> object:

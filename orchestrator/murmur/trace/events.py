@@ -6,6 +6,9 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 FORMAT_VERSION = 1
 
 Capture = Literal["none", "meta", "content"]  # how much of the prompts, replies and outputs a trace keeps
+MessageLists = Literal["full", "delta"]  # how a trace stores the lists of a request's messages
+
+LOST = ""  # stands for the id and the hash of a message whose line is missing from a trace of deltas
 
 
 def _nullable() -> Any:
@@ -119,6 +122,17 @@ class Inference(TurnEvent):
     cost_usd: float | None = None
     origin: str | None = None  # hook:<name>, for a call that a hook made
     model: str | None = None
+    lost_messages: int | None = None  # how many of the first messages are LOST. Only the reader sets it.
+
+    # The delta form, which a line may have in place of `message_ids` and `message_shas`. The reader expands it.
+    base_event_id: str | None = _unmasked(None)
+    shared_messages: int | None = None
+    new_message_ids: tuple[str, ...] | None = _unmasked(None)
+    new_message_shas: tuple[str, ...] | None = _unmasked(None)
+
+    @property
+    def is_delta(self) -> bool:
+        return self.shared_messages is not None
 
 
 class ToolCall(TurnEvent):

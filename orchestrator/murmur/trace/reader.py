@@ -6,16 +6,17 @@ import json
 import os
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from murmur.errors import MurError, io_error
 from murmur.trace.decoding import FieldError, decode
+from murmur.trace.deltas import Expander
 from murmur.trace.encoding import MAX_LINE_BYTES
-from murmur.trace.events import Event
+from murmur.trace.events import Event, Inference
 
 POLL_SECONDS = 0.1
 
@@ -27,7 +28,7 @@ E = TypeVar("E", bound=Event)
 def read_events(path: Path) -> Iterator[Event]:
     """Yields a trace's events. Raises MurError, which names the line, for one that is malformed.
 
-    Unknown types and keys are skipped, and so is a last line that is incomplete.
+    Unknown types and keys are skipped, and so is a last line that is incomplete. Deltas are expanded.
     """
     with _opened(path) as file:
         for _, event in _LineReader(path, file).events():
@@ -84,40 +85,67 @@ class Trace:
 
         It is much faster than reading all, since most other lines are not parsed.
         """
-        starts = tuple(b'%s%s"' % (_TYPE_KEY, kind.event_type.encode()) for kind in kinds)
         with _opened(self.path) as file:
-            for _, event in _LineReader(self.path, file, self.size).events(starts=starts):
+            for _, event in _LineReader(self.path, file, self.size).events(kinds=kinds):
                 if isinstance(event, kinds):
                     yield event
 
     def events_at(self, offsets: Iterator[int]) -> Iterator[Event]:
         """Yields the events at offsets that `located` gave."""
-        with _opened(self.path) as file:
+        expander = Expander()
+        with _opened(self.path) as file, closing(self._add_deltas(expander)) as added:
             for offset in offsets:
                 file.seek(offset)
-                found = next(_LineReader(self.path, file, self.size).events(), None)
-                if found is None:
+                _, event = next(_LineReader(self.path, file, self.size).stored(), (offset, None))
+                if isinstance(event, Inference) and event.is_delta:
+                    is_added = offset in expander or offset in added  # which reads on, as far as this line
+                    event = expander.expand(offset, event) if is_added else None
+                if event is None:
                     raise MurError("E-TRC-001", f"{self.path} changed while it was being read")
-                yield found[1]
+                yield event
+
+    def _add_deltas(self, expander: Expander) -> Generator[int, None, None]:
+        """Adds the trace's deltas to an expander, and yields the offset of each turn that it has passed."""
+        with _opened(self.path) as file:
+            for offset, _ in _LineReader(self.path, file, self.size, expander).events(kinds=(Inference,)):
+                yield offset
 
 
 class _LineReader:
     """Reads events from an open trace, and keeps its place between calls."""
 
-    def __init__(self, path: Path, file: BinaryIO, size: int | None = None) -> None:
+    def __init__(self, path: Path, file: BinaryIO, size: int | None = None, expander: Expander | None = None) -> None:
         self._path = path
         self._file = file
         self._size = size
         self._offset = file.tell()
         self._number = 0
+        self._expander = expander or Expander()
 
-    def events(self, *, starts: tuple[bytes, ...] = (), growing: bool = False) -> Iterator[tuple[int, Event]]:
+    def events(self, *, kinds: Sequence[type[Event]] = (), growing: bool = False) -> Iterator[tuple[int, Event]]:
+        """Yields each event with its offset, and with its whole lists of messages. Call it at the file's start."""
+        for offset, event in self.stored(kinds=kinds, growing=growing):
+            if isinstance(event, Inference) and event.is_delta:
+                self._add(offset, event)
+                yield offset, self._expander.expand(offset, event)
+            else:
+                yield offset, event
+
+    def stored(self, *, kinds: Sequence[type[Event]] = (), growing: bool = False) -> Iterator[tuple[int, Event]]:
+        """Yields each event as its line has it. With `kinds`, lines that are plainly of another type are not parsed."""
+        starts = tuple(b'%s%s"' % (_TYPE_KEY, kind.event_type.encode()) for kind in kinds)
         while line := self._next(growing):
             offset = self._offset - len(line)
             if starts and line.startswith(_TYPE_KEY) and not line.startswith(starts):
                 continue
             if event := self._decode(line):
                 yield offset, event
+
+    def _add(self, offset: int, delta: Inference) -> None:
+        try:
+            self._expander.add(offset, delta)
+        except FieldError as error:
+            raise self._error(str(error)) from None
 
     def _next(self, growing: bool) -> bytes:
         most = MAX_LINE_BYTES + 1

@@ -13,7 +13,7 @@ from murmur.disk import write_all
 from murmur.errors import io_error
 from murmur.ids import new_id
 from murmur.trace.encoding import MAX_BODY_BYTES, Encoder
-from murmur.trace.events import Event
+from murmur.trace.events import Event, MessageLists
 
 TRACE_FILE = "trace.jsonl"
 BLOBS_FOLDER = "blobs"
@@ -31,7 +31,9 @@ class TraceWriter:
     It opens its files before a sandbox exists, and never again by path, so nothing can redirect it.
     """
 
-    def __init__(self, folder: Path, session_id: str, observers: Sequence[Observer] = ()) -> None:
+    def __init__(
+        self, folder: Path, session_id: str, observers: Sequence[Observer] = (), message_lists: MessageLists = "full"
+    ) -> None:
         self._path = folder / TRACE_FILE
         self._session_id = session_id
         self._observers = observers
@@ -44,7 +46,7 @@ class TraceWriter:
         except OSError as error:
             raise io_error(error, f"create {self._path}") from None
         self._size = 0
-        self._encoder = Encoder()
+        self._encoder = Encoder(message_lists)
 
     def append(self, event: E, parent_id: str | None) -> E:
         """Gives an event its ids and time, writes it, and returns it. It is in the file when this returns."""
@@ -65,6 +67,7 @@ class TraceWriter:
         try:
             write_all(self._trace, line)
         except OSError as error:
+            self._encoder.forget()
             os.ftruncate(self._trace, self._size)  # half a line would spoil the next one too
             raise io_error(error, f"write {self._path}") from None
         self._size += len(line)
