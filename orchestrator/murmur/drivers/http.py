@@ -58,6 +58,8 @@ class _CappedStream(httpx.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
+        # httpx's stream points back at its response. That cycle would keep each turn's request until a full collection.
+        self._stream = httpx.ByteStream(b"")
 
 
 class HttpDriver:
@@ -109,6 +111,7 @@ class HttpDriver:
                 asyncio.timeout(STALL_SECONDS) as stall,
                 self._client.stream("POST", self._url(self._api.route), content=body, headers=headers) as response,
             ):
+                response.stream = _CappedStream(response.stream)
                 if response.is_success:
                     return await self._assemble(response, stall)
                 text = await _read_capped(response, MAX_ERROR_BYTES)
@@ -129,7 +132,6 @@ class HttpDriver:
 
     async def _assemble(self, response: httpx.Response, stall: asyncio.Timeout) -> Reply:
         assembler = self._api.assembler()
-        response.stream = _CappedStream(response.stream)
         try:
             async with aclosing(EventSource(response).aiter_sse()) as events:
                 async for event in events:
