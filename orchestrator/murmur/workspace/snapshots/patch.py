@@ -1,7 +1,6 @@
 """Renders changes as a patch for `git apply`. That format has no empty folders, no pipes and only one bit of a mode."""
 
 import base64
-import difflib
 import hashlib
 import io
 import os
@@ -12,10 +11,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.snapshots.line_diff import hunks
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
 from murmur.workspace.snapshots.store import Store
 
-MAX_TEXT_BYTES = 4 << 20  # finding the differing lines of more takes too long
+MAX_TEXT_BYTES = 4 << 20  # the lines of more take too much memory to compare
 
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()  # of a line of a binary patch
 
@@ -78,10 +78,8 @@ def _file(path: str, old: _Blob | None, new: _Blob | None) -> Iterator[bytes]:
     if any(b"\0" in data or len(data) > MAX_TEXT_BYTES for data in (was, now)):
         yield from (b"GIT binary patch\n", *_literal(now), *_literal(was))
         return
-    lines = io.BytesIO(was).readlines(), io.BytesIO(now).readlines()
-    for line in difflib.diff_bytes(
-        difflib.unified_diff, *lines, a if old else b"/dev/null", b if new else b"/dev/null"
-    ):
+    yield b"--- %s\n+++ %s\n" % (a if old else b"/dev/null", b if new else b"/dev/null")
+    for line in hunks(io.BytesIO(was).readlines(), io.BytesIO(now).readlines()):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 
