@@ -24,6 +24,8 @@ PROGRAMS = {
     "curl": "curl",
     "docker-compose": "docker-compose",
     "git": "git",
+    "git-crypt": "git-crypt",
+    "git-lfs": "git-lfs",
     "javac": "default-jdk-headless",
     "jq": "jq",
     "mvn": "maven",

@@ -1,5 +1,6 @@
 """Prints a session's changes, and what became of an undo."""
 
+import os
 import stat
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from murmur.trace.addresses import resolve_address
 from murmur.trace.events import Commits
 from murmur.trace.reader import read_events
 from murmur.workspace.gitfiles import DOT_GIT
-from murmur.workspace.snapshots.history import History, earlier_change, open_history, workdir_of
+from murmur.workspace.snapshots.history import History, earlier_change, open_history, traces_with_snapshots, workdir_of
 from murmur.workspace.snapshots.patch import display_path, is_in_git, patch
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
 from murmur.workspace.snapshots.triggers import execution_risk
@@ -28,7 +29,7 @@ _LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .g
 
 
 def show_changes(session: str | None, workdir: Path | None) -> None:
-    trace = resolve_address(session, workdir)
+    trace = _resolve(session, workdir)
     with _history(trace, "changes") as history:
         changes = history.changes()
         stored = [change for change in changes if change.is_kept]
@@ -47,7 +48,7 @@ def show_changes(session: str | None, workdir: Path | None) -> None:
 
 def show_patch(session: str | None, workdir: Path | None) -> None:
     with tempfile.TemporaryFile() as buffer:
-        with _history(resolve_address(session, workdir), "changes --patch") as history:
+        with _history(_resolve(session, workdir), "changes --patch") as history:
             changes = history.changes()
             buffer.writelines(patch(history.store, changes))
             notices = [*_caveats(history)]
@@ -61,7 +62,7 @@ def show_patch(session: str | None, workdir: Path | None) -> None:
 
 
 def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: bool) -> None:
-    trace = resolve_address(session, workdir)
+    trace = _resolve(session, workdir)
     with _history(trace, "undo") as history:
         plan = undo(history, redo=redo, force=force)
         lost = [] if redo or not history.record.after else [c for c in history.changes() if not c.is_kept]
@@ -80,6 +81,11 @@ def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: boo
     if plan.steps and (branches := _branches(trace)):
         hint = "if you have taken them, your branch still has them, and `git status` now shows their reverse"
         show_notice(Notice("note", f"only files were put back: the agent's commits stay on {branches}", hint))
+
+
+def _resolve(session: str | None, workdir: Path | None) -> Path:
+    """The trace of the session that is meant. It may be gone, since the snapshots are kept outside the workdir."""
+    return resolve_address(session, workdir, also=traces_with_snapshots(Path(os.path.realpath(workdir or os.curdir))))
 
 
 def _history(trace: Path, command: str) -> AbstractContextManager[History]:
@@ -103,7 +109,8 @@ def _earlier_session_hint(trace: Path, command: str) -> str | None:
 
 
 def _branches(trace: Path) -> str:
-    return ", ".join(name for event in read_events(trace) if isinstance(event, Commits) for name in event.branches)
+    events = read_events(trace) if trace.exists() else ()
+    return ", ".join(name for event in events if isinstance(event, Commits) for name in event.branches)
 
 
 def _caveats(history: History) -> Iterator[Notice]:

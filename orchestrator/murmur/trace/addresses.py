@@ -29,6 +29,12 @@ def find_traces(workdir: Path | None = None) -> list[Path]:
 
 def traces_in(folder: Path, *, withheld: bool = False) -> list[Path]:
     """The traces of the session folders directly in `folder`, oldest first. No link is followed."""
+    sessions = (folder / name for name in session_ids_in(folder))
+    return [trace for each in sessions if is_withheld(each) == withheld and _is_plain_file(trace := each / TRACE_FILE)]
+
+
+def session_ids_in(folder: Path) -> list[str]:
+    """The names of the session folders directly in `folder`, oldest first. None of them is opened."""
     try:
         with os.scandir(folder) as entries:
             names = [each.name for each in entries if each.name[:4] == "ses_" and each.is_dir(follow_symlinks=False)]
@@ -36,8 +42,7 @@ def traces_in(folder: Path, *, withheld: bool = False) -> list[Path]:
         return []
     except OSError as error:
         raise io_error(error, f"list {folder}") from None
-    sessions = (folder / name for name in sorted(names))
-    return [trace for each in sessions if is_withheld(each) == withheld and _is_plain_file(trace := each / TRACE_FILE)]
+    return sorted(names)
 
 
 def is_withheld(session: Path) -> bool:
@@ -45,9 +50,20 @@ def is_withheld(session: Path) -> bool:
     return os.path.lexists(f"{session}/{BLOBS_FOLDER}/{WITHHELD_FILE}")
 
 
-def resolve_address(address: str | None, workdir: Path | None = None) -> Path:
-    """The trace that a path, `@N`, an id or the end of an id names. None names the newest."""
-    return _resolve("@1" if address is None else address, lambda: require_traces(workdir))
+def resolve_address(address: str | None, workdir: Path | None = None, also: Sequence[Path] = ()) -> Path:
+    """The trace that a path, `@N`, an id or the end of an id names. None names the newest.
+
+    `also` holds the traces of more sessions to choose from, which need not exist.
+    """
+
+    def search() -> list[Path]:
+        found = find_traces(workdir) if also else require_traces(workdir)
+        by_id = {trace.parent.name: trace for trace in also}
+        for trace in found:
+            by_id.pop(trace.parent.name, None)
+        return sorted([*found, *by_id.values()], key=lambda trace: trace.parent.name)
+
+    return _resolve("@1" if address is None else address, search)
 
 
 def resolve_in_project(address: str, project: Path) -> Path:

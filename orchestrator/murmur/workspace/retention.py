@@ -3,16 +3,19 @@
 import os
 import stat
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
+from murmur.ids import id_timestamp_ms
 from murmur.locations import PROJECT_FOLDER
 from murmur.manifest.schema import TraceRetention
 from murmur.trace.addresses import created_at, traces_in
-from murmur.trace.events import SessionStart, TaskStart
+from murmur.trace.events import TaskStart
 from murmur.trace.reader import is_running, read_events
 from murmur.trace.writer import TRACE_FILE
+from murmur.workspace.session_index import capsule_of, capsules_in
 from murmur.workspace.trees import remove_tree
 
 STARTING_SECONDS = 60  # a session's folder is made a moment before its trace is locked
@@ -23,31 +26,23 @@ def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify
 
     Other capsules may have sessions in the same place.
     """
-    rank, has_removed = 0, False
-    for trace in reversed(traces_in(own.parent)):
-        if (created := created_at(trace)) is None or _capsule_of(trace) != capsule_name:
+    capsules, now = capsules_in(own.parent), time.time()
+    created = {name: id_timestamp_ms(name) for name, capsule in capsules.items() if capsule == capsule_name}
+    ages = [(name, now - milliseconds / 1000) for name, milliseconds in created.items() if milliseconds is not None]
+    removed = []
+    for rank, (name, age) in enumerate(reversed(ages), 1):
+        is_surplus, is_old = rank > (retain.max_sessions or rank), age > (retain.max_age or age)
+        if name == own.name or not (is_surplus or is_old):
             continue
-        rank += 1
-        age = time.time() - created / 1000
-        if retain.max_age and age > retain.max_age:
-            age -= _seconds_before_a_task(trace)
-        expired = rank > (retain.max_sessions or rank) or age > (retain.max_age or age)
-        if expired and trace.parent != own and not is_running(trace):
+        trace = own.parent / name / TRACE_FILE
+        expired = is_surplus or age - _seconds_before_a_task(trace) > (retain.max_age or age)
+        if expired and capsule_of(trace.parent) == capsule_name and not is_running(trace):  # never by the index alone
             remove_session(trace.parent, notify)
-            has_removed = True
-    for folder in filter(_never_started, own.parent.glob("ses_*")):
+            removed.append(name)
+    for folder in filter(_never_started, (own.parent / name for name, capsule in capsules.items() if not capsule)):
         remove_session(folder, notify)
-    if has_removed and own.parent.name == PROJECT_FOLDER:
-        _remove_snapshots(own.parent.parent, notify)
-
-
-def _capsule_of(trace: Path) -> str | None:
-    """The name of a trace's capsule. None for a session that is still starting, or a trace that cannot be read."""
-    try:
-        first = next(read_events(trace), None)
-    except MurError:
-        return None
-    return first.capsule_name if isinstance(first, SessionStart) else None
+    if removed and own.parent.name == PROJECT_FOLDER:
+        _remove_snapshots(own.parent.parent, notify, removed)
 
 
 def _never_started(folder: Path) -> bool:
@@ -101,10 +96,14 @@ def _workdirs_within(folder: Path) -> list[Path]:
     return [Path(parent).parent for parent, _, _ in os.walk(folder) if os.path.basename(parent) == PROJECT_FOLDER]
 
 
-def _remove_snapshots(workdir: Path, notify: Notify) -> None:
-    from murmur.workspace.snapshots.history import remove_orphans  # slow to load, and only for a `--workdir`
+def _remove_snapshots(workdir: Path, notify: Notify, session_ids: Sequence[str] | None = None) -> None:
+    """Removes the snapshots of these sessions, or of all that are gone. Others may have lost only their folders."""
+    from murmur.workspace.snapshots.history import remove_expired, remove_orphans  # slow to load, and seldom needed
 
     try:
-        remove_orphans(workdir)
+        if session_ids is None:
+            remove_orphans(workdir)
+        else:
+            remove_expired(workdir, session_ids)
     except MurError as error:
         notify(Notice("warning", f"trace.retain {error.message}", error.hint))

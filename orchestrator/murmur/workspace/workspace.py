@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from murmur.engines.contract import HOST_IMAGE, Bind, Mount
+from murmur.engines.contract import HOST_IMAGE, Bind, Content, Mount
 from murmur.engines.host_image import host_mounts
 from murmur.errors import Notice, Notify
 from murmur.manifest.capsule import Capsule
@@ -17,6 +17,12 @@ from murmur.workspace.protection import Protection
 from murmur.workspace.quota import Quota
 from murmur.workspace.views import declared_views, own_mounts, workspace_view
 from murmur.workspace.volumes import Volumes
+
+# Docker Desktop may show a mount as root's, and git refuses a repository of another user's. A sandbox has one user.
+# Git takes this setting from the system's config, and not from a repository's.
+_GIT_CONFIG = Content(
+    PurePosixPath("/run/murmur/gitconfig"), b"[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n"
+)
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Workspace:
         self._volumes = Volumes(capsule, layout, image)
         self._mounted_workdir = layout.workdir  # the host folder that the sandbox sees as the workdir
         self._written_elsewhere: list[Path] = []
-        self._variables = {"HOME": str(self._volumes.home)}
+        self._variables = {"HOME": str(self._volumes.home), "GIT_CONFIG_SYSTEM": str(_GIT_CONFIG.target)}
 
     @property
     def is_writable(self) -> bool:
@@ -126,7 +132,7 @@ class Workspace:
             ProtectedPath(path, ProtectionLevel.READ_ONLY) for path in code if self.protection.is_exposed(path)
         ]
         fixed = (mount for mount in self._system if not isinstance(mount, Bind))
-        mounts = [*fixed, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]
+        mounts = [*fixed, _GIT_CONFIG, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]
         # Hooks get these, without the private git folder: there the agent could make a hook's git run its code.
         self.hook_mounts = self._volumes.add_to(self._redirect(mounts, held), held, copy=not self.keeps_changes)
         return self.hook_mounts

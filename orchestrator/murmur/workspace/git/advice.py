@@ -17,7 +17,13 @@ MAX_LABEL_CHARACTERS = 80
 
 
 def advise(
-    repository: Repository, branches: Sequence[Branch], agent_refs: AgentRefs, start: str | None, *, is_late: bool
+    repository: Repository,
+    branches: Sequence[Branch],
+    agent_refs: AgentRefs,
+    start: str | None,
+    *,
+    is_late: bool,
+    has_filter_problems: bool,
 ) -> Iterator[Notice]:
     """Yields a notice for each imported branch, with the git command that takes it.
 
@@ -41,7 +47,9 @@ def advise(
         merge, reset = (f"take it with `{git} {verb} {branch.name}`" for verb in ("merge", "reset"))
         switch = f"switch to it with `{git} symbolic-ref HEAD refs/heads/{branch.name} && {git} reset`"
         follows = not head or repository.git.try_text("merge-base", "--is-ancestor", head, branch.commit) is not None
-        if branch.commit != agent_refs.head:
+        if has_filter_problems:
+            take = "do not take it until you have dealt with the filtered files named above"
+        elif branch.commit != agent_refs.head:
             take = merge if is_late else f"your files do not hold it: {merge}"
         elif is_late:
             take = f"if your files still hold it, {reset if follows else switch}; if not, {merge}"

@@ -1,14 +1,13 @@
 """A session's use of git in a user's workdir: what to protect, the private git folder, and the import of commits."""
 
-import os
 import tempfile
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
-from urllib.parse import quote, unquote_to_bytes
+from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import Notice, Notify, io_error
+from murmur.locations import murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.placeholders import is_placeholder
 from murmur.threads import in_thread
@@ -16,11 +15,23 @@ from murmur.trace.events import Commits
 from murmur.trace.recorder import Scope
 from murmur.workspace.git.advice import advise
 from murmur.workspace.git.discovery import can_commit, discover_repositories
+from murmur.workspace.git.filters.session import FilteredFiles
+from murmur.workspace.git.filters.stand_in import StandIn
+from murmur.workspace.git.filters.worktree import mend_worktree
 from murmur.workspace.git.importer import CommitImporter
+from murmur.workspace.git.linked_objects import link_objects
 from murmur.workspace.git.nested_repos import disable_new_submodules, mark_new
-from murmur.workspace.git.private_dir import GitDirState, PrivateGitDir, make_private_folder, private_mounts
+from murmur.workspace.git.private_dir import (
+    FilterState,
+    GitDirState,
+    PrivateGitDir,
+    make_private_folder,
+    private_mounts,
+    quoted,
+    unquoted,
+)
 from murmur.workspace.git.program import Git, GitError
-from murmur.workspace.git.repository import Repository
+from murmur.workspace.git.repository import File, Repository
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.layout import WORKSPACE, Layout
 from murmur.workspace.trees import make_accessible
@@ -38,6 +49,8 @@ class Checkout:
         self._returns_commits = returns_commits
         self._is_writable = can_commit(capsule, layout)
         self._volumes = [WORKSPACE / name for name in capsule.manifest.sandbox.volumes]
+        mounted = (capsule.path(mount.source).resolve() for mount in capsule.manifest.sandbox.mounts if mount.writable)
+        self._agent_folders = [layout.workdir, murmur_home().resolve(), *mounted]  # volumes are in the second
         self._private: tuple[PrivateGitDir, GitDirState] | None = None
         if returns_commits:
             self._recover_abandoned()
@@ -68,15 +81,21 @@ class Checkout:
             repository = replace(repository, git=repository.git.isolated(copy), folder=copy)
         try:
             masked = [*self._volumes, *(mount.target for mount in mounts if _masks_host_path(mount))]
-            state = self._starting_state(repository)
-            private_dir = held.enter_context(closing(PrivateGitDir.create(self._layout.session_id, state)))
+            private_dir = held.enter_context(closing(PrivateGitDir.create(self._layout.session_id)))
+            link_objects(repository, private_dir.linked_objects, private_dir.session_id)
+            stand_in = StandIn(repository, private_dir.folder / "filters", self._agent_folders)
+            top = self._layout.inside(repository.root)
+            state = self._starting_state(repository, stand_in.prepare(_below(top, masked)))
+            private_dir.save(state)
             for index, each in enumerate((repository, *self._survey.dependents)):
-                root, folder = self._layout.inside(each.root), private_dir.git_folder(index)
-                if each is not repository and any(map(root.is_relative_to, set(masked) - {WORKSPACE})):
+                root, folder, is_own = self._layout.inside(each.root), private_dir.git_folder(index), each is repository
+                if not is_own and any(map(root.is_relative_to, set(masked) - {WORKSPACE})):
                     continue
-                make_private_folder(folder, each, [p.relative_to(root) for p in masked if root in p.parents])
+                make_private_folder(folder, each, _below(root, masked), stand_in.settings if is_own else ())
+                stores = [*each.object_stores(), *([private_dir.linked_objects.resolve()] if is_own else [])]
                 mounts = [mount for mount in mounts if not mount.target.is_relative_to(root / DOT_GIT)]
-                mounts += private_mounts(folder, each, root, writable=self._is_writable and each is repository)
+                mounts += private_mounts(folder, each, root, stores, writable=self._is_writable and is_own)
+            mounts += stand_in.mounts
         except OSError as error:
             raise io_error(error, f"make a private git folder for {repository.root}") from None
         if not self._returns_commits:
@@ -94,16 +113,17 @@ class Checkout:
             session.record(event)
         return [*warnings, *notices]
 
-    def _starting_state(self, repository: Repository) -> GitDirState:
+    def _starting_state(self, repository: Repository, filters: FilterState) -> GitDirState:
         head = repository.head()
         known = {ref.object_id for ref in repository.refs()} | {stash.commit for stash in repository.stashes()}
         return GitDirState(
-            workdir=_quoted(self._layout.workdir),
-            root=_quoted(repository.root),
+            workdir=quoted(self._layout.workdir),
+            root=quoted(repository.root),
             head=head,
             known=sorted(known | {head} if head else known),
-            entries=list(map(_quoted, self._survey.git_paths)),
+            entries=list(map(quoted, self._survey.git_paths)),
             comes_back=self._returns_commits,
+            filters=filters,
         )
 
     def _recover_abandoned(self) -> None:
@@ -129,14 +149,31 @@ def _import_and_remove(
         if not (git := Git.find(_unquoted(state.workdir))):
             raise GitError("git is not installed on this machine")
         repository = Repository.open(git, _unquoted(state.root))
-        name = _branch_name(repository, private_dir.session_id)
         make_accessible(private_dir.git_folder())
+        stores = [store for store in (repository.common / "objects", private_dir.linked_objects) if store.is_dir()]
         with tempfile.TemporaryDirectory(dir=private_dir.folder) as scratch:
-            importer = CommitImporter(repository, private_dir.git_folder(), state.known, name, Path(scratch))
+            filtered = FilteredFiles(repository, state.filters, state.known, stores, Path(scratch))
+            last_files: dict[str, File] = {}
+            try:
+                name = _branch_name(repository, private_dir.session_id)
+                importer = CommitImporter(filtered, private_dir, state.known, name)
+                last_files = (
+                    importer.last_files() if filtered.at_start.has_filters or importer.has_moved(state.head) else {}
+                )
+            finally:  # the files need mending whatever becomes of the commits
+                mend_worktree(filtered, last_files)
+                notices += filtered.warnings()
             if importer.branches:
                 notices += disable_new_submodules(importer.submodules(), list(map(_unquoted, state.entries)))
                 importer.create_branches()
-        notices += advise(repository, importer.branches, importer.agent_refs, state.head, is_late=is_late)
+        notices += advise(
+            repository,
+            importer.branches,
+            importer.agent_refs,
+            state.head,
+            is_late=is_late,
+            has_filter_problems=filtered.has_problems,
+        )
     except (GitError, OSError, RecursionError) as error:
         hint = (
             f"the next run in this workdir tries again, until you delete {private_dir.folder}; do not run git in there"
@@ -161,9 +198,9 @@ def _masks_host_path(mount: Mount) -> bool:
     return not isinstance(mount, Bind) or (not mount.writable and is_placeholder(mount.source.lstat()))
 
 
-def _quoted(path: Path) -> str:
-    return quote(bytes(path))
+def _below(root: PurePosixPath, paths: list[PurePosixPath]) -> list[PurePosixPath]:
+    return [path.relative_to(root) for path in paths if root in path.parents]
 
 
-def _unquoted(quoted: str) -> Path:
-    return Path(os.fsdecode(unquote_to_bytes(quoted)))
+def _unquoted(path: str) -> Path:
+    return Path(unquoted(path))

@@ -1,15 +1,18 @@
 """Checks an agent's objects in a scratch folder, and only then lets them into the user's repository."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from murmur.locations import murmur_home
 from murmur.workspace.git.agent_refs import collect_agent_refs
-from murmur.workspace.git.private_dir import make_git_folder
+from murmur.workspace.git.filters.commits import CommitFilter
+from murmur.workspace.git.filters.session import FilteredFiles
+from murmur.workspace.git.private_dir import PrivateGitDir
 from murmur.workspace.git.program import Git, GitError
-from murmur.workspace.git.repository import GITLINK, Repository
-from murmur.workspace.gitfiles import read_regular_text, write_git_file
+from murmur.workspace.git.repository import GITLINK, File, parse_files
+from murmur.workspace.git.scratch import commits_among, scratch_repository
 
 MAX_BRANCHES = 100
 
@@ -27,26 +30,42 @@ class Branch:
 class CommitImporter:
     """Imports an agent's commits into the user's repository, as new branches.
 
-    The constructor checks the objects and plans the branches, and only `create_branches` changes the repository. Each
-    step may raise GitError or OSError.
+    The constructor checks the objects, filters them and plans the branches, and only `create_branches` changes the
+    repository. Each step may raise GitError or OSError.
     """
 
-    def __init__(self, repository: Repository, private: Path, known: Sequence[str], prefix: str, scratch: Path) -> None:
+    def __init__(self, filtered: FilteredFiles, private_dir: PrivateGitDir, known: Sequence[str], prefix: str) -> None:
         """`known` holds what the refs pointed to when the session began."""
-        self._repository = repository
-        self._scratch = scratch
-        unchecked, self._checked = self._scratch_repository("unchecked"), self._scratch_repository("checked")
-        self.agent_refs = collect_agent_refs(private, scratch / "unchecked")
-        for pack in self._packs("unchecked"):
+        self._repository, self._scratch = repository, scratch = filtered.repository, filtered.scratch
+        unchecked = scratch_repository(scratch / "unchecked", repository, filtered.stores)
+        self._checked = scratch_repository(scratch / "checked", repository, filtered.stores)
+        self.agent_refs = collect_agent_refs(private_dir.git_folder(), scratch / "unchecked")
+        for pack in (scratch / "unchecked" / "objects" / "pack").glob("*.pack"):
             unchecked.run("index-pack", str(pack))
-        self._excluded_revs = [f"^{each}" for each in _commits_among(self._checked, known).values()]
+        self._excluded_revs = [f"^{each}" for each in commits_among(self._checked, known).values()]
         fresh = {*self.agent_refs.tips, *self.agent_refs.stashes}.difference(known)
-        commits = _commits_among(unchecked, fresh)
+        commits = commits_among(unchecked, fresh)
         self._new: list[str] = []
-        if commits:
-            self._verify_objects(unchecked, list(commits.values()))
-        new = set(self._new)
-        self.branches = self._plan_branches(prefix, {each: commit for each, commit in commits.items() if commit in new})
+        rewritten: dict[str, str] = {}
+        if commits and (parents := self._verify_objects(unchecked, list(commits.values()))):
+            left_out = murmur_home() / "unfiltered" / private_dir.session_id
+            objects = scratch / "checked" / "objects"
+            commit_filter = CommitFilter(filtered, self._checked, objects, private_dir.git_folder(), left_out)
+            rewritten = commit_filter.rewrite(parents, parents.keys() & commits.values())
+            self._new = list(rewritten.values())
+        self._last_head = self.agent_refs.head
+        self.agent_refs = replace(self.agent_refs, head=rewritten.get(self._last_head or "", self._last_head))
+        new = {each: rewritten[commit] for each, commit in commits.items() if commit in rewritten}
+        self.branches = self._plan_branches(prefix, new)
+
+    def has_moved(self, start: str | None) -> bool:
+        """Whether the agent ended on another commit than `start`, which may have filters where that had none."""
+        return self._last_head != start
+
+    def last_files(self) -> dict[str, File]:
+        """The files of the commit that the agent ended on, as its own git had them."""
+        listing = self._last_head and self._checked.try_text("ls-tree", "-r", "-z", self._last_head)
+        return parse_files(listing or "")
 
     def submodules(self) -> list[Path]:
         """The paths at which the new commits add a submodule."""
@@ -63,35 +82,29 @@ class CommitImporter:
         git, existing = self._repository.git, {(ref.name, ref.object_id) for ref in self._repository.refs()}
         wanted = [(f"refs/heads/{branch.name}", branch.commit) for branch in self.branches]
         if updates := [f"create {ref} {commit}" for ref, commit in wanted if (ref, commit) not in existing]:
-            for pack in self._packs("checked"):
-                with pack.open("rb") as file:
-                    git.run("index-pack", "--stdin", stdin=file)
+            # The user may have amended and pruned what the agent built on, so only today's refs are left out.
+            present = commits_among(self._checked, {object_id for _, object_id in existing})
+            revs = [*(branch.commit for branch in self.branches), *(f"^{each}" for each in present.values())]
+            with self._pack(self._checked, revs).open("rb") as pack:
+                git.run("index-pack", "--stdin", stdin=pack)
             git.text("update-ref", "-m", "mur: the session's commits", "--stdin", feed=updates)
 
-    def _scratch_repository(self, name: str) -> Git:
-        """Creates a bare scratch repository that can read the user's objects."""
-        folder, common = self._scratch / name, self._repository.common
-        make_git_folder(folder, self._repository, [("core.bare", "true")])
-        write_git_file(folder / "objects" / "info" / "alternates", f"{common / 'objects'}\n")
-        if shallow := read_regular_text(common / "shallow"):
-            write_git_file(folder / "shallow", shallow)
-        return self._repository.git.isolated(folder)
+    def _pack(self, git: Git, revs: Sequence[str]) -> Path:
+        base = self._scratch / "outgoing"
+        checksum = git.text("pack-objects", "--revs", "--quiet", str(base), feed=revs).strip()
+        return Path(f"{base}-{checksum}.pack")
 
-    def _packs(self, name: str) -> list[Path]:
-        return list((self._scratch / name / "objects" / "pack").glob("*.pack"))
-
-    def _verify_objects(self, unchecked: Git, tips: list[str]) -> None:
-        """Verifies the new objects.
+    def _verify_objects(self, unchecked: Git, tips: list[str]) -> dict[str, list[str]]:
+        """Verifies the new objects. Returns the parents of each new commit, the oldest commit first.
 
         A file may lie about its object's id, so they are packed, and the pack is hashed anew.
         """
         revs = [*tips, *self._excluded_revs]
-        base = self._scratch / "unchecked" / "outgoing"
-        checksum = unchecked.text("pack-objects", "--revs", "--quiet", str(base), feed=revs).strip()
-        with open(f"{base}-{checksum}.pack", "rb") as pack:
+        with self._pack(unchecked, revs).open("rb") as pack:
             self._checked.run("index-pack", "--stdin", "--fsck-objects", stdin=pack)
         self._checked.text("rev-list", "--objects", "--quiet", "--stdin", feed=revs)  # nothing is missing
-        self._new = self._checked.text("rev-list", "--stdin", feed=revs).split()
+        listing = self._checked.text("rev-list", "--parents", "--topo-order", "--reverse", "--stdin", feed=revs)
+        return {commit: parents for commit, *parents in map(str.split, listing.splitlines())}
 
     def _plan_branches(self, prefix: str, commits: dict[str, str]) -> list[Branch]:
         """Names a branch for each tip and stash, HEAD's first. A tip that another one contains needs no branch."""
@@ -116,13 +129,6 @@ class CommitImporter:
 
     def _count(self, tip: str) -> int:
         return int(self._checked.text("rev-list", "--count", "--stdin", feed=[tip, *self._excluded_revs]))
-
-
-def _commits_among(git: Git, ids: Iterable[str]) -> dict[str, str]:
-    """Maps each id to the commit that it names, itself or through a tag. Ids that name none are left out."""
-    asked = list(ids)
-    answers = git.text("cat-file", "--batch-check=%(objectname)", feed=(f"{each}^{{commit}}" for each in asked))
-    return {each: answer for each, answer in zip(asked, answers.splitlines(), strict=True) if answer.isalnum()}
 
 
 def _numbered(name: str, index: int) -> str:

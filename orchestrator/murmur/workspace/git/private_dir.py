@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Literal
+from urllib.parse import quote, unquote_to_bytes
 
 from pydantic import BaseModel, ValidationError
 
@@ -17,9 +18,16 @@ from murmur.disk import lock_folder, replace_file
 from murmur.engines.contract import Bind, Content, Mount
 from murmur.locations import murmur_home
 from murmur.workspace.git.config import Setting, as_path, object_format_settings, render_settings, safe_settings
+from murmur.workspace.git.linked_objects import unlink_objects
 from murmur.workspace.git.repository import Repository
-from murmur.workspace.gitfiles import DOT_GIT, read_regular_text, real_path, user_config_path, write_git_file
-from murmur.workspace.protection import MAX_LINKS
+from murmur.workspace.gitfiles import (
+    DOT_GIT,
+    link_steps,
+    read_regular_text,
+    real_path,
+    user_config_path,
+    write_git_file,
+)
 from murmur.workspace.trees import remove_tree
 
 SANDBOX_GIT_ROOT = PurePosixPath("/run/murmur/git")
@@ -40,6 +48,16 @@ _FORCED_SETTINGS = (
 )
 
 
+class FilterState(BaseModel, frozen=True):
+    """The repository's filtered files when a session began. Paths and texts are quoted."""
+
+    started_ns: int = 0
+    writable: list[str] = []  # the host folders that the sandbox could write to
+    attributes: dict[str, str] = {}  # the text of each `.gitattributes`
+    staged: dict[str, str] = {}  # the blob of each filtered file in the index
+    readable: list[str] = []  # the blobs whose content the sandbox was given
+
+
 class GitDirState(BaseModel, frozen=True):
     """The state of the user's repository when a session began, which is needed to import its commits.
 
@@ -53,6 +71,15 @@ class GitDirState(BaseModel, frozen=True):
     known: list[str]  # what the refs and the stashes pointed to
     entries: list[str]  # each `.git`, and each bare repository, that was in the workdir
     comes_back: bool  # whether the commits are to be imported, which a replay's are not
+    filters: FilterState = FilterState()
+
+
+def quoted(name: Path | str) -> str:
+    return quote(os.fsencode(name))
+
+
+def unquoted(text: str) -> str:
+    return os.fsdecode(unquote_to_bytes(text))
 
 
 class PrivateGitDir:
@@ -68,25 +95,20 @@ class PrivateGitDir:
         self._held.enter_context(lock_folder(folder, wait=False))
 
     @classmethod
-    def create(cls, session_id: str, state: GitDirState) -> "PrivateGitDir":
+    def create(cls, session_id: str) -> "PrivateGitDir":
+        """Creates one, which counts as incomplete until `save` is called."""
         _private_dirs_root().mkdir(parents=True, exist_ok=True, mode=0o700)
         with lock_folder(_private_dirs_root()):
             _remove_incomplete()
             (_private_dirs_root() / session_id).mkdir()
-            private_dir = cls(_private_dirs_root() / session_id)
-        try:
-            replace_file(private_dir.folder / _STATE_FILE, state.model_dump_json().encode())
-        except OSError:
-            private_dir.close()
-            raise
-        return private_dir
+            return cls(_private_dirs_root() / session_id)
 
     @classmethod
     def abandoned(cls) -> Iterator[tuple["PrivateGitDir", GitDirState]]:
         """Yields each one that no process has locked, with its state. It is locked until the next is asked for."""
         for file in sorted(_private_dirs_root().glob(f"*/{_STATE_FILE}")):
             try:
-                state, private_dir = GitDirState.model_validate_json(read_regular_text(file)), cls(file.parent)
+                state, private_dir = GitDirState.model_validate_json(file.read_bytes()), cls(file.parent)
             except (OSError, ValidationError):
                 continue  # in use, or of another version
             with contextlib.closing(private_dir):
@@ -97,6 +119,14 @@ class PrivateGitDir:
     def session_id(self) -> str:
         return self.folder.name
 
+    @property
+    def linked_objects(self) -> Path:
+        """The object store that holds what the user's did when the session began."""
+        return self.folder / "objects"
+
+    def save(self, state: GitDirState) -> None:
+        replace_file(self.folder / _STATE_FILE, state.model_dump_json().encode())
+
     def git_folder(self, index: int = 0) -> Path:
         """The git folder of one repository. Index 0 is the one that the agent may write to; the rest are dependents."""
         return self.folder / str(index)
@@ -104,6 +134,7 @@ class PrivateGitDir:
     def remove(self) -> None:
         (self.folder / _STATE_FILE).unlink(missing_ok=True)
         with contextlib.suppress(OSError, RecursionError):
+            unlink_objects(self.linked_objects)
             remove_tree(self.folder)
 
     def close(self) -> None:
@@ -134,13 +165,16 @@ def make_git_folder(folder: Path, repository: Repository, settings: Sequence[Set
     write_git_file(folder / "config", render_settings([*object_format_settings(repository.object_format), *settings]))
 
 
-def make_private_folder(folder: Path, repository: Repository, masked: Sequence[PurePosixPath]) -> None:
-    """Creates a git folder with the repository's refs, index and safe settings.
+def make_private_folder(
+    folder: Path, repository: Repository, masked: Sequence[PurePosixPath], added: Sequence[Setting] = ()
+) -> None:
+    """Creates a git folder with the repository's refs, index and safe settings, and the `added` ones.
 
     `masked` holds the paths, relative to the root, at which a mount masks the host's files. Git is told to overlook
     them.
     """
-    make_git_folder(folder, repository, [*_DEFAULT_IDENTITY, *safe_settings(repository.settings), *_FORCED_SETTINGS])
+    settings = [*_DEFAULT_IDENTITY, *safe_settings(repository.settings), *_FORCED_SETTINGS]
+    make_git_folder(folder, repository, settings)
     _write_refs(folder, repository)
     for source, patterns in ((repository.folder, _WORKTREE_FILES), (repository.common, _COMMON_FILES)):
         for file in (file for pattern in patterns for file in source.glob(pattern)):
@@ -150,17 +184,25 @@ def make_private_folder(folder: Path, repository: Repository, masked: Sequence[P
                 shutil.copy2(file, copy)  # by the index's own time, git knows which entries to doubt
     own = read_regular_text(real_path(repository.common / "info" / "exclude"))
     literal = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", str(path)) for path in masked)
-    write_git_file(folder / "info" / "exclude", "\n".join([_users_excludes(repository), own, *literal, ""]))
+    users = users_file(repository, "core.excludesfile", "ignore")
+    write_git_file(folder / "info" / "exclude", "\n".join([users, own, *literal, ""]))
     if masked:
         objects = str(repository.common / "objects")
         git = repository.git.isolated(folder, GIT_WORK_TREE=str(repository.root), GIT_OBJECT_DIRECTORY=objects)
         if tracked := git.run("ls-files", "-z", "--", *map(str, masked)):
             git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=tracked)
+    # Only now: these name programs, which the host's git must never run.
+    write_git_file(folder / "config", read_regular_text(folder / "config") + render_settings(added))
 
 
-def private_mounts(folder: Path, repository: Repository, root: PurePosixPath, *, writable: bool) -> Iterator[Mount]:
-    """The mounts that put `folder` in place of the repository's `.git`. `root` is its working tree in the sandbox."""
-    place, stores = SANDBOX_GIT_ROOT / folder.name, repository.object_stores()
+def private_mounts(
+    folder: Path, repository: Repository, root: PurePosixPath, stores: Sequence[Path], *, writable: bool
+) -> Iterator[Mount]:
+    """The mounts that put `folder` in place of the repository's `.git`, and let it read these object stores.
+
+    `root` is its working tree in the sandbox.
+    """
+    place = SANDBOX_GIT_ROOT / folder.name
     targets = [place / f"objects-{index}" for index in range(len(stores))]
     write_git_file(folder / "objects" / "info" / "alternates", "".join(f"{target}\n" for target in targets))
     for store, target in zip(stores, targets, strict=True):
@@ -188,18 +230,11 @@ def _write_refs(folder: Path, repository: Repository) -> None:
         write_git_file(folder / STASH_LOG, "".join(lines))
 
 
-def _users_excludes(repository: Repository) -> str:
-    """The text of the user's global ignore file.
+def users_file(repository: Repository, key: str, default_name: str) -> str:
+    """The text of the user's global ignore or attributes file, whose path is the setting `key`.
 
     It is empty if the path leads through the working tree, where a session could have linked it to a secret.
     """
-    named = dict(repository.settings).get("core.excludesfile")
-    path = as_path(named, repository.root) if named else user_config_path("ignore")
-    with contextlib.suppress(OSError):
-        for _ in range(MAX_LINKS):
-            if any(each.is_relative_to(repository.root) for each in (path, real_path(path.parent))):
-                break
-            if not path.is_symlink():
-                return read_regular_text(path)
-            path = path.parent / os.readlink(path)
-    return ""
+    named = dict(repository.settings).get(key)
+    steps = list(link_steps(as_path(named, repository.root) if named else user_config_path(default_name)))
+    return "" if any(step.is_relative_to(repository.root) for step in steps) else read_regular_text(steps[-1])

@@ -36,7 +36,8 @@ class Git:
 
     program: str
     cwd: Path = Path("/")
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str | None] = field(default_factory=dict)  # None removes one of ours
+    settings: tuple[str, ...] = ()  # each as `key=value`
 
     @classmethod
     def find(cls, workdir: Path) -> "Git | None":
@@ -69,16 +70,17 @@ class Git:
         except GitError:
             return None
 
-    def run(self, *arguments: str, stdin: bytes | IO[bytes] = b"") -> bytes:
-        """Runs git and returns its output. Raises GitError if it fails or takes too long."""
-        command = [self.program, *_SWITCHES, *(word for each in _SETTINGS for word in ("-c", each)), *arguments]
+    def run(self, *arguments: str, stdin: bytes | IO[bytes] = b"", stdout: IO[bytes] | None = None) -> bytes:
+        """Runs git and returns the output that is not sent to `stdout`. Raises GitError if it fails or takes long."""
+        settings = (word for each in (*_SETTINGS, *self.settings) for word in ("-c", each))
+        command = [self.program, *_SWITCHES, *settings, *arguments]
         try:
             with subprocess.Popen(
                 command,
                 cwd=self.cwd,
                 env=self._environment(),
                 stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
-                stdout=subprocess.PIPE,
+                stdout=stdout or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,  # Ctrl-C stops the agent, and not the import of its commits
             ) as process:
@@ -96,12 +98,13 @@ class Git:
         if process.returncode:
             reason = stderr_output.decode(errors="replace").strip().partition("\n")[0] or f"status {process.returncode}"
             raise GitError(f"git {arguments[0]}: {shorten(reason, MAX_REASON_CHARACTERS)}")
-        return output
+        return output or b""
 
     def _environment(self) -> dict[str, str]:
         """Our environment without the `GIT_` variables that, when a hook runs mur, name another repository or index."""
         kept = {name: value for name, value in os.environ.items() if name[:4] != "GIT_" or name in _CONFIG_VARIABLES}
-        return kept | {"LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", **self.variables}
+        chosen = {**kept, "LC_ALL": "C", "GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", **self.variables}
+        return {name: value for name, value in chosen.items() if value is not None}
 
 
 def _limit_memory(pid: int) -> None:

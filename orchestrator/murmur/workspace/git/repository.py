@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from murmur.workspace.git.config import Setting, parse_settings
+from murmur.workspace.git.config import Setting, as_path, parse_settings
 from murmur.workspace.git.program import Git, GitError
 from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, read_pointer, read_regular_text, real_path
 
@@ -26,6 +27,19 @@ class Stash:
 
     commit: str
     note: str  # who, when and what, as in a reflog
+
+
+class File(NamedTuple):
+    """A regular file in a tree or an index."""
+
+    mode: str
+    blob: str
+
+
+def parse_files(listing: str) -> dict[str, File]:
+    """The regular files, by path, in the output of `git ls-tree -r -z` or `git ls-files --stage -z`."""
+    entries = re.findall(r"\0(100\d+) (?:blob )?(\w+)[ \d]*\t([^\0]+)", f"\0{listing}")
+    return {path: File(mode, blob) for mode, blob, path in entries}
 
 
 @dataclass(frozen=True)
@@ -81,6 +95,10 @@ class Repository:
         """The paths of the submodules in the index, initialised or not."""
         listing = self.git.text("ls-files", "--stage", "-z")
         return [self.root / name for name in re.findall(f"\0{GITLINK} [^\t]+\t([^\0]+)", f"\0{listing}")]
+
+    def lfs_store(self) -> Path:
+        """The folder in which git-lfs keeps the content of its files."""
+        return as_path(dict(self.settings).get("lfs.storage") or "lfs", self.common) / "objects"
 
     def object_stores(self) -> list[Path]:
         """The repository's own `objects` folder, and then its alternates."""

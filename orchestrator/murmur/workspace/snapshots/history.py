@@ -44,7 +44,7 @@ class History:
 
     def running(self) -> list[str]:
         """The ids of the sessions that are running in the workdir."""
-        return [each for each in self.store.records() if is_running(self._trace(each))]
+        return _running(self.store, self.workdir)
 
     def overlapping(self) -> list[str]:
         """The ids of the other sessions that ran in the workdir at the same time as this one."""
@@ -90,13 +90,31 @@ def workdir_of(session: Path) -> Path | None:
         return workdir if session.name in store.records() else None
 
 
+def traces_with_snapshots(workdir: Path) -> list[Path]:
+    """Where the traces of a workdir's snapshotted sessions belong. `git clean` may have removed them."""
+    if not _with_stores(workdir):
+        return []
+    with open_store(workdir) as store:
+        return [_session_folder(workdir, each) / TRACE_FILE for each in store.records()]
+
+
+def running_near(workdir: Path) -> dict[str, Path]:
+    """The workdir of each session that is running in this one, or in a folder above or below it, by its id."""
+    running: dict[str, Path] = {}
+    for each in stored_workdirs():
+        if each.is_relative_to(workdir) or workdir.is_relative_to(each):
+            with suppress(MurError), open_store(each) as store:  # another folder's damaged store must not stop a run
+                running |= dict.fromkeys(_running(store, each), each)
+    return running
+
+
 def earlier_change(session: Path) -> str | None:
     """The last session before the one in this folder that changed the workdir, and has not been undone."""
     if not (workdir := _stored_workdir(session)):
         return None
     with open_store(workdir) as store:
         for session_id, record in reversed(store.records().items()):
-            if session_id < session.name and record.after and not is_gone(_session_folder(workdir, session_id)):
+            if session_id < session.name and record.after:
                 history = History(store, workdir, session_id)
                 if not history.is_undone and any(change.is_kept for change in history.changes()):
                     return session_id
@@ -149,6 +167,18 @@ def remove_orphans(workdir: Path | None = None) -> list[Path]:
                 store.remove(folder.name for folder in orphans)
             removed += orphans
     return removed
+
+
+def remove_expired(workdir: Path, session_ids: Collection[str]) -> None:
+    """Removes the snapshots of those of these sessions whose folders are gone."""
+    if _with_stores(workdir):
+        with open_store(workdir) as store:
+            store.remove((each for each in session_ids if is_gone(_session_folder(workdir, each))), lazily=True)
+
+
+def _running(store: Store, workdir: Path) -> list[str]:
+    unfinished = (each for each, record in store.records().items() if not record.after)
+    return [each for each in unfinished if is_running(_session_folder(workdir, each) / TRACE_FILE)]
 
 
 def _stored_workdir(session: Path) -> Path | None:

@@ -19,6 +19,7 @@ from murmur.workspace.snapshots.snapshot import Change, FileEntry, Listing, Snap
 FORMAT_VERSION = 1
 DATABASE = "store.sqlite"
 WORKDIR_FILE = "workdir"  # holds its path
+SESSIONS_PER_REMOVED = 10  # the objects of one removed session may stay, for each so many that are kept
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -93,13 +94,24 @@ class Store:
         self._database.execute("REPLACE INTO sessions VALUES (?, ?)", [session_id, json.dumps(record)])
         self._database.commit()
 
-    def remove(self, session_ids: Iterable[str]) -> None:
-        """Removes these sessions and the objects that only they used. With the last session, the whole store goes."""
-        self._database.executemany("DELETE FROM sessions WHERE id = ?", [[each] for each in session_ids])
+    def remove(self, session_ids: Iterable[str], *, lazily: bool = False) -> None:
+        """Removes these sessions and the objects that only they used. With the last session, the whole store goes.
+
+        Finding those objects means reading every snapshot. `lazily` puts that off until enough sessions have gone.
+        """
+        ids = [[each] for each in session_ids]
+        self._database.execute("CREATE TABLE IF NOT EXISTS removed (id TEXT)")  # their objects are still here
+        self._database.executemany("DELETE FROM sessions WHERE id = ?", ids)
+        self._database.executemany("INSERT INTO removed VALUES (?)", ids)
         if not (records := self.records()):
             self._database.rollback()
             shutil.rmtree(self._folder)
             return
+        (removed,) = self._database.execute("SELECT count(*) FROM removed").fetchone()
+        if lazily and removed * SESSIONS_PER_REMOVED < len(records):
+            self._database.commit()
+            return
+        self._database.execute("DELETE FROM removed")
         used = self._used_by(records.values())
         unused = [row for row in self._database.execute("SELECT digest FROM objects") if row[0] not in used]
         self._database.executemany("DELETE FROM objects WHERE digest = ?", unused)
