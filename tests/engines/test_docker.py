@@ -137,8 +137,9 @@ def test_a_build_is_never_given_secrets_or_records(project, dockerfile):
     project.write(".env", "A=1")
     project.write(".dockerignore", "*.log")
     project.write("debug.log", "")
+    project.write(".env.local", "A=2")
     project.commands("true")
-    session = project.commands("ls -A /app", sandbox={"dockerfile": "Dockerfile"})
+    session = project.commands("ls -A /app", sandbox={"dockerfile": "Dockerfile", "hide": [".env.local"]})
     assert session.stdouts[0].split() == [".dockerignore", "Dockerfile", "murmur.yaml", "script.yaml"]
     assert "must be protected" in run_error(project, "--workdir", ".")
 

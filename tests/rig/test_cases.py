@@ -1,5 +1,6 @@
 """`mur rig test`: checks, faults and reports."""
 
+import os
 import shlex
 import shutil
 from xml.etree import ElementTree
@@ -187,6 +188,14 @@ def test_a_mount_cannot_hand_a_capsule_what_another_member_runs_on(project, sour
     write_rig(project, {"lead": scripted("done", manifest="lead"), "worker": worker}, case())
     assert said in rig_test(project, status=1).stderr
     assert project.sessions() == []
+
+
+def test_a_mount_cannot_show_another_members_env_that_is_a_pipe(project):
+    project.write("lead/murmur.yaml", PLAIN | {"sandbox": {"mounts": [{"source": "../worker", "target": "/theirs"}]}})
+    project.write("worker/murmur.yaml", PLAIN)
+    os.mkfifo(project.folder / "worker/.env")
+    write_rig(project, {name: scripted("done", manifest=name) for name in ("lead", "worker")}, case())
+    assert "worker/.env to the capsule" in rig_test(project, status=1).stderr
 
 
 STUB = "members:\n  a: {stub: hi}\n"
