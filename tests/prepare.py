@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 from murmur.engines.choice import open_engine
@@ -32,6 +33,10 @@ PROGRAMS = {
 # Under bubblewrap, commands use this machine's own Python.
 SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
 HELM_PREFIX = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests" / "helm"
+# The package managers that the tests' own indexes offer to a sandbox.
+MANAGERS = HELM_PREFIX.with_name("package-managers")
+PYTHON_MANAGERS = ("uv", "poetry", "poetry-core")
+NODE_MANAGERS = {"pnpm": "pnpm=10", "yarn-1": "yarn=1", "yarn-4": "yarn=4"}
 
 
 def install_programs():
@@ -62,6 +67,18 @@ def install_helm():
         print("The chart's tests will be skipped: install helm, or micromamba.", file=sys.stderr)
 
 
+def download_package_managers():
+    """The tests of one that cannot be had are skipped by name."""
+    if not any(MANAGERS.glob("wheels/*.whl")):
+        venv.create(MANAGERS / "pip", with_pip=True)
+        download = [MANAGERS / "pip/bin/pip", "download", "--quiet", "--only-binary=:all:", "--python-version=3.11"]
+        subprocess.run([*download, "--dest", MANAGERS / "wheels", *PYTHON_MANAGERS], check=False)
+    for name, package in NODE_MANAGERS.items():
+        if shutil.which("micromamba") and not (MANAGERS / name).exists():
+            create = ["micromamba", "create", "--yes", "--quiet", "--no-deps", "--prefix", MANAGERS / name]
+            subprocess.run([*create, "--channel", "conda-forge", package], check=False)
+
+
 def build_image():
     """The real default image. As root on Debian its base is made here; elsewhere it is the usual one."""
     try:
@@ -81,6 +98,7 @@ if __name__ == "__main__":
     try:
         install_programs()
         install_helm()
+        download_package_managers()
         build_image()
     except MurError as error:
         show_error(error)

@@ -21,7 +21,9 @@ def test_the_demo_needs_no_key_and_no_image_and_checks_its_own_claims(project, t
     assert list(project.folder.iterdir()) == []
 
 
-@pytest.mark.parametrize("provider", ["anthropic", "openai", "deepseek", "ollama", "vllm", "llama.cpp"])
+@pytest.mark.parametrize(
+    "provider", ["anthropic", "openai", "deepseek", "gemini", "openrouter", "ollama", "vllm", "llama.cpp"]
+)
 def test_init_writes_a_manifest_with_nothing_to_warn_of(project, provider):
     assert project.mur("init", "my: agent", "--provider", provider).returncode == 0
     done = project.mur("validate", "my: agent", env={f"{provider.upper()}_API_KEY": "key"})

@@ -1,11 +1,13 @@
 """A git repository, a Python index and an npm registry, as files that a plain web server can serve."""
 
+import hashlib
 import io
 import json
 import subprocess
 import tarfile
 import zipfile
 from http.server import SimpleHTTPRequestHandler
+from pathlib import Path
 
 
 def serving(folder, authorization=None):
@@ -59,15 +61,33 @@ def write_python_index(folder):
         wheel.writestr("greeting-1.0.dist-info/RECORD", "")
 
 
+def add_wheels(folder, wheels):
+    """Adds real wheels to the index at /simple."""
+    for wheel in wheels:
+        project = folder / "simple" / wheel.name.partition("-")[0].lower().replace("_", "-").replace(".", "-")
+        project.mkdir(parents=True, exist_ok=True)
+        (project / wheel.name).symlink_to(wheel)
+
+
 def write_npm_registry(folder, base_url):
     """At /npm, with a package `greeting`."""
-    registry, package = folder / "npm", {"name": "greeting", "version": "1.0.0"}
-    registry.mkdir(parents=True)
-    with tarfile.open(registry / "greeting.tgz", "w:gz") as archive:
-        for name, text in (("package.json", json.dumps(package)), ("index.js", "module.exports = 'hello'")):
+    add_npm_package(folder, base_url, {"name": "greeting", "version": "1.0.0"}, "module.exports = 'hello'")
+
+
+def add_npm_package(folder, base_url, package, main="", paths=()):
+    """Adds to the registry at /npm. `package` is the package.json, `main` is index.js, and `paths` are packed too."""
+    listing = folder / "npm" / package["name"]
+    listing.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(f"{listing}.tgz", "w:gz", compresslevel=1) as archive:
+        for name, text in (("package.json", json.dumps(package)), ("index.js", main)):
             entry = tarfile.TarInfo(f"package/{name}")
             entry.size = len(text)
             archive.addfile(entry, io.BytesIO(text.encode()))
-    version = package | {"dist": {"tarball": f"{base_url}/npm/greeting.tgz"}}
-    listing = {"name": "greeting", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
-    (registry / "greeting").write_text(json.dumps(listing))
+        for path in paths:
+            archive.add(path, f"package/{path.name}")
+    digest = hashlib.sha1(Path(f"{listing}.tgz").read_bytes()).hexdigest()
+    version = package | {"dist": {"tarball": f"{base_url}/npm/{package['name']}.tgz", "shasum": digest}}
+    number = package["version"]
+    times = {number: "2020-01-01T00:00:00Z"}
+    facts = {"name": package["name"], "dist-tags": {"latest": number}, "versions": {number: version}, "time": times}
+    listing.write_text(json.dumps(facts))

@@ -1,60 +1,42 @@
 """`mur init`."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from string import Template
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from murmur.errors import MurError, Notice, io_error
+from murmur.text import shorten
+from murmur_cli.init.providers import PROVIDERS, ProviderName
 from murmur_cli.terminal import one_line, print_out, show_notice
 
 _TEMPLATE = Path(__file__).with_name("template.yaml")
 
 
-@dataclass(frozen=True)
-class Provider:
-    """The defaults that `mur init` writes for one model provider. `key` names the variable of its API key."""
-
-    driver: str
-    endpoint: str
-    model: str
-    key: str | None = None
-
-
-PROVIDERS = {
-    "anthropic": Provider("anthropic", "https://api.anthropic.com", "claude-sonnet-5", "ANTHROPIC_API_KEY"),
-    "openai": Provider("openai", "https://api.openai.com", "gpt-5", "OPENAI_API_KEY"),
-    "deepseek": Provider("deepseek", "https://api.deepseek.com", "deepseek-flash", "DEEPSEEK_API_KEY"),
-    "ollama": Provider("openai", "http://localhost:11434/v1", "qwen3"),
-    "vllm": Provider("openai", "http://localhost:8000/v1", "Qwen/Qwen3-8B"),
-    "llama.cpp": Provider("openai", "http://localhost:8080/v1", "default"),
-}
-
-
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(),
-    provider: Annotated[
-        Literal["anthropic", "openai", "deepseek", "ollama", "vllm", "llama.cpp"],
-        typer.Option(help="Whose model."),
-    ] = "anthropic",
+    provider: Annotated[ProviderName, typer.Option(help="Whose model.")] = "anthropic",
     model: Annotated[str | None, typer.Option(help="The model, if not the provider's usual one.")] = None,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="The API, if not at its usual address.")] = None,
 ) -> None:
     """Write a commented murmur.yaml. An existing one is never overwritten.
 
-    In a Python or Node project it gets the project's set-up, with the hosts that your own pip or npm uses.
+    In a Python or Node project it gets the project's set-up, with the hosts that your own package tools use.
     """
     from murmur_cli.init.sections import detect_needs, sections
 
     chosen, path, needs = PROVIDERS[provider], folder / "murmur.yaml", detect_needs(folder)
+    model = model or chosen.model
+    fields = chosen.request_fields(model)
     text = Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
         name=_quoted(folder.resolve().name.strip() or "my-agent"),
         driver=f"murmur-driver-{chosen.driver}",
         endpoint=_quoted(endpoint or chosen.endpoint),
-        model=_quoted(model or chosen.model),
+        model=_quoted(model),
+        max_tokens=chosen.max_tokens(model),
+        config=f"\n    config: {json.dumps(fields)}" if fields else "",
         api_key=f"api_key: ${{{chosen.key}}}" if chosen.key else "# api_key: ${MODEL_API_KEY}",
         **sections(needs),
     )
@@ -70,7 +52,9 @@ def init(
         show_notice(Notice("warning", warning))
     kind = f" for a {' and '.join(needs.kinds)} project" if needs.kinds else ""
     reach = f" Its set-up may reach {', '.join(needs.allow)}." if needs.allow else ""
-    print_out(one_line(f"Wrote {path}{kind}.{reach}") + f" Next{'' if folder == Path() else ', in that folder'}:\n")
+    hidden = f" It hides {shorten(', '.join(needs.hide), 200)} from the agent." if needs.hide else ""
+    where = "" if folder == Path() else ", in that folder"
+    print_out(one_line(f"Wrote {path}{kind}.{reach}{hidden}") + f" Next{where}:\n")
     if chosen.key:
         print_out(f"  export {chosen.key}=…")
     for name, what in needs.secrets.items():

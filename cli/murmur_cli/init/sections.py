@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from murmur.workspace.hidden import untracked_env_files
 from murmur_cli.init.needs import ProjectNeeds
 from murmur_cli.init.node import detect_node
 from murmur_cli.init.python import detect_python
@@ -15,7 +16,7 @@ _ENGINEER = "You are a careful engineer."
 
 
 def detect_needs(folder: Path) -> ProjectNeeds:
-    needs = ProjectNeeds()
+    needs = ProjectNeeds(hide=untracked_env_files(folder) if folder.is_dir() else [])
     detect_python(folder, needs)
     detect_node(folder, needs)
     return needs
@@ -23,21 +24,31 @@ def detect_needs(folder: Path) -> ProjectNeeds:
 
 def sections(needs: ProjectNeeds) -> dict[str, str]:
     """The parts of the manifest that depend on the project, by their names in the template."""
+    project = "".join(f"  {line}\n" for line in (*_hidden(needs), *(_setup(needs) if needs.kinds else ())))
     if not needs.kinds:
-        return {"tools": "", "system_prompt": f"# system_prompt: {_ENGINEER}", "project": ""}
+        return {"tools": "", "system_prompt": f"# system_prompt: {_ENGINEER}", "project": project}
     prompt = " ".join([_ENGINEER, *needs.for_agent, "Commit your work, if this is a git repository."])
-    project = "".join(f"  {line}\n" for line in _sandbox(needs))
     return {"tools": _EDITOR, "system_prompt": f"system_prompt: {_scalar(prompt)}", "project": project}
 
 
-def _sandbox(needs: ProjectNeeds) -> Iterator[str]:
+def _hidden(needs: ProjectNeeds) -> Iterator[str]:
+    if needs.hide:
+        yield "# Files that the agent cannot read, as patterns of .gitignore. The .env beside this file needs no entry."
+        yield from ("hide:", *(f"  - {_scalar(pattern)}" for pattern in needs.hide))
+
+
+def _setup(needs: ProjectNeeds) -> Iterator[str]:
     yield "setup:"
     yield "  # Before the first turn, in the sandbox."
     yield from ("  run:", *(f"    - {_scalar(line)}" for line in needs.run))
     yield "  # Open to set-up, and closed before the agent starts."
     yield from ("  allow:", *(f"    - {_scalar(entry)}" for entry in needs.allow))
-    yield "# Kept between sessions. Your own folders of these names are hidden, and stay as they are."
-    yield from ("volumes:", *(f"  - {_scalar(name)}" for name in needs.volumes))
+    if needs.volumes:
+        yield "# Kept between sessions. Your own folders of these names are hidden, and stay as they are."
+        yield from ("volumes:", *(f"  - {_scalar(name)}" for name in needs.volumes))
+    if needs.env:
+        yield "# Variables for set-up and the agent."
+        yield from ("env:", *(f"  {name}: {_scalar(value)}" for name, value in needs.env.items()))
     if needs.secrets:
         yield "# Variables for set-up alone. Their values are masked in every record."
         yield from ("secrets:", *(f'  {name}: {{value: "${{{name}}}"}}' for name in needs.secrets))

@@ -12,7 +12,9 @@ inference:
   # From the environment, or from a .env file beside this one. It never enters the sandbox.
   $api_key
   driver:
-    artifact: $driver
+    artifact: $driver$config
+  # For each reply, with the model's thinking. Lower it if the model takes less.
+  max_tokens: $max_tokens
   # Model replies for each task.
   max_turns: 30
   $system_prompt

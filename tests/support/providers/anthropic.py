@@ -37,7 +37,7 @@ BLOCKS_OF = {"user": ("text", "tool_result"), "assistant": ("text", "tool_use", 
 
 class Anthropic(Provider):
     driver = "murmur-driver-anthropic"
-    models = ("claude-sonnet-5", "claude-opus-5", "claude-haiku-4-5")
+    models = ("claude-sonnet-5", "claude-sonnet-5-6", "claude-opus-5", "claude-haiku-4-5")
     route = "/messages"
 
     def __init__(self, *arguments, **options):

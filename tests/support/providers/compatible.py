@@ -59,7 +59,7 @@ class Gemini(OpenAi):
 class OpenRouter(OpenAi):
     """In front of Claude, whose signature holds for one whole text after one exact conversation."""
 
-    models = ("anthropic/claude-sonnet-5",)
+    models = ("anthropic/claude-sonnet-5.6",)
     prefixes = ("/api/v1", "/v1")
     fields = (*OpenAi.fields, "cache_control", "provider", "reasoning")
     reasoning_field = "reasoning"

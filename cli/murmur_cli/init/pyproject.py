@@ -1,0 +1,52 @@
+"""Reads a Python project's TOML files."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from murmur.errors import MurError
+from murmur.text import read_capped, read_text
+from murmur_cli.init.needs import MAX_LOCK_BYTES, ProjectNeeds, table, texts_under
+
+FOR_TESTS = ("dev", "test", "tests", "testing")  # the names of the extras and groups that set-up installs
+IMAGE_PYTHON = 11  # the minor version in the default image
+
+_SOURCE_KEYS = ("url", "git", "registry", "index-url", "extra-index-url", "find-links")
+
+Toml = dict[str, Any]
+
+
+def read_toml(path: Path) -> Toml:
+    """The file's content, which is empty if there is no file. Raises MurError for one that is not TOML."""
+    try:
+        return tomllib.loads(read_capped(path, MAX_LOCK_BYTES).decode("utf-8-sig")) if path.is_file() else {}
+    except ValueError as error:
+        raise MurError("E-MAN-002", f"{path}: {error}", "mend it, and run `mur init` again") from None
+
+
+def allow_sources(settings: object, needs: ProjectNeeds) -> None:
+    """Allows the hosts of the indexes, files and repositories that a lock file or a tool's settings name."""
+    origins = ("/".join(url.split("/")[:3]) for url in texts_under(settings, _SOURCE_KEYS))
+    for origin in dict.fromkeys(origins):
+        needs.allow_host(origin)
+
+
+def newer_python(settings: Toml) -> str | None:
+    """The oldest Python that the project takes, if that is newer than the default image's."""
+    bounds = table(settings, "project").get("requires-python")
+    bounds = bounds or table(settings, "tool", "poetry", "dependencies").get("python")
+    oldest = re.search(r"(?:^|>=?|==|~=?|\^) *3\.(\d+)", str(bounds))
+    return f"3.{oldest[1]}" if oldest and int(oldest[1]) > IMAGE_PYTHON else None
+
+
+def pinned_python(folder: Path) -> str | None:
+    """The Python that .python-version names, if that is not the default image's."""
+    path = folder / ".python-version"
+    pinned = re.search(r"^[^#\n]*?\b(3\.\d+(\.\d+)?)", read_text(path), re.MULTILINE) if path.is_file() else None
+    return pinned[1] if pinned and pinned[1] != f"3.{IMAGE_PYTHON}" else None
+
+
+def ask_for_image(version: str, needs: ProjectNeeds) -> None:
+    problem = f"the project wants Python {version}, and the default image has 3.{IMAGE_PYTHON}"
+    needs.warnings.append(f"{problem}: set sandbox.image to python:{version}, for example")
