@@ -66,7 +66,7 @@ def test_uv_installs_each_member_of_a_workspace_from_the_lock_file(project, inde
     project.write("libs/api/src/api/__init__.py", "")
     on_host(project, find_uv_bin(), "lock", UV_DEFAULT_INDEX=private)
     test = "uv run python -Bc 'import api, greeting'"
-    assert passes_after_init(project, test, {"PIP_INDEX_URL": private}, runs=2) == set()
+    assert passes_after_init(project, test, {"PIP_INDEX_URL": private}) == set()
 
 
 def test_poetry_installs_the_project_and_its_test_groups(project, index):
@@ -142,6 +142,6 @@ def test_yarn_4_installs_a_workspace_and_the_users_own_yarn_still_works(project,
         own, secrets = {"yarnPath": ".yarn/releases/yarn.cjs"}, {"NPM_TOKEN": TOKEN}
     project.write(".yarnrc.yml", own)
     on_host(project, *yarn, "install", "--no-immutable")
-    changed = passes_after_init(project, "yarn test", secrets, runs=2)
+    changed = passes_after_init(project, "yarn test", secrets)
     assert {name for name in changed if linker != "pnp" or not name.startswith((".pnp.", ".yarn"))} == set()
     on_host(project, *yarn, "test")

@@ -49,7 +49,8 @@ def _set_up_yarn_1(project: NodeProject, is_present: str, version: str, needs: P
     )
     add_tool(project.folder, is_present, f"yarn@{version}", needs)
     needs.run.append("yarn install --pure-lockfile --non-interactive")
-    needs.env["YARN_DISABLE_SELF_UPDATE_CHECK"] = "true"
+    # As uid 0 it would not use the home, and would keep its cache in /tmp, which takes memory.
+    needs.env |= {"YARN_CACHE_FOLDER": "${HOME}/.cache/yarn", "YARN_DISABLE_SELF_UPDATE_CHECK": "true"}
 
 
 def _set_up_later_yarn(project: NodeProject, is_present: str, version: str, needs: ProjectNeeds) -> None:
