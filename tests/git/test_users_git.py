@@ -1,8 +1,12 @@
 """What the user's own git, or a second session, does in the folder during and after a run."""
 
+import os
+import tempfile
+
 import pytest
 
 from tests.git.agent import IN_REPO, START, commit, run_agent
+from tests.support.engines import require
 from tests.support.project import eventually
 
 PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
@@ -61,6 +65,18 @@ def test_the_commits_of_a_killed_run_outlive_the_history_that_they_were_built_on
     sh(f"cd repo; git clean -fdxq; echo 2 > a; git add a; {COMMANDS['amend']}")
     project.mur("exec", *IN_REPO, "--", "true")
     assert sh(f"cd repo; git fsck --no-dangling; git show {agents_branch(sh)}:a {agents_branch(sh)}:c") == "1\nc"
+
+
+def test_the_history_is_kept_also_when_the_home_folder_is_on_another_disk(project, sh):
+    require(os.path.isdir("/dev/shm") and os.stat("/dev/shm").st_dev != project.folder.stat().st_dev, "a second disk")
+    sh(START)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
+        process = project.start("exec", *IN_REPO, "--", "sh", "-ec", f"{commit('c')}; {WAIT}", env={"HOME": home})
+        eventually((project.folder / "repo/started").exists)
+        sh(f"cd repo; echo 2 > a; git add a; {COMMANDS['amend']}; touch go")
+        assert process.wait(60) == 0
+    assert sh(f"cd repo; git fsck --no-dangling; git show {agents_branch(sh)}:a") == "1"
+    assert not (project.folder / "repo/.git/mur-objects").exists()
 
 
 def test_two_sessions_in_one_folder_get_a_warning(project, sh):
