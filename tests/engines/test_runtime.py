@@ -8,6 +8,7 @@ import pytest
 
 from murmur.engines import bootstrap
 from murmur.engines.command import OutputBuffer
+from murmur.engines.kubernetes.pod import KEEP_ALIVE
 from murmur.manifest.capsule import load_capsule
 from murmur.sandbox import recorded
 from murmur.trace.events import SessionStart
@@ -51,6 +52,14 @@ def test_another_python_compiles_the_source_and_only_commands_volunteer_to_be_ki
             await asyncio.sleep(0.01)
         assert seen.read_text() == "1000\n" + Path("/proc/self/oom_score_adj").read_text()
         assert await bash("yes | true; echo ${PIPESTATUS[0]}") == [str(128 + signal.SIGPIPE)]
+
+    in_a_sandbox(work)
+
+
+def test_the_frame_that_keeps_a_pods_channel_open_is_ignored(in_a_sandbox):
+    async def work(sandbox, bash):
+        sandbox.runtime.channel.attachment.write(KEEP_ALIVE)
+        assert await bash("echo alive") == ["alive"]
 
     in_a_sandbox(work)
 

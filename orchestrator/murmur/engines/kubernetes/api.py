@@ -18,7 +18,7 @@ from murmur.errors import MurError
 Json = dict[str, Any]
 
 CALL_SECONDS = 30
-HEARTBEAT_SECONDS = 30  # load balancers close a quiet connection, and that would end the session
+HEARTBEAT_SECONDS = 30  # between pings, which show that a connection has died
 CONTAINER = "sandbox"
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")

@@ -11,10 +11,12 @@ from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, ExitInfo
 from murmur.engines.kubernetes import status
 from murmur.engines.kubernetes.api import Json, Pods
 from murmur.errors import MurError, Notice, Notify
-from murmur_sandbox.protocol import CHUNK, WINDOW
+from murmur_sandbox.protocol import CHUNK, WINDOW, credit_frame
 
 POLL_SECONDS = (0.1, 0.25, 0.5, 1)  # the last is repeated
 REASON_SECONDS = 10
+KEEP_ALIVE_SECONDS = 20  # the node, and some proxies, close a stream that carries no data, and do not count pings
+KEEP_ALIVE = credit_frame(0, 0).encode()  # the runtime ignores it
 _STDIN, _STDOUT = b"\0", b"\1"  # each message starts with its stream's number
 
 
@@ -97,7 +99,9 @@ class Pod:
     async def _send(self) -> None:
         try:
             with contextlib.suppress(OSError, aiohttp.ClientError):
-                while await self._has_unsent.wait():
+                await self._has_unsent.wait()  # the runtime's code must come before any frame
+                while True:
+                    await self._until_unsent()
                     data = bytes(self._unsent[:CHUNK])
                     del self._unsent[:CHUNK]
                     if not self._unsent:
@@ -106,3 +110,11 @@ class Pod:
                     self._has_room.set()
         finally:
             self._has_room.set()
+
+    async def _until_unsent(self) -> None:
+        """Waits for something to send. If nothing comes, it queues a frame that only keeps the connection open."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                await self._has_unsent.wait()
+        if not self._unsent:
+            self.write(KEEP_ALIVE)
