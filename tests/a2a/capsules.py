@@ -1,5 +1,6 @@
 """A running capsule, called as a shell script would call it."""
 
+import json
 import uuid
 
 import httpx
@@ -51,7 +52,7 @@ class Running:
     def call(self, method, **params):
         response = self.http.post(self.url, json=request(method, **params))
         assert response.status_code == 200, response.text
-        return response.json()
+        return json.loads(response.text.removeprefix("data: "))  # a failed resubscription is a stream of one event
 
     def send(self, text="Go.", *, blocking=None, **fields):
         wishes = {"configuration": {"blocking": True}} if blocking else {}

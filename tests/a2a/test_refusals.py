@@ -16,6 +16,13 @@ from tests.support.project import Project, bash
 JSON = {"content-type": "application/json"}
 TOKEN = "a-token-for-this-test"
 
+BAD_PARTS = [
+    {"kind": "video", "text": "Go."},
+    {"type": "video", "text": "Go."},
+    {"kind": "data", "text": "Go."},
+    {"text": "Go.", "data": {}},
+    {"video": "Go."},
+]
 MISTAKES = [
     (b"{", -32700),
     (b"", -32700),
@@ -36,8 +43,12 @@ MISTAKES = [
     (request("ListTasks", pageSize=0), -32602),
     (request("ListTasks", pageToken="x"), -32602),
     (request("ListTasks", status="odd"), -32602),
+    *((request("GetTask", id="absent", historyLength=bad), -32602) for bad in (-1, 1.5, True, "all", 1 << 31)),
+    (request("tasks/get", historyLength=-1), -32602),
+    (request("ListTasks", historyLength=-1), -32602),
+    (request("SendMessage", message=message(), configuration={"historyLength": -1}), -32602),
+    *((request("message/send", message=message(parts=[{"text": "Go."}, part])), -32602) for part in BAD_PARTS),
     (request("tasks/get", id="absent"), -32001),
-    (request("SubscribeToTask", id="absent"), -32001),
     (request("message/send", message=message(taskId="absent")), -32001),
     (request("tasks/pushNotificationConfig/set"), -32003),
     (request("message/send", message=message(parts=[{"kind": "file", "file": {"bytes": ""}}])), -32005),
@@ -62,6 +73,20 @@ def test_each_mistake_gets_its_error(capsule):
     assert answer_of(worker.send(blocking=True)) == "done"
     assert len(worker.session.events("task_start")) == 1
     assert worker.stop() == 0
+
+
+def test_a_resubscription_that_fails_answers_as_a_stream(capsule):
+    worker = capsule()
+    ended = worker.send(blocking=True)["id"]
+    for body, code in [
+        (request("tasks/resubscribe", id="absent"), -32001),
+        (request("tasks/resubscribe"), -32602),
+        (request("SubscribeToTask", id="absent"), -32001),
+        (request("SubscribeToTask", id=ended), -32004),
+    ]:
+        response = worker.http.post(worker.url, json=body)
+        event = json.loads(response.text.removeprefix("data: "))
+        assert (response.headers["content-type"], event["id"], event["error"]["code"]) == ("text/event-stream", 1, code)
 
 
 def test_http_2_has_the_same_checks(capsule):

@@ -72,6 +72,11 @@ def test_the_official_client_drives_a_capsule(capsule, version):
         assert (await plain.cancel_task(types.CancelTaskRequest(id=held))).status.state == State.TASK_STATE_CANCELED
         assert [event async for event in again][-1].status_update.status.state == State.TASK_STATE_CANCELED
 
+        with pytest.raises(errors.TaskNotFoundError):
+            await anext(streaming.subscribe(types.SubscribeToTaskRequest(id="absent")))
+        got = await plain.get_task(types.GetTaskRequest(id=asked.task_id, history_length=2))
+        assert [each.parts[0].text for each in got.history] == ["Which?", "Blue."]
+
         if version == "1.0":
             page = await plain.list_tasks(types.ListTasksRequest(page_size=3))
             rest = await plain.list_tasks(types.ListTasksRequest(page_token=page.next_page_token))

@@ -20,8 +20,8 @@ def start(app):
     return Server(listening, app), listening
 
 
-def client_of(listening):
-    return httpx.AsyncClient(base_url=f"http://127.0.0.1:{listening.getsockname()[1]}", trust_env=False)
+def client_of(listening, **options):
+    return httpx.AsyncClient(base_url=f"http://127.0.0.1:{listening.getsockname()[1]}", trust_env=False, **options)
 
 
 def test_many_servers_share_a_process_and_leave_no_handler_task_or_port():

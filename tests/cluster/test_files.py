@@ -46,12 +46,12 @@ def test_a_file_arrives_in_a_narrow_scope_and_the_caller_hears_of_no_trouble(con
 
 def test_a_file_that_cannot_come_back_costs_no_other_and_is_named(converse):
     (odd, large, tidy), session = converse(
-        (f"cd out; echo 1 > a; touch $'b\\nb' {'c' * 250}; echo 2 > d", {}),
-        ("cd out; rm c*; truncate -s 65M huge", {}),
+        (f"cd out; echo 1 > a; touch $'b\\nb' {'c' * 250}; echo 2 > d; ln -s d link", {}),
+        ("cd out; rm c* link; truncate -s 65M huge", {}),
         ("cd out; rm a huge", {}),
     )
-    assert files_of(odd) == {"a": b"1\n", "d": b"2\n"}
-    assert "cannot be stored: out/ccc" in note_of(odd)
+    assert files_of(odd) == {"a": b"1\n", "b%0Ab": b"", "c" * 250: b"", "d": b"2\n"}
+    assert note_of(odd) == "left behind, since it is not a regular file that can be read: out/link"
     assert note_of(large) == "left behind, since out/ is over 64 MiB: out/huge"
     assert "message" not in tidy["status"]
     assert not (session.folder / "out/a").exists()

@@ -39,6 +39,7 @@ ROUTES = (
     "GET /healthz",
     "GET /readyz",
     "GET /metrics",
+    "GET /.well-known/agent-card.json",
     "GET /capsules/tester/.well-known/agent-card.json",
     "POST /capsules/tester/",
 )

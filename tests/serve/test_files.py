@@ -66,8 +66,44 @@ def test_only_regular_files_that_the_task_changed_come_back(project, server):
     swap = f"mv out gone; ln -s {private.parent} out"
     project.scripted([bash(first), "one", bash("echo 2 > out/d/changed"), "two", bash(swap), "three"])
     caller = server().caller()
-    made = [files_of(caller.send(blocking=True, contextId="one")) for _ in range(3)]
-    assert made == [{"d/changed": b"1\n", "same": b"1\n"}, {"d/changed": b"2\n"}, {}]
+    tasks = [caller.send(blocking=True, contextId="one") for _ in range(3)]
+    assert list(map(files_of, tasks)) == [{"d/changed": b"1\n", "same": b"1\n"}, {"d/changed": b"2\n"}, {}]
+    assert note_of(tasks[0]) == "left out, since only regular files are returned: link, pipe, up"
+    assert "message" not in tasks[1]["status"]
+
+
+def test_a_name_in_any_script_passes_both_ways(project, server):
+    names = ["9.41\u202fAM.png", "報告\u3000一", "a\u00a0b", "می\u200cشود", "\u200fא", "👩\u200d💻", "字" * 85]
+    project.scripted([bash("cp in/* out"), "done"])
+    task = server().caller().send(blocking=True, parts=[attached(name, name.encode()) for name in names])
+    assert files_of(task) == {name: name.encode() for name in names}
+
+
+def test_no_file_is_dropped_in_silence(project, server):
+    deep = "d/" * 16
+    first = f"cd out; touch $'a\\nb' a%0Ab $'caf\\xe9'; mkdir -p {deep}; touch {deep}low; echo own > result.txt"
+    project.scripted([bash(first), "one", bash("echo own > out/result.txt"), "two", "three"])
+    caller = server().caller()
+    odd, again, none = (caller.send(blocking=True, contextId="one") for _ in range(3))
+    assert files_of(odd) == {"a%0Ab": b"", "caf%E9": b"", f"{deep}low": b"", "result.txt": b"own\n"}
+    assert note_of(odd) == "left out, since another file has its name: a%0Ab"
+    assert (files_of(again), files_of(none)) == ({"result.txt": b"own\n"}, {})
+
+
+def test_a_folder_that_is_too_deep_to_search_is_named(project, server):
+    project.scripted([bash(f"mkdir -p out/{'d/' * 17}"), "done"])
+    assert note_of(server().caller().send(blocking=True)).endswith(f"16 folders deep: {'d/' * 17}")
+
+
+def test_a_working_task_gets_the_files_of_a_later_message(project, server):
+    project.scripted([HELD, bash("cp in/late out"), "done"])
+    served = server()
+    caller = served.caller()
+    task = caller.send()
+    served.await_held(task)
+    assert caller.send(taskId=task["id"], parts=[attached("late", b"1")])["contextId"] == task["contextId"]
+    served.release(task)
+    assert files_of(caller.until(task, "completed")) == {"late": b"1"}
 
 
 def test_what_is_over_the_cap_is_left_out_and_named(project, server):
@@ -86,7 +122,7 @@ def test_a_bad_file_is_refused_before_any_session_starts(project, server):
     served = server()
     caller = served.caller()
     cases = [
-        *(([attached(name, b"")], "a file's name") for name in ("../up", "/top", "..", "a\0", "a\nb", "é" * 101)),
+        *(([attached(name, b"")], "a file's name") for name in ("../up", "/top", "..", "a\0", "a\nb", "é" * 128)),
         ([attached("a", b"")] * 2, "the same name"),
         ([attached(str(number), b"") for number in range(101)], "more than 100"),
         ([attached("a", bytes(8 << 20)), attached("b", b"x")], "over 8 MiB"),

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.a2a.capsules import HELD, answer_of, message, note_of, request
 from tests.serve.served import TOKENS, files_of, state_of
-from tests.support.project import bash, eventually
+from tests.support.project import Project, bash, eventually
 
 
 def test_only_the_probes_the_metrics_and_the_cards_are_public(project, server):
@@ -102,18 +102,50 @@ def test_a_task_is_forgotten_after_a_week(project, server):
     assert caller.send(messageId="a")["id"] != old["id"]
 
 
-def test_when_states_cannot_be_stored_accepted_tasks_still_end_and_new_ones_are_refused(project, server):
-    project.scripted([HELD, "first", "second"])
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
+def test_states_that_cannot_be_stored_are_stored_later_and_new_tasks_are_refused_meanwhile(project, server, ending):
+    project.scripted([HELD, bash("echo kept > out/file"), "first", "second"])
     served = server()
     caller = served.caller()
     tasks = [caller.send(contextId="one") for _ in range(2)]
     served.await_held(tasks[0])
-    full = (project.home / ".murmur/serve/tester.db-wal").stat().st_size
-    resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (full, full))
+    journal = project.home / ".murmur/serve/tester.db-wal"
+    full = journal.stat().st_size
+    usual = resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (full, resource.RLIM_INFINITY))
     served.release(tasks[0])
     assert [answer_of(caller.until(task, "completed")) for task in tasks] == ["first", "second"]
     refused = caller.call("message/send", message=message(contextId="one"))
     assert "cannot keep the state of tasks" in refused["error"]["message"]
+    first = caller.call("tasks/list", status="completed", pageSize=1)["result"]
+    second = caller.call("tasks/list", status="completed", pageToken=first["nextPageToken"])["result"]
+    assert [each["id"] for each in second["tasks"] + first["tasks"]] == [task["id"] for task in tasks]
+    assert caller.call("tasks/list", status="working")["result"]["totalSize"] == 0
+
+    resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, usual)
+    if ending == "kill":
+        eventually(lambda: served.logged("no task's state is left unsaved"))
+    getattr(served.process, ending)()
+    served.process.wait(timeout=60)
+    stored = list(map(server().caller().get, tasks))
+    assert (list(map(answer_of, stored)), files_of(stored[0])) == (["first", "second"], {"file": b"kept\n"})
+
+
+def test_the_limit_on_open_files_is_raised_and_must_suffice_for_the_sessions(project, server):
+    project.scripted()
+    project.launcher = ["prlimit", "--nofile=64:1024", *project.launcher]
+    refused = project.mur("serve", ".", "--port", 0, "--max-sessions", 100, timeout=60)
+    assert (refused.returncode, "or pass --max-sessions 59" in refused.stderr) == (1, True)
+    assert resource.prlimit(server("--max-sessions", 59).process.pid, resource.RLIMIT_NOFILE) == (1024, 1024)
+
+
+def test_only_a_lone_capsule_has_its_card_at_the_root(project, server):
+    project.scripted()
+    served = server()
+    assert served.http.get("/.well-known/agent-card.json").json()["url"] == f"{served.url}/capsules/tester/"
+    assert project.mur("send", served.url, "Go.").stdout == "done\n"
+    served.stop()
+    Project(project.folder / "other", project.home).scripted(name="other")
+    assert server(paths=(".", "other")).http.get("/.well-known/agent-card.json").status_code == 404
 
 
 def test_a_second_server_cannot_take_a_capsules_tasks(project, server):

@@ -41,7 +41,7 @@ async def run_foreground(
     watching: list[Observer] = [review, *([Progress()] if display.live else []), *observers]
     async with launch_standalone(capsule, options, port, show_notice, watching) as launched:
         session = launched.session
-        stopper.on_stop = session.stop
+        stopper.on_stop = launched.stop
         _announce(launched, display)
         outcome = await launched.run(lambda: display.on_ready(session.sandbox.layout.folder))
     if display.live and outcome.answer:

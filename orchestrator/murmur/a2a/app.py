@@ -1,8 +1,10 @@
 """The ASGI app of A2A: checks a request, reads it within limits, and sends one response or a stream of them."""
 
 import asyncio
+import hashlib
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
+from email.utils import formatdate
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -23,13 +25,15 @@ from murmur.text import compact_json
 MAX_BODY_BYTES = 4 << 20  # about a million tokens
 MAX_ARRIVING_BYTES = 128 << 20  # of all the bodies that are being read at once
 HEARTBEAT_SECONDS = 3  # httpx, and so the official client, gives up after five of silence
+CARD_MAX_AGE_SECONDS = 60  # short, since another capsule may soon have the port
 
 
 class App:
     """The ASGI app of one capsule: its agent card, and its JSON-RPC endpoint.
 
     Where several capsules share a port, `path` is this one's URL path, which ends in a slash. `origin` is the public
-    URL of the port, if that is not the one in a request's Host header.
+    URL of the port, if that is not the one in a request's Host header. It gives its card at the port's root too,
+    if such a request is routed to it.
     """
 
     def __init__(
@@ -39,9 +43,11 @@ class App:
         self._origin = origin
         self._card = card
         self._access = access
+        self._started = formatdate(usegmt=True)
         rpc, base = _RpcEndpoint(service, access, takes_files=card.takes_files), path.removesuffix("/")
         routes = [
             Route(base + CARD_PATH, self._get_card, methods=["GET"]),
+            Route(CARD_PATH, self._get_card, methods=["GET"]),
             Route(base + "/", rpc, methods=["POST"]),
             Route(base or "/", rpc, methods=["POST"]),
             Mount("", _not_found),  # so that a wrong method gets the same JSON error as a wrong path
@@ -62,7 +68,19 @@ class App:
         """The card gives the URL that this caller used, so it is right behind a port mapping or a TLS proxy too."""
         scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else "http"
         origin = self._origin or f"{scheme}://{request.headers['host']}"
-        return _json(self._card.to_json(origin + self._path, needs_token=self._access.tokens is not None))
+        version = request.headers.get("a2a-version") or request.query_params.get("A2A-Version", "")
+        body = compact_json(
+            self._card.to_json(origin + self._path, version, needs_token=self._access.tokens is not None)
+        )
+        headers = {
+            "cache-control": f"max-age={CARD_MAX_AGE_SECONDS}",
+            "etag": f'"{hashlib.sha256(body).hexdigest()[:32]}"',
+            "last-modified": self._started,
+            "vary": "A2A-Version, X-Forwarded-Proto",
+        }
+        if _is_cached(request.headers, headers):
+            return Response(None, 304, headers)
+        return Response(body, 200, headers, "application/json")
 
 
 class _RpcEndpoint:
@@ -114,6 +132,13 @@ class _RpcEndpoint:
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:
     raise RpcError(Code.REQUEST, f"there is only POST / and GET {CARD_PATH}", 404)
+
+
+def _is_cached(request: Headers, response: Mapping[str, str]) -> bool:
+    """Whether a conditional request shows that the client already has this response."""
+    if tags := request.get("if-none-match"):
+        return tags == "*" or response["etag"] in tags
+    return request.get("if-modified-since") == response["last-modified"]
 
 
 def _check_size(size: int, limit: int) -> None:

@@ -1,5 +1,6 @@
-"""The agent card: what a capsule says of itself. One document serves clients of both protocol versions."""
+"""The agent card: what a capsule says of itself."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,11 +8,7 @@ from murmur.manifest.schema import Manifest
 
 CARD_PATH = "/.well-known/agent-card.json"
 
-_BEARER = {
-    "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer", "httpAuthSecurityScheme": {"scheme": "bearer"}}},
-    "security": [{"bearer": []}],
-    "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
-}
+_BEARER = {"httpAuthSecurityScheme": {"scheme": "bearer"}}
 
 
 @dataclass(frozen=True)
@@ -22,29 +19,45 @@ class Card:
     tools: list[str]
     takes_files: bool = False
 
-    def to_json(self, url: str, *, needs_token: bool) -> dict[str, Any]:
-        name, grants = self.manifest.name, self.manifest.capabilities
+    def to_json(self, url: str, version: str, *, needs_token: bool) -> dict[str, Any]:
+        """Returns the card for a client that asks for this version of A2A, which may be empty.
+
+        The schema of 1.0 allows no other keys. Any other client gets those of 1.0, of 0.3 and of Murmur together.
+        """
+        card = self._in_1_0(url, needs_token=needs_token)
+        if re.match(r"1\.\d", version):
+            return card
+        grants = self.manifest.capabilities
+        card |= {"url": url, "protocolVersion": "0.3.0", "preferredTransport": "JSONRPC"}
+        card["capabilities"] |= {
+            "tools": self.tools,
+            "shell": grants.shell is not None,
+            "network": bool(grants.network.allow),
+        }
+        if needs_token:
+            card["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer", **_BEARER}}
+            card["security"] = [{"bearer": []}]
+        return card
+
+    def _in_1_0(self, url: str, *, needs_token: bool) -> dict[str, Any]:
+        name = self.manifest.name
         medium = "text and files" if self.takes_files else "text"
         description = f"The capsule {name}, which takes a task as {medium} and answers in {medium}."
         modes = ["text/plain", "*/*"] if self.takes_files else ["text/plain"]
+        security = {
+            "securitySchemes": {"bearer": _BEARER},
+            "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
+        }
         return {
             "name": name,
             "description": description,
             "version": self.manifest.version,
-            "url": url,
-            "protocolVersion": "0.3.0",
-            "preferredTransport": "JSONRPC",
             "supportedInterfaces": [
                 {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version} for version in ("1.0", "0.3")
             ],
-            "capabilities": {
-                "tools": self.tools,
-                "shell": grants.shell is not None,
-                "network": bool(grants.network.allow),
-                "streaming": True,
-            },
+            "capabilities": {"streaming": True},
             "defaultInputModes": modes,
             "defaultOutputModes": modes,
             "skills": [{"id": "task", "name": name, "description": description, "tags": self.tools or ["text"]}],
-            **(_BEARER if needs_token else {}),
+            **(security if needs_token else {}),
         }

@@ -160,8 +160,9 @@ def _read_status(result: Json) -> TaskStatus:
     if state == "input-required":
         answer, note = "", note or answer
     elif state == "completed":
-        from_agent = [each for each in result.get("history") or () if each.get("role") in ("agent", "ROLE_AGENT")]
-        answer, note = answer or note or (_text(from_agent[-1]["parts"]) if from_agent else ""), ""
+        # Only the last message can be an answer: an earlier one of the agent's is a question.
+        last = [each for each in (result.get("history") or [])[-1:] if each.get("role") in ("agent", "ROLE_AGENT")]
+        answer, note = answer or note or (_text(last[0]["parts"]) if last else ""), ""
     return TaskStatus(str(result["id"]), context_id, state, answer, note)
 
 

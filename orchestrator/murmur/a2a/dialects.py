@@ -36,14 +36,21 @@ class Dialect:
             **{name: value for name, value in ids.items() if value},
         }
 
-    def task(self, status: TaskStatus, *, with_artifacts: bool = True) -> Json:
+    def task(self, status: TaskStatus, history_length: int | None = None, *, with_artifacts: bool = True) -> Json:
+        """A task, with its last `history_length` messages, or with all of them if that is None."""
         task = self._kind("task") | {"id": status.task_id, "contextId": status.context_id}
-        artifacts = self.artifacts(status) if with_artifacts else []
-        return task | {"status": self._status(status)} | ({"artifacts": artifacts} if artifacts else {})
+        ids = {"taskId": status.task_id, "contextId": status.context_id}
+        latest = status.history[::-1][:history_length]
+        lists = {
+            "artifacts": self.artifacts(status) if with_artifacts else [],
+            "history": [self.message(each.role, each.id, each.text, **ids) for each in reversed(latest)],
+        }
+        return task | {"status": self._status(status)} | {name: value for name, value in lists.items() if value}
 
-    def sent(self, status: TaskStatus) -> Json:
+    def sent(self, status: TaskStatus, history_length: int | None) -> Json:
         """The result of a send, and the first event of a stream."""
-        return self.task(status) if self.has_kinds else {"task": self.task(status)}
+        task = self.task(status, history_length)
+        return task if self.has_kinds else {"task": task}
 
     def updates(self, status: TaskStatus, *, last: bool) -> Iterator[Json]:
         ids = {"taskId": status.task_id, "contextId": status.context_id}
@@ -76,9 +83,8 @@ class Dialect:
         time = datetime.fromtimestamp(status.changed, UTC).isoformat(timespec="milliseconds")
         value: Json = {"state": state, "timestamp": time.replace("+00:00", "Z")}
         if status.note:
-            name = f"{status.task_id}-{status.changed:.6f}"
             ids = {"taskId": status.task_id, "contextId": status.context_id}
-            value["message"] = self.message("agent", name, status.note, **ids)
+            value["message"] = self.message("agent", status.note_id, status.note, **ids)
         return value
 
     def _parts(self, text: str) -> list[Json]:

@@ -4,12 +4,13 @@ import base64
 
 from murmur.a2a.errors import Code, RpcError
 from murmur.a2a.params import Message, Part
+from murmur.file_names import is_text
 from murmur.tasks.task import File
 
 # Each holds for all the files of a message, and again for those of an answer, which travel as base64 in one body.
 MAX_FILE_BYTES = 8 << 20
 MAX_FILES = 100
-MAX_NAME_BYTES = 200
+MAX_NAME_BYTES = 255  # Linux's own limit
 
 
 def text_and_files(message: Message) -> tuple[str, tuple[File, ...]]:
@@ -33,9 +34,9 @@ def _read_file(part: Part, index: int) -> File:
     if encoded is None:
         raise RpcError(Code.CONTENT_TYPE, f"{place}: send text, or a file's bytes; a URL is not fetched")
     name = name or f"part-{index}"
-    if name in (".", "..") or "/" in name or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+    if name in (".", "..") or "/" in name or not is_text(name) or len(name.encode()) > MAX_NAME_BYTES:
         raise RpcError(
-            Code.PARAMS, f"{place}: a file's name must be printable, with no folder, in {MAX_NAME_BYTES} bytes"
+            Code.PARAMS, f"{place}: a file's name must be one line of text, with no folder, in {MAX_NAME_BYTES} bytes"
         )
     encoded = "".join(encoded.split())  # base64(1) wraps its lines
     try:

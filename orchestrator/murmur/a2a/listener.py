@@ -17,6 +17,8 @@ from murmur.network.hosts import LOCALHOST, as_address, join_authority
 if TYPE_CHECKING:
     from murmur.a2a.server import Server
 
+UNSENT_BYTES = 64 << 10
+
 
 def open_port(host: str, port: int) -> socket.socket:
     """Returns a listening socket. Port 0 takes any free port. Raises MurError if it cannot be bound."""
@@ -32,6 +34,8 @@ def open_port(host: str, port: int) -> socket.socket:
         raise MurError("E-RUN-010", f"cannot listen on {join_authority(host, port or None)}", hint) from None
     # Each connection inherits this. Without it, Nagle's algorithm delays each response by 40 ms.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # And this. With megabytes queued in the kernel, a slow reader's progress would not show for minutes.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES)
     return listening
 
 
@@ -53,6 +57,7 @@ class Listener:
         self._socket = listening
         self._access = access
         self._server: Server | None = None
+        self._stop_flushing = asyncio.Event()
 
     @asynccontextmanager
     async def serving(self, card: Card, service: TaskService) -> AsyncIterator[None]:
@@ -66,6 +71,19 @@ class Listener:
                 await self._server.stop()
             else:
                 loop.remove_reader(self._socket)
+
+    async def flush(self) -> None:
+        """Waits for the callers that are still reading their answers, unless `stop_flushing` is called."""
+        if self._server:
+            waits = [asyncio.create_task(self._server.flush()), asyncio.create_task(self._stop_flushing.wait())]
+            try:
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for wait in waits:
+                    wait.cancel()
+
+    def stop_flushing(self) -> None:
+        self._stop_flushing.set()
 
     def _start_server(self, card: Card, service: TaskService) -> None:
         # Starlette and Hypercorn are slow to import, and most sessions are never called.

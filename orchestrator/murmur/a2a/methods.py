@@ -48,15 +48,16 @@ class RpcCall:
         self._headers = headers
         self._id: object = None
         self._dialect = V0_3
+        self._fails_as_stream = False  # a client that resubscribes may refuse any other kind of response
 
     async def answer(self, body: bytes) -> Json | Events:
         """Returns the response to a request's body: one JSON object, which may be an error, or a stream of events."""
         try:
             result = await self._perform(*self._parse(body))
-        except RpcError as error:
-            return error_response(self._id, error)
-        except MurError as error:
-            return error_response(self._id, RpcError(Code.INTERNAL, error.message))
+        except (RpcError, MurError) as error:
+            failure = error if isinstance(error, RpcError) else RpcError(Code.INTERNAL, error.message)
+            response = error_response(self._id, failure)
+            return _one_event(response) if self._fails_as_stream else response
         return self._success(result) if isinstance(result, dict) else result
 
     def _parse(self, body: bytes) -> tuple[str, object]:
@@ -84,15 +85,15 @@ class RpcCall:
                 status, configuration = self._submit(send), send.configuration or params.Configuration()
                 if configuration.blocking if dialect is V0_3 else not configuration.return_immediately:
                     status = await self._wait(status, lambda now: not now.is_busy)
-                return dialect.sent(status)
+                return dialect.sent(status, configuration.history_length)
             case "stream":
                 send = read_params(params.Send, raw_params)
-                return self._events(self._submit(send), bare=dialect is V0_3 and not send.message.kind)
+                configuration = send.configuration or params.Configuration()
+                bare = dialect is V0_3 and not send.message.kind
+                return self._events(self._submit(send), configuration.history_length, bare=bare)
             case "get":
-                task_id = (
-                    read_params(params.AnyTask, raw_params).id if dialect is V0_3 else _required_task_id(raw_params)
-                )
-                return dialect.task(service.find(caller, task_id))
+                get = read_params(params.AnyTask if dialect is V0_3 else params.NamedTask, raw_params)
+                return dialect.task(service.find(caller, get.id), get.history_length)
             case "cancel":
                 return dialect.task(
                     await self._wait(service.cancel(caller, _required_task_id(raw_params)), lambda now: now.is_final)
@@ -100,6 +101,7 @@ class RpcCall:
             case "subscribe" if method == WATCH:
                 return self._events(service.find(caller, read_params(params.AnyTask, raw_params).id), bare=True)
             case "subscribe":
+                self._fails_as_stream = True
                 status = service.find(caller, _required_task_id(raw_params))
                 if status.is_final and dialect is V1_0:
                     raise RpcError(Code.UNSUPPORTED, f"the task has already ended as {status.state}; use GetTask")
@@ -125,7 +127,7 @@ class RpcCall:
                 status = await anext(changes)
         return status
 
-    async def _events(self, status: TaskStatus, *, bare: bool) -> Events:
+    async def _events(self, status: TaskStatus, history_length: int | None = None, *, bare: bool) -> Events:
         """Yields a task's updates as stream events, until the task ends or starts to need input."""
         dialect, first = self._dialect, True
         async with aclosing(self._service.follow(self._caller, status)) as changes:
@@ -135,7 +137,7 @@ class RpcCall:
                     for event in bare_events(now, last=last):
                         yield event
                 elif first:
-                    yield None, self._success(dialect.sent(now))
+                    yield None, self._success(dialect.sent(now, history_length))
                     if last and dialect is V0_3:  # where only an update can say `final`
                         yield None, self._success([*dialect.updates(now, last=True)][-1])
                 else:
@@ -150,8 +152,9 @@ class RpcCall:
         before = int(listing.page_token) if listing.page_token else None
         query = Query(listing.context_id or None, listing.status, since, listing.page_size, before)
         page = self._service.store.search(self._caller, query)
+        length, with_artifacts = listing.history_length or 0, listing.include_artifacts
         return {
-            "tasks": [self._dialect.task(each, with_artifacts=listing.include_artifacts) for each in page.statuses],
+            "tasks": [self._dialect.task(each, length, with_artifacts=with_artifacts) for each in page.statuses],
             "nextPageToken": str(page.next or ""),
             "pageSize": listing.page_size,
             "totalSize": page.total,
@@ -159,6 +162,10 @@ class RpcCall:
 
     def _success(self, result: Json) -> Json:
         return {"jsonrpc": "2.0", "id": self._id, "result": result}
+
+
+async def _one_event(response: Json) -> Events:
+    yield None, response
 
 
 def _required_task_id(raw_params: object) -> str:

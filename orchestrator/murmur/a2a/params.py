@@ -1,8 +1,17 @@
 """The parameters of the A2A methods, in either version. Keys that are not named here are ignored."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from murmur.a2a.dialects import read_state
@@ -12,7 +21,15 @@ from murmur.validation_messages import reword_pydantic_error
 
 MAX_PARTS = 1000
 
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number")
+    return value
+
+
 Id = Annotated[str, Field(max_length=256)]
+HistoryLength = Annotated[int, Field(ge=0, lt=1 << 31), BeforeValidator(_not_boolean)]
 
 
 class Params(BaseModel):
@@ -25,10 +42,32 @@ class FileContent(Params):
 
 
 class Part(Params):
+    """One part of a message. Version 0.3 names its kind, and version 1.0 has only the key that holds its content."""
+
+    kind: Literal["text", "file", "data"] | None = None
+    type: Literal["text", "file", "data"] | None = None  # the name of `kind` before 0.2
     text: str | None = None
     file: FileContent | None = None  # 0.3
     raw: str | None = None  # 1.0
+    url: str | None = None  # 1.0
     filename: str | None = None
+    data: Any = None
+
+    @model_validator(mode="after")
+    def _check_content(self) -> Self:
+        contents = [
+            ("text", self.text),
+            ("file", self.file),
+            ("file", self.raw),
+            ("file", self.url),
+            ("data", self.data),
+        ]
+        held = [kind for kind, content in contents if content is not None]
+        if len(held) != 1:
+            raise ValueError("must hold exactly one of text, a file and data")
+        if named := {self.kind, self.type} - {None, *held}:
+            raise ValueError(f"is marked as {named.pop()}, but holds {held[0]}")
+        return self
 
 
 class Message(Params):
@@ -52,6 +91,7 @@ class Message(Params):
 class Configuration(Params):
     blocking: StrictBool | None = None
     return_immediately: StrictBool | None = None
+    history_length: HistoryLength | None = None
     push_notification_config: Any = None
     task_push_notification_config: Any = None
 
@@ -63,9 +103,10 @@ class Send(Params):
 
 class AnyTask(Params):
     id: Id | None = None
+    history_length: HistoryLength | None = None
 
 
-class NamedTask(Params):
+class NamedTask(AnyTask):
     id: Annotated[Id, Field(min_length=1)]
 
 
@@ -82,6 +123,7 @@ class Listing(Params):
     page_size: Annotated[int, Field(ge=1, le=100)] = 50
     page_token: Annotated[str, Field(pattern="^[0-9]{0,18}$")] = ""
     include_artifacts: bool = False
+    history_length: HistoryLength | None = None
 
 
 P = TypeVar("P", bound=Params)

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 from hypercorn.asyncio import serve
@@ -10,9 +11,10 @@ from hypercorn.config import Config, Sockets
 from hypercorn.typing import ASGIFramework
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from murmur.a2a.connections import CANCEL_SECONDS, Connection, ListeningSocket
+
 STALL_SECONDS = 10  # for a request's head, and again for its body
 GRACE_SECONDS = 1  # for the responses that are still being sent when the server stops
-CANCEL_SECONDS = 0.2  # for the requests that are cancelled after that
 
 
 class Server:
@@ -22,18 +24,24 @@ class Server:
     """
 
     def __init__(self, listening: socket.socket, app: ASGIApp) -> None:
-        if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux drops a client that has stopped reading its response
-            listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STALL_SECONDS * 1000)
+        self._port = listening
+        self._listening = ListeningSocket(listening)
         self._app = app
         self._requests: set[asyncio.Task[Any]] = set()
         self._stopping = asyncio.Event()
         handler = cast(ASGIFramework, self._handle)
         self._serving = asyncio.create_task(
-            serve(handler, _Config(listening), shutdown_trigger=self._stopping.wait, mode="asgi")
+            serve(handler, _Config(self._listening), shutdown_trigger=self._stopping.wait, mode="asgi")
         )
+
+    async def flush(self) -> None:
+        """Waits until each client has been sent the output that waits for it, or has been dropped for not reading."""
+        for connection in list(self._listening.connections.values()):
+            await connection.flush()
 
     async def stop(self) -> None:
         """Closes the socket and the idle connections, and cancels the requests that outlast GRACE_SECONDS."""
+        self._port.close()
         self._stopping.set()
         await asyncio.wait([self._serving], timeout=GRACE_SECONDS)
         for request in self._requests:
@@ -46,10 +54,19 @@ class Server:
         if scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         elif scope["type"] == "http" and (task := asyncio.current_task()):
-            self._requests.add(task)
-            task.add_done_callback(self._requests.discard)
-            request = _DrainedRequest(receive, send)
+            connection = self._listening.connections.get((scope["client"], scope["server"]))
+            if not connection or connection.is_dropped:  # a request that was sent ahead, by a client that is gone
+                return
+            for requests in (self._requests, connection.requests):
+                requests.add(task)
+                task.add_done_callback(requests.discard)
+            request = _DrainedRequest(receive, partial(_send_on, connection, send))
             await self._app(scope, request.receive, request.send)
+
+
+async def _send_on(connection: Connection, send: Send, message: Message) -> None:
+    with connection.writing():
+        await send(message)
 
 
 class _Config(Config):

@@ -13,6 +13,7 @@ from murmur.tasks.store import Query, TaskStore
 from murmur.tasks.task import IncomingMessage, Task, TaskStatus
 
 MAX_CANCELED_WAITING = 100
+MAX_UNREAD_MESSAGES = 16  # for one task
 
 
 class TaskService(Protocol):
@@ -24,6 +25,14 @@ class TaskService(Protocol):
     def find(self, caller: str, task_id: str | None) -> TaskStatus: ...
     def follow(self, caller: str, status: TaskStatus) -> AsyncGenerator[TaskStatus]: ...
     def cancel(self, caller: str, task_id: str) -> TaskStatus: ...
+
+
+def check_takes_message(status: TaskStatus, message: IncomingMessage) -> None:
+    """Raises RpcError if the task that a message names has ended, or is in another context."""
+    if status.is_final:
+        raise RpcError(Code.UNSUPPORTED, f"the task has already ended as {status.state}; leave out taskId")
+    if message.context_id not in (None, status.context_id):
+        raise RpcError(Code.PARAMS, "contextId is not that of the task")
 
 
 class QueueService:
@@ -38,7 +47,7 @@ class QueueService:
         self._fetched = asyncio.Event()
 
     def submit(self, message: IncomingMessage) -> TaskStatus:
-        """Queues a new task, or replies to a task's question.
+        """Queues a new task, adds to one that has not ended, or replies to a task's question.
 
         A rejected message is not stored, so that the caller can send it again.
         """
@@ -47,14 +56,16 @@ class QueueService:
             raise RpcError(Code.METHOD, "this capsule accepts no messages: its task_acceptance is none")
         if earlier := self.store.find_by_message(envelope.caller, envelope.message_id):
             return self._mark_fetched(earlier)
-        if queued := self._task_replied_to(message):
-            self.queue.answer(queued, message.full_text, message.files)
+        queued = self._addressed_task(message)
+        if queued and queued is self.queue.asking:
+            self.queue.answer(queued, message)
+        elif queued:
+            self.queue.follow_up(queued, message)
         else:
             task = Task(message.full_text, "a2a", context_id=message.context_id or new_id("ctx"), envelope=envelope)
             if reason := self._rejection_reason(envelope.chain):
                 return TaskStatus(task.id, task.context_id, "rejected", note=reason)
             queued = self.queue.add(task, message.files)
-        self.store.link(envelope.caller, envelope.message_id, queued.task.id)
         return queued.status
 
     def find(self, caller: str, task_id: str | None) -> TaskStatus:
@@ -94,19 +105,22 @@ class QueueService:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._fetched.wait(), seconds)
 
-    def _task_replied_to(self, message: IncomingMessage) -> QueuedTask | None:
-        """Returns the task whose question this message answers, or None if the message starts a new task."""
+    def _addressed_task(self, message: IncomingMessage) -> QueuedTask | None:
+        """Returns the task that a message adds to or answers, or None if the message starts a new task."""
         caller, asking = message.envelope.caller, self.queue.asking
-        queued = asking if asking and asking.task.caller == caller else None
-        in_context = queued and message.context_id in (None, queued.task.context_id)
         if not message.task_id:
             # A capsule that delegates names the task when it means to reply.
-            return queued if in_context and not message.envelope.chain else None
-        state = self.find(caller, message.task_id).state
-        if not queued or queued.task.id != message.task_id:
-            raise RpcError(Code.UNSUPPORTED, f"the task is {state}, not waiting for input; leave out taskId")
-        if not in_context:
-            raise RpcError(Code.PARAMS, "contextId is not that of the task")
+            if not asking or asking.task.caller != caller or message.envelope.chain:
+                return None
+            return asking if message.context_id in (None, asking.task.context_id) else None
+        check_takes_message(self.find(caller, message.task_id), message)
+        queued = self.queue.open.get(message.task_id)
+        if not queued or queued.is_ending:
+            raise RpcError(Code.UNSUPPORTED, "the task is ending; leave out taskId")
+        if queued is not asking and len(queued.unread) >= MAX_UNREAD_MESSAGES:
+            raise RpcError(
+                Code.UNSUPPORTED, f"the task has {MAX_UNREAD_MESSAGES} messages to read; send it again later"
+            )
         return queued
 
     def _rejection_reason(self, chain: tuple[str, ...]) -> str | None:

@@ -9,6 +9,13 @@ from murmur.tasks.task import Task
 from murmur.trace.recorder import Scope, TaskScope
 
 
+class FollowUps(Protocol):
+    """The messages that a task's caller has added to it. It is true while some are unread."""
+
+    def __bool__(self) -> bool: ...
+    def take(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class TaskContext:
     """What an agent may use while it works on one task."""
@@ -17,6 +24,7 @@ class TaskContext:
     scope: Scope  # where events go: the task itself, or one of its turns
     ask: Callable[[str], Awaitable[str]]  # puts a question to the task's caller, and waits for the reply
     chain: tuple[str, ...]  # the queues that are waiting for the answer, this task's own last; sent on to peers
+    follow_ups: FollowUps
 
 
 class Agent(Protocol):

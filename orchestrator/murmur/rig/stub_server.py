@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing, closing
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -107,7 +108,10 @@ class StubServer:
     async def run(self, task: Task, context: TaskContext) -> Outcome:
         try:
             await inject_fault(self._condition)
-            return Outcome("ok", await self._respond(task, context))
+            answer = await self._respond(task, context)
+            while context.follow_ups:
+                answer = await self._respond(replace(task, text=context.follow_ups.take()), context)
+            return Outcome("ok", answer)
         except MurError as error:
             return Outcome("failed", error=error)
 

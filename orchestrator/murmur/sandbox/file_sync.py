@@ -5,15 +5,16 @@ import contextlib
 
 from murmur.engines.runtime import RuntimeClient
 from murmur.errors import MurError, Notice, Notify
+from murmur.file_names import name_list
 from murmur.sandbox.transfer import Record, file_records, transfer
-from murmur.text import shorten
 from murmur.workspace.folder import SessionFolder
 from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, Layout
-from murmur_sandbox.programs.files import DATA, FILE, SKIPPED
+from murmur_sandbox.programs.files import DATA, ERROR, FILE, SKIPPED
 
 MAX_OUT_BYTES = 64 << 20  # they are held in memory
 MAX_OUT_FILES = 1000
 SECONDS = 60
+_KEEP = ".keep"  # an empty file of ours, which makes its folder exist
 
 
 class FileSync:
@@ -24,7 +25,7 @@ class FileSync:
         self._folder = folder
         self._inside = layout.inside(layout.folder)
         self._notify = notify
-        self._waiting = {f"{name}/.keep": b"" for name in (HOME_FOLDER, OUT_FOLDER)}
+        self._waiting = {f"{name}/{_KEEP}": b"" for name in (HOME_FOLDER, OUT_FOLDER)}
         self._brought: set[str] = set()
         self._warnings: dict[str, None] = {}
         folder.on_write = self._written
@@ -48,7 +49,7 @@ class FileSync:
         except (MurError, TimeoutError):
             refused = set(files)
         if lost := [name for name in files if name in refused]:
-            paths = shorten(", ".join(f"{self._inside}/{name}" for name in lost), 500)
+            paths = name_list([f"{self._inside}/{name}" for name in lost])
             # Those at the top, such as task.md, are our own.
             self._warn(f"cannot write {paths} in the sandbox", for_caller=any("/" in name for name in lost))
 
@@ -66,18 +67,24 @@ class FileSync:
             return
         else:
             self._remove(self._brought - found.files.keys())
-        for name, data in found.files.items():
-            if data is not None:
-                self._keep(name, bytes(data))
-        if left := [f"out/{name}" for name, data in found.files.items() if data is None]:
-            self._warn(f"left behind, since out/ is over {MAX_OUT_BYTES >> 20} MiB: {shorten(', '.join(left), 500)}")
+        unstored = [name for name, data in found.files.items() if not self._store(name, bytes(data))]
+        for reason, names in (
+            (f"out/ is over {MAX_OUT_BYTES >> 20} MiB", found.too_large),
+            ("it is not a regular file that can be read", found.unreadable),
+            ("it cannot be stored", unstored),
+        ):
+            if names:
+                self._warn(f"left behind, since {reason}: {name_list([f'{OUT_FOLDER}/{name}' for name in names])}")
 
-    def _keep(self, name: str, data: bytes) -> None:
-        try:
-            self._folder.write(f"{OUT_FOLDER}/{name}", data)
+    def _store(self, name: str, data: bytes) -> bool:
+        """Returns whether the file could be written."""
+        if name != _KEEP or data:
+            try:
+                self._folder.write(f"{OUT_FOLDER}/{name}", data)
+            except MurError:
+                return False
             self._brought.add(name)
-        except MurError:
-            self._warn(f"left behind, since it cannot be stored: out/{shorten(name, 100)}")
+        return True
 
     def _remove(self, names: set[str]) -> None:
         """By path, which is safe here: no sandbox sees this folder."""
@@ -97,10 +104,12 @@ class FileSync:
 
 
 class _Listing:
-    """The files of `out/` as they arrive. One that did not fit is None. `add` raises ValueError past a limit."""
+    """The files of `out/` as they arrive, and the names of those that stay. `add` raises ValueError past a limit."""
 
     def __init__(self) -> None:
-        self.files: dict[str, bytearray | None] = {}
+        self.files: dict[str, bytearray] = {}
+        self.too_large: list[str] = []
+        self.unreadable: list[str] = []
         self._data = bytearray()
         self._count = self._size = 0
 
@@ -114,7 +123,11 @@ class _Listing:
         self._count, self._data = self._count + 1, bytearray()
         if self._count > MAX_OUT_FILES + 1:  # with .keep
             raise ValueError(f"it holds more than {MAX_OUT_FILES:,} files")
-        if record.tag not in (FILE, SKIPPED) or not record.is_below_root:
+        if record.tag == ERROR:
+            self.unreadable.append(record.name)
+        elif record.tag not in (FILE, SKIPPED) or not record.is_below_root:
             raise ValueError("a file has a name that is not safe")
-        if record.name.isprintable() and record.name != ".keep":
-            self.files[record.name] = self._data if record.tag == FILE else None
+        elif record.tag == FILE:
+            self.files[record.name] = self._data
+        else:
+            self.too_large.append(record.name)

@@ -5,9 +5,10 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 
 from murmur.a2a.errors import Code, RpcError
-from murmur.a2a.service import QueueService
+from murmur.a2a.service import QueueService, check_takes_message
 from murmur.ids import id_timestamp_ms, new_id
 from murmur.manifest.capsule import Capsule
+from murmur.sandbox.credentials import capsule_secrets
 from murmur.serve.context import ContextPlan
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
@@ -34,7 +35,8 @@ class CapsuleService:
         self.store = PersistentTaskStore(name, self._report)
         self._pool = pool
         self._metrics = metrics
-        self.plan = ContextPlan(capsule, url, self.store, metrics, [metrics.observer(name), *observers], idle_seconds)
+        observers = [metrics.observer(name), *observers]
+        self.plan = ContextPlan(capsule, capsule_secrets(capsule), url, self.store, metrics, observers, idle_seconds)
         self._sessionless = QueueService(TaskQueue(self.store), capsule.manifest.lifecycle)  # for tasks with no session
         metrics.add_capsule(name)
         metrics.sessions.labels(name).set_function(lambda: pool.sessions(name))
@@ -47,13 +49,10 @@ class CapsuleService:
             return earlier
         context_id = message.context_id or new_id("ctx")
         if message.task_id:
-            replied_to = self.find(caller, message.task_id)
-            if replied_to.state != "input-required":
-                raise RpcError(
-                    Code.UNSUPPORTED, f"the task is {replied_to.state}, not waiting for input; leave out taskId"
-                )
-            context_id = replied_to.context_id
-        message, key = replace(message, context_id=message.context_id or context_id), (self._name, caller, context_id)
+            named = self.find(caller, message.task_id)
+            check_takes_message(named, message)
+            context_id = named.context_id
+        message, key = replace(message, context_id=context_id), (self._name, caller, context_id)
         context = next((each for each in self._pool.find(key) if each.is_open), None)
         if reason := self._pool.rejection_reason(message, context):
             status = TaskStatus(new_id("tsk"), context_id, "rejected", note=reason)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from murmur.a2a.service import QueueService
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
+from murmur.secrets import Secrets
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
 from murmur.serve.outputs import ServedEnvironment
@@ -30,6 +31,7 @@ class ContextPlan:
     """What all the contexts of one served capsule share."""
 
     capsule: Capsule
+    secrets: Secrets
     url: str  # the capsule's, on the server's port
     store: TaskStore
     metrics: Metrics
@@ -46,7 +48,7 @@ class Context:
 
     def __init__(self, plan: ContextPlan, slots: asyncio.Semaphore) -> None:
         lifecycle = plan.capsule.manifest.lifecycle
-        self.queue = TaskQueue(plan.store)
+        self.queue = TaskQueue(plan.store, plan.secrets.mask)
         self.service = QueueService(self.queue, lifecycle)
         self.is_open = True
         self.has_slot = False

@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from murmur.a2a.card import CARD_PATH
 from murmur.a2a.errors import Code, RpcError
 from murmur.a2a.methods import error_response
 from murmur.serve.logs import log
@@ -39,6 +40,8 @@ def make_router(capsules: Mapping[str, ASGIApp], pool: ContextPool, metrics: Met
     for name, app in capsules.items():
         logged = _ErrorLogger(app, metrics, name)
         routes += [Route(CAPSULES_PATH + name, logged), Route(CAPSULES_PATH + name + "/{rest:path}", logged)]
+        if len(capsules) == 1:  # a client that is given only a host looks here
+            routes.append(Route(CARD_PATH, logged))
     error = RpcError(Code.REQUEST, f"there is no capsule here; one is at {CAPSULES_PATH}NAME/")
     not_found = _ErrorLogger(JSONResponse(error_response(None, error), 404), metrics)
     # The mount takes a wrong method too, which the router would answer with a 405 that is neither JSON nor logged.

@@ -5,7 +5,7 @@ import logging
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,6 +21,7 @@ from murmur.serve.capsule_service import CapsuleService
 from murmur.serve.capsules import load_capsules, prepare, sweep_pods
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
+from murmur.serve.open_files import check_open_files
 from murmur.serve.pool import ContextPool
 from murmur.serve.routes import CAPSULES_PATH, make_router
 from murmur.serve.settings import Settings
@@ -37,6 +38,7 @@ FORGET_INTERVAL_SECONDS = 3600
 async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence[Observer] = ()) -> AsyncIterator[None]:
     """Serves the capsules at `paths` while the context is open. On exit, it drains the server."""
     capsules = load_capsules(paths, settings)
+    check_open_files(capsules, settings.max_sessions)
     access = Access(read_tokens(settings.tokens)) if settings.tokens else Access.from_environment()
     pool, metrics = ContextPool(settings.max_sessions), Metrics(settings.max_sessions)
     async with AsyncExitStack() as stack:
@@ -58,7 +60,8 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
         await in_thread(lambda: sweep_unused(settings.sessions))
         stack.callback(asyncio.create_task(_forget_old_tasks([each.store for each in services])).cancel)
         url = f"http://{address_of(listening)}"
-        stack.push_async_callback(Server(listening, make_router(apps, pool, metrics)).stop)
+        server = Server(listening, make_router(apps, pool, metrics))
+        stack.push_async_callback(server.stop)
         log("listening", url=url, capsules=list(apps))
         try:
             for service in services:
@@ -66,7 +69,11 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
             yield
         finally:
             log("draining", seconds=settings.drain_seconds)
+            deadline = asyncio.get_running_loop().time() + settings.drain_seconds
             await pool.drain(settings.drain_seconds)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(deadline):
+                    await server.flush()
     log("stopped")
 
 

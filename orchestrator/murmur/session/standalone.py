@@ -11,6 +11,7 @@ from murmur.a2a.listener import Listener, open_port
 from murmur.a2a.service import QueueService
 from murmur.errors import Notify
 from murmur.manifest.capsule import Capsule
+from murmur.sandbox.credentials import capsule_secrets
 from murmur.session.launch import LaunchOptions, launch
 from murmur.session.registry import RunningSession, registered
 from murmur.session.session import Session
@@ -38,6 +39,12 @@ class StandaloneSession:
     session: Session
     entry: RunningSession
     service: QueueService
+    listener: Listener
+
+    def stop(self) -> None:
+        """Ends the session, and any wait for its callers to read their answers."""
+        self.session.stop()
+        self.listener.stop_flushing()
 
     async def run(self, on_ready: Callable[[], object] = lambda: None) -> Outcome:
         """Runs the session, and then tells its callers what became of their tasks."""
@@ -51,6 +58,7 @@ class StandaloneSession:
             )
         if not session.sleeps and outcome.status != "canceled":
             await self.service.wait_until_fetched(LINGER_SECONDS)
+            await self.listener.flush()
         return outcome
 
 
@@ -66,9 +74,9 @@ async def launch_standalone(
     async with AsyncExitStack() as stack:
         listening = stack.enter_context(port.listening or open_port(port.bind, manifest.network.internal_port))
         listener = Listener(listening, Access.from_environment() if port.tokens is None else Access(port.tokens))
-        queue = TaskQueue(stack.enter_context(closing(TaskStore(None))))
+        queue = TaskQueue(stack.enter_context(closing(TaskStore(None))), capsule_secrets(capsule).mask)
         session = await stack.enter_async_context(launch(capsule, options, queue, notify, observers))
         entry = stack.enter_context(registered(session.sandbox, listener.address))
         service = QueueService(queue, manifest.lifecycle)
         await stack.enter_async_context(listener.serving(Card(manifest, list(session.agent.tool_names)), service))
-        yield StandaloneSession(session, entry, service)
+        yield StandaloneSession(session, entry, service, listener)

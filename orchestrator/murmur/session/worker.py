@@ -1,7 +1,8 @@
 """The one task worker. Sessions, `mur exec` and a rig's stubs all give their tasks to an agent through it."""
 
 import asyncio
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 from murmur.agent.contract import Agent, TaskContext
@@ -26,6 +27,32 @@ class TaskEnvironment:
     async def end(self, task: Task, outcome: Outcome) -> tuple[tuple[File, ...], list[str]]:
         """Returns the files that the task has made, and notes for its caller on those that are missing."""
         return (), []
+
+
+def _with_files(text: str, queued: QueuedTask, environment: TaskEnvironment) -> str:
+    """Attaches the files that have come for a running task. Returns their message's text, which tells of a failure."""
+    try:
+        environment.attach(queued.take_files())
+    except MurError as error:
+        return f"{text}\n\nThe attached files were lost: {error.message}"
+    return text
+
+
+@dataclass(frozen=True)
+class _FollowUps:
+    """The `FollowUps` of a running task."""
+
+    queued: QueuedTask
+    environment: TaskEnvironment
+    mask: Callable[[str], str]
+
+    def __bool__(self) -> bool:
+        return bool(self.queued.unread)
+
+    def take(self) -> str:
+        text = "\n\n".join(self.queued.unread)
+        self.queued.unread.clear()
+        return self.mask(_with_files(text, self.queued, self.environment))
 
 
 class TaskWorker:
@@ -57,13 +84,16 @@ class TaskWorker:
         task = replace(queued.task, text=mask(queued.task.text))
         scope = self._running = self._record_start(task)
         chain = (*(task.envelope.chain if task.envelope else ()), self._queue.id)
-        context = TaskContext(scope, scope, partial(self._ask, queued), chain)
+        context = TaskContext(
+            scope, scope, partial(self._ask, queued), chain, _FollowUps(queued, self._environment, mask)
+        )
         outcome = Outcome("canceled") if queued.status.is_final else await self._run(queued, task, context)
         await self._agent.on_task_end(task, context, outcome)
         files, notes = await self._environment.end(task, outcome)
         self._running = None
         scope.end(outcome)
-        note = "; ".join(filter(None, [outcome.problem, *notes]))
+        unread = f"it ended before it had read {len(queued.unread)} of its messages" if queued.unread else ""
+        note = "; ".join(filter(None, [outcome.problem, unread, *notes]))
         self._queue.finish(queued, outcome.state, mask(outcome.answer), mask(note), files)
         return outcome
 
@@ -92,15 +122,12 @@ class TaskWorker:
                 raise
             return Outcome("canceled")
         finally:
+            queued.is_ending = True
             working.cancel()
 
     async def _ask(self, queued: QueuedTask, question: str) -> str:
         reply = await self._queue.ask(queued, question)
-        try:
-            self._environment.attach(queued.take_files())
-        except MurError as error:
-            reply += f"\n\nThe attached files were lost: {error.message}"
-        return reply
+        return _with_files(reply, queued, self._environment)
 
     def _record_start(self, task: Task) -> TaskScope:
         parent = None

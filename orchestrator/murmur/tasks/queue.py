@@ -4,18 +4,22 @@ import asyncio
 import os
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import replace
 
+from murmur.tasks.history import HistoryMessage, extended
 from murmur.tasks.store import TaskStore
-from murmur.tasks.task import File, State, Task, TaskStatus
+from murmur.tasks.task import File, IncomingMessage, State, Task, TaskStatus
 
 
 class QueuedTask:
     """A task that has been accepted, and its state."""
 
-    def __init__(self, task: Task, files: tuple[File, ...]) -> None:
+    def __init__(self, task: Task, status: TaskStatus, files: tuple[File, ...]) -> None:
         self.task = task
-        self.status = TaskStatus(task.id, task.context_id, "submitted")
-        self.files = files  # those that came with it, or with its last reply, until the worker takes them
+        self.status = status
+        self.files = files  # those that came with its messages, until the worker takes them
+        self.unread: list[str] = []  # the texts that its caller has added, until the agent takes them
+        self.is_ending = False  # its agent has finished, and will read no more
         self.on_cancel: Callable[[], object] | None = None  # set while it runs
         self.reply: asyncio.Future[str] | None = None  # to its question
         self.followers: set[asyncio.Queue[TaskStatus]] = set()
@@ -40,7 +44,9 @@ class QueuedTask:
 class TaskQueue:
     """Holds tasks from their arrival to their end, and saves each change of state. It knows nothing of A2A."""
 
-    def __init__(self, store: TaskStore) -> None:
+    def __init__(self, store: TaskStore, mask: Callable[[str], str] = str) -> None:
+        """`mask` takes the secrets out of a caller's text, before that goes into a task's history."""
+        self._mask = mask
         self.id = os.urandom(8).hex()  # sent along with each call, so that a cycle of calls can be detected
         self.store = store
         self.open: dict[str, QueuedTask] = {}  # those that have not ended, by id, oldest first
@@ -58,20 +64,26 @@ class TaskQueue:
         return next((each for each in self.open.values() if each.reply and not each.reply.done()), None)
 
     def add(self, task: Task, files: tuple[File, ...] = ()) -> QueuedTask:
-        queued = QueuedTask(task, files)
-        self.store.save(task.caller, queued.status)
-        self.open[task.id] = queued
+        """Accepts a task. Raises MurError if it cannot be stored."""
+        first = HistoryMessage(task.envelope.message_id if task.envelope else task.id, "user", self._mask(task.text))
+        status = TaskStatus(task.id, task.context_id, "submitted", history=extended((), first))
+        self.store.add(task.caller, status)
+        queued = self.open[task.id] = QueuedTask(task, status, files)
         self.waiting.append(queued)
         self._idle.clear()
         self._busy.set()
         return queued
 
-    def answer(self, queued: QueuedTask, text: str, files: tuple[File, ...]) -> None:
+    def answer(self, queued: QueuedTask, message: IncomingMessage) -> None:
         """Gives the task that is `asking` its reply."""
         assert queued.reply
-        self._set_state(queued, "working")
-        queued.files = files
-        queued.reply.set_result(text)
+        self._receive(queued, message, "working")
+        queued.reply.set_result(message.full_text)
+
+    def follow_up(self, queued: QueuedTask, message: IncomingMessage) -> None:
+        """Adds a message to a task that waits or works, for its agent to read."""
+        self._receive(queued, message, "working" if queued.on_cancel else "submitted")
+        queued.unread.append(message.full_text)
 
     def cancel(self, queued: QueuedTask) -> None:
         """Cancels a task. A waiting task ends at once, and a running one when its worker has stopped it."""
@@ -126,13 +138,24 @@ class TaskQueue:
         """Marks the queue as closed: no worker will take another task."""
         self.is_closed = True
 
+    def _receive(self, queued: QueuedTask, message: IncomingMessage, state: State) -> None:
+        received = HistoryMessage(message.envelope.message_id, "user", self._mask(message.full_text))
+        queued.status = replace(queued.status, history=extended(queued.status.history, received))
+        queued.files += message.files
+        self._set_state(queued, state)
+
     def _set_state(
         self, queued: QueuedTask, state: State, answer: str = "", note: str = "", files: tuple[File, ...] = ()
     ) -> None:
-        status = queued.status = TaskStatus(queued.task.id, queued.task.context_id, state, answer, note, files=files)
+        task, history = queued.task, queued.status.history
+        status = TaskStatus(task.id, task.context_id, state, answer, note, files=files, history=history)
+        if state == "input-required":
+            status = replace(status, history=extended(history, HistoryMessage(status.note_id, "agent", note)))
+        queued.status = status
         if status.is_final:
             queued.files = ()
-            del self.open[status.task_id]
+            queued.unread.clear()
+            del self.open[task.id]
         for follower in queued.followers:
             follower.put_nowait(status)
-        self.store.save(queued.task.caller, status)
+        self.store.save(task.caller, status)

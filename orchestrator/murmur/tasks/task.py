@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from murmur.ids import new_id
+from murmur.tasks.history import History
 
 State = Literal[
     "submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled", "rejected"
@@ -36,12 +37,12 @@ class Envelope:
 
 @dataclass(frozen=True)
 class IncomingMessage:
-    """A caller's message, which starts a task or answers a task's question."""
+    """A caller's message, which starts a task, adds to one, or answers a task's question."""
 
     text: str
     envelope: Envelope
     context_id: str | None = None
-    task_id: str | None = None  # the task whose question it answers
+    task_id: str | None = None  # the task that it adds to, or whose question it answers
     files: tuple[File, ...] = ()
 
     @property
@@ -69,7 +70,7 @@ class Task:
 
 @dataclass(frozen=True)
 class TaskStatus:
-    """What a caller can see of a task at one moment: its state, and any answer, question or files."""
+    """What a caller can see of a task at one moment: its state, its history, and any answer, question or files."""
 
     task_id: str
     context_id: str
@@ -78,6 +79,12 @@ class TaskStatus:
     note: str = ""  # the question that it waits on, or why it ended badly
     changed: float = field(default_factory=time.time)
     files: tuple[File, ...] = ()  # that it made
+    history: History = ()
+
+    @property
+    def note_id(self) -> str:
+        """The id of the note, as a message."""
+        return f"{self.task_id}-{self.changed:.6f}"
 
     @property
     def is_final(self) -> bool:

@@ -97,7 +97,7 @@ def _free_name(parent: int, name: str) -> None:
 
 
 def _write_atomically(parent: int, name: str, data: bytes) -> None:
-    temp = f".{name}.{os.urandom(8).hex()}"
+    temp = f".{name[:32]}.{os.urandom(8).hex()}"  # the whole name may leave no room
     fd = os.open(temp, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=parent)
     try:
         with open(fd, "wb") as file:

@@ -84,14 +84,17 @@ def get(path: bytes, *, folders: bool) -> Iterator[bytes]:
 def get_newest(folder: bytes, room: int) -> Iterator[bytes]:
     """The regular files that fit in `room` bytes, newest first, so that old ones never crowd out a task's own."""
     found = []
-    for parent, _, names in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
+    failures: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=failures.append):
+        for path in (os.path.join(parent, name) for name in folders + names):
             try:
                 status = os.lstat(path)
             except OSError:
                 continue
             if stat.S_ISREG(status.st_mode):
                 found.append((-status.st_ctime_ns, path, status.st_size))
+            elif not stat.S_ISDIR(status.st_mode):
+                failures.append(OSError(errno.EINVAL, "", path))
     for _, path, size in sorted(found):
         name = os.path.relpath(path, folder)
         if size > room:
@@ -100,11 +103,15 @@ def get_newest(folder: bytes, room: int) -> Iterator[bytes]:
         try:
             with open(path, "rb") as file:
                 data = file.read(size)
-        except OSError:  # a process that still runs may have removed it
+        except OSError as error:
+            failures.append(error)
             continue
         room -= len(data)
         yield record(FILE, name, b"644")
         yield from (record(DATA, data[start : start + MAX_RECORD]) for start in range(0, len(data), MAX_RECORD))
+    for failure in failures:
+        if failure.errno != errno.ENOENT:  # a process that still runs may have removed it
+            yield _error(os.path.relpath(failure.filename, folder), failure)
 
 
 def put(root: bytes, *, force: bool) -> Iterator[bytes]:

@@ -64,11 +64,15 @@ class Conversation:
         return await self.window.fit_seed(decision, scope) if decision else []
 
     async def _until_accepted(self, task: Task, context: TaskContext, messages: list[Message]) -> Outcome:
-        """Runs the turn loop, and again each time that a hook reopens the task."""
+        """Runs the turn loop, and again each time that a hook reopens the task, or its caller has added to it."""
         scope, turns, answer = context.task, TurnRecorder(context.task, self.prices), ""
         while (outcome := await self.loop.run(messages, context, turns)).status == "ok":
             answer = outcome.answer
-            decision = await self.hooks.ask(self._end_event(task, scope, outcome), scope)
+            decision = (
+                None if context.follow_ups else await self.hooks.ask(self._end_event(task, scope, outcome), scope)
+            )
+            if not decision and context.follow_ups:
+                continue
             if not decision:
                 break
             name, reason, reopens = decision.hook_name, decision.action.text, scope.spent.reopens

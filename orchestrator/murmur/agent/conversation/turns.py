@@ -9,6 +9,7 @@ from murmur.agent.hooks.dispatch import Hooks
 from murmur.agent.hooks.hook_events import after_reply
 from murmur.agent.spending import budget_error
 from murmur.agent.tools.toolbox import Toolbox
+from murmur.agent.transcript import text_message
 from murmur.agent.turn_recorder import TurnRecorder
 from murmur.drivers.cleaning import clean_reply
 from murmur.drivers.messages import Driver, DriverError, Message, PromptPrefix
@@ -34,6 +35,8 @@ class TurnLoop:
     async def run(self, messages: list[Message], context: TaskContext, turns: TurnRecorder) -> Outcome:
         """Continues a conversation until the model answers. `messages` is updated in place."""
         while context.task.spent.turns < self.max_turns:
+            if context.follow_ups:
+                messages.append(text_message("user", context.follow_ups.take()))
             if not budget_error(self.budget, context.task.spent):
                 await self.window.compact_if_needed(messages, turns.latest)  # which may itself call a model
             if exhausted := budget_error(self.budget, context.task.spent):
