@@ -59,6 +59,7 @@ def test_a_reader_that_needs_longer_than_the_deadline_gets_its_whole_answer(monk
 )
 def test_a_client_that_does_not_read_is_dropped_and_its_answers_are_freed(monkeypatch, caplog, sent, size):
     monkeypatch.setattr(connections, "READ_SECONDS", 0.2)
+    monkeypatch.setattr(connections, "COLLECT_SECONDS", 0.4)
     answers = []
 
     async def app(scope, receive, send):
@@ -70,7 +71,6 @@ def test_a_client_that_does_not_read_is_dropped_and_its_answers_are_freed(monkey
         return client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
 
     def are_freed():
-        gc.collect()
         return answers and not any(answer() for answer in answers)
 
     async def scenario():
@@ -81,19 +81,25 @@ def test_a_client_that_does_not_read_is_dropped_and_its_answers_are_freed(monkey
             await asyncio.to_thread(eventually, are_freed)
         await server.stop()
 
-    asyncio.run(scenario())
+    gc.disable()  # a quiet server allocates too little to start the collector
+    try:
+        asyncio.run(scenario())
+    finally:
+        gc.enable()
     assert not caplog.records
 
 
-def test_a_capsule_that_has_ended_waits_for_its_caller_to_read_the_answer(project):
+@pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage"])
+def test_a_capsule_that_has_ended_waits_for_its_caller_to_read_the_answer(project, method):
     project.scripted(["x" * 2_000_000])
     worker = Running(*project.start_session())
     transport = httpx.HTTPTransport(socket_options=[(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)])
-    send = request("SendMessage", message=message())
+    send = request(method, message=message())
     with httpx.Client(transport=transport, timeout=60) as http, http.stream("POST", worker.url, json=send) as response:
         eventually(lambda: worker.session.events("session_end"))
         with pytest.raises(subprocess.TimeoutExpired):
-            worker.process.wait(timeout=3)
-        assert response.read().count(b"x" * 2_000_000) == 1
+            worker.process.wait(timeout=3.2)  # long enough for a heartbeat
+        whole = response.read()
+    assert (whole.count(b"x" * 2_000_000), b"TASK_STATE_COMPLETED" in whole) == (1, True)
     worker.process.communicate(timeout=30)
     assert worker.process.returncode == 0

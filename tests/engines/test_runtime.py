@@ -1,7 +1,9 @@
 """What makes the runtime cheap to start and to keep, seen from the host's end of a real sandbox."""
 
 import asyncio
+import os
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,10 @@ from murmur.engines.command import OutputBuffer
 from murmur.engines.kubernetes.pod import KEEP_ALIVE
 from murmur.manifest.capsule import load_capsule
 from murmur.sandbox import recorded
+from murmur.sandbox.file_sync import FileSync
 from murmur.trace.events import SessionStart
+from murmur.workspace.folder import SessionFolder
+from murmur.workspace.layout import Layout
 from murmur.workspace.workspace import Workspace, WorkspaceSource
 from murmur_sandbox.protocol import Run
 
@@ -81,5 +86,20 @@ def test_the_workdir_is_polled_only_while_some_process_is_in_the_sandbox(in_a_sa
             await asyncio.wait_for(polls.get(), 30)
         sandbox.runtime.purge()
         await until_polling_stops()
+
+    in_a_sandbox(work)
+
+
+def test_a_file_of_any_name_crosses_the_channel_and_what_cannot_is_named(in_a_sandbox, tmp_path):
+    """As from a Pod, whose `out/` is copied to another folder."""
+
+    async def work(sandbox, bash):
+        await bash(f"cd out; touch a\u3000b $'a\\nb' $'\\xe9' {'c' * 255}; ln -s . link; mkfifo pipe")
+        with closing(SessionFolder(Layout("copy", tmp_path / "copy", tmp_path / "copy"))) as folder:
+            sync = FileSync(sandbox.runtime, folder, sandbox.layout, print)
+            await sync.collect()
+        assert set(os.listdir(tmp_path / "copy/out")) == {"a\u3000b", "a\nb", "\udce9", "c" * 255}
+        (warning,) = sync.take_warnings()
+        assert warning == "left behind, since it is not a regular file that can be read: out/link, out/pipe"
 
     in_a_sandbox(work)

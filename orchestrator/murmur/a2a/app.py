@@ -100,7 +100,12 @@ class _RpcEndpoint:
 
         async def respond() -> None:
             answer = await call.answer(body)
-            await (_json(answer)(scope, receive, send) if isinstance(answer, dict) else _stream(answer, send))
+            if isinstance(answer, dict):
+                response = _json(answer)
+                del answer  # a slow reader should cost one copy of its files
+                await response(scope, receive, send)
+            else:
+                await _stream(answer, send)
 
         # If the client disconnects, the response is cancelled, but its task goes on.
         responding, disconnect = asyncio.create_task(respond()), asyncio.ensure_future(receive())
@@ -151,8 +156,11 @@ def _json(value: Json, status: int = 200, headers: Mapping[str, str] | None = No
 
 
 async def _stream(events: AsyncGenerator[tuple[str | None, Json]], send: Send) -> None:
+    writing = asyncio.Lock()  # a heartbeat must not fall between the pieces of a large event
+
     async def write(data: bytes, *, more: bool = True) -> None:
-        await send({"type": "http.response.body", "body": data, "more_body": more})
+        async with writing:
+            await send({"type": "http.response.body", "body": data, "more_body": more})
 
     async def send_heartbeats() -> None:
         while True:

@@ -5,6 +5,8 @@ socket whose connections watch their own progress.
 """
 
 import asyncio
+import ctypes
+import gc
 import socket
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +18,7 @@ from typing import Any
 READ_BYTES = 16 << 10
 READ_SECONDS = 30
 CANCEL_SECONDS = 0.2  # between the end of a connection and the cancelling of its requests
+COLLECT_SECONDS = 1  # between the end of a connection with unsent output and the freeing of that output
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # for SO_LINGER, so that the kernel too discards what is unsent
 
@@ -25,10 +28,11 @@ Address = tuple[str, int]
 class Connection(socket.socket):
     """A client's connection. It ends itself, and its `requests`, if output waits and the client does not read it."""
 
-    def __init__(self, fileno: int, on_close: Callable[[], object]) -> None:
+    def __init__(self, fileno: int, on_close: Callable[[bool], object]) -> None:
+        """`on_close` is told whether output was left unsent."""
         super().__init__(fileno=fileno)
         self.requests: set[asyncio.Task[Any]] = set()
-        self.is_dropped = False
+        self.is_ended = False
         self._on_close = on_close
         self._is_full = False  # the kernel did not take all of the last write
         self._responses = 0  # that are being written
@@ -62,9 +66,9 @@ class Connection(socket.socket):
 
     def close(self) -> None:
         super().close()
-        self._is_full = False
+        self._on_close(self.is_ended or self._deadline is not None)
+        self.is_ended = True
         self._update_deadline()
-        self._on_close()
 
     def _write(self, size: int, write: Callable[[], int]) -> int:
         sent = 0
@@ -77,7 +81,7 @@ class Connection(socket.socket):
         return sent
 
     def _update_deadline(self) -> None:
-        is_waiting = (self._is_full or self._responses > 0) and not self.is_dropped
+        is_waiting = (self._is_full or self._responses > 0) and not self.is_ended
         if self._deadline and (not is_waiting or self._taken >= READ_BYTES):
             self._deadline.cancel()
             self._deadline = None
@@ -88,7 +92,7 @@ class Connection(socket.socket):
             self._deadline = asyncio.get_running_loop().call_later(READ_SECONDS, self._drop)
 
     def _drop(self) -> None:
-        self.is_dropped = True
+        self.is_ended = True
         self._update_deadline()
         with suppress(OSError):  # the client may have left
             self.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
@@ -104,9 +108,26 @@ class ListeningSocket(socket.socket):
     def __init__(self, listening: socket.socket) -> None:
         super().__init__(fileno=listening.dup().detach())
         self.connections: dict[tuple[Address, Address], Connection] = {}
+        self._collecting: asyncio.TimerHandle | None = None
 
     def accept(self) -> tuple[Connection, Any]:
         accepted, client = super().accept()
         ends = (client[:2], accepted.getsockname()[:2])
-        connection = self.connections[ends] = Connection(accepted.detach(), lambda: self.connections.pop(ends, None))
+        connection = self.connections[ends] = Connection(accepted.detach(), partial(self._forget, ends))
         return connection, client
+
+    def _forget(self, ends: tuple[Address, Address], has_unsent: bool) -> None:
+        self.connections.pop(ends, None)
+        if has_unsent and not self._collecting and self.fileno() != -1:  # or the server has stopped
+            self._collecting = asyncio.get_running_loop().call_later(COLLECT_SECONDS, self._collect)
+
+    def _collect(self) -> None:
+        """Frees the responses that were cut short.
+
+        Their tracebacks hold them in cycles. Python's collector counts objects and not bytes, so a quiet server would
+        keep them for hours.
+        """
+        self._collecting = None
+        gc.collect()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps freed memory until it is asked
+            trim(0)

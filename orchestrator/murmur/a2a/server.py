@@ -15,6 +15,7 @@ from murmur.a2a.connections import CANCEL_SECONDS, Connection, ListeningSocket
 
 STALL_SECONDS = 10  # for a request's head, and again for its body
 GRACE_SECONDS = 1  # for the responses that are still being sent when the server stops
+PIECE_BYTES = 256 << 10
 
 
 class Server:
@@ -55,7 +56,7 @@ class Server:
             await send({"type": "websocket.close"})
         elif scope["type"] == "http" and (task := asyncio.current_task()):
             connection = self._listening.connections.get((scope["client"], scope["server"]))
-            if not connection or connection.is_dropped:  # a request that was sent ahead, by a client that is gone
+            if not connection or connection.is_ended:  # a request that was sent ahead, by a client that is gone
                 return
             for requests in (self._requests, connection.requests):
                 requests.add(task)
@@ -65,8 +66,14 @@ class Server:
 
 
 async def _send_on(connection: Connection, send: Send, message: Message) -> None:
+    """Sends a large body in pieces, since Hypercorn and asyncio each copy what they are given."""
+    body = message.get("body", b"")
     with connection.writing():
-        await send(message)
+        while len(body) > PIECE_BYTES and not connection.is_ended:
+            await send({**message, "body": body[:PIECE_BYTES], "more_body": True})
+            body = memoryview(body)[PIECE_BYTES:]
+        if not connection.is_ended:
+            await send({**message, "body": body} if body else message)
 
 
 class _Config(Config):
