@@ -57,6 +57,6 @@ def test_explain_scope_prints_every_grant_and_starts_nothing(project):
         "/workspace/murmur.yaml: read-only",
         "/workspace/.env: hidden",
     }
-    for engine, limit in (("docker", "processes: 128"), ("bubblewrap", "processes: not applied")):
+    for engine, limit in (("docker", "processes: 4,096"), ("bubblewrap", "processes: not applied")):
         assert limit in project.mur("run", "--explain-scope", "--engine", engine).stdout
     assert not (project.folder / ".murmur").exists()

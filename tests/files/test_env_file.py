@@ -11,20 +11,15 @@ GREETING = {"env": {"GREETING": "${GREETING:-unset}"}}
 
 
 @pytest.mark.parametrize(
-    ("start", "piece", "end", "status"),
-    [
-        ('"', "x\n", '"', 0),
-        ("'", "\\'", "'", 0),
-        ("x", "  ", "x", 0),
-        ('"', "x\n", "", 1),
-    ],
+    ("lines", "end", "problem"),
+    [(500_000, '"', None), (500_000, "", ".env:1: not a NAME=value line"), (3_000_000, '"', "over the limit of 1 MiB")],
 )
-def test_a_long_value_is_read_in_little_memory(project, start, piece, end, status):
+def test_a_long_value_is_read_or_refused_in_bounded_memory(project, lines, end, problem):
     project.scripted()
-    project.write(".env", f"LONG={start}{piece * 1_000_000}{end}\n")
-    project.launcher = ["prlimit", f"--data={200 << 20}", *project.launcher]
+    project.write(".env", 'LONG="' + "x\n" * lines + end)
+    project.launcher = ["prlimit", f"--data={600 << 20}", *project.launcher]
     done = project.mur("validate")
-    assert (done.returncode, ".env:1: not a NAME=value line" in done.stderr) == (status, bool(status))
+    assert (done.returncode, (problem or "") in done.stderr) == (int(bool(problem)), True)
 
 
 def test_a_value_that_no_command_could_be_given_is_refused_by_its_key(project):

@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Content, Mount
 from murmur.errors import MurError, io_error
-from murmur.links import MAX_LINKS as MAX_LINKS
 from murmur.links import KeptLinks, steps
 from murmur.placeholders import Placeholders
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
+from murmur.links import MAX_LINKS
 from murmur.manifest.capsule import Capsule
 from murmur.workspace.git.config import Setting, as_path, settings_in
 from murmur.workspace.git.nested_repos import find_git_paths, find_mark, is_dot_git, is_git_folder
@@ -23,7 +24,6 @@ from murmur.workspace.gitfiles import (
 )
 from murmur.workspace.layout import Layout
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
-from murmur.workspace.protection import MAX_LINKS
 
 _INCLUDE = re.compile(r"include\.path|includeif\..+\.path")
 _BOOLEAN = re.compile(r"true|false|yes|no|on|off|\d*", re.IGNORECASE)
