@@ -28,7 +28,7 @@ ON_ANY_ENGINE = tuple(
         *("hooks/test_compaction", "hooks/test_conversations", "hooks/test_grafana", "hooks/test_spending"),
         *("rig/test_cases", "rig/test_edges", "rig/test_recording", "serve/test_contexts", "serve/test_operating"),
         *("telemetry/test_topology", "telemetry/test_trace_export", "tools/test_native", "cli/test_policy"),
-        *("telemetry/test_beta", "session/test_replay"),
+        *("telemetry/test_beta", "telemetry/test_real_replies", "session/test_memory", "session/test_replay"),
     )
 )
 

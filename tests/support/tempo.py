@@ -5,6 +5,7 @@
         project.run()
         (root,) = tempo.spans("capsule.session")
 
+tests/telemetry/test_real_replies.py holds it to answers that were recorded from Tempo 2.9.0.
 It needs only protobuf and opentelemetry-proto, so that it also runs in a container.
 """
 
@@ -15,7 +16,7 @@ import math
 import re
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -31,6 +32,7 @@ MAX_REQUEST_BYTES = 20 << 20
 MAX_TRACE_BYTES = 5_000_000
 MAX_ATTRIBUTE_BYTES = 2048
 MAX_SEARCH_SECONDS = 168 * 3600
+MAX_SPANS_PER_SET = 100
 RECENT_SECONDS = 15 * 60
 
 
@@ -126,6 +128,7 @@ class Tempo:
         self._first_probe = None
         self._traces = defaultdict(list)
         self._sizes = defaultdict(int)
+        self._scopes = {}
         self._arrived = {}
         self._lock = threading.Lock()
         for line in journal.read_text().split() if journal and journal.exists() else []:
@@ -162,7 +165,7 @@ class Tempo:
             export = ExportTraceServiceRequest.FromString(body)
         except DecodeError:
             return 400, "not protobuf"
-        if any(len(span.trace_id) != 16 or len(span.span_id) != 8 for _, span in _pairs(export)):
+        if any(len(span.trace_id) != 16 or len(span.span_id) != 8 for _, _, span in _spans_in(export)):
             return 400, "trace ids must be 128 bit, and span ids 64 bit"
         with self._lock:
             self._store(export)
@@ -183,32 +186,54 @@ class Tempo:
                 if by_id := re.fullmatch("/api/(v2/)?traces/(.*)", request.path):
                     return self._by_id(by_id[2], is_v2=bool(by_id[1]))
         except ValueError as error:
-            return 400, f"{error}\n"
+            return 400, str(error)
         return 404, "404 page not found\n"
 
     def _is_ready(self):
         return not self._ready_after or (self._first_probe and time.monotonic() > self._first_probe + self._ready_after)
 
     def _store(self, export):
-        for resource, span in _pairs(export):
+        for resource, scope, span in _spans_in(export):
+            for flagged in (span, *span.links):
+                flagged.ClearField("flags")
             for each in span.attributes:
                 if len(text := each.value.string_value.encode()) > MAX_ATTRIBUTE_BYTES:
                     each.value.string_value = text[:MAX_ATTRIBUTE_BYTES].decode(errors="ignore")
             self._sizes[span.trace_id] += span.ByteSize()
             if self._sizes[span.trace_id] <= MAX_TRACE_BYTES:
                 self._traces[span.trace_id].append((resource, span))
+                self._scopes.setdefault((span.trace_id, span.span_id), scope)
                 self._arrived.setdefault(span.trace_id, time.time())
 
     def _by_id(self, text, is_v2):
-        if not re.fullmatch("[0-9a-fA-F]{1,32}", text):
-            raise ValueError("trace IDs can only contain up to 32 hex characters")
-        batches = [
-            {"resource": MessageToDict(resource), "scopeSpans": [{"spans": [MessageToDict(span)]}]}
-            for resource, span in self._traces.get(bytes.fromhex(text.zfill(32)), [])
+        if bad := re.search("[^0-9a-fA-F]", text):
+            problem = f"invalid character '{bad[0]}' at position {bad.end()}"
+            raise ValueError(f"trace IDs can only contain hex characters: {problem}")
+        if not 0 < len(text) <= 32:
+            raise ValueError("trace IDs can't be larger than 128 bits" if text else "please provide a traceID")
+        trace_id = bytes.fromhex(text.zfill(32))
+        batches = self._batches(_without_copies(self._traces.get(trace_id, [])))
+        if not is_v2:
+            return (200, {"batches": batches}) if batches else (404, "")
+        if not batches:
+            return 200, {"trace": {}, "metrics": {}}
+        return 200, {"trace": {"resourceSpans": batches}, "metrics": {"inspectedBytes": str(self._sizes[trace_id])}}
+
+    def _batches(self, trace):
+        """One for each resource, with its spans grouped by their scope."""
+        grouped = defaultdict(lambda: defaultdict(list))
+        for resource, span in trace:
+            ordered = sorted(resource.attributes, key=lambda each: (each.key == "service.name", each.key))
+            owner = json.dumps({"attributes": list(map(MessageToDict, ordered))})
+            scope = json.dumps(MessageToDict(self._scopes[span.trace_id, span.span_id]))
+            grouped[owner][scope].append({"status": {}} | MessageToDict(span))
+        return [
+            {
+                "resource": json.loads(owner),
+                "scopeSpans": [{"scope": json.loads(scope), "spans": spans} for scope, spans in scopes.items()],
+            }
+            for owner, scopes in grouped.items()
         ]
-        if is_v2:
-            return 200, {"trace": {"resourceSpans": batches} if batches else {}}
-        return (200, {"batches": batches}) if batches else (404, "")
 
     def _search(self, given):
         query = Query(given.get("q", "{}"))
@@ -218,11 +243,14 @@ class Tempo:
         if (start or end) and end <= start:
             raise ValueError(f"http parameter start must be before end. received start={start} end={end}")
         if start and end - start > MAX_SEARCH_SECONDS:
-            raise ValueError("range specified by start and end exceeds 168h0m0s")
-        if not limit or not 0 < spss <= 100:
-            raise ValueError("invalid limit or spss")
+            raise ValueError(f"range specified by start and end exceeds 168h0m0s. received start={start} end={end}")
+        if not limit or not spss:
+            raise ValueError(f"invalid {'spss' if limit else 'limit'}: must be a positive number")
+        if spss > MAX_SPANS_PER_SET:
+            raise ValueError(f"spans per span set exceeds {MAX_SPANS_PER_SET}. received {spss}")
         hits = []
-        for trace_id, trace in sorted(self._traces.items()):  # any that match, rather than the newest
+        for trace_id, received in sorted(self._traces.items()):  # any that match, rather than the newest
+            trace = _without_copies(received)
             first, last = _extent(trace)
             age = time.time() - self._arrived[trace_id]
             is_in_range = first <= end * 10**9 and last >= start * 10**9 if start else age < RECENT_SECONDS
@@ -232,13 +260,25 @@ class Tempo:
         if query.most_recent:
             hits.sort(key=lambda hit: -hit[0])
         traces = [_hit(trace, matched, query, spss) for _, trace, matched in hits[:limit]]
-        return {"traces": traces, "metrics": {}} if traces else {"metrics": {}}
+        jobs = 3 if start else 1
+        metrics = {"inspectedBytes": str(sum(self._sizes.values())), "completedJobs": jobs, "totalJobs": jobs}
+        return {"traces": traces, "metrics": metrics}
 
 
-def _pairs(export):
+def _spans_in(export):
     return [
-        (each.resource, span) for each in export.resource_spans for scope in each.scope_spans for span in scope.spans
+        (batch.resource, scoped.scope, span)
+        for batch in export.resource_spans
+        for scoped in batch.scope_spans
+        for span in scoped.spans
     ]
+
+
+def _without_copies(trace):
+    first = {}
+    for resource, span in trace:
+        first.setdefault(span.span_id, (resource, span))
+    return list(first.values())
 
 
 def _whole(given, name, default):
@@ -253,23 +293,42 @@ def _extent(trace):
 
 def _hit(trace, matched, query, spss):
     first, last = _extent(trace)
-    roots = [attributes(resource)["service.name"] for resource, span in trace if not span.parent_span_id]
+    root = next(((_service(resource), span.name) for resource, span in trace if not span.parent_span_id), None)
     spans = [
-        {
-            "spanID": span.span_id.hex(),
-            "durationNanos": str(span.end_time_unix_nano - span.start_time_unix_nano),
-            "attributes": [MessageToDict(a) for a in (*span.attributes, *resource.attributes) if a.key in query.named],
-        }
+        _without_zeros(
+            spanID=span.span_id.hex(),
+            name=span.name if "name" in query.fields else "",
+            startTimeUnixNano=str(span.start_time_unix_nano),
+            durationNanos=str(span.end_time_unix_nano - span.start_time_unix_nano),
+            attributes=list(map(MessageToDict, query.shown(resource, span))),
+        )
         for resource, span in matched[:spss]
     ]
-    hit = {
-        "traceID": trace[0][1].trace_id.hex().lstrip("0"),
-        "rootServiceName": roots[0] if roots else "<root span not yet received>",
-        "startTimeUnixNano": str(first),
-        "durationMs": (last - first) // 10**6,
-        "spanSets": [{"matched": len(matched), "spans": spans}],
-    }
-    return {name: value for name, value in hit.items() if value}
+    span_set = {"spans": spans, "matched": len(matched)}
+    counts = Counter(_service(resource) for resource, _ in trace)
+    errors = Counter(_service(resource) for resource, span in trace if _has_failed(span))
+    return _without_zeros(
+        traceID=trace[0][1].trace_id.hex().lstrip("0"),
+        rootServiceName=root[0] if root else "<root span not yet received>",
+        rootTraceName=root and root[1],
+        startTimeUnixNano=str(first),
+        durationMs=(last - first) // 10**6,
+        spanSet=span_set,
+        spanSets=[span_set],
+        serviceStats={name: _without_zeros(spanCount=counts[name], errorCount=errors[name]) for name in counts},
+    )
+
+
+def _without_zeros(**fields):
+    return {name: value for name, value in fields.items() if value}
+
+
+def _service(resource):
+    return attributes(resource)["service.name"]
+
+
+def _has_failed(span):
+    return span.status.code == span.status.STATUS_CODE_ERROR
 
 
 def _received(resource, span):
@@ -282,6 +341,6 @@ def _received(resource, span):
         span.end_time_unix_nano // 10**6,
         attributes(span),
         attributes(resource),
-        span.status.message if span.status.code == span.status.STATUS_CODE_ERROR else None,
+        span.status.message if _has_failed(span) else None,
         [(link.trace_id.hex(), link.span_id.hex()) for link in span.links],
     )

@@ -4,6 +4,8 @@ import json
 import operator
 import re
 
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+
 _OPERATORS = {"=": operator.eq, "!=": operator.ne, ">": operator.gt, "<": operator.lt}
 _FIELD = r"(?:name|statusMessage|status|duration|(?:span|resource)?\.[\w.]+)"
 _TEXT = r'"(?:[^"\\]|\\.)*"'
@@ -24,22 +26,50 @@ def attributes(holder):
 class Query:
     def __init__(self, text):
         if not (match := _QUERY.fullmatch(text)):
-            raise ValueError("invalid TraceQL query: parse error")
+            raise ValueError(f"invalid TraceQL query: {_problem(text)}")
         self._above = re.findall(_CONDITION, match["above"]) if match["above"] else None
         self._wanted = re.findall(_CONDITION, match["wanted"])
         self.most_recent = bool(match["recent"])
-        fields = [field for field, _, _ in self._wanted] + re.findall(_FIELD, match["selected"] or "")
-        self.named = {field.partition(".")[2] for field in fields}
+        self.fields = [field for field, _, _ in self._wanted] + re.findall(_FIELD, match["selected"] or "")
 
     def matches(self, trace):
         """`trace` is a list of (resource, span). Returns those that match."""
         found = [each for each in trace if _meets(each, self._wanted)]
         if self._above is None:
             return found
-        ancestors = {span.span_id for resource, span in trace if _meets((resource, span), self._above)}
-        while below := {span.span_id for _, span in trace if span.parent_span_id in ancestors} - ancestors:
-            ancestors |= below
-        return [(resource, span) for resource, span in found if span.parent_span_id in ancestors]
+        rooted = _below(trace, {b""})  # Tempo relates only spans that lead up to one with no parent
+        above = {span.span_id for resource, span in trace if _meets((resource, span), self._above)}
+        below = _below(trace, above & rooted)
+        return [(resource, span) for resource, span in found if span.span_id in below]
+
+    def shown(self, resource, span):
+        """The attributes that a search gives for a span: those that the query names, each once."""
+        own, shared = ({each.key: each.value for each in holder.attributes} for holder in (span, resource))
+        intrinsic = {
+            "status": AnyValue(string_value=list(_STATUSES)[span.status.code]),
+            "statusMessage": AnyValue(string_value=span.status.message),
+        }
+        found = {}
+        for field in self.fields:
+            scope, dot, name = field.partition(".")
+            values = {"span": own, "resource": shared, "": shared | own}[scope] if dot else intrinsic
+            if (key := name or field) in values:
+                found[key] = KeyValue(key=key, value=values[key])
+        return list(found.values())
+
+
+def _problem(text):
+    if text.count("{") > text.count("}"):
+        return f"parse error at line 1, col {len(text) + 1}: syntax error: unexpected $end"
+    return "parse error, or a part of TraceQL that the stand-in lacks"
+
+
+def _below(trace, span_ids):
+    """The ids of these spans' descendants."""
+    below = set()
+    while span_ids := {span.span_id for _, span in trace if span.parent_span_id in span_ids} - below:
+        below |= span_ids
+    return below
 
 
 def _meets(pair, conditions):

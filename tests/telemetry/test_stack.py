@@ -19,6 +19,11 @@ from tests.telemetry.recordings import draw, export, record
 REAL_IMAGES = {"MURMUR_TEMPO_IMAGE": "grafana/tempo:2.9.0", "MURMUR_GRAFANA_IMAGE": "grafana/grafana:13.1.0"}
 
 
+def span_names(trace):
+    (batch,) = trace["batches"]
+    return [span["name"] for scope in batch["scopeSpans"] for span in scope["spans"]]
+
+
 @pytest.fixture
 def stack(project, monkeypatch):
     monkeypatch.setenv("HOME", str(project.home))
@@ -161,7 +166,7 @@ def test_open_starts_the_stack_sends_the_session_once_and_shows_its_trace(projec
     (query,) = json.loads(parse_qs(urlsplit(link).query)["panes"][0])["a"]["queries"]
     proxy = f"{stack.grafana_url}/api/datasources/proxy/uid/{query['datasource']['uid']}"
     assert (query["query"], query["tableType"], query["limit"]) == (older.trace_id, "traces", 1)
-    assert len(get(f"{proxy}/api/traces/{older.trace_id}").json()["batches"]) == 4
+    assert len(span_names(get(f"{proxy}/api/traces/{older.trace_id}").json())) == 4
 
 
 def test_a_busy_port_is_named_with_its_setting(project, stack):
@@ -251,7 +256,7 @@ def test_runs_do_not_wait_for_the_stack_that_they_start_and_are_sent_once_it_is_
     eventually(lambda: project.mur("observe", "status").returncode == 0, 120)
     for session in project.sessions():
         trace = get(f"{stack.tempo_url}/api/traces/{session.event('task_start')['trace_id']}").json()
-        assert len(trace["batches"]) == 2
+        assert span_names(trace) == ["capsule.session", "capsule.inference"]
     assert not project.mur("run", "--task", "Go.").stderr
 
 
