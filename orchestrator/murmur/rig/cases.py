@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from murmur.a2a.client import Client
@@ -22,7 +22,7 @@ from murmur.rig.schema import Case
 from murmur.tasks.task import TaskStatus
 from murmur.telemetry.assembly import spans_of
 from murmur.telemetry.span import Span
-from murmur.trace.events import Event, TaskStart
+from murmur.trace.events import Event, Inference, TaskStart
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch:
     seen: dict[str, list[Event]] = {name: [] for name in plan.file.members}
 
     def keep(name: str, event: Event) -> None:
-        seen[name].append(event)
+        # No check needs a turn's lists of messages, which together grow with the square of the turns.
+        seen[name].append(replace(event, message_ids=(), message_shas=None) if isinstance(event, Inference) else event)
         if watch:
             watch(name, event)
 
