@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in "$$(/usr/bin/python3 -c 'import ensurepip' 2>/dev/nul
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-cluster test-install test-integrations test-model bench fuzz lint pins schemas
+.PHONY: demo test test-cluster test-engines test-install test-integrations test-model bench fuzz lint pins schemas
 
 demo: .venv/.run  ## A scripted agent in a real sandbox
 	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v bwrap >/dev/null \
@@ -22,6 +22,12 @@ test-cluster: .venv/.dev  ## The Kubernetes engine and the chart, on a real clus
 	@$(BIN)/python -m tests.prepare
 	@set -e; exports=$$(tests/cluster/cluster up); eval "$$exports"; tests/cluster/images; \
 		$(BIN)/pytest -n 2 --dist loadfile -m cluster $(ARGS)
+
+test-engines: .venv/.dev  ## The contract on Docker 26, Podman and gVisor, or on ENGINES. Needs root, Debian and micromamba.
+	@$(BIN)/python -m tests.prepare
+	@failed=; for engine in $(or $(ENGINES),docker26 podman gvisor); do echo "== $$engine"; \
+		tests/daemons/run $$engine $(BIN)/pytest -n 2 --dist worksteal -m daemon tests/contract $(ARGS) \
+		|| failed="$$failed $$engine"; done; test -z "$$failed" || { echo "Failed on:$$failed" >&2; exit 1; }
 
 test-install: .venv/.dev  ## A built wheel and a git URL, each in a clean environment. Needs Docker.
 	@$(BIN)/python -m tests.prepare

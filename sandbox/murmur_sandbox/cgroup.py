@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from murmur_sandbox.gvisor import is_gvisor
+
 _ROOT = "/sys/fs/cgroup/"
 
 
@@ -27,11 +29,27 @@ class Counter:
         return int(words[0]) if words and words[0].isdigit() else 0
 
 
+class TimesAtLimit:
+    """Stands in for the count of refused forks, which gVisor lacks: how often a read found no room for more."""
+
+    def __init__(self, processes: Counter, limit: int) -> None:
+        self._processes, self._limit, self._times = processes, limit, 0
+
+    def read(self) -> int:
+        self._times += self._processes.read() >= self._limit - 1  # a command that has just ended has left its place
+        return self._times
+
+
 class Cgroup:
     """The counters that explain why a command was killed, or could not fork."""
 
-    def __init__(self) -> None:
+    def __init__(self, process_limit: int) -> None:
         self.oom_kills = Counter(b"oom_kill", "memory.events", "memory/memory.oom_control")
-        self.refused_forks = Counter(b"max", "pids.events", "pids/pids.events")
         self.processes = Counter(b"", "pids.current", "pids/pids.current")
-        self.process_limit = Counter(b"", "pids.max", "pids/pids.max")
+        self.refused_forks = (
+            TimesAtLimit(self.processes, process_limit)
+            if is_gvisor()
+            else Counter(b"max", "pids.events", "pids/pids.events")
+        )
+        # On a Pod, the cluster sets the limit.
+        self.process_limit = Counter(b"", "pids.max", "pids/pids.max").read() or process_limit

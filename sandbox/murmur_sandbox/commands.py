@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from murmur_sandbox.capture import Capture
 from murmur_sandbox.cgroup import Cgroup
 from murmur_sandbox.channel import Channel, Stream
+from murmur_sandbox.gvisor import is_gvisor
 from murmur_sandbox.loop import READABLE
 from murmur_sandbox.protocol import (
     STDERR_OFFSET,
@@ -70,6 +71,9 @@ class Command:
     def resize(self, size: Resize) -> None:
         if self.terminal is not None:
             fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
+            if self.pid and is_gvisor():  # which does not signal the terminal's foreground itself
+                with contextlib.suppress(OSError):
+                    os.killpg(os.tcgetpgrp(self.terminal), signal.SIGWINCH)
 
     def signal_all(self, number: int) -> None:
         """Signals its session, and each session that a process of that has started, as test runners do.
@@ -121,7 +125,7 @@ class Commands:
     def __init__(self, channel: Channel, settings: Configure, oom_score: OomScore) -> None:
         self._channel = channel
         self._spawner = Spawner(settings, oom_score)
-        self._cgroup = Cgroup()
+        self._cgroup = Cgroup(settings.processes)
         self._temp_folders = settings.temp_folders
         self._running: dict[int, Command] = {}
         self._refused_forks = 0
@@ -160,7 +164,7 @@ class Commands:
         """Whether what earlier commands left behind has hit the process limit, and still crowds it."""
         cgroup = self._cgroup
         return cgroup.refused_forks.read() > self._refused_forks and cgroup.processes.read() > max(
-            cgroup.process_limit.read() // 2, 1
+            cgroup.process_limit // 2, 1
         )
 
     def purge(self) -> None:

@@ -104,6 +104,8 @@ class Configure(NamedTuple):
     rlimits: dict[str, int]  # by their names in `resource`; for commands only
     mount_points: list[str]  # to be checked
     temp_folders: list[str]  # to be watched for filling up
+    processes: int  # the most at once, which under gVisor the runtime has to apply
+    seccomp: dict[str, bytes]  # a filter for each architecture, in case the engine's own is loose
 
 
 class Run(NamedTuple):
@@ -146,6 +148,8 @@ class Purge(NamedTuple):
 class Ready(NamedTuple):
     writable: bool  # whether commands can write to their working folder
     unmounted: int  # how many of Configure.mount_points are none
+    is_gvisor: bool
+    is_guarded: bool  # whether the channel is hidden from commands, and a strict seccomp filter binds them
     environment: str  # the image's own, as NAME=value entries joined by NUL
 
 

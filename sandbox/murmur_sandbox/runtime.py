@@ -10,9 +10,10 @@ import sys
 
 from murmur_sandbox.channel import Channel
 from murmur_sandbox.commands import Commands
+from murmur_sandbox.gvisor import hide_channel, is_gvisor
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
-from murmur_sandbox.privileges import become_undumpable, drop_capabilities
+from murmur_sandbox.privileges import add_seccomp_filter, become_undumpable, drop_capabilities, forbids_user_namespaces
 from murmur_sandbox.protocol import CANNOT_DROP, Configure, Dial, Purge, Ready, Request, Resize, Run, Signal
 from murmur_sandbox.relay import Relay
 from murmur_sandbox.spawn import OomScore
@@ -24,7 +25,8 @@ OPEN_FILES = 65536
 class Runtime:
     """Gives each of the host's requests to the part that carries it out."""
 
-    def __init__(self, loop: Loop, oom_score: OomScore) -> None:
+    def __init__(self, loop: Loop, oom_score: OomScore, is_hidden: bool) -> None:
+        self._is_hidden = is_hidden
         self._oom_score = oom_score
         self._channel = Channel(loop, self._on_message)
 
@@ -50,13 +52,23 @@ class Runtime:
         self._relay = Relay(self._channel, settings.listeners)
         Nameserver(self._channel, settings.nameserver)
         try:
-            drop_capabilities()
+            drop_capabilities(has_hosts_devices=not is_gvisor())
         except OSError as error:
             sys.exit(f"{CANNOT_DROP}: {error.strerror}")
         self._commands = Commands(self._channel, settings, self._oom_score)
         environment = "\0".join(f"{name}={value}" for name, value in os.environ.items())
         writable = os.access(settings.cwd, os.W_OK | os.X_OK)
-        self._channel.tell(0, Ready(writable, _count_unmounted(settings.mount_points), environment))
+        is_guarded = _restrict_system_calls(settings.seccomp) and self._is_hidden
+        unmounted = _count_unmounted(settings.mount_points)
+        self._channel.tell(0, Ready(writable, unmounted, is_gvisor(), is_guarded, environment))
+
+
+def _restrict_system_calls(filters: dict[str, bytes]) -> bool:
+    """Adds our filter where the engine's is loose, as Podman's is, or is ignored. Returns False if it cannot."""
+    if not is_gvisor() and forbids_user_namespaces():
+        return True
+    program = filters.get(os.uname().machine)
+    return program is not None and add_seccomp_filter(program)
 
 
 def _count_unmounted(paths: list[str]) -> int:
@@ -69,6 +81,7 @@ def _count_unmounted(paths: list[str]) -> int:
 def main() -> None:
     if os.getpid() != 1:
         sys.exit("the runtime must be PID 1 of its own namespace")
+    is_hidden = not is_gvisor() or hide_channel()
     oom_score = OomScore()  # first: what is not dumpable cannot open its own entries in /proc
     become_undumpable()
     # From inside its namespace, PID 1 gets only the signals that it has a handler for.
@@ -76,5 +89,5 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(OPEN_FILES, most_files), most_files))
     loop = Loop()
-    Runtime(loop, oom_score)
+    Runtime(loop, oom_score, is_hidden)
     loop.run()

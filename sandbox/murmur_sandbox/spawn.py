@@ -10,6 +10,7 @@ import signal
 import termios
 from collections.abc import Iterator
 
+from murmur_sandbox.gvisor import is_gvisor
 from murmur_sandbox.protocol import Configure, Run
 from murmur_sandbox.tuples import TYPE_CHECKING
 
@@ -54,7 +55,9 @@ class Spawner:
 
     def __init__(self, settings: Configure, oom_score: OomScore) -> None:
         self._cwd = settings.cwd
-        self._limits = list(_within_hard_limits(settings.rlimits))
+        # Linux would count the user's processes outside the sandbox too.
+        processes = {"RLIMIT_NPROC": settings.processes} if is_gvisor() else {}
+        self._limits = list(_within_hard_limits(settings.rlimits | processes))
         self._oom_score = oom_score
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored, lambda *_: None)  # unlike being ignored, a handler ends at exec

@@ -2,8 +2,16 @@
 
 import pytest
 
+from tests.support.engines import default_runtime
 
-@pytest.fixture(params=["docker", "bubblewrap", pytest.param("kubernetes", marks=pytest.mark.cluster)])
+ENGINES = [
+    pytest.param("docker", marks=pytest.mark.daemon),
+    "bubblewrap",
+    pytest.param("kubernetes", marks=pytest.mark.cluster),
+]
+
+
+@pytest.fixture(params=ENGINES)
 def engine(request):
     return request.param
 
@@ -22,14 +30,23 @@ def shared_disk(engine):
 
 
 @pytest.fixture
-def applies(project, engine):
+def on_gvisor(project, engine):
+    return engine == "docker" and default_runtime() == "runsc"
+
+
+@pytest.fixture
+def applies(project, engine, on_gvisor):
     """Whether the engine applies a limit. If it cannot, this checks that a run says so instead."""
 
     def applies(key):
-        if engine == "docker" or (engine, key) == ("kubernetes", "cgroup_memory_bytes"):
+        if key == "memory_bytes":
+            if not on_gvisor:
+                return True
+        elif engine == "docker" or (engine, key) == ("kubernetes", "cgroup_memory_bytes"):
             return True
+        name = "gVisor" if on_gvisor else engine
         project.scripted(capabilities={"resources": {key: 1 << 30}})
-        assert f"warning: {engine} cannot apply {key}" in project.mur("run", "--task", "Go.").stderr
+        assert f"warning: {name} cannot apply {key}" in project.mur("run", "--task", "Go.").stderr
         return False
 
     return applies

@@ -80,7 +80,7 @@ def test_the_default_limits_allow_what_fits_in_the_sandbox(project):
     assert "[murmur]" not in "".join(session.outputs)
 
 
-def test_rlimits_bind_commands(project):
+def test_rlimits_bind_commands(project, applies):
     resources = limited(max_open_files=64, max_file_size_bytes=MIB, cpu_seconds=1, memory_bytes=64 * MIB)
     session = project.commands(
         "ulimit -n; ulimit -n 65",
@@ -92,16 +92,18 @@ def test_rlimits_bind_commands(project):
     assert (session.stdouts[0], session.exit_codes[0]) == ("64", 1)
     assert "the limit on a file's size" in session.outputs[1]
     assert "its limit of CPU time" in session.outputs[2]
-    assert "MemoryError" in session.outputs[3]
+    assert ("MemoryError" in session.outputs[3]) == applies("memory_bytes")
 
 
-def test_the_model_is_told_of_a_limit_that_a_child_ran_into(project):
+def test_the_model_is_told_of_a_limit_that_a_child_ran_into(project, applies):
     commands = {
         "max_open_files is 64": "python3 -c '[open(\"/dev/null\") for _ in range(99)]' 2>&1 | tail -n 1",
         "max_file_size_bytes is 1,048,576": 'python3 -c \'open("big", "wb").write(bytes(2 << 20))\'; true',
         "cpu_seconds is 1": "sh -c 'while :; do :; done'; true",
         "memory_bytes is 67,108,864": "python3 -c 'bytearray(200 << 20)' || true",
     }
+    if not applies("memory_bytes"):
+        commands.popitem()
     resources = limited(max_open_files=64, max_file_size_bytes=MIB, cpu_seconds=1, memory_bytes=64 * MIB)
     session = project.commands(*commands.values(), capabilities=resources)
     for limit, output in zip(commands, session.outputs, strict=True):

@@ -3,22 +3,27 @@ import stat
 
 import pytest
 
+from tests.support.project import bash
+
 SOMEONE = 4321
 
 
-def test_the_sandbox_has_only_loopback_no_capabilities_and_a_read_only_root(project, engine):
+def test_the_sandbox_has_only_loopback_no_capabilities_and_a_read_only_root(project, engine, on_gvisor):
     session = project.commands(
         "tail -n +3 /proc/net/dev | cut -d: -f1",
         "grep -E '^(Cap(Inh|Prm|Eff|Bnd|Amb)|NoNewPrivs)' /proc/self/status /proc/1/status | cut -f2",
         "for f in /new /usr/new /etc/new /etc/hosts /proc/sys/kernel/hostname; do echo x > $f && echo wrote $f; done",
         "printf '#!/bin/sh\\necho ran' > /tmp/program && chmod +x /tmp/program && /tmp/program",
         "pwd; echo $HOME; whoami; cat /proc/1/comm",
+        "python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'",  # PR_GET_NO_NEW_PRIVS
         "unshare --user true",
     )
-    interfaces, privileges, written, ran, place, _ = session.stdouts
+    interfaces, privileges, written, ran, place, no_new_privileges, _ = session.stdouts
     # A Pod always has a second interface. tests/cluster shows that nothing passes through it.
     assert interfaces.split() == (["lo", "eth0"] if engine == "kubernetes" else ["lo"])
-    assert privileges.split() == (["0" * 16] * 5 + ["1"]) * 2
+    # gVisor's /proc lacks the last two lines.
+    assert privileges.split() == (["0" * 16] * 4 if on_gvisor else ["0" * 16] * 5 + ["1"]) * 2
+    assert no_new_privileges == "1"
     assert written == ""
     assert ran == "ran"
     assert place.split()[:2] == ["/workspace", "/workspace/.capsule-home"]
@@ -27,11 +32,16 @@ def test_the_sandbox_has_only_loopback_no_capabilities_and_a_read_only_root(proj
 
 
 def test_commands_cannot_reach_into_the_runtime(project):
-    session = project.commands(
-        "echo forged > /proc/1/fd/1", "cat /proc/1/environ", "head -c1 /proc/1/mem", "ls /proc/self/fd"
-    )
-    assert all("Permission denied" in output for output in session.outputs[:3])
-    assert session.stdouts[3].split() == ["0", "1", "2", "3"]  # the last is ls's own
+    ways = ("echo forged > {}/fd/1", "echo forged > {}/fd/2", "true < {}/fd/0", "cat {}/environ", "head -c1 {}/mem")
+    attempts = [way.format(folder) for way in ways for folder in ("/proc/1", "/proc/1/task/1")]
+    session = project.commands(*attempts, "ls /proc/self/fd")
+    assert all("Permission denied" in output for output in session.outputs[:-1]), session.outputs
+    assert session.stdouts[-1].split() == ["0", "1", "2", "3"]  # the last is ls's own
+
+
+def test_a_run_with_the_default_settings_has_nothing_to_warn_of(project):
+    project.scripted()
+    assert "warning" not in project.mur("run", "--task", "Go.").stderr
 
 
 def test_the_hosts_keyrings_and_devices_are_out_of_reach(project):
@@ -79,11 +89,26 @@ def test_files_belong_to_a_user_who_is_not_root(project):
 
 
 @pytest.mark.usefixtures("shared_disk")
-def test_a_workdir_may_have_any_name(project):
-    workdir = project.write("my run:1,é/input.txt", "données").parent
+@pytest.mark.parametrize("name", ["my run:1,é", 'a "b"\nc,ro=true'])
+def test_a_workdir_may_have_any_name(project, name):
+    workdir = project.write(f"{name}/input.txt", "données").parent
     session = project.commands("cp input.txt copy.txt", arguments=["--workdir", workdir])
     assert (workdir / "copy.txt").read_text() == "données"
     assert session.folder.parent == workdir / ".murmur"
+
+
+@pytest.mark.usefixtures("shared_disk")
+def test_a_protected_or_hidden_path_may_have_any_name(project):
+    names = ["a,ro=false", "b,source=etc", 'c:rw,"d']
+    for name in names:
+        project.write(f"{name}/file", "kept")
+    project.write("e:f,g/workdir/record", "hidden")
+    project.write("e:f,g/script.yaml", [bash("cat */file; for f in */file; do echo x > $f; done; ls e*/workdir"), "ok"])
+    project.scripted(capabilities={"filesystem": {"read_only": names}})
+    (project.folder / "murmur.yaml").rename(project.folder / "e:f,g/murmur.yaml")
+    session = project.run("--manifest", "e:f,g", "--workdir", ".")
+    assert session.stdouts == ["kept" * 3]
+    assert session.outputs[0].count("Read-only file system") == 3
 
 
 def test_var_tmp_is_private_and_can_run_a_program(project):

@@ -1,7 +1,9 @@
 """Which Docker daemon the engine finds, and what it makes of one that misbehaves."""
 
 import asyncio
+import json
 import re
+import struct
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
@@ -87,6 +89,31 @@ def test_an_attach_that_stalls_or_sends_endless_headers_fails_the_start(answers,
         monkeypatch.setattr(container, "CALL_SECONDS", seconds)
         with pytest.raises(OSError, match=said):
             asyncio.run(start())
+
+
+SNAP = {"DockerRootDir": "/var/snap/docker/common/var-lib-docker"}
+EXEC_REFUSED = b"exec /usr/bin/python3: operation not permitted\n"
+
+
+@pytest.mark.parametrize(
+    ("info", "refusal", "said"),
+    [
+        (SNAP, None, "Docker from the snap cannot start the sandbox: its AppArmor profile forbids no-new-privileges"),
+        (SNAP, "bind source path does not exist: /tmp/x", "hint: Docker from the snap has its own /tmp"),
+        ({}, None, "operation not permitted\n  hint: AppArmor or SELinux may forbid no-new-privileges"),
+    ],
+)
+def test_a_confined_daemon_is_named_as_the_cause_and_the_image_is_not(answers, project, info, refusal, said):
+    """The replies are those that users of Docker's snap have reported."""
+    answers["info"] = reply(json.dumps(info).encode())
+    answers["attach"] = b"HTTP/1.1 101 \r\n\r\n" + struct.pack(">BxxxI", 2, len(EXEC_REFUSED)) + EXEC_REFUSED
+    answers["events"] = reply(b'{"Action": "die", "Actor": {"Attributes": {"exitCode": "255"}}}')
+    if refusal:
+        answers["create"] = reply(json.dumps({"message": refusal}).encode(), 400)
+    project.scripted()
+    done = project.mur("exec", "true", env={"MURMUR_ENGINE": "docker"})
+    assert (done.returncode, "error[E-ENG-003]" in done.stderr, said in done.stderr) == (1, True, True), done.stderr
+    assert "Python" not in done.stderr
 
 
 def test_a_url_or_stray_bytes_are_no_name_for_an_image(answers):

@@ -26,6 +26,12 @@ def has_engine(name):
     return bool(shutil.which("bwrap")) and subprocess.run(probe, capture_output=True).returncode == 0
 
 
+@functools.cache
+def default_runtime():
+    with contextlib.closing(docker.from_env()) as client:
+        return client.info()["DefaultRuntime"]
+
+
 def require(available, what):
     """Skips by name, but never in CI."""
     if not available:

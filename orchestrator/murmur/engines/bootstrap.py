@@ -15,6 +15,7 @@ MODULES = (
     "loop",
     "channel",
     "privileges",
+    "gvisor",
     "cgroup",
     "capture",
     "spawn",

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from murmur.engines.channel import Channel, Stream
+from murmur.engines.contract import SeesMemoryKills
 from murmur.errors import MurError
 from murmur.text import shorten
 from murmur.trace.events import Shell
@@ -53,8 +54,17 @@ class Command:
     What is known of it can be read at any time, also after a wait has failed or was cancelled.
     """
 
-    def __init__(self, channel: Channel, run: Run, until_lost: Callable[[], Awaitable[NoReturn]]) -> None:
-        """`until_lost` raises the reason why the channel has closed. Raises ValueError if `run` is too large."""
+    def __init__(
+        self,
+        channel: Channel,
+        run: Run,
+        until_lost: Callable[[], Awaitable[NoReturn]],
+        observer: SeesMemoryKills | None = None,
+    ) -> None:
+        """`until_lost` raises the reason why the channel has closed. Raises ValueError if `run` is too large.
+
+        With an `observer`, that says whether there was a memory kill, in place of the runtime.
+        """
         self.binary = run.argv[0]
         self.exited: Exited | None = None
         self.on_exit: Callable[[], object] = lambda: None
@@ -62,7 +72,8 @@ class Command:
         self._run = run
         self._channel = channel
         self._until_lost = until_lost
-        self._started = time.monotonic()
+        self._observer = observer
+        self._started, self._started_at = time.monotonic(), time.time()
         self._ended: float | None = None
         self._is_closed = False
         self.stdin = channel.open()  # it also carries the command's messages
@@ -148,7 +159,9 @@ class Command:
                 self.binary = shorten((await self.stdin.expect(Started)).binary, 4096)
                 self.exited = await self.stdin.expect(Exited)
                 self._ended = time.monotonic()
-                self.on_exit()
+            if self._observer and await self._observer.had_memory_kill(self._started_at):
+                self.exited = self.exited._replace(oom_killed=True)
+            self.on_exit()
         except TimeoutError:
             hint = "a command may have starved it; see capabilities.resources"
             raise MurError("E-RUN-011", "the sandbox stopped answering", hint) from None

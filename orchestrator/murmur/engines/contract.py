@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from murmur.errors import MurError
 from murmur.network.streams import Dial
@@ -119,6 +119,14 @@ class Attachment(Protocol):
 
     async def stop(self) -> None:
         """Stops the sandbox, and returns once it and everything in it is gone."""
+
+
+@runtime_checkable
+class SeesMemoryKills(Protocol):
+    """An `Attachment` that can tell of memory kills from outside. Under gVisor, the runtime cannot see them."""
+
+    async def had_memory_kill(self, since: float) -> bool:
+        """Whether a process was killed for lack of memory after this Unix time."""
 
 
 class Engine(Protocol):

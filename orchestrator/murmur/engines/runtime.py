@@ -1,14 +1,15 @@
 """The host's client of the runtime, which is PID 1 of every sandbox."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NoReturn, Protocol
 
 from murmur.engines.bootstrap import program_command, runtime_bundle
 from murmur.engines.channel import Channel, Stream
 from murmur.engines.command import Command
-from murmur.engines.contract import Engine, Spec
-from murmur.errors import MurError
+from murmur.engines.contract import Engine, SeesMemoryKills, Spec
+from murmur.errors import MurError, Notice
 from murmur.text import stderr_tail
 from murmur_sandbox import protocol
 from murmur_sandbox.protocol import Configure, ProtocolError, Report, Run
@@ -31,7 +32,7 @@ class RuntimeClient:
 
     def __init__(self, engine: Engine) -> None:
         self.environment: dict[str, str] = {}  # the image's own
-        self.can_write = False
+        self.can_write = self.is_gvisor = self._is_guarded = False
         self._engine = engine
         self._channel: Channel | None = None
         self._ready = asyncio.Event()
@@ -47,6 +48,11 @@ class RuntimeClient:
     @property
     def is_lost(self) -> bool:
         return self._channel is not None and not self._channel.is_open
+
+    @property
+    def _memory_observer(self) -> SeesMemoryKills | None:
+        attachment = self.channel.attachment
+        return attachment if self.is_gvisor and isinstance(attachment, SeesMemoryKills) else None
 
     async def start(self, spec: Spec, settings: Configure, egress: EgressHandler) -> None:
         """Returns when the runtime is ready. Call `stop` whether or not this succeeds."""
@@ -70,9 +76,20 @@ class RuntimeClient:
             raise MurError("E-ENG-003", message, "update the engine")
         await self._engine.verify(self.dial)
 
+    def warnings(self) -> Iterator[Notice]:
+        """The promises that this sandbox's kernel turns out not to keep."""
+        if not self._is_guarded:
+            reach = "write to the runtime's channel" if self.is_gvisor else "make user namespaces and use keyrings"
+            yield Notice("warning", f"this engine lets commands {reach}", 'see "Other runtimes" in docs/security.md')
+        if self.is_gvisor and not self._memory_observer:
+            yield Notice("warning", f"under gVisor, {self._engine.name} cannot tell that a command ran out of memory")
+        if self.is_gvisor and "RLIMIT_DATA" in self._settings.rlimits:
+            hint = "cgroup_memory_bytes, the limit on the whole sandbox, still applies"
+            yield Notice("warning", "gVisor cannot apply memory_bytes of capabilities.resources", hint)
+
     def run(self, run: Run) -> Command:
         """Starts a command, and records nothing. Raises ValueError for a command line too long to send."""
-        command = Command(self.channel, run, self.until_lost)
+        command = Command(self.channel, run, self.until_lost, self._memory_observer)
         self._newest = command.stdin.number
         self._busy.set()
         return command
@@ -118,10 +135,11 @@ class RuntimeClient:
 
     def _on_message(self, message: Report, stream: Stream | None) -> None:
         match message:
-            case protocol.Ready(writable, unmounted, environment) if not self._ready.is_set():
+            case protocol.Ready(writable, unmounted, is_gvisor, is_guarded, environment) if not self._ready.is_set():
                 pairs = (entry.partition("=") for entry in environment.split("\0"))
                 self.environment = {name: value for name, _, value in pairs if name}
                 self.can_write, self._unmounted = writable, unmounted
+                self.is_gvisor, self._is_guarded = is_gvisor, is_guarded
                 self._ready.set()
             case protocol.Accepted(listener) if stream and listener < len(self._settings.listeners):
                 self._egress.accept(stream, listener)

@@ -65,6 +65,8 @@ class SandboxCore:
         """Returns when commands can run. Raises MurError, and runs nothing, if it cannot be isolated."""
         plan, loopback = self.plan, self.gate.loopback
         await self.runtime.start(self.spec, runtime_settings(plan, self.filesystem, loopback, self.spec), self.gate)
+        for warning in self.runtime.warnings():
+            self.notify(warning)
         self.watch(self.runtime.until_lost)
         self.watch(self.gate.watch)
         uid = plan.engine.user[0]

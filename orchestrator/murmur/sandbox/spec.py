@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from murmur.engines.build_context import plan_build
 from murmur.engines.contract import HOST_IMAGE, Build, Content, Engine, Limits, Spec
+from murmur.engines.seccomp import seccomp_programs
 from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.network.hosts import HOSTNAME
@@ -109,4 +110,6 @@ def runtime_settings(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopba
             str(each.target) for each in spec.mounts if filesystem.verify_mounts and WORKSPACE in each.target.parents
         ],
         temp_folders=spec.temp_folders,
+        processes=spec.limits.processes,
+        seccomp=seccomp_programs(),
     )

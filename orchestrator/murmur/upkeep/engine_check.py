@@ -32,7 +32,7 @@ async def check_engine(capsule: Capsule, secrets: Secrets) -> list[Check]:
             image = await _available_image(image_check, engine, wanted_image(capsule, secrets))
             with sandbox_check.catching_errors():
                 if image:
-                    await _start_empty_sandbox(engine, capsule, layout, image)
+                    await _start_empty_sandbox(sandbox_check, engine, capsule, layout, image)
                     sandbox_check.ok("one started, and its runtime answered")
     return checks
 
@@ -77,14 +77,14 @@ async def _available_image(check: Check, engine: Engine, wanted: str | Build | N
     return None
 
 
-async def _start_empty_sandbox(engine: Engine, capsule: Capsule, layout: Layout, image: str) -> None:
+async def _start_empty_sandbox(check: Check, engine: Engine, capsule: Capsule, layout: Layout, image: str) -> None:
     """Starts and stops a sandbox with the capsule's limits, but none of its files.
 
     `Content` mounts are left out too, since Docker would store them in the home folder.
     """
     if isinstance(engine, DockerEngine):
         engine.removes_orphans = False
-    plan = SandboxPlan(layout.session_id, capsule.with_only_network([]), engine, image, Secrets(), lambda _: None)
+    plan = SandboxPlan(layout.session_id, capsule.with_only_network([]), engine, image, Secrets(), check.notify)
     mounts = host_mounts() if image == HOST_IMAGE else []
     sandbox = SandboxCore(plan, Filesystem(mounts, PurePosixPath("/tmp"), capsule.folder, {}), lambda _: None)
     sandbox.spec = replace(sandbox.spec, mounts=tuple(each for each in mounts if not isinstance(each, Content)))

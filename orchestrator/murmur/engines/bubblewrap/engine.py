@@ -10,9 +10,9 @@ from pathlib import Path
 
 from murmur.engines.bubblewrap.arguments import bwrap_arguments, sandbox_user
 from murmur.engines.bubblewrap.process import BwrapProcess
-from murmur.engines.bubblewrap.seccomp import seccomp_program
 from murmur.engines.contract import HOST_IMAGE, Build, Spec
 from murmur.engines.host_image import check_host
+from murmur.engines.seccomp import seccomp_program
 from murmur.errors import MurError, Notice, Notify, os_hint
 from murmur.network.streams import Dial
 

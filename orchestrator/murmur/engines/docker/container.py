@@ -13,7 +13,7 @@ from docker.errors import APIError, NotFound
 
 from murmur.engines.contract import MAX_DIAGNOSTIC_BYTES, ExitInfo
 from murmur.engines.docker.daemon import CALL_SECONDS, Daemon
-from murmur.engines.docker.errors import INVALID_REPLY, api_error, as_os_errors, connection_lost, explain
+from murmur.engines.docker.errors import INVALID_REPLY, api_error, as_os_errors, connection_lost, exec_refusal, explain
 from murmur.engines.socket_attachment import SocketAttachment
 from murmur.errors import Notice, Notify
 from murmur.threads import in_thread
@@ -96,25 +96,33 @@ class Container(SocketAttachment):
         self.disconnect()
         try:
             with as_os_errors():
-                events = await in_thread(self._recent_events)
+                await in_thread(lambda: self._wait_until_removed(seconds=10))
+                events = await in_thread(lambda: self._events(self._since))
                 exits = [event for event in events if event.get("Action") == "die"]
                 code = int(exits[-1]["Actor"]["Attributes"]["exitCode"]) if exits else None
         except OSError as error:
             raise connection_lost(explain(error)) from None
+        diagnostics = self._diagnostics.decode(errors="replace")
+        if not self._has_output and (refusal := exec_refusal(diagnostics, is_snap=self._daemon.is_snap)):
+            raise refusal
         if code == 0 and self._has_output:  # the runtime exits with 0 only when its stdin closes
             raise connection_lost("the sandbox's channel was closed")
         # `oom` is sent for any process in the container, so it must come just before the end, with no `kill`.
         causes = [event for event in events if event.get("Action") in ("oom", "kill")]
         oom = code == 137 and bool(causes) and causes[-1]["Action"] == "oom"
-        return ExitInfo(code, oom, self._diagnostics.decode(errors="replace"))
+        return ExitInfo(code, oom, diagnostics)
 
-    def _recent_events(self) -> list[dict[str, Any]]:
+    async def had_memory_kill(self, since: float) -> bool:
+        with contextlib.suppress(OSError), as_os_errors():  # a lost daemon closes the channel too, and is named then
+            return any(event.get("Action") == "oom" for event in await in_thread(lambda: self._events(since)))
+        return False
+
+    def _events(self, since: float) -> list[dict[str, Any]]:
         """The container's latest events, which the daemon keeps after the container has removed itself.
 
         docker-py's `events` has no timeout, hides a lost connection, and lacks the option that Podman needs.
         """
-        self._wait_until_removed(seconds=10)
-        query = {"since": str(self._since), "filters": json.dumps({"container": [self._name]})}
+        query = {"since": f"{since:.6f}", "filters": json.dumps({"container": [self._name]})}
         if self._daemon.is_podman:  # it gives none if `until` has passed
             query["stream"] = "false"
         else:  # in whole seconds, the daemon would miss the last or wait for the next

@@ -21,7 +21,7 @@ from docker.errors import DockerException, InvalidConfigFile, create_api_error_f
 from docker.utils import kwargs_from_env, parse_host
 from urllib3.exceptions import InsecureRequestWarning
 
-from murmur.engines.docker.errors import as_os_errors, explain
+from murmur.engines.docker.errors import LEAVE_THE_SNAP, as_os_errors, explain
 from murmur.errors import MurError
 
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
@@ -109,6 +109,18 @@ class Daemon:
     def is_podman(self) -> bool:
         return "BuildahVersion" in self.info
 
+    @property
+    def is_snap(self) -> bool:
+        """Whether it was installed as a snap, which reports the snap's own base as its system."""
+        root, system = (str(self.info.get(key)) for key in ("DockerRootDir", "OperatingSystem"))
+        return root.startswith("/var/snap/") or system.startswith("Ubuntu Core")
+
+    def uses_gvisor(self, runtime: str | None) -> bool:
+        """Whether a runtime, or else the default one, is gVisor, by its name or that of its program."""
+        name = runtime or self.info.get("DefaultRuntime")
+        entry = (self.info.get("Runtimes") or {}).get(name) or {}
+        return any("runsc" in str(each) for each in (name, entry.get("path"), entry.get("runtimeType")))
+
     def has_security_option(self, name: str) -> bool:
         return any(f"name={name}" in option for option in self.info.get("SecurityOptions") or [])
 
@@ -181,7 +193,9 @@ def _get(api: docker.APIClient, path: str, seconds: float, query: dict[str, str]
 
 def _no_daemon(address: str, error: BaseException) -> MurError:
     reason = explain(error)
-    if "permission denied" in reason:
+    if shutil.which("docker") == "/snap/bin/docker" and not os.environ.get("DOCKER_HOST"):
+        hint = f"Docker from the snap cannot run a sandbox: {LEAVE_THE_SNAP}"
+    elif "permission denied" in reason:
         hint = "run `sudo usermod -aG docker $USER` and log in again, or use rootless Docker"
     elif os.environ.get("DOCKER_HOST"):
         hint = "start that daemon, or correct DOCKER_HOST"

@@ -10,7 +10,7 @@ from murmur.engines.contract import HOST_IMAGE, Build, Spec, no_python
 from murmur.engines.docker import owners
 from murmur.engines.docker.container import Container
 from murmur.engines.docker.daemon import Daemon
-from murmur.engines.docker.errors import connection_lost, explain
+from murmur.engines.docker.errors import LEAVE_THE_SNAP, connection_lost, exec_refusal, explain
 from murmur.engines.docker.images import Images, empty_image
 from murmur.engines.docker.limits import limit_options
 from murmur.engines.docker.mounts import mount_options
@@ -106,6 +106,8 @@ class DockerEngine:
         """The error for a start that the daemon refused, with a hint if the reason is a known one."""
         if "python3" in reason and "not found" in reason:
             return no_python(spec.image)
+        if refusal := exec_refusal(reason, is_snap=self.daemon.is_snap):
+            return refusal
         hint = None
         if spec.runtime and spec.runtime not in (runtimes := self.daemon.info.get("Runtimes") or {}):
             hint = f"install {spec.runtime}, or set sandbox.runtime to one of {', '.join(runtimes)}"
@@ -113,6 +115,8 @@ class DockerEngine:
             hint = "share the folder in Docker Desktop's settings, under Resources"
         elif "virtiofs" in reason and "outside of rootfs" in reason:
             hint = "choose gRPC FUSE for file sharing, in Docker Desktop's general settings"
+        elif self.daemon.is_snap and ("source path does not exist" in reason or "permission denied" in reason):
+            hint = f"Docker from the snap has its own /tmp, and sees little outside your home: {LEAVE_THE_SNAP}"
         elif "source path does not exist" in reason:
             hint = "the daemon must see the workdir and ~/.murmur at the same paths as mur does"
         elif "memory" in reason.lower():

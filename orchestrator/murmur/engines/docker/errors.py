@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,10 +11,11 @@ import urllib3
 from docker.errors import APIError, DockerException
 
 from murmur.errors import MurError
-from murmur.text import shorten
+from murmur.text import shorten, stderr_tail
 
 INVALID_REPLY = "its answer makes no sense"
 MAX_PAGE_CHARACTERS = 500
+LEAVE_THE_SNAP = "replace the snap with `sudo apt-get install docker.io`, or set MURMUR_ENGINE=bubblewrap"
 
 # docker-py lets through the errors of requests, which are OSErrors, and in a streamed reply those of urllib3.
 DOCKER_ERRORS = (DockerException, OSError, urllib3.exceptions.HTTPError)
@@ -66,6 +68,17 @@ def api_error(status: int | None, body: bytes) -> APIError:
 
 def connection_lost(reason: str) -> MurError:
     return MurError("E-ENG-001", f"the connection to Docker was lost: {reason}", "try again once Docker answers")
+
+
+def exec_refusal(reason: str, *, is_snap: bool) -> MurError | None:
+    """The error for a container whose first program the kernel would not run, if `reason` says that."""
+    if not re.search(r"\bexec\b.*operation not permitted", reason):
+        return None
+    if is_snap:
+        message = "Docker from the snap cannot start the sandbox: its AppArmor profile forbids no-new-privileges"
+        return MurError("E-ENG-003", message, LEAVE_THE_SNAP)
+    hint = "AppArmor or SELinux may forbid no-new-privileges to this daemon, as with Docker from the snap; see `dmesg`"
+    return MurError("E-ENG-003", f"Docker cannot start the sandbox{stderr_tail(reason)}", hint)
 
 
 def _daemon_message(error: APIError) -> str:

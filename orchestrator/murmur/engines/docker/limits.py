@@ -18,11 +18,14 @@ def limit_options(daemon: Daemon, spec: Spec, notify: Notify) -> dict[str, Any]:
     if daemon.info.get("SwapLimit"):
         memory["MemorySwap"] = limits.memory_bytes
     cpu = {"CpuPeriod": _CPU_PERIOD, "CpuQuota": limits.cpu_percent * _CPU_PERIOD // 100}
+    # Outside gVisor, the limit counts gVisor's own threads, several for each process, and reaching it is fatal.
+    # So the runtime applies the limit inside, and this one is only a backstop.
+    tasks = 4 * limits.processes + 1024 if daemon.uses_gvisor(spec.runtime) else limits.processes
     options: dict[str, Any] = {}
     unapplied = []
     for key, feature, wanted in (
         ("cgroup_memory_bytes", "MemoryLimit", memory),
-        ("cgroup_pids_max and max_processes", "PidsLimit", {"PidsLimit": limits.processes}),
+        ("cgroup_pids_max and max_processes", "PidsLimit", {"PidsLimit": tasks}),
         ("cgroup_cpu_percent", "CpuCfsQuota", cpu),
     ):
         if daemon.info.get(feature):

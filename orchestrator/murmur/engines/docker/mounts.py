@@ -1,6 +1,8 @@
 """Translates a spec's mounts into Docker's settings."""
 
+import csv
 import hashlib
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
 
 _NO_COPY = ",notmpcopyup"  # without this option, Podman fills a tmpfs with the files that it was to hide
+_PODMAN_BLANK = ("ro=true", "tmpfs-mode=755", "tmpfs-size=64k", "notmpcopyup")
 
 
 def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
@@ -36,7 +39,32 @@ def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
         for target, bind in binds.items()
         if target not in tmpfs
     ]
+    if daemon.is_podman:
+        mounts = [*map(_quoted_for_podman, mounts)]
+        for path in [path for path in tmpfs if ":" in path]:  # Podman would take the rest of it for options
+            del tmpfs[path]
+            mounts.append({"Type": _csv_line("tmpfs", f"target={path}", *_PODMAN_BLANK)})
     return {"Mounts": mounts, "Tmpfs": tmpfs}
+
+
+def _quoted_for_podman(mount: dict[str, Any]) -> dict[str, Any]:
+    """A bind whose paths Podman reads as they are, so that no part of a name can pass for an option.
+
+    Podman joins a mount's fields with commas, unquoted, and parses that as CSV. Only from `Type`, which comes
+    first, can a whole field be quoted. A Podman that stops doing so will refuse the type, and start nothing.
+    """
+    if not re.search(r'[,"\r\n]', mount["Source"] + mount["Target"]):
+        return mount
+    kind = _csv_line("bind", f"source={mount['Source']}", f"target={mount['Target']}")
+    return {"Type": kind, "ReadOnly": mount["ReadOnly"]}
+
+
+def _csv_line(*fields: str) -> str:
+    if any("\r\n" in field for field in fields):  # Go's reader would drop the first, and so name another path
+        raise MurError("E-ENG-003", f"Podman cannot mount a path with CR LF in it: {fields[1]!r}", "rename it")
+    line = io.StringIO()
+    csv.writer(line).writerow(fields)
+    return line.getvalue().removesuffix("\r\n")
 
 
 def _refuse_daemon_socket(daemon: Daemon, bind: Bind) -> None:

@@ -1,4 +1,7 @@
-"""A seccomp filter for what namespaces do not contain. Docker's default profile does this job there."""
+"""A seccomp filter for what namespaces do not contain. Docker's default profile does this job there.
+
+Bubblewrap is given it. Under Podman, whose profile is looser, and gVisor, which ignores Docker's, the runtime adds it.
+"""
 
 import errno
 import struct
@@ -16,6 +19,13 @@ _REFUSED = {
     "userfaultfd": (323, 282),
     "io_uring_setup": (425, 425),
 }
+_SIGNALLING = {
+    "kill": (62, 129),
+    "tkill": (200, 130),
+    "tgkill": (234, 131),
+    "rt_sigqueueinfo": (129, 138),
+    "rt_tgsigqueueinfo": (297, 240),
+}
 _CLONE_NEWUSER = 0x10000000
 _X32_CALLS = 0x40000000
 _AF_VSOCK = 40  # in a virtual machine, it reaches the hypervisor's host from any network namespace
@@ -25,19 +35,25 @@ _NUMBER, _ARCH, _FIRST_ARGUMENT = 0, 4, 16  # offsets in struct seccomp_data
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 
 
+def seccomp_programs() -> dict[str, bytes]:
+    """The filter for each architecture, since a sandbox's may not be the host's."""
+    return {machine: program for machine in _MACHINES if (program := seccomp_program(machine))}
+
+
 def seccomp_program(machine: str) -> bytes | None:
     """The filter as classic BPF, or None for an architecture whose system call numbers are not listed here."""
     if machine not in _MACHINES:
         return None
     arch, column = _MACHINES[machine]
     allow, refuse, absent = (_op(_RETURN, value) for value in (_ALLOW, _FAIL | errno.EPERM, _FAIL | errno.ENOSYS))
+    ignore = _op(_RETURN, _FAIL)  # with no error number, the call is skipped and succeeds
 
     def when(test: int, value: int, *steps: bytes) -> bytes:
         body = b"".join(steps)
         return _op(test, value, 0, len(body) // 8) + body
 
-    def by_argument(call: tuple[int, int], test: int, value: int) -> bytes:
-        return when(_IF_EQUAL, call[column], _op(_LOAD, _FIRST_ARGUMENT), when(test, value, refuse), allow)
+    def by_argument(call: tuple[int, int], test: int, value: int, answer: bytes = refuse) -> bytes:
+        return when(_IF_EQUAL, call[column], _op(_LOAD, _FIRST_ARGUMENT), when(test, value, answer), allow)
 
     native = [
         _op(_LOAD, _NUMBER),
@@ -46,6 +62,8 @@ def seccomp_program(machine: str) -> bytes | None:
         by_argument(_CLONE, _IF_ANY_BIT, _CLONE_NEWUSER),
         by_argument(_UNSHARE, _IF_ANY_BIT, _CLONE_NEWUSER),
         by_argument(_SOCKET, _IF_EQUAL, _AF_VSOCK),
+        # Linux drops a command's signals to PID 1, and gVisor delivers them.
+        *(by_argument(numbers, _IF_EQUAL, 1, ignore) for numbers in _SIGNALLING.values()),
         *(when(_IF_EQUAL, numbers[column], refuse) for numbers in _REFUSED.values()),
         allow,
     ]
