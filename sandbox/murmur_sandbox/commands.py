@@ -8,6 +8,7 @@ import os
 import signal
 import struct
 import termios
+import time
 from collections.abc import Iterator
 
 from murmur_sandbox.capture import Capture
@@ -71,9 +72,10 @@ class Command:
     def resize(self, size: Resize) -> None:
         if self.terminal is not None:
             fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
-            if self.pid and is_gvisor():  # which does not signal the terminal's foreground itself
-                with contextlib.suppress(OSError):
-                    os.killpg(os.tcgetpgrp(self.terminal), signal.SIGWINCH)
+            if self.pid and is_gvisor():  # it neither signals the terminal's foreground nor says who that is
+                for pid in [pid for pid, _, session in _processes() if session == self.pid]:
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, signal.SIGWINCH)
 
     def signal_all(self, number: int) -> None:
         """Signals its session, and each session that a process of that has started, as test runners do.
@@ -168,9 +170,12 @@ class Commands:
         )
 
     def purge(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(-1, signal.SIGKILL)
-        self._reap(0)
+        while True:  # under gVisor, a child that is being forked escapes the signal
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
+            if not self._reap():
+                return
+            time.sleep(0.001)
 
     def _expire(self, command: Command) -> None:
         command.timed_out = True
@@ -180,15 +185,18 @@ class Commands:
     def _on_child(self) -> None:
         with contextlib.suppress(BlockingIOError):
             os.read(self._wakeups, 4096)
-        self._reap(os.WNOHANG)
+        self._reap()
 
-    def _reap(self, options: int) -> None:
+    def _reap(self) -> bool:
+        """Reports the commands that have ended. Returns whether any process is left."""
         try:
-            for pid, status in iter(lambda: os.waitpid(-1, options), (0, 0)):
+            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
                 if pid in self._running:
                     self._report(self._running.pop(pid), os.waitstatus_to_exitcode(status))
         except ChildProcessError:  # PID 1 adopts every orphan, so with no child it is alone
             self._channel.tell(0, Idle(self._newest))
+            return False
+        return True
 
     def _report(self, command: Command, code: int) -> None:
         self._channel.loop.clear_timer(command)

@@ -39,7 +39,7 @@ def applies(project, engine, on_gvisor):
     """Whether the engine applies a limit. If it cannot, this checks that a run says so instead."""
 
     def applies(key):
-        if key == "memory_bytes":
+        if key in ("memory_bytes", "cpu_seconds"):
             if not on_gvisor:
                 return True
         elif engine == "docker" or (engine, key) == ("kubernetes", "cgroup_memory_bytes"):

@@ -102,8 +102,9 @@ def test_the_model_is_told_of_a_limit_that_a_child_ran_into(project, applies):
         "cpu_seconds is 1": "sh -c 'while :; do :; done'; true",
         "memory_bytes is 67,108,864": "python3 -c 'bytearray(200 << 20)' || true",
     }
-    if not applies("memory_bytes"):
-        commands.popitem()
+    commands = {
+        limit: line for limit, line in commands.items() if limit.startswith("max_") or applies(limit.split()[0])
+    }
     resources = limited(max_open_files=64, max_file_size_bytes=MIB, cpu_seconds=1, memory_bytes=64 * MIB)
     session = project.commands(*commands.values(), capabilities=resources)
     for limit, output in zip(commands, session.outputs, strict=True):

@@ -90,7 +90,7 @@ def test_a_deadline_applies_only_when_the_manifest_sets_one(project):
     assert "ran past its deadline" in done.stderr
 
 
-def test_the_shell_is_a_real_terminal_that_resizes_and_is_put_back(project):
+def test_the_shell_is_a_real_terminal_that_resizes_and_is_put_back(project, on_gvisor):
     project.scripted()
     terminal, inner = pty.openpty()
     termios.tcsetwinsize(terminal, (30, 100))
@@ -116,7 +116,7 @@ def test_the_shell_is_a_real_terminal_that_resizes_and_is_put_back(project):
     type_in(b"sh -c 'trap \"stty size\" WINCH; echo $((6 * 7))s; while :; do sleep 0.05; done'\n", b"42s")
     termios.tcsetwinsize(terminal, (50, 132))
     type_in(b"", b"50 132")
-    type_in(b"\x03", b"^C")
+    type_in(b"\x03", b"\x03" if on_gvisor else b"^C")  # gVisor echoes the key as it is
     type_in(b"echo $((6 * 8))s\n", b"48s")
     os.write(terminal, b"exit 5\n")
     assert process.wait(30) == 5

@@ -86,6 +86,9 @@ class RuntimeClient:
         if self.is_gvisor and "RLIMIT_DATA" in self._settings.rlimits:
             hint = "cgroup_memory_bytes, the limit on the whole sandbox, still applies"
             yield Notice("warning", "gVisor cannot apply memory_bytes of capabilities.resources", hint)
+        if self.is_gvisor and "RLIMIT_CPU" in self._settings.rlimits:
+            hint = "it binds a command's first process, but not those that this starts; the deadline binds them all"
+            yield Notice("warning", "gVisor cannot apply cpu_seconds of capabilities.resources in full", hint)
 
     def run(self, run: Run) -> Command:
         """Starts a command, and records nothing. Raises ValueError for a command line too long to send."""
