@@ -5,18 +5,25 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from murmur.engines.contract import HOST_IMAGE, Bind, Mount
+from murmur.engines.contract import HOST_IMAGE, Bind, Content, Mount
 from murmur.engines.host_image import host_mounts
 from murmur.errors import Notice, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.trace.recorder import Scope
+from murmur.workspace.hidden import tracked_warnings
 from murmur.workspace.layout import Layout
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel, own_code, protected_paths
 from murmur.workspace.protection import Protection
 from murmur.workspace.quota import Quota
 from murmur.workspace.views import declared_views, own_mounts, workspace_view
 from murmur.workspace.volumes import Volumes
+
+# Docker Desktop may show a mount as root's, and git refuses a repository of another user's. A sandbox has one user.
+# Git takes this setting from the system's config, and not from a repository's.
+_GIT_CONFIG = Content(
+    PurePosixPath("/run/murmur/gitconfig"), b"[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n"
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ class Workspace:
         self._volumes = Volumes(capsule, layout, image)
         self._mounted_workdir = layout.workdir  # the host folder that the sandbox sees as the workdir
         self._written_elsewhere: list[Path] = []
-        self._variables = {"HOME": str(self._volumes.home)}
+        self._variables = {"HOME": str(self._volumes.home), "GIT_CONFIG_SYSTEM": str(_GIT_CONFIG.target)}
 
     @property
     def is_writable(self) -> bool:
@@ -97,6 +104,9 @@ class Workspace:
         """
         capsule, layout = self._capsule, self.layout
         self._inputs = protected_paths(capsule, layout, secrets, self._source.inputs)
+        hidden = (each.path for each in self._inputs if each.guard is ProtectionLevel.HIDDEN)
+        for warning in tracked_warnings(capsule, layout.cwd, hidden):
+            self._notify(warning)
         mounts = self._build_mounts(held)
         resources = capsule.manifest.capabilities.resources
         self._quota = Quota(
@@ -127,7 +137,7 @@ class Workspace:
             ProtectedPath(path, ProtectionLevel.READ_ONLY) for path in code if self.protection.is_exposed(path)
         ]
         fixed = (mount for mount in self._system if not isinstance(mount, Bind))
-        mounts = [*fixed, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]
+        mounts = [*fixed, _GIT_CONFIG, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]
         # Hooks get these, without the private git folder: there the agent could make a hook's git run its code.
         self.hook_mounts = self._volumes.add_to(self._redirect(mounts, held), held, copy=not self.keeps_changes)
         return self.hook_mounts
