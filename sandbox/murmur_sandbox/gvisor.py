@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+import stat
 
 from murmur_sandbox.privileges import CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER, mount, unshare
 from murmur_sandbox.protocol import WINDOW
@@ -29,13 +30,14 @@ def is_gvisor() -> bool:
 def hide_channel() -> bool:
     """Returns True in a new process, which is PID 1 of a new namespace and has every capability there.
 
-    Returns False, with nothing changed, if the engine forbids namespaces.
+    If the engine forbids namespaces, nothing changes. Then it returns whether the channel is a socket already, as
+    that of bubblewrap is.
     """
     uid, gid = os.getuid(), os.getgid()
     try:
         unshare(CLONE_NEWUSER | CLONE_NEWNS)
     except OSError:
-        return False
+        return stat.S_ISSOCK(os.fstat(1).st_mode)
     for name, number in (("uid_map", uid), ("gid_map", gid)):
         with open(f"/proc/self/{name}", "w") as file:
             file.write(f"{number} {number} 1\n")
