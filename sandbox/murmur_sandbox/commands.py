@@ -8,11 +8,13 @@ import os
 import signal
 import struct
 import termios
+import time
 from collections.abc import Iterator
 
 from murmur_sandbox.capture import Capture
 from murmur_sandbox.cgroup import Cgroup
 from murmur_sandbox.channel import Channel, Stream
+from murmur_sandbox.gvisor import is_gvisor
 from murmur_sandbox.loop import READABLE
 from murmur_sandbox.protocol import (
     STDERR_OFFSET,
@@ -70,6 +72,10 @@ class Command:
     def resize(self, size: Resize) -> None:
         if self.terminal is not None:
             fcntl.ioctl(self.terminal, termios.TIOCSWINSZ, struct.pack("HHHH", *size, 0, 0))
+            if self.pid and is_gvisor():  # it neither signals the terminal's foreground nor says who that is
+                for pid in [pid for pid, _, session in _processes() if session == self.pid]:
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, signal.SIGWINCH)
 
     def signal_all(self, number: int) -> None:
         """Signals its session, and each session that a process of that has started, as test runners do.
@@ -121,7 +127,7 @@ class Commands:
     def __init__(self, channel: Channel, settings: Configure, oom_score: OomScore) -> None:
         self._channel = channel
         self._spawner = Spawner(settings, oom_score)
-        self._cgroup = Cgroup()
+        self._cgroup = Cgroup(settings.processes)
         self._temp_folders = settings.temp_folders
         self._running: dict[int, Command] = {}
         self._refused_forks = 0
@@ -160,13 +166,16 @@ class Commands:
         """Whether what earlier commands left behind has hit the process limit, and still crowds it."""
         cgroup = self._cgroup
         return cgroup.refused_forks.read() > self._refused_forks and cgroup.processes.read() > max(
-            cgroup.process_limit.read() // 2, 1
+            cgroup.process_limit // 2, 1
         )
 
     def purge(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(-1, signal.SIGKILL)
-        self._reap(0)
+        while True:  # under gVisor, a child that is being forked escapes the signal
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(-1, signal.SIGKILL)
+            if not self._reap():
+                return
+            time.sleep(0.001)
 
     def _expire(self, command: Command) -> None:
         command.timed_out = True
@@ -176,15 +185,18 @@ class Commands:
     def _on_child(self) -> None:
         with contextlib.suppress(BlockingIOError):
             os.read(self._wakeups, 4096)
-        self._reap(os.WNOHANG)
+        self._reap()
 
-    def _reap(self, options: int) -> None:
+    def _reap(self) -> bool:
+        """Reports the commands that have ended. Returns whether any process is left."""
         try:
-            for pid, status in iter(lambda: os.waitpid(-1, options), (0, 0)):
+            for pid, status in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
                 if pid in self._running:
                     self._report(self._running.pop(pid), os.waitstatus_to_exitcode(status))
         except ChildProcessError:  # PID 1 adopts every orphan, so with no child it is alone
             self._channel.tell(0, Idle(self._newest))
+            return False
+        return True
 
     def _report(self, command: Command, code: int) -> None:
         self._channel.loop.clear_timer(command)
