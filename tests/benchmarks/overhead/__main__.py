@@ -7,13 +7,14 @@ from pathlib import Path
 from tests.benchmarks.overhead import page
 from tests.benchmarks.overhead.bench import Bench, compile_mur
 from tests.benchmarks.overhead.figures import table
-from tests.benchmarks.overhead.rows import crowd, download, idle, job, message, startup, turns
+from tests.benchmarks.overhead.rows import crowd, download, growth, idle, job, message, startup, turns
 
 ROWS = {
     "job": job.beside_peers,
     "floors": job.alone,
     "turn": turns.one,
     "long": turns.thousandth,
+    "growth": growth.measure,
     "message": message.measure,
     "crowd": crowd.measure,
     "idle": idle.measure,
