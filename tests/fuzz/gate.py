@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import h11
 
+from murmur.network import internet
 from murmur.network.batcher import NetworkEventBatcher
-from murmur.network.dialer import Dialer
 from murmur.network.gate import Gate
 from murmur.network.policy import Policy
 
@@ -92,7 +92,7 @@ class GateResult:
 def through_the_gate(arriving):
     result = GateResult()
 
-    async def connect(_dialer, verdict):
+    async def connect(_policy, verdict):
         result.origins.append(((verdict.destination.host, verdict.destination.port), Origin()))
         return result.origins[-1][1]
 
@@ -115,6 +115,6 @@ def through_the_gate(arriving):
         assert not watching.done(), watching.exception()
         result.answer = client.received
 
-    with patch.object(Dialer, "_connect", connect), patch.object(Dialer, "proxy_for", return_value=None):
+    with patch.object(internet, "_connect", connect), patch.object(internet, "proxy_for", return_value=None):
         asyncio.run(run())
     return result

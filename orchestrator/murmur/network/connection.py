@@ -10,13 +10,15 @@ from dataclasses import replace
 import h11
 
 from murmur.network import socks
-from murmur.network.dialer import DeniedError, Dialer, UnreachableError, Upstream
+from murmur.network.dialer import Dialer
 from murmur.network.entries import DEFAULT_PORTS, Destination
 from murmur.network.hosts import normalize_host
 from murmur.network.http import HttpExchange
+from murmur.network.internet import host_proxy
 from murmur.network.policy import Reason
 from murmur.network.sniffing import SniffedProtocol, looks_like_tls, sniff_protocol
 from murmur.network.streams import Lookahead, pump, splice, upload
+from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 
 SNIFF_SECONDS = 0.05  # for the rest of a first line, before it is taken for a protocol that has no lines
 
@@ -36,7 +38,7 @@ async def serve_client(client: Lookahead, leads_to: Destination | None, dialer: 
 
 
 async def _serve_direct(client: Lookahead, destination: Destination, dialer: Dialer) -> Upstream | None:
-    if destination.port == DEFAULT_PORTS["http"] and dialer.proxy_for(destination):
+    if destination.port == DEFAULT_PORTS["http"] and host_proxy(dialer.policy, destination):
         # Proxies seldom tunnel to this port.
         return await HttpExchange(client, dialer, replace(destination, scheme="http")).serve()
     return await dialer.open(destination)

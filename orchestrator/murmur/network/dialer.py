@@ -1,79 +1,42 @@
-"""The only code that opens a socket for a capsule. It asks the policy first, and tells the batcher."""
+"""Takes each destination through the gate's steps, and tells the batcher. No socket opens before the first three.
+
+1. The policy judges it.
+2. If the policy denies it, the approver may add an entry.
+3. A route connects to it: inside the sandbox, to a service of the host's, or to the internet.
+4. The request handlers see each plain HTTP request, before it is sent.
+"""
 
 import asyncio
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
-from ipaddress import ip_address
+from typing import TYPE_CHECKING
 
 from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.entries import Destination
-from murmur.network.hosts import LOCALHOST, LOCALHOST_ADDRESSES, Address, as_address, is_this_machine
+from murmur.network.hosts import LOCALHOST_ADDRESSES, as_address, is_this_machine
+from murmur.network.internet import open_outside
+from murmur.network.loopback import RELAY_ADDRESS
 from murmur.network.policy import Policy, Reason, Verdict
-from murmur.network.proxies import Proxy, proxy_for
-from murmur.network.streams import ByteStream, Dial, Lookahead, SocketStream
+from murmur.network.steps import GateSteps
+from murmur.network.streams import Dial
+from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 from murmur.trace.events import Network
 
+if TYPE_CHECKING:
+    import h11
+
 CONNECT_SECONDS = 30
-NEXT_ADDRESS_SECONDS = 4  # for each address but the last, so that a dead IPv6 route costs little
-
-
-class DeniedError(Exception):
-    """The policy refused a connection. The denial is already recorded, and the error's text is for the client."""
-
-    def __init__(self, verdict: Verdict) -> None:
-        super().__init__(f"the network policy refused {verdict.destination}: {Reason(str(verdict.reason)).explanation}")
-
-
-class UnreachableError(Exception):
-    """The policy allows it, but the connection could not be made."""
-
-
-class Upstream:
-    """The gate's open connection to a server, which counts its bytes.
-
-    With no verdict, the server is the capsule's own.
-    """
-
-    def __init__(self, stream: ByteStream, destination: Destination, verdict: Verdict | None = None) -> None:
-        self.destination = destination
-        self.verdict = verdict
-        self.plain_proxy: Proxy | None = None  # if set, requests must be in a proxy's form
-        self.on_close: Callable[[], None] | None = None
-        self.sent = 0
-        self.received = 0
-        self._stream = stream
-
-    @property
-    def at_eof(self) -> bool:
-        return self._stream.at_eof
-
-    async def read(self) -> bytes:
-        data = await self._stream.read()
-        self.received += len(data)
-        return data
-
-    async def write(self, data: bytes) -> None:
-        self.sent += len(data)
-        await self._stream.write(data)
-
-    def write_eof(self) -> None:
-        self._stream.write_eof()
-
-    def close(self) -> None:
-        self._stream.close()
-        report, self.on_close = self.on_close, None
-        if report:
-            report()
 
 
 class Dialer:
-    """Opens the connections that the policy allows, and records each decision."""
+    """Opens the connections that the gate's steps allow, and records each decision."""
 
-    def __init__(self, policy: Policy, batcher: NetworkEventBatcher, dial_inside: Dial) -> None:
+    def __init__(self, policy: Policy, steps: GateSteps, batcher: NetworkEventBatcher, dial_inside: Dial) -> None:
         self.policy = policy
+        self._steps = steps
         self._batcher = batcher
         self._dial_inside = dial_inside
 
@@ -90,45 +53,36 @@ class Dialer:
             raise self.deny(destination, verdict.reason)
         return verdict
 
-    def proxy_for(self, destination: Destination) -> Proxy | None:
-        """The host's proxy for a destination, if it has one. A name pinned by `sandbox.hosts` is never proxied."""
-        return None if destination.host in self.policy.pins else proxy_for(destination, os.environ)
-
     async def open(self, destination: Destination, *, tls: bool = False) -> Upstream:
         """Connects to a destination. Raises DeniedError or UnreachableError.
 
         With `tls`, the gate speaks TLS for a client that sent it an https URL in the clear.
         """
-        if upstream := await self._open_inside(destination):
+        # These two are granted by being there, and lead nowhere else.
+        if upstream := await self._open_service(destination) or await self._open_inside(destination):
             return upstream
-        verdict = self.require(destination)
-        sink, started = self._batcher.current_sink(), time.monotonic()
+        await self._seek_approval(destination)
+        return await self._open_outside(self.require(destination), tls)
 
-        def record(upstream: Upstream | None, error: str | None = None) -> None:
-            event = Network(
-                decision="allowed",
-                host=destination.host,
-                port=destination.port,
-                scheme=(upstream.destination if upstream else destination).scheme,
-                rule=verdict.entry.text if verdict.entry else None,
-                duration_ms=round((time.monotonic() - started) * 1000),
-                error=error,
-            )
-            if upstream:
-                event = replace(event, bytes_sent=upstream.sent, bytes_received=upstream.received)
-            self._batcher.allow(event, sink)
-
+    def handle(self, request: "h11.Request", destination: Destination, names: Iterable[str]) -> "h11.Request":
+        """Returns the head to send for a plain HTTP request that `names` these hosts. Raises DeniedError."""
+        for name in sorted({*names, destination.host}):
+            self.require(replace(destination, host=name))
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
-                upstream = await self._open_outside(verdict, tls)
-        except OSError as error:
-            record(None, _describe(error))
-            raise UnreachableError(f"cannot reach {destination}: {_describe(error)}") from None
-        except asyncio.CancelledError:
-            record(None, "abandoned")
-            raise
-        upstream.on_close = lambda: record(upstream)
-        return upstream
+            for handler in self._steps.handlers:
+                request = handler(request, destination)
+        except DeniedError as denial:
+            raise self.deny(destination, denial.verdict.reason) from None
+        return request
+
+    async def _seek_approval(self, destination: Destination) -> None:
+        approver, verdict = self._steps.approver, self.policy.check(destination)
+        if approver and not verdict.allowed and (entry := await approver(verdict)):
+            self.policy = replace(self.policy, entries=(*self.policy.entries, entry))
+
+    async def _open_service(self, destination: Destination) -> Upstream | None:
+        service = destination.host == str(RELAY_ADDRESS) and self._steps.services.get(destination.port or 0)
+        return Upstream(await service(), destination) if service else None
 
     async def _open_inside(self, destination: Destination) -> Upstream | None:
         """Connects to the sandbox's own server, if there is one.
@@ -147,45 +101,35 @@ class Dialer:
 
     async def _open_outside(self, verdict: Verdict, tls: bool) -> Upstream:
         destination = verdict.destination
-        proxy = self.proxy_for(destination)
-        socket_stream = await (proxy.connect() if proxy else self._connect(verdict))
-        stream = Lookahead(socket_stream)
-        upstream = Upstream(stream, destination, verdict)
+        sink, started = self._batcher.current_sink(), time.monotonic()
+
+        def record(upstream: Upstream | None, error: str | None = None) -> None:
+            event = Network(
+                decision="allowed",
+                host=destination.host,
+                port=destination.port,
+                scheme=(upstream.destination if upstream else destination).scheme,
+                rule=verdict.entry.text if verdict.entry else None,
+                duration_ms=round((time.monotonic() - started) * 1000),
+                error=error,
+            )
+            if upstream:
+                event = replace(event, bytes_sent=upstream.sent, bytes_received=upstream.received)
+            self._batcher.allow(event, sink)
+
         try:
-            if proxy and destination.scheme == "http":
-                upstream.plain_proxy = proxy
-            elif proxy:
-                await proxy.open_tunnel(stream, destination)
-            if tls:
-                await socket_stream.start_tls(destination.host)
-        except BaseException:
-            upstream.close()
+            async with asyncio.timeout(CONNECT_SECONDS):
+                upstream = await open_outside(self.policy, verdict, tls=tls)
+        except DeniedError as denial:
+            raise self.deny(destination, denial.verdict.reason) from None
+        except OSError as error:
+            record(None, _describe(error))
+            raise UnreachableError(f"cannot reach {destination}: {_describe(error)}") from None
+        except asyncio.CancelledError:
+            record(None, "abandoned")
             raise
+        upstream.on_close = lambda: record(upstream)
         return upstream
-
-    async def _connect(self, verdict: Verdict) -> SocketStream:
-        """Resolves once, and connects to an address that was checked, so that DNS cannot change its answer."""
-        destination = verdict.destination
-        assert destination.port
-        verdicts = {each: self.policy.check_address(verdict, each) for each in await self._resolve(destination.host)}
-        usable = [str(address) for address, each in verdicts.items() if each.allowed]
-        if not usable:
-            raise self.deny(destination, next(iter(verdicts.values())).reason)
-        for address in usable[:-1]:
-            try:
-                async with asyncio.timeout(NEXT_ADDRESS_SECONDS):
-                    return await SocketStream.connect(address, destination.port)
-            except OSError:
-                continue
-        return await SocketStream.connect(usable[-1], destination.port)
-
-    async def _resolve(self, host: str) -> list[Address]:
-        if address := self.policy.pins.get(host) or as_address(host):
-            return [address]
-        if host == LOCALHOST:
-            return list(map(ip_address, LOCALHOST_ADDRESSES))
-        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
-        return sorted((ip_address(each[4][0]) for each in found), key=lambda address: address.version)
 
 
 def _describe(error: OSError) -> str:

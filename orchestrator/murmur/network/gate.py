@@ -9,6 +9,7 @@ from murmur.network.entries import Destination
 from murmur.network.hosts import normalize_host
 from murmur.network.loopback import Loopback
 from murmur.network.policy import Policy, Reason
+from murmur.network.steps import POLICY_ONLY, GateSteps
 from murmur.network.streams import ByteStream, Dial, Lookahead
 from murmur_sandbox.protocol import MAX_CONNECTIONS
 
@@ -18,10 +19,12 @@ SETTLE_SECONDS = 0.1
 class Gate:
     """The host's end of a sandbox's network path. It serves each connection in a task of its own, under the policy."""
 
-    def __init__(self, policy: Policy, batcher: NetworkEventBatcher, dial_inside: Dial) -> None:
-        self.loopback = Loopback.of(policy)
+    def __init__(
+        self, policy: Policy, batcher: NetworkEventBatcher, dial_inside: Dial, steps: GateSteps = POLICY_ONLY
+    ) -> None:
+        self.loopback = Loopback.of(policy, steps.services)
         self._dial = dial_inside
-        self._dialer = Dialer(policy, batcher, self.dial_inside)
+        self._dialer = Dialer(policy, steps, batcher, self.dial_inside)
         self._serving: set[asyncio.Task[None]] = set()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 

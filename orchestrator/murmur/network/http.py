@@ -2,17 +2,17 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from http import HTTPStatus
 
 import h11
 
-from murmur.network.dialer import DeniedError, Dialer, UnreachableError, Upstream
+from murmur.network.dialer import Dialer
 from murmur.network.entries import Destination
 from murmur.network.hosts import is_this_machine
 from murmur.network.policy import Reason
 from murmur.network.requests import Target, forwarded, read_target
 from murmur.network.streams import ByteStream, Lookahead, splice
+from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 
 MAX_HEAD_BYTES = 128 << 10  # above what servers take
 UNKNOWN = Destination("?", None)
@@ -110,8 +110,7 @@ class HttpExchange:
             destination, tls=destination.scheme == "https"
         )
         if upstream.verdict:
-            for name in sorted(target.names | {destination.host}):
-                self._dialer.require(replace(destination, host=name))
+            request = self._dialer.handle(request, destination, target.names)
 
         server = _Peer(upstream, h11.CLIENT)
         head = forwarded(request, target, destination, upstream.plain_proxy)

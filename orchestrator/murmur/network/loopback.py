@@ -1,5 +1,6 @@
 """The network as a sandbox sees it: loopback listeners, and the files and variables that lead to them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
@@ -29,9 +30,11 @@ class Loopback:
     aliases: dict[str, str]  # each exact name's own address, for programs that ignore the proxy
 
     @classmethod
-    def of(cls, policy: Policy) -> "Loopback":
+    def of(cls, policy: Policy, service_ports: Iterable[int] = ()) -> "Loopback":
         proxy = RelayPort(str(RELAY_ADDRESS), PROXY_PORT)
         listeners = {(proxy.address, proxy.port): proxy}
+        for port in service_ports:
+            listeners[proxy.address, port] = RelayPort(proxy.address, port, Destination(proxy.address, port))
         aliases: dict[str, str] = {}
         for entry in policy.entries:
             if entry.wildcard or entry.block:

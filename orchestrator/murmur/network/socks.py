@@ -2,12 +2,13 @@
 
 from ipaddress import ip_address
 
-from murmur.network.dialer import DeniedError, Dialer, UnreachableError, Upstream
+from murmur.network.dialer import Dialer
 from murmur.network.entries import Destination
 from murmur.network.hosts import normalize_host
 from murmur.network.http import UNKNOWN
 from murmur.network.policy import Reason
 from murmur.network.streams import Lookahead
+from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 
 VERSION = 5
 _NO_LOGIN, _NO_METHOD = 0, 0xFF

@@ -1,9 +1,10 @@
 """A two-way stream of bytes, whether it is a socket or a stream of the channel."""
 
 import asyncio
+import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from murmur_sandbox.protocol import CHUNK, WINDOW
 
@@ -36,7 +37,7 @@ class _Reader(asyncio.StreamReader):
 
 
 class SocketStream:
-    """A `ByteStream` over a TCP socket of the host."""
+    """A `ByteStream` over a socket of the host."""
 
     def __init__(self, reader: _Reader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
@@ -44,9 +45,17 @@ class SocketStream:
 
     @classmethod
     async def connect(cls, host: str, port: int) -> "SocketStream":
+        return await cls._open(host=host, port=port)
+
+    @classmethod
+    async def of(cls, connected: socket.socket) -> "SocketStream":
+        return await cls._open(sock=connected)
+
+    @classmethod
+    async def _open(cls, **where: Any) -> "SocketStream":
         loop = asyncio.get_running_loop()
         reader = _Reader(limit=CHUNK)
-        transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), host, port)
+        transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), **where)
         return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
     @classmethod

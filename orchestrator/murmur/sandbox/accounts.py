@@ -16,12 +16,12 @@ def user_name(uid: int) -> str:
     return "capsule"
 
 
-def account_files(user: tuple[int, int], home: str) -> dict[str, str]:
+def account_files(user: tuple[int, int], home: str, shell: str) -> dict[str, str]:
     """The sandbox's /etc/passwd and /etc/group. ssh and Java take the home folder from there, and not from HOME."""
     uid, gid = user
     name = user_name(uid)
     users = {0: "root:x:0:0::/root:/bin/sh", 65534: "nobody:x:65534:65534::/:/bin/false"}
     groups = {0: "root:x:0:", 65534: "nogroup:x:65534:"}
-    users[uid] = f"{name}:x:{uid}:{gid}:{name}:{home}:/bin/sh"
+    users[uid] = f"{name}:x:{uid}:{gid}:{name}:{home}:{shell}"
     groups.setdefault(gid, f"{name}:x:{gid}:")
     return {"/etc/passwd": "\n".join([*users.values(), ""]), "/etc/group": "\n".join([*groups.values(), ""])}

@@ -48,7 +48,7 @@ class SandboxCore:
         self.environment: dict[str, str] = {}  # of its commands, once it has started
         self.runtime = RuntimeClient(plan.engine)
         self.batcher = NetworkEventBatcher(lambda: self.record_connection)
-        self.gate = Gate(plan.capsule.setup_policy, self.batcher, self.runtime.dial)
+        self.gate = Gate(plan.capsule.setup_policy, self.batcher, self.runtime.dial, plan.steps)
         bundle = trust.host_bundle(plan.notify) if plan.capsule.setup_policy.entries else None
         self._trusted = {trust.BUNDLE_PATH: bundle, java.TRUST_STORE_PATH: java.trust_store(bundle)} if bundle else {}
         self.spec = sandbox_spec(plan, filesystem, self.gate.loopback, self._trusted)

@@ -11,6 +11,7 @@ from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.network.hosts import HOSTNAME
 from murmur.network.loopback import RELAY_ADDRESS, Loopback
+from murmur.network.steps import POLICY_ONLY, GateSteps
 from murmur.sandbox.accounts import account_files
 from murmur.sandbox.time_zone import zone_files
 from murmur.secrets import Secrets
@@ -30,6 +31,7 @@ class SandboxPlan:
     image: str
     secrets: Secrets
     notify: Notify
+    steps: GateSteps = POLICY_ONLY
 
 
 def wanted_image(capsule: Capsule, secrets: Secrets, workdir: Path | None = None) -> str | Build | None:
@@ -72,7 +74,9 @@ def check_engine_support(capsule: Capsule, layout: Layout, engine: Engine, notif
 
 def sandbox_spec(plan: SandboxPlan, filesystem: Filesystem, loopback: Loopback, trusted: Mapping[str, bytes]) -> Spec:
     resources = plan.capsule.manifest.capabilities.resources
-    accounts = account_files(plan.engine.user, filesystem.variables.get("HOME", "/tmp"))
+    # Codex gives its model the shell that is named here, and falls back on sh by itself.
+    shell = "/bin/bash" if plan.capsule.manifest.external_agent else "/bin/sh"
+    accounts = account_files(plan.engine.user, filesystem.variables.get("HOME", "/tmp"), shell)
     files = {path: text.encode() for path, text in (loopback.files | accounts).items()}
     if plan.engine.shares_disk:  # a Pod's spec takes only small files of text
         files |= {**trusted, **({} if plan.image == HOST_IMAGE else zone_files())}
