@@ -16,6 +16,11 @@ WorkdirOption = Annotated[
 EngineOption = Annotated[
     Literal["docker", "bubblewrap", "kubernetes"] | None, typer.Option(help="Override sandbox.engine.")
 ]
+AllowOption = Annotated[
+    list[str] | None, typer.Option(metavar="HOST", help="Add an entry to the network policy. Repeatable.")
+]
+ImageOption = Annotated[str | None, typer.Option(metavar="NAME", help="Override sandbox.image.")]
+CaptureOption = Annotated[Literal["none", "meta", "content"] | None, typer.Option(help="Override trace.capture.")]
 NoEnvFileOption = Annotated[bool, typer.Option("--no-env-file", help="Do not read the .env beside the manifest.")]
 
 ADDRESS_FORMS = "@N (@1 is the newest), an id or the end of one, or the path of a trace"

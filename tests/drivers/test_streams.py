@@ -6,7 +6,7 @@ from itertools import repeat
 
 import pytest
 
-from murmur.drivers import http
+from murmur.drivers import transport
 from murmur.drivers.messages import DriverError, Opaque, PromptPrefix, Text, ToolSchema, Usage
 from tests.drivers.client import ask, converse
 from tests.support.project import bash
@@ -331,7 +331,7 @@ def test_an_endpoint_gets_only_the_path_that_it_lacks(kind, suffix, path):
 
 @pytest.mark.parametrize("start", [b"data: ", b": "])
 def test_a_line_that_never_ends_is_given_up_at_the_size_limit(start, monkeypatch):
-    monkeypatch.setattr(http, "MAX_STREAM_BYTES", 1 << 20)
+    monkeypatch.setattr(transport, "MAX_STREAM_BYTES", 1 << 20)
     with OpenAi([Raw([start, *repeat(b"x" * 65536, 64)])]) as provider, pytest.raises(DriverError, match="over 1 MiB"):
         ask(provider)
 

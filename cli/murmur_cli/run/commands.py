@@ -1,5 +1,6 @@
 """`mur run`."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from murmur.errors import Notice
-from murmur_cli.options import EngineOption, ManifestOption, NoEnvFileOption, WorkdirOption
+from murmur_cli.options import AllowOption, CaptureOption, EngineOption, ManifestOption, NoEnvFileOption, WorkdirOption
 from murmur_cli.terminal import show_notice
 
 
@@ -18,7 +19,13 @@ def run(
         typer.Option("--task", "--input", metavar="FILE|TEXT", help="A file that holds the task, or its text."),
     ] = None,
     workdir: WorkdirOption = None,
+    agent: Annotated[
+        Literal["claude", "codex"] | None, typer.Option(help="Give the task to this agent. It needs no manifest.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Override inference.model.")] = None,
+    allow: AllowOption = None,
     engine: EngineOption = None,
+    capture: CaptureOption = None,
     system_prompt: Annotated[str | None, typer.Option(help="Use this text in place of the manifest's prompt.")] = None,
     context: Annotated[
         str | None, typer.Option(metavar="ID", help="Run the task in this stored context, in place of a new one.")
@@ -56,10 +63,12 @@ def run(
     strict: Annotated[bool, typer.Option("--strict", help="With --replay: exit 1 at the first difference.")] = False,
 ) -> None:
     """Run a capsule's session in a sandbox."""
-    from murmur.manifest.capsule import load_capsule
+    from murmur.manifest.agent import AgentSection
+    from murmur.manifest.capsule import MANIFEST_FILE, bare_capsule, load_capsule
     from murmur.session.launch import LaunchOptions
     from murmur.session.standalone import PortOptions
     from murmur.workspace.workspace import WorkspaceSource
+    from murmur_cli.overrides import hiding_env_files, overridden
     from murmur_cli.run.foreground import Display, run_foreground
     from murmur_cli.signals import Stopper
 
@@ -77,8 +86,12 @@ def run(
         raise typer.BadParameter("it must be printable text, and not blank", param_hint="--context")
     if containment:
         show_notice(Notice("warning", "--containment has no effect: here the container is the boundary"))
-    capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
-    capsule = capsule.amended("sandbox", engine=engine) if engine else capsule
+    if (agent or replay is not None) and manifest == Path(MANIFEST_FILE) and not os.path.lexists(manifest):
+        capsule = hiding_env_files(bare_capsule(agent or "replay"), workdir)
+    else:
+        capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
+    chosen = AgentSection.model_construct(preset=agent) if agent else None
+    capsule = overridden(capsule, engine=engine, allow=allow or [], capture=capture, agent=chosen, model=model)
     lifecycle = {"task_acceptance": lifecycle_task_acceptance, "after_task": lifecycle_after_task}
     overrides = {key: value for key, value in lifecycle.items() if value}
     capsule = capsule.amended("lifecycle", **overrides)

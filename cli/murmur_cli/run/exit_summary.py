@@ -1,11 +1,13 @@
-"""What is printed when a session ends: the denied connections, and the changes in the user's folder."""
+"""What is printed when a session ends: what the model used, what was denied, and the changes."""
 
 import shlex
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from murmur.errors import Notice
 from murmur.network.advice import PolicyReview
+from murmur.trace import events
 from murmur_cli.terminal import one_line, print_err, show_notice, styled
 from murmur_cli.wording import counted
 
@@ -13,6 +15,38 @@ if TYPE_CHECKING:
     from murmur.workspace.workspace import Workspace
 
 MAX_DENIALS_SHOWN = 10
+
+
+class ModelUse:
+    """The trace observer that adds up what an external agent asked of its model."""
+
+    def __init__(self) -> None:
+        self._totals: Counter[str] = Counter()
+        self._usd: float | None = None
+        self._refusals: dict[str, None] = {}
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Inference():
+                self._totals.update(
+                    turns=1, given=event.input_tokens, cached=event.cached_tokens or 0, written=event.output_tokens
+                )
+                self._usd = self._usd if event.cost_usd is None else (self._usd or 0) + event.cost_usd
+            case events.Gateway(decision="removed"):
+                self._refusals[f"removed {event.reason}, which only `inference.hosted_tools: true` allows"] = None
+            case events.Gateway(decision="refused"):
+                self._refusals[f"refused {event.route}: {event.reason}"] = None
+
+    def show_refusals(self) -> None:
+        for refusal in list(self._refusals)[:MAX_DENIALS_SHOWN]:
+            show_notice(Notice("note", f"the model gateway {one_line(refusal)}"))
+
+    def show_totals(self) -> None:
+        totals = self._totals
+        cached = f" ({totals['cached']:,} cached)" if totals["cached"] else ""
+        cost = "" if self._usd is None else f", ${self._usd:,.4f}"
+        tokens = f"{totals['given']:,} tokens in{cached}, {totals['written']:,} out{cost}"
+        show_notice(Notice("note", f"{counted(totals['turns'], 'turn')}: {tokens}"))
 
 
 def show_denials(review: PolicyReview, *, as_flags: bool = False) -> None:

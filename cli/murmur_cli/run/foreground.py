@@ -11,7 +11,7 @@ from murmur.session.launch import LaunchOptions
 from murmur.session.standalone import PortOptions, StandaloneSession, launch_standalone
 from murmur.text import compact_json
 from murmur.trace.writer import Observer
-from murmur_cli.run.exit_summary import show_denials, show_exit_summary
+from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
 from murmur_cli.run.progress import Progress
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, print_err, print_out, printable, show_error, show_notice
@@ -37,8 +37,8 @@ async def run_foreground(
     observers: Sequence[Observer] = (),
 ) -> int:
     """Launches a capsule, runs its session to the end, and returns the exit code."""
-    review = PolicyReview()
-    watching: list[Observer] = [review, *([Progress()] if display.live else []), *observers]
+    review, use = PolicyReview(), ModelUse()
+    watching: list[Observer] = [review, use, *([Progress()] if display.live else []), *observers]
     async with launch_standalone(capsule, options, port, show_notice, watching) as launched:
         session = launched.session
         stopper.on_stop = launched.stop
@@ -47,7 +47,8 @@ async def run_foreground(
     if display.live and outcome.answer:
         print_err(f"\n{printable(outcome.answer.strip())}\n")
     if display.advise:
-        show_denials(review)
+        show_denials(review, as_flags=not capsule.document.text)
+        use.show_refusals()
     if outcome.error:
         show_error(outcome.error)
     show_exit_summary(session.sandbox.workspace)
@@ -65,11 +66,13 @@ def _announce(launched: StandaloneSession, display: Display) -> None:
         print_out(compact_json(asdict(launched.entry)).decode())
         return
     lines = [f"murmur: url {launched.entry.url}", f"session: {layout.session_id}"]
-    if display.verbose and manifest.inference and manifest.inference.choice:
+    if display.verbose:
+        external, choice = manifest.external_agent, manifest.inference and manifest.inference.choice
+        works = f"agent: {external.name}" if external else f"driver: {choice.artifact if choice else 'none'}"
         lines += [
             f"workdir: {layout.folder}",
             f"manifest: {manifest.name} v{manifest.version}",
-            f"driver: {manifest.inference.choice.artifact} ({agent.model})",
+            f"{works} ({agent.model})" if agent.model else works,
             *([f"skills: {agent.skills} installed"] if agent.skills else []),
         ]
     print_out("\n".join(map(one_line, lines)))

@@ -31,6 +31,13 @@ class Progress:
                 print_err(f"{styled(f'turn {event.turn}', 'bold')}  {styled(tokens, 'dim')}")
                 self._waiting = deque(event.calls or ())
                 self._announce_next()
+                while event.model and self._waiting:  # an external agent tells of its results only afterwards
+                    self._announce_next()
+            case events.ToolCall(reported=True):
+                if event.status == "error":
+                    print_err(styled(one_line(f"    ✗ {event.tool_name} failed"), "red"))
+            case events.Gateway(decision="failed"):
+                print_err(styled(one_line(f"    ✗ {shorten(event.reason, 160)}"), "yellow"))
             case events.ToolCall():
                 self._show_output(event)
                 if event.status != "ok":

@@ -1,4 +1,4 @@
-"""The flags with which `mur exec` and `mur shell` describe a sandbox."""
+"""The flags with which `mur exec`, `shell`, `claude` and `codex` describe a sandbox."""
 
 import os
 from collections.abc import Sequence
@@ -8,8 +8,10 @@ from pathlib import Path
 import typer
 
 from murmur.errors import Notice
+from murmur.manifest.agent import AgentSection
 from murmur.manifest.capsule import MANIFEST_FILE, Capsule, bare_capsule, load_capsule
 from murmur.manifest.support import check_support
+from murmur_cli.overrides import hiding_env_files, overridden
 from murmur_cli.terminal import show_notice
 
 
@@ -23,6 +25,8 @@ class SandboxFlags:
     env: Sequence[str]
     image: str | None
     engine: str | None
+    capture: str | None
+    agent: AgentSection | None = None  # if the program is to have the model gateway
 
     @property
     def has_manifest(self) -> bool:
@@ -30,15 +34,18 @@ class SandboxFlags:
 
     def capsule(self) -> Capsule:
         path = self.manifest or Path(MANIFEST_FILE)
-        capsule = load_capsule(path, show_notice) if self.has_manifest else bare_capsule("exec")
+        if self.has_manifest:
+            capsule = load_capsule(path, show_notice)
+        else:
+            capsule = bare_capsule((self.agent and self.agent.preset) or "exec")
+            capsule = hiding_env_files(capsule, self.workdir) if self.agent else capsule
+        capsule = overridden(capsule, engine=self.engine, allow=self.allow, capture=self.capture, agent=self.agent)
         check_support(capsule, show_notice, launching=True)
-        if self.engine:
-            capsule = capsule.amended("sandbox", engine=self.engine)
         if self.image is not None:
             if not self.image.strip():
                 raise typer.BadParameter("it is empty", param_hint="--image")
             capsule = capsule.amended("sandbox", image=self.image, dockerfile=None)
-        return capsule.allowing(self.allow, "--allow")
+        return capsule
 
     def variables(self) -> dict[str, str]:
         """The variables of `-e`. A name alone takes the value that it has here, as with `docker run`."""

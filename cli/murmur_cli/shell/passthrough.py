@@ -5,15 +5,16 @@ import os
 import signal
 import termios
 import tty
-from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 
 from murmur.errors import Notice
 from murmur.network.advice import PolicyReview
-from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
+from murmur.sandbox.recorded import create_sandbox
 from murmur.session.program import STDIN, STDOUT, Program, Terminal
 from murmur.workspace.workspace import WorkspaceSource
-from murmur_cli.run.exit_summary import show_denials, show_exit_summary
+from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
 from murmur_cli.shell.flags import SandboxFlags
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import show_error, show_notice
@@ -27,9 +28,8 @@ def is_interactive() -> bool:
 
 def run_program(argv: list[str], flags: SandboxFlags, *, with_terminal: bool) -> int:
     """Runs a program in a new sandbox, and returns the exit code for `mur`."""
-    review, stopper, variables = PolicyReview(), Stopper(), flags.variables()
-    creating = create_sandbox(flags.capsule(), WorkspaceSource(flags.workdir), show_notice, [review])
-    status = stopper.run(_run_attached(creating, argv, variables, with_terminal, stopper))
+    review, stopper = PolicyReview(), Stopper()
+    status = stopper.run(_run_attached(_open_program(argv, flags, with_terminal, review), stopper))
     show_denials(review, as_flags=not flags.has_manifest)
     if status == 128 + signal.SIGINT and stopper.received == signal.SIGINT:
         # Only a death by this signal makes a shell leave the loop or script that ran us.
@@ -38,18 +38,35 @@ def run_program(argv: list[str], flags: SandboxFlags, *, with_terminal: bool) ->
     return status
 
 
-async def _run_attached(
-    creating: AbstractAsyncContextManager[RecordedSandbox],
-    argv: list[str],
-    variables: dict[str, str],
-    on_terminal: bool,
-    stopper: Stopper,
-) -> int:
+@asynccontextmanager
+async def _open_program(
+    argv: list[str], flags: SandboxFlags, on_terminal: bool, review: PolicyReview
+) -> AsyncIterator[Program]:
+    variables, capsule, source = flags.variables(), flags.capsule(), WorkspaceSource(flags.workdir)
+    terminal = _terminal() if on_terminal else None
+    if not flags.agent:
+        async with create_sandbox(capsule, source, show_notice, [review]) as sandbox:
+            yield Program(sandbox, argv, variables, terminal)
+        return
+
+    from murmur.agent.external.launcher import AgentLauncher  # its HTTP server is slow to load
+    from murmur.agent.gateway.sources import reply_source
+    from murmur.agent.tools.artifacts import load_artifacts
+    from murmur.session.agent_program import AgentProgram
+
+    launcher = AgentLauncher(capsule, reply_source(capsule, show_notice), await load_artifacts(capsule, show_notice))
+    source, use = replace(launcher.workspace(source), kept_home=flags.agent.preset), ModelUse()
+    async with create_sandbox(capsule, source, show_notice, [review, use], launcher.gateway.steps) as sandbox:
+        yield AgentProgram(sandbox, launcher, argv, variables, terminal)
+    use.show_refusals()
+    use.show_totals()
+
+
+async def _run_attached(opening: AbstractAsyncContextManager[Program], stopper: Stopper) -> int:
     """Runs the program, and forwards this process's signals and terminal size to it."""
     loop = asyncio.get_running_loop()
-    async with creating as sandbox:
-        terminal = Terminal(os.environ.get("TERM", "xterm"), *_size()) if on_terminal else None
-        program = Program(sandbox, argv, variables, terminal)
+    async with opening as program:
+        sandbox, terminal = program.sandbox, program.terminal
 
         def forward(number: signal.Signals) -> None:
             stopper.received = number
@@ -63,8 +80,7 @@ async def _run_attached(
         loop.add_signal_handler(signal.SIGTSTP, _suspend, program)
         if terminal:
             loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*_size()))
-        with _raw_terminal() if terminal and is_interactive() else nullcontext():
-            outcome = await program.run_session()
+        outcome = await program.run_session()
     for note in program.limit_notes:
         show_notice(Notice("note", note))
     show_exit_summary(sandbox.workspace)
@@ -72,6 +88,11 @@ async def _run_attached(
         show_error(outcome.error)
         return 1
     return stopper.exit_code if program.exit_code is None else program.exit_code
+
+
+def _terminal() -> Terminal:
+    variables = {"TERM": "xterm"} | {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
+    return Terminal(variables, *_size(), _raw_terminal if is_interactive() else nullcontext)
 
 
 def _suspend(program: Program) -> None:

@@ -1,12 +1,15 @@
 """The `Agent` protocol: what the task worker needs of anything that works on tasks."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.tasks.outcome import Outcome
 from murmur.tasks.task import Task
-from murmur.trace.recorder import Scope, TaskScope
+from murmur.trace.events import SessionStart
+from murmur.trace.recorder import ExitStatus, Scope, TaskScope
 
 
 class FollowUps(Protocol):
@@ -28,10 +31,32 @@ class TaskContext:
 
 
 class Agent(Protocol):
-    """Whatever works on tasks: our turn loop, one program, or a rig's stub."""
+    """Whatever works on tasks: our turn loop, an external agent, one program, or a rig's stub."""
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
         """Works until the task has an outcome, or its caller cancels it. An exception ends the whole session."""
 
     async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
         """Is told how a task has ended, even one that was canceled before it ran. A caller cannot cancel this."""
+
+
+class SessionAgent(Agent, Protocol):
+    """The `Agent` of a capsule: our turn loop, or an external agent. It takes tasks inside `running`."""
+
+    model: str
+    skills: int
+    tool_names: tuple[str, ...]
+
+    @property
+    def is_healthy(self) -> bool: ...
+
+    def describe(self) -> SessionStart:
+        """The agent's part of a session's first event."""
+
+    def running(
+        self, sandbox: RecordedSandbox, exit_status: Callable[[], ExitStatus]
+    ) -> AbstractAsyncContextManager[None]:
+        """Starts what it needs in a sandbox that is up. `exit_status` says how its tasks have gone."""
+
+    async def aclose(self) -> None:
+        """Stops what is left. Call it outside the session's work, where a stop cannot cut it short."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from murmur.agent.transcript import BYTES_PER_TOKEN
 from murmur.drivers.messages import Message, PromptPrefix, Reply
 from murmur.errors import MurError
-from murmur.manifest.inference import Budget, Pricing
+from murmur.manifest.inference import Budget, Prices
 from murmur.trace.events import Inference
 from murmur.trace.recorder import Spent
 
@@ -36,7 +36,7 @@ class SentMessages(NamedTuple):
 
 
 def inference_event(
-    prefix: PromptPrefix, sent: SentMessages, reply: Reply, seconds: float, prices: Pricing | None
+    prefix: PromptPrefix, sent: SentMessages, reply: Reply, seconds: float, prices: Prices | None
 ) -> Inference:
     """The event for one model call, with its tokens and cost. The caller adds the turn and the hashes."""
     usage, calls = reply.usage, reply.message.calls
@@ -60,7 +60,7 @@ def _estimate(size: int) -> int:
     return -(-size // BYTES_PER_TOKEN)
 
 
-def _cost_usd(prices: Pricing, call: Inference) -> float:
+def _cost_usd(prices: Prices, call: Inference) -> float:
     """The cost of one model call.
 
     Cached tokens are part of the input. With no price of their own, they cost what the rest of it does.
@@ -73,6 +73,10 @@ def _cost_usd(prices: Pricing, call: Inference) -> float:
         + call.output_tokens * prices.output
     )
     return round(millionths / 1e6, 9)
+
+
+def turns_error(max_turns: int) -> MurError:
+    return MurError("E-RUN-007", f"there was no answer within {max_turns} turns", "raise inference.max_turns")
 
 
 def budget_error(budget: Budget | None, spent: Spent) -> MurError | None:

@@ -14,7 +14,7 @@ PREVIEW_CHARACTERS = 200
 
 
 class TurnRecorder:
-    """Records the turns of one conversation. It remembers the last request, so each message is hashed only once."""
+    """Records the turns of one task. It remembers the last request, so each message is hashed only once."""
 
     def __init__(self, task: TaskScope, prices: Pricing | None) -> None:
         self.latest: Scope = task  # the scope of the last turn, once there is one
@@ -25,12 +25,22 @@ class TurnRecorder:
         self._sent = SentMessages()
 
     def record(
-        self, prefix: PromptPrefix, messages: Sequence[Message], reply: Reply, seconds: float
+        self,
+        prefix: PromptPrefix,
+        messages: Sequence[Message],
+        reply: Reply,
+        seconds: float,
+        model: str | None = None,
+        *,
+        interrupted: bool = False,
     ) -> events.Inference:
-        """Records one turn, and makes it the `latest` scope."""
+        """Records one turn, and makes it the `latest` scope. `model` is the one that an external agent asked for."""
+        prices = self._prices and self._prices.models.get(model or "", self._prices)
         sent = self._sent = self._sent.then(messages)
         event = replace(
-            inference_event(prefix, sent, reply, seconds, self._prices),
+            inference_event(prefix, sent, reply, seconds, prices),
+            model=model and shorten(model, PREVIEW_CHARACTERS),
+            interrupted=interrupted,
             turn=self._task.spent.turns,
             message_ids=sent.ids,
             calls=tuple(map(self._preview, reply.message.calls)) or None,
@@ -52,13 +62,13 @@ class TurnRecorder:
 
     def _preview(self, call: Call) -> str:
         """A short line for a call. It is masked before it is cut, or the cut could leave half of a secret."""
-        command = call.arguments.get("command")
-        text = command if isinstance(command, str) else compact_json(call.input).decode()
+        texts = (call.input, call.arguments.get("command"), call.arguments.get("cmd"))
+        text = next((each for each in texts if isinstance(each, str)), None) or compact_json(call.input).decode()
         return f"{call.name}: {shorten(self._recorder.secrets.mask_command(text), PREVIEW_CHARACTERS)}"
 
 
-def record_call(turn: Scope, call: Call, result: Message, seconds: float, denied_by: str | None) -> events.ToolCall:
-    event = events.ToolCall(
+def call_event(turn: Scope, call: Call, result: Message, seconds: float) -> events.ToolCall:
+    return events.ToolCall(
         tool_name=call.name,
         tool_call_id=call.id,
         input=call.input,
@@ -67,6 +77,4 @@ def record_call(turn: Scope, call: Call, result: Message, seconds: float, denied
         duration_ms=round(seconds * 1000),
         status="error" if result.is_error else "ok",
         output=result.text if turn.recorder.capture == "content" else None,
-        denied_by=denied_by,
     )
-    return turn.record(event)

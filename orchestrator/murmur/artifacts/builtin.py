@@ -5,10 +5,11 @@ from typing import Any
 
 from murmur.artifacts.manifest import ArtifactManifest
 from murmur.artifacts.package import Package
+from murmur.manifest.agent import PROCESS_DRIVERS
 from murmur.manifest.support import DRIVERS
 
 BUILT_IN: dict[str, dict[str, Any]] = {
-    **{name: {"runtime": "driver"} for name in DRIVERS},
+    **{name: {"runtime": "driver"} for name in (*DRIVERS, *PROCESS_DRIVERS)},
     "murmur-tool-editor": {"runtime": "tool"},
     "murmur-tool-request-input": {"runtime": "tool"},
     "murmur-hook-compact": {"runtime": "hook", "binding": "on-compaction", "commit_policy": "replace-context"},

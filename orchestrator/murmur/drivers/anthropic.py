@@ -168,11 +168,15 @@ class _Assembler:
         if self._stop_reason not in ("end_turn", "tool_use", "stop_sequence", "max_tokens"):
             why = f": {self._explanation}" if self._explanation else ""
             raise StreamError(f"the model stopped with {self._stop_reason}{why}", transient=False)
+        return self.so_far()
+
+    def so_far(self) -> Reply:
         fresh = token_count(self._usage, "input_tokens")
         cached = token_count(self._usage, "cache_read_input_tokens")
         written = token_count(self._usage, "cache_creation_input_tokens")
         whole = None if fresh is None else fresh + (cached or 0) + (written or 0)
-        usage = Usage(whole, token_count(self._usage, "output_tokens"), cached, written)
+        # Until its end, a stream counts one token of output.
+        usage = Usage(whole, token_count(self._usage, "output_tokens") if self._stop_reason else None, cached, written)
         content = [block for index in sorted(self._blocks) for block in self._finished(index)]
         cut_short = self._stop_reason == "max_tokens"
         if cut_short:  # thinking that was cut off has no signature, and would be refused if it went back
@@ -180,7 +184,7 @@ class _Assembler:
         return make_reply(content, usage, cut_short=cut_short)
 
     def _finished(self, index: int) -> list[Block]:
-        block = self._blocks[index]
+        block = dict(self._blocks[index])
         for name, pieces in self._pieces[index].items():
             block[name] = (block.get(name) or "") + "".join(pieces)
         arguments = block.pop("partial_json", None)

@@ -31,6 +31,9 @@ class Assembler(Protocol):
     def whole(self, response: Json) -> Reply:
         """Takes the body of a server that ignored `stream`."""
 
+    def so_far(self) -> Reply:
+        """What has come of a reply that has failed or was left, with the tokens that the provider has counted."""
+
 
 class Api(Protocol):
     """One model API's wire format: its route and headers, how to build a request, and how to read the reply."""

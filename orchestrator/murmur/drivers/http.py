@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from urllib.parse import urlsplit
 
 import httpx
 from httpx_sse import EventSource, SSEError
@@ -17,6 +15,7 @@ from murmur.drivers.attachments import AttachmentFilter
 from murmur.drivers.cleaning import clean_reply, encode_request, quote
 from murmur.drivers.error_responses import ErrorResponse, parse_error_response, wait_in
 from murmur.drivers.messages import DriverError, Message, PromptPrefix, Reply, make_reply
+from murmur.drivers.transport import STALL_SECONDS, TIMEOUT, CappedStream, describe_failure, route_url
 from murmur.errors import Notice, Notify
 from murmur.manifest.model import ModelSettings
 from murmur.network.web import web_client
@@ -24,12 +23,9 @@ from murmur.secrets import Secrets
 
 MAX_ATTEMPTS = 4
 MAX_RETRY_AFTER = 120  # a longer wait is for the user to decide
-MAX_STREAM_BYTES = 256 << 20  # a reply of 128,000 tokens, one to an event, is about 40 MB
 MAX_ERROR_BYTES = 1 << 20
 MAX_PAGE_BYTES = 4 << 20  # of the list of models
 MODELS_SECONDS = 5
-TIMEOUT = httpx.Timeout(600, connect=15)  # between bytes: a model may think for minutes in silence
-STALL_SECONDS = 3600  # between events, since keep-alives could go on for ever
 
 _backoff = wait_exponential(multiplier=0.5, max=8)
 
@@ -48,27 +44,6 @@ class _InvalidRequestError(DriverError):
     def __init__(self, message: str, body: str) -> None:
         super().__init__(message)
         self.body = body
-
-
-class _CappedStream(httpx.AsyncByteStream):
-    """Limits the size of a response. It counts below the event parser, which would buffer a line of any length."""
-
-    def __init__(self, stream: object) -> None:
-        assert isinstance(stream, httpx.AsyncByteStream)
-        self._stream = stream
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for piece in self._stream:
-            size += len(piece)
-            if size > MAX_STREAM_BYTES:
-                raise StreamError(f"it is over {MAX_STREAM_BYTES >> 20} MiB", transient=False)
-            yield piece
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-        # httpx's stream points back at its response. That cycle would keep each turn's request until a full collection.
-        self._stream = httpx.ByteStream(b"")
 
 
 class HttpDriver:
@@ -127,10 +102,7 @@ class HttpDriver:
         return replace(reply, attempts=retrying.statistics["attempt_number"])
 
     def _url(self, route: str) -> httpx.URL:
-        path = urlsplit(str(self._endpoint)).path.rstrip("/")  # httpx's own `path` undoes escapes
-        base = path.removesuffix(self._api.route)
-        is_complete = base != path or re.search(r"/v\d[^/]*(/|$)|/deployments/", base)
-        return self._endpoint.copy_with(path=base + ("" if is_complete else self._api.version) + route)
+        return route_url(self._endpoint, route, self._api.version)
 
     async def _attempt(self, body: bytes) -> Reply:
         headers = {"content-type": "application/json", "accept": "text/event-stream"}
@@ -139,13 +111,13 @@ class HttpDriver:
                 asyncio.timeout(STALL_SECONDS) as stall,
                 self._client.stream("POST", self._url(self._api.route), content=body, headers=headers) as response,
             ):
-                response.stream = _CappedStream(response.stream)
+                response.stream = CappedStream(response.stream)
                 if response.is_success:
                     return await self._assemble(response, stall)
                 text = await _read_capped(response, MAX_ERROR_BYTES)
             raise await self._explain(parse_error_response(response.status_code, response.headers, text))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            message = f"cannot connect to {self._server}: {_describe(error)}"
+            message = f"cannot connect to {self._server}: {describe_failure(error)}"
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise DriverError(message, "to trust a private CA, name its bundle in SSL_CERT_FILE") from None
             raise _TransientError(message, "check inference.endpoint, and that the server is up") from None
@@ -153,7 +125,7 @@ class HttpDriver:
             message = f"the reply from {self._server} has stalled: only keep-alives for {STALL_SECONDS} s"
             raise DriverError(message, "try again later") from None
         except httpx.RequestError as error:
-            raise _TransientError(f"the reply from {self._server} was cut off: {_describe(error)}") from None
+            raise _TransientError(f"the reply from {self._server} was cut off: {describe_failure(error)}") from None
         except StreamError as error:
             message = f"the reply from {self._server} failed: {quote(str(error), self._secrets)}"
             if error.transient:
@@ -228,10 +200,6 @@ def _try_later(message: str, hint: str | None, retry_after: float | None) -> Dri
 def _retry_delay(state: RetryCallState) -> float:
     asked = getattr(state.outcome and state.outcome.exception(), "retry_after", None)
     return _backoff(state) if asked is None else float(asked)
-
-
-def _describe(error: httpx.RequestError) -> str:
-    return "timed out" if isinstance(error, httpx.TimeoutException) else str(error) or "the connection was lost"
 
 
 async def _skip_to_end(events: AsyncIterator[object]) -> None:

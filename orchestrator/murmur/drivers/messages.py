@@ -84,9 +84,12 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Message:
-    """One message of a conversation: the user's, the model's, or a tool's result."""
+    """One message of a conversation: the user's, the model's, or a tool's result.
 
-    role: Literal["user", "assistant", "tool"]
+    Only an external agent puts a `system` message in the middle of one.
+    """
+
+    role: Literal["user", "assistant", "tool", "system"]
     content: tuple[Block, ...]
     tool_call_id: str | None = None
     is_error: bool = False

@@ -237,12 +237,15 @@ class _Assembler:
         reason = self._finish_reason.lower()
         if (is_transient := bool(_INTERRUPTED.fullmatch(reason))) or reason.startswith("content_filter"):
             raise StreamError(f"the model stopped with {self._finish_reason}", transient=is_transient)
+        return self.so_far()
+
+    def so_far(self) -> Reply:
         content: list[Block] = [Opaque(self._provider, join_pieces(self._attached))] if self._attached else []
         if text := "".join(self._text) or "".join(self._refusal):
             content.append(Text(text))
         for call in self._calls:
             content += attach(self._provider, call.parse(), join_pieces(call.attached) or {})
-        return make_reply(content, self._counts(), cut_short=reason in _AT_THE_LIMIT)
+        return make_reply(content, self._counts(), cut_short=(self._finish_reason or "").lower() in _AT_THE_LIMIT)
 
     def _counts(self) -> Usage:
         details = self._usage.get("prompt_tokens_details") or {}

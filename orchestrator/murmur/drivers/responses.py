@@ -114,6 +114,7 @@ class _Assembler:
 
     def __init__(self) -> None:
         self._items: list[Json] = []
+        self._response: Json = {}
 
     def feed(self, data: str) -> Reply | None:
         event = json.loads(data)
@@ -127,13 +128,18 @@ class _Assembler:
         return None
 
     def whole(self, response: Json) -> Reply:
+        self._response = response
         if response.get("error") or response["status"] == "failed":
             raise _stream_error(response["error"])
         if response["status"] == "incomplete":
             reason = response["incomplete_details"].get("reason")
             if reason != "max_output_tokens":
                 raise StreamError(f"the model stopped with {reason}", transient=False)
-        items = max(self._items, response["output"] or [], key=len)  # an item that was cut may have no event
+        return self.so_far()
+
+    def so_far(self) -> Reply:
+        response = self._response
+        items = max(self._items, response.get("output") or [], key=len)  # an item that was cut may have no event
         cut_short = any(each.get("status") == "incomplete" for each in (response, *items))
         content = [block for item in items for block in _blocks(item)]
         while content and isinstance(content[-1], Opaque) and _is_reasoning(content[-1].data):

@@ -9,6 +9,7 @@ from typing import NoReturn
 from murmur.engines.channel import Channel, Stream
 from murmur.engines.contract import SeesMemoryKills
 from murmur.errors import MurError
+from murmur.secrets import Secrets
 from murmur.text import shorten
 from murmur.trace.events import Shell
 from murmur_sandbox.protocol import Exited, Resize, Run, Signal, Started
@@ -38,6 +39,13 @@ class OutputBuffer:
     @property
     def kept(self) -> int:
         return len(self.head) + len(self.tail)
+
+    def text(self, secrets: Secrets, size: int = 0) -> str:
+        """What it holds, masked, with a note where its middle was cut. `size` is the output's, if it came cut."""
+        if (lost := max(size, self.written) - self.kept) <= 0:
+            return secrets.mask(bytes(self).decode(errors="replace"))
+        head, tail = self.head.decode(errors="replace"), self.tail.decode(errors="replace")
+        return f"\n[murmur] {lost:,} bytes were cut here.\n".join(secrets.mask_around_cut(head, tail))
 
     async def write(self, data: bytes) -> None:
         head, tail = self._sizes

@@ -1,13 +1,12 @@
 """`artifacts`: the drivers, tools, hooks and skills that a capsule declares."""
 
 import json
-import shlex
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from murmur.manifest.capabilities import Filesystem, Limits, NetworkGrant
-from murmur.manifest.fields import InvalidValueError, NonBlankText, Section, Text, missing
+from murmur.manifest.fields import ArtifactName, CommandLine, InvalidValueError, NonBlankText, Section, Text, missing
 
 HOOK_SECONDS = 30
 MAX_CONFIG_BYTES = 100_000  # it travels in a variable, and Linux allows one 128 KiB
@@ -39,19 +38,8 @@ class ArtifactGrants(Section):
 class McpServer(Section):
     """An artifact's `mcp`: the command that starts an MCP server in the sandbox."""
 
-    command: list[Text] = Field(examples=["[python3, server.py]"])
+    command: CommandLine = Field(examples=["[python3, server.py]"])
     env: dict[str, Text] = Field(default_factory=dict)
-
-    @field_validator("command", mode="before")
-    @classmethod
-    def _is_words(cls, command: Any) -> Any:
-        try:
-            words = shlex.split(command) if isinstance(command, str) else command
-        except ValueError:
-            raise InvalidValueError("has a quote that is not closed", "write the words as a list") from None
-        if words == []:
-            raise InvalidValueError("is empty", "name the server's program, and its arguments")
-        return words
 
 
 class Gateway(Section):
@@ -59,12 +47,13 @@ class Gateway(Section):
 
     endpoint: NonBlankText | None = None
     api_key: Text | None = Field(None, repr=False)
+    keyless: bool = False  # Murmur's way to say that there is no `api_key`
 
 
 class Artifact(Section):
     """One entry of `artifacts`: a driver, tool, hook or skill that the capsule declares."""
 
-    name: NonBlankText = Field(examples=["murmur-driver-anthropic"])
+    name: ArtifactName = Field(examples=["murmur-driver-anthropic"])
     version: NonBlankText = "local"
     runtime: Literal["tool", "driver", "hook", "skill"] = "tool"
     source: NonBlankText | None = None

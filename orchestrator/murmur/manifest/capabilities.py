@@ -127,5 +127,6 @@ class Capabilities(Section):
     limits: Limits = Field(default_factory=Limits.model_construct)
     containment: Literal["advisory", "scoped", "sealed"] | None = None
     spawn: Any = None
+    harness: Any = None
     peer_fetch: Any = None
     plan: Any = None

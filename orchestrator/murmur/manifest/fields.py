@@ -1,6 +1,7 @@
 """The kinds of value that a manifest's keys take."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
@@ -147,6 +148,21 @@ def _command_name(text: str) -> str:
     return text
 
 
+def _words(command: Any) -> Any:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else command
+    except ValueError:
+        raise InvalidValueError("has a quote that is not closed", "write the words as a list") from None
+    if words == []:
+        raise InvalidValueError("is empty", "name the program, and its arguments")
+    return words
+
+
+def _artifact_name(name: str) -> str:
+    """Later versions of Murmur write `murmur/driver-openai` for `murmur-driver-openai`."""
+    return re.sub("^murmur/", "murmur-", name)
+
+
 def _age(value: Any) -> int:
     if not (seconds := parse_age(str(value))):
         raise InvalidValueError("is not an age", AGE_FORM)
@@ -171,4 +187,6 @@ AllowEntry = Annotated[Text, AfterValidator(_allow_entry)]
 HostName = Annotated[NonBlankText, AfterValidator(_host_name)]
 IpAddress = Annotated[NonBlankText, AfterValidator(_address)]
 InnerPath = Annotated[NonBlankText, AfterValidator(_inner_path)]
+CommandLine = Annotated[list[Text], BeforeValidator(_words)]  # a list of words, or text that is split as sh would
+ArtifactName = Annotated[NonBlankText, AfterValidator(_artifact_name)]
 CommandName = Annotated[NonBlankText, AfterValidator(_command_name)]

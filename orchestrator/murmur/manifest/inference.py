@@ -1,11 +1,14 @@
 """`inference` and `context`: the model, and what it is given."""
 
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from murmur.manifest.agent import PRESET_FAMILIES, PROCESS_DRIVERS, PresetName
 from murmur.manifest.fields import (
     AgeSeconds,
+    ArtifactName,
     Count,
     InvalidValueError,
     NonBlankText,
@@ -23,7 +26,7 @@ SCRIPT_DRIVER = "murmur-driver-script"
 class DriverChoice(Section):
     """`inference.driver`: the driver artifact that calls the model, and its config."""
 
-    artifact: NonBlankText = Field(examples=["murmur-driver-anthropic"])
+    artifact: ArtifactName = Field(examples=["murmur-driver-anthropic"])
     config: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -42,13 +45,19 @@ class Compaction(Section):
         return self
 
 
-class Pricing(Section):
-    """`inference.pricing`: the model's prices, in USD per million tokens."""
+class Prices(Section):
+    """One model's prices, in USD per million tokens."""
 
     input: Price = Field(examples=[3.0])
     output: Price = Field(examples=[15.0])
     cached: Price | None = None
     cache_write: Price | None = None
+
+
+class Pricing(Prices):
+    """`inference.pricing`: the model's prices, and those of other `models` that an external agent may call."""
+
+    models: dict[str, Prices] = Field(default_factory=dict)
 
 
 class Budget(Section):
@@ -79,6 +88,7 @@ class Inference(Section):
     compaction: Compaction = Field(default_factory=Compaction.model_construct)
     pricing: Pricing | None = None
     budget: Budget | None = None
+    hosted_tools: bool = False
 
     @property
     def choice(self) -> DriverChoice | None:
@@ -88,20 +98,25 @@ class Inference(Section):
     def is_scripted(self) -> bool:
         return self.choice is not None and self.choice.artifact == SCRIPT_DRIVER
 
+    @property
+    def process_preset(self) -> PresetName | None:
+        """The preset that stands for Murmur's `transport: process`, if it names one."""
+        if self.transport != "process":
+            return None
+        if self.choice:
+            return PROCESS_DRIVERS.get(self.choice.artifact)
+        return next((name for name in PRESET_FAMILIES if PurePosixPath(self.command or "").name == name), None)
+
     @model_validator(mode="after")
     def _suits_its_transport(self) -> Self:
         self.at_most_one("driver", "provider")
         self.at_most_one("system_prompt", "system_prompt_file", "system_prompt_artifact")
         if self.transport == "process":
-            inapplicable = ["endpoint", "api_key", "driver", "provider", "max_tokens"]
-            if not self.command:
+            inapplicable = ["endpoint", "api_key", "max_tokens"]
+            if not self.command and not self.choice:
                 raise missing("command", example="claude")
         else:
             inapplicable = ["command"]
-            if not self.choice:
-                raise missing("driver", example="{artifact: murmur-driver-anthropic}")
-            if not self.model and not self.is_scripted:
-                raise missing("model", example="claude-sonnet-5")
         for name in inapplicable:
             if name in self.model_fields_set:
                 raise InvalidValueError(f"does not apply to transport {self.transport}", "remove it", key=(name,))

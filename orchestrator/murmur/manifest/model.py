@@ -63,7 +63,7 @@ def model_settings(capsule: Capsule) -> ModelSettings | None:
     if not inference or not endpoint or not inference.model or inference.is_scripted:
         return None
     return ModelSettings(
-        endpoint=_endpoint(capsule, *endpoint, allow_http=inference.allow_http),
+        endpoint=checked_endpoint(capsule, *endpoint, allow_http=inference.allow_http),
         model=capsule.expand(("inference", "model"), inference.model),
         api_key=api_key(capsule),
         max_tokens=inference.max_tokens,
@@ -79,25 +79,35 @@ def api_key(capsule: Capsule) -> str | None:
     key = capsule.expand(*setting)
     if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", key):
         raise capsule.error("E-MAN-003", setting[0], "a variable needs braces", f"write ${{{key[1:]}}}")
-    if not re.fullmatch(r"[!-~]*", key):
+    if not is_key(key):
         problem = "the key holds a space or a character that is not ASCII"
         raise capsule.error("E-MAN-003", setting[0], problem, "copy it again")
     return key or None
 
 
-def _endpoint(capsule: Capsule, key: Key, text: str, *, allow_http: bool) -> str:
+def checked_endpoint(capsule: Capsule, key: Key, text: str, *, allow_http: bool) -> str:
+    """The URL that `key` gives, expanded. Raises MurError unless a key can safely be sent there."""
     endpoint = capsule.expand(key, text)
-    try:
-        url = urlsplit(endpoint)
-        host = normalize_host(url.hostname or "")
-        well_formed = url.scheme in ("http", "https") and url.port != 0 and not re.search(r"\s", endpoint)
-    except ValueError:
-        well_formed = False
-    if not well_formed or not endpoint.isprintable():
+    if not is_web_url(endpoint):
         raise capsule.error("E-MAN-003", key, "is not an http or https URL", "write https://api.example.com")
+    url = urlsplit(endpoint)
+    host = normalize_host(url.hostname or "")
     if url.username or url.password:
         raise capsule.error("E-MAN-003", key, "holds credentials", "put the key in inference.api_key")
     if url.scheme == "http" and not is_loopback(host) and not allow_http:
         hint = "use https, or add `inference.allow_http: true` for a server on a network that you trust"
         raise capsule.error("E-MAN-003", key, f"would send prompts and the key to {host} unencrypted", hint)
     return endpoint
+
+
+def is_key(text: str) -> bool:
+    return bool(re.fullmatch(r"[!-~]*", text))
+
+
+def is_web_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        normalize_host(url.hostname or "")
+        return url.scheme in ("http", "https") and url.port != 0 and text.isprintable() and not re.search(r"\s", text)
+    except ValueError:
+        return False

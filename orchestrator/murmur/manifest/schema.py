@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from murmur.manifest.agent import AgentSection
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capabilities import Capabilities
 from murmur.manifest.document import Key
@@ -85,6 +86,7 @@ class Manifest(Section):
     version: NonBlankText = Field(examples=['"0.1.0"'])
     mur_version: Text | None = None
     artifacts: OneOrMany[Artifact] = Field(default=[])
+    agent: AgentSection | None = None
     inference: Inference | None = None
     context: Context = Field(default_factory=Context.model_construct)
     capabilities: Capabilities = Field(default_factory=Capabilities.model_construct)
@@ -96,6 +98,18 @@ class Manifest(Section):
     config: Any = None
     exports: Any = None
     registry: Any = None
+
+    @property
+    def external_agent(self) -> AgentSection | None:
+        """The program that works on the tasks, or None for our own turn loop."""
+        preset = self.inference and self.inference.process_preset
+        return self.agent or (AgentSection.model_construct(preset=preset) if preset else None)
+
+    @property
+    def message_lists(self) -> MessageLists:
+        """The form of the trace. An external agent takes many more turns than our loop's default allows."""
+        is_written = "message_lists" in self.trace.model_fields_set
+        return "delta" if self.external_agent and not is_written else self.trace.message_lists
 
     @property
     def max_task_reopens(self) -> int:
@@ -110,11 +124,11 @@ class Manifest(Section):
 
     def model_setting(self, name: Literal["endpoint", "api_key"]) -> tuple[Key, str] | None:
         """Where a setting is written, under `inference` or in the driver's `gateway`, and its text."""
-        if not self.inference or not self.inference.choice:
+        if not self.inference:
             return None
         if (text := getattr(self.inference, name)) is not None:
             return ("inference", name), text
-        if found := self.find_artifact(self.inference.choice.artifact):
+        if self.inference.choice and (found := self.find_artifact(self.inference.choice.artifact)):
             key, driver = found
             if (text := getattr(driver.gateway, name, None)) is not None:
                 return (*key, "gateway", name), text
@@ -132,8 +146,16 @@ class Manifest(Section):
         return self
 
     def _check_inference(self, inference: Inference) -> None:
-        if inference.transport == "http" and not inference.is_scripted and not self.model_setting("endpoint"):
-            raise missing("inference", "endpoint", example="https://api.anthropic.com")
+        if inference.transport == "http" and not inference.is_scripted and not self.agent:
+            for name, given, example in (
+                ("driver", inference.choice, "{artifact: murmur-driver-anthropic}"),
+                ("model", inference.model, "claude-sonnet-5"),
+                ("endpoint", self.model_setting("endpoint"), "https://api.anthropic.com"),
+            ):
+                if not given:
+                    raise missing("inference", name, example=example)
+        if inference.transport == "process" and self.agent:
+            raise InvalidValueError("cannot be combined with agent", "remove it", key=("inference", "transport"))
         for index, artifact in enumerate(self.artifacts):
             for name in ("endpoint", "api_key"):
                 ours, theirs = getattr(inference, name), getattr(artifact.gateway, name, None)

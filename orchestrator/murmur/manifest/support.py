@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from murmur.errors import MurErrors, Notify
+from murmur.manifest.agent import PROCESS_DRIVERS
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
@@ -26,6 +27,7 @@ _WITHOUT_EFFECT = {
     "capabilities.network.unix_sockets": _WASM_ONLY,
     "capabilities.shell.interpreter_runtime": _WASM_ONLY,
     "capabilities.shell.staged_runtime": _WASM_ONLY,
+    "capabilities.harness": "has no effect: an agent's own login is never read, so it needs an API key",
     "capabilities.peer_fetch": _NO_COUNTERPART,
     "capabilities.plan": _NO_COUNTERPART,
     "capabilities.spawn": _NO_COUNTERPART,
@@ -40,6 +42,7 @@ _WASM_ALTERNATIVES = {
     "murmur-hook-debug": "set `trace.capture: content`",
 }
 _CONTEXT_HOOKS = ("murmur-hook-compact", "murmur-hook-memory")
+_FOR_OUR_LOOP = ("inference.max_tokens", "inference.compaction", "inference.driver.config", "context.max_tokens")
 
 
 @dataclass(frozen=True)
@@ -79,15 +82,37 @@ def _unsupported_keys(capsule: Capsule) -> Iterator[UnsupportedKey]:
 
         if manifest.mur_version != (ours := version("murmur-orchestrator")):
             yield UnsupportedKey(("mur_version",), f"is {manifest.mur_version}, and this is mur {ours}")
-    if manifest.inference and manifest.inference.transport == "process":
-        problem = "a model's own command line would run outside the sandbox"
-        hint = "use `transport: http` with murmur-driver-anthropic or murmur-driver-openai"
-        yield UnsupportedKey(("inference", "transport"), problem, hint, "E-RUN-006")
+    if manifest.external_agent:
+        yield from _unsupported_with_agent(capsule)
+    elif manifest.inference and manifest.inference.transport == "process":
+        hint = "for any other, write `agent: {command: […]}`"
+        yield UnsupportedKey(("inference", "transport"), "process works for claude and codex", hint, "E-RUN-006")
     for index, artifact in enumerate(manifest.artifacts):
         yield from _unsupported_in_artifact(("artifacts", index), artifact)
-        if artifact.name in _CONTEXT_HOOKS and not manifest.context.max_tokens:
+        if artifact.name in _CONTEXT_HOOKS and not manifest.context.max_tokens and not manifest.external_agent:
             hint = "set it to the size of the model's context window"
             yield UnsupportedKey(("artifacts", index), f"{artifact.name} does nothing without context.max_tokens", hint)
+
+
+def _unsupported_with_agent(capsule: Capsule) -> Iterator[UnsupportedKey]:
+    """The keys that steer our own turn loop. If a flag has chosen the agent, only those that restrict are named."""
+    manifest = capsule.manifest
+    is_written = _written(capsule, "agent") or (manifest.inference and manifest.inference.process_preset)
+    is_scripted = manifest.inference and manifest.inference.is_scripted
+    for name in _FOR_OUR_LOOP if is_written else ():
+        if (key := _written(capsule, name)) and not (is_scripted and "driver" in key):
+            yield UnsupportedKey(key, "has no effect: the agent decides that for itself")
+    shell = manifest.capabilities.shell
+    if shell and shell.allow and not {"sh", "bash"} & set(shell.allow):
+        problem = "does not bind an external agent, which can run any program in the sandbox"
+        yield UnsupportedKey(("capabilities", "shell", "allow"), problem)
+    for index, artifact in enumerate(manifest.artifacts):
+        if artifact.name in (*_CONTEXT_HOOKS, "murmur-hook-grafana"):
+            if is_written:
+                yield UnsupportedKey(("artifacts", index), f"{artifact.name} has no effect with an external agent")
+        elif artifact.runtime == "hook":
+            problem = f"the hook {artifact.name} cannot steer an external agent, which runs its own tools"
+            yield UnsupportedKey(("artifacts", index), problem, "remove it, or use the agent's own hooks", "E-CAP-003")
 
 
 def _unsupported_in_artifact(key: Key, artifact: Artifact) -> Iterator[UnsupportedKey]:
@@ -103,7 +128,7 @@ def _unsupported_in_artifact(key: Key, artifact: Artifact) -> Iterator[Unsupport
         yield UnsupportedKey((*key, "capabilities", "network", "peers"), "has no effect: only an agent has peers")
     if name in _WASM_ALTERNATIVES:
         yield UnsupportedKey(key, f"{name} is WASM, which does not run here", _WASM_ALTERNATIVES[name], "E-RUN-008")
-    elif artifact.runtime == "driver" and name not in DRIVERS:
+    elif artifact.runtime == "driver" and name not in (*DRIVERS, *PROCESS_DRIVERS):
         hint = f"the drivers are {', '.join(DRIVERS)}; the OpenAI one suits most servers"
         yield UnsupportedKey(key, f"{name} is not a built-in driver, and WASM does not run here", hint, "E-RUN-006")
 

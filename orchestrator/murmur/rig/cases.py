@@ -74,7 +74,7 @@ async def run_case(plan: RigPlan, case: Case, mode: Mode, notify: Notify, watch:
             watch(name, event)
 
     models = Models(plan.recording_path(case), case, mode)
-    options = RunOptions(notify, keep, case.given, models.open, is_live=models.mode == "live")
+    options = RunOptions(notify, keep, case.given, models.open, models.open_for_agent, is_live=models.mode == "live")
     traces: dict[str, Path] = {}
     result, failures, errors = Result(), [], models.problems
     try:

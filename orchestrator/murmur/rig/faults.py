@@ -3,8 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
+from murmur.agent.gateway.formats.contract import ModelRequest
+from murmur.agent.gateway.sources import ReplySource
 from murmur.drivers.messages import Driver, DriverError, Message, PromptPrefix, Reply
 from murmur.rig.schema import Condition
+from murmur.tasks.task import Task
 from murmur.trace.events import Event, TaskStart
 
 
@@ -39,3 +42,25 @@ class FaultyDriver:
 
     def __call__(self, event: Event) -> None:
         self._is_new_task |= isinstance(event, TaskStart)
+
+
+class FaultyReplies(ReplySource):
+    """Wraps the source of an external agent's replies, and injects a case's fault before each task."""
+
+    def __init__(self, source: ReplySource, condition: Condition) -> None:
+        self.is_offline = source.is_offline
+        self._source = source
+        self._condition = condition
+
+    async def begin_task(self, task: Task) -> None:
+        await inject_fault(self._condition)
+        await self._source.begin_task(task)
+
+    async def play(self, request: ModelRequest) -> Reply:
+        return await self._source.play(request)
+
+    def keep(self, request: ModelRequest, reply: Reply) -> None:
+        self._source.keep(request, reply)
+
+    def note_failure(self, reason: str) -> None:
+        self._source.note_failure(reason)

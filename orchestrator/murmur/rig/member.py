@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from murmur.a2a.peers import Peer
+from murmur.agent.gateway.sources import DriverReplies, ReplySource, reply_source
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver
 from murmur.drivers.script import Script, ScriptDriver
@@ -16,7 +17,7 @@ from murmur.ids import new_id
 from murmur.manifest import capabilities
 from murmur.manifest.capsule import Capsule
 from murmur.rig.endpoints import MemberEndpoint, new_token
-from murmur.rig.faults import FaultyDriver
+from murmur.rig.faults import FaultyDriver, FaultyReplies
 from murmur.rig.plan import RigPlan
 from murmur.rig.program import HostProgram
 from murmur.rig.schema import Condition
@@ -24,7 +25,7 @@ from murmur.rig.stub_server import StubServer, forward, stub
 from murmur.session.launch import LaunchOptions
 from murmur.session.standalone import PortOptions, launch_standalone
 from murmur.trace.events import Event
-from murmur.trace.writer import TRACE_FILE
+from murmur.trace.writer import TRACE_FILE, Observer
 
 SETTLE_SECONDS = 20
 
@@ -39,6 +40,7 @@ class RunOptions:
     watch: Watcher
     given: Mapping[str, Condition] = field(default_factory=dict)
     open_model: Callable[[Capsule, Notify], Driver] = open_driver  # for a capsule that is not scripted
+    open_agent_model: Callable[[Capsule, Notify], ReplySource] = reply_source  # the same, for an external agent
     owner_token: str = field(default_factory=new_token, repr=False)
     is_live: bool = True  # whether `open_model` neither records nor replays
 
@@ -58,7 +60,7 @@ class RunningMember:
         self._plan, self._options, self._endpoint, self._launch_lock = plan, options, endpoint, launch_lock
         self._member = plan.file.members[name]
         self._condition = options.given.get(name) or Condition()
-        self._observers = [partial(options.watch, name)]
+        self._observers: list[Observer] = [partial(options.watch, name)]
         self._replies = self._condition.stub or self._member.stub
         is_capsule = self._member.manifest and not self._replies
         self.kind = "capsule" if is_capsule else "stub" if self._replies else "url" if self._member.url else "command"
@@ -70,13 +72,17 @@ class RunningMember:
         capsule = _with_peers(self._plan.capsules[self.name], endpoint.peers)
         async with AsyncExitStack() as stack:
             async with self._launch_lock:  # so that an image which several need is built once
-                model = self._open_driver(capsule)
-                if isinstance(model, ScriptDriver) or not self._options.is_live:
-                    capsule = _with_one_model(capsule)
-                driver = FaultyDriver(model, self._condition)
-                launch_options = LaunchOptions(driver=driver)
+                if capsule.manifest.external_agent:
+                    launch_options = LaunchOptions(replies=FaultyReplies(self._open_source(capsule), self._condition))
+                    observers = self._observers
+                else:
+                    model = self._substitute(capsule) or self._options.open_model(capsule, self._notify)
+                    if isinstance(model, ScriptDriver) or not self._options.is_live:
+                        capsule = _with_one_model(capsule)
+                    driver = FaultyDriver(model, self._condition)
+                    launch_options, observers = LaunchOptions(driver=driver), [driver, *self._observers]
                 port = PortOptions(listening=endpoint.port, tokens=endpoint.tokens)
-                launch = launch_standalone(capsule, launch_options, port, self._notify, [driver, *self._observers])
+                launch = launch_standalone(capsule, launch_options, port, self._notify, observers)
                 launched = await stack.enter_async_context(launch)
             self.trace = launched.session.sandbox.layout.folder / TRACE_FILE
             self.stop = partial(self._stop_once_started, launched.session.stop)
@@ -93,13 +99,18 @@ class RunningMember:
         self.ready.add_done_callback(lambda _: stop())
         self.task.add_done_callback(lambda _: deadline.cancel())
 
-    def _open_driver(self, capsule: Capsule) -> Driver:
+    def _open_source(self, capsule: Capsule) -> ReplySource:
+        script = self._substitute(capsule)
+        return DriverReplies(script) if script else self._options.open_agent_model(capsule, self._notify)
+
+    def _substitute(self, capsule: Capsule) -> Driver | None:
+        """The script that stands for the member's model, if there is one."""
         if script := self._plan.script(self._condition) or self._plan.script(self._member):
             return ScriptDriver(script, "scripted")
         if self._condition.fault == "failing":  # it is never asked, so it needs no key
             return ScriptDriver(Script(replies=[]), "none")
         is_scripted = capsule.manifest.inference and capsule.manifest.inference.is_scripted
-        return (open_driver if is_scripted else self._options.open_model)(capsule, self._notify)
+        return open_driver(capsule, self._notify) if is_scripted else None
 
     async def _run_stub_server(self) -> None:
         plan, folder = self._plan, self._plan.workdir / new_id("ses")

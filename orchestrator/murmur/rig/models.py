@@ -1,15 +1,21 @@
 """Where a case's capsules get their replies: from the models themselves, perhaps recorded, or from a recording."""
 
-import difflib
+import shlex
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Literal
 
+from murmur.agent.conversation.prompt import system_prompt
+from murmur.agent.gateway.sources import ReplySource
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver, DriverError, Message, PromptPrefix, Reply
 from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule, MissingVariableError
+from murmur.manifest.providers import find_providers
+from murmur.rig.agent_replies import AgentPlayer, AgentRecorder
+from murmur.rig.playback import Playback
 from murmur.rig.recording import (
     FORMAT,
     RECORD_AGAIN,
@@ -22,7 +28,6 @@ from murmur.rig.recording import (
     write_recording,
 )
 from murmur.rig.schema import Case
-from murmur.text import shorten
 
 Mode = Literal["replay", "record", "live"]
 
@@ -43,20 +48,32 @@ class Models:
         self._faults = self.recording.faults
 
     def open(self, capsule: Capsule, notify: Notify) -> Driver:
-        if self.mode == "replay" and not self.in_use:
-            self.recording = read_recording(self._path)
-            if self.recording.faults != self._faults:
-                raise self.stale("the case's faults have changed")
-        self.in_use = True
+        """The model of a member that has our turn loop."""
+        self._begin()
         if self.mode == "replay":
             return _ReplayDriver(capsule, self)
-        try:
+        with self._explaining_missing_key():
             driver = open_driver(capsule, notify)
-        except MissingVariableError as error:
-            if self._lacks_recording:
-                error.hint = f"{self._path} would be replayed if it existed. To make it, {error.hint}, and use --record"
-            raise
         return _RecordingDriver(driver, capsule, self) if self.mode == "record" else driver
+
+    def open_for_agent(self, capsule: Capsule, notify: Notify) -> ReplySource:
+        """The model of a member that is an external agent."""
+        self._begin()
+        name, member = capsule.manifest.name, _agent_member(capsule)
+        if self.mode == "replay":
+            return AgentPlayer(self.playback(name), member)
+        with self._explaining_missing_key():
+            find_providers(capsule)
+        if self.mode == "record":
+            return AgentRecorder(name, self.recording.members.setdefault(name, member), self.problems)
+        return ReplySource()
+
+    def playback(self, name: str) -> Playback:
+        def on_stale(why: str) -> MurError:
+            self.problems.append(self.stale(why))
+            return self.problems[-1]
+
+        return Playback(name, self.recording.members.get(name), on_stale)
 
     def save(self) -> None:
         """Writes the recording, in record mode. If a model failed, the earlier recording is kept."""
@@ -66,6 +83,22 @@ class Models:
     def stale(self, why: str) -> MurError:
         """Returns the error for a recording that no longer matches the rig."""
         return MurError("E-RIG-003", f"the recording {self._path} is stale: {why}", RECORD_AGAIN)
+
+    def _begin(self) -> None:
+        if self.mode == "replay" and not self.in_use:
+            self.recording = read_recording(self._path)
+            if self.recording.faults != self._faults:
+                raise self.stale("the case's faults have changed")
+        self.in_use = True
+
+    @contextmanager
+    def _explaining_missing_key(self) -> Iterator[None]:
+        try:
+            yield
+        except MissingVariableError as error:
+            if self._lacks_recording:
+                error.hint = f"{self._path} would be replayed if it existed. To make it, {error.hint}, and use --record"
+            raise
 
 
 class _RecordingDriver:
@@ -97,8 +130,7 @@ class _RecordingDriver:
         if _asks_for_summary(messages):
             return recording.summaries.setdefault(name, [])
         if name not in recording.members:
-            model, tools = _written_model(self._capsule), tool_digests(prefix)
-            recording.members[name] = StoredMember(model=model, prompt=prefix.system, tools=tools, tasks=[])
+            recording.members[name] = _loop_member(self._capsule, prefix)
         tasks = recording.members[name].tasks
         if messages[-1].role == "user":
             tasks.append(StoredTask(message=messages[-1].text, replies=[]))
@@ -106,59 +138,47 @@ class _RecordingDriver:
 
 
 class _ReplayDriver:
-    """Answers from a recording. It finds a task by its message, since concurrent callers may arrive in any order."""
+    """Answers our turn loop from a recording."""
 
     def __init__(self, capsule: Capsule, models: Models) -> None:
         self.model = _written_model(capsule)
+        self._capsule = capsule
         self._name = capsule.manifest.name
-        self._models = models
-        self._stored = models.recording.members.get(self._name)
-        self._unplayed = list(self._stored.tasks) if self._stored else []
+        self._playback = models.playback(self._name)
         self._replies: deque[StoredReply] = deque()
         self._summaries = deque(models.recording.summaries.get(self._name, ()))
 
     async def reply(self, prefix: PromptPrefix, messages: Sequence[Message]) -> Reply:
         if _asks_for_summary(messages):
             if not self._summaries:
-                self._raise_stale(f"it has no more summaries for {self._name}, whose conversation is being compacted")
+                self._playback.raise_stale(
+                    f"it has no more summaries for {self._name}, whose conversation is being compacted"
+                )
             return self._summaries.popleft().to_reply(0)
         if messages[-1].role == "user":
-            self._begin_task(prefix, messages[-1].text)
+            self._replies = deque(self._playback.take_task(_loop_member(self._capsule, prefix), messages[-1].text))
         if not self._replies:
-            self._raise_stale(f"it has no more replies for {self._name}")
+            self._playback.run_out()
         return self._replies.popleft().to_reply(len(messages))
 
     async def close(self) -> None:
         pass
 
-    def _begin_task(self, prefix: PromptPrefix, message: str) -> None:
-        if not self._stored:
-            self._raise_stale(f"it has no replies for {self._name}")
-        if changes := list(self._changes(self._stored, prefix)):
-            self._raise_stale("\n".join(changes))
-        task = next((task for task in self._unplayed if task.message == message), None)
-        if not task:
-            self._raise_stale(f"{self._name} was sent a message that it does not hold: {shorten(message, 200)!r}")
-        self._unplayed.remove(task)
-        self._replies = deque(task.replies)
 
-    def _changes(self, stored: StoredMember, prefix: PromptPrefix) -> Iterator[str]:
-        if stored.model != self.model:
-            yield f"the model of {self._name} was {stored.model}, and is {self.model}"
-        then, now = stored.tools, tool_digests(prefix)
-        for tool in sorted(then | now):
-            if then.get(tool) != now.get(tool):
-                change = "is new" if tool not in then else "is gone" if tool not in now else "has changed"
-                yield f"the tool {tool} of {self._name} {change}"
-        if stored.prompt != prefix.system:
-            yield f"the prompt of {self._name} has changed:"
-            yield from list(difflib.unified_diff(stored.prompt.split("\n"), prefix.system.split("\n"), n=0))[3:]
+def _loop_member(capsule: Capsule, prefix: PromptPrefix) -> StoredMember:
+    return StoredMember(model=_written_model(capsule), prompt=prefix.system, tools=tool_digests(prefix), tasks=[])
 
-    def _raise_stale(self, why: str) -> NoReturn:
-        """Fails the model call, and the case too, since the member's caller may recover from one failed call."""
-        error = self._models.stale(why)
-        self._models.problems.append(error)
-        raise DriverError(error.message, error.hint)
+
+def _agent_member(capsule: Capsule) -> StoredMember:
+    """What an external agent's replies depend on, of all that its manifest decides. Its own prompt changes daily."""
+    agent, manifest = capsule.manifest.external_agent, capsule.manifest
+    assert agent
+    tools = {each.name: each.version for each in manifest.artifacts if each.runtime in ("tool", "skill")}
+    tools |= {"send_message": ", ".join(sorted(peers))} if (peers := manifest.capabilities.network.peers) else {}
+    line = shlex.join(agent.command or [agent.name, *agent.args])
+    return StoredMember(
+        agent=line, model=_written_model(capsule), prompt=system_prompt(capsule).text, tools=tools, tasks=[]
+    )
 
 
 def _asks_for_summary(messages: Sequence[Message]) -> bool:

@@ -33,6 +33,10 @@ class StoredReply(Section):
     tool_calls: list[StoredCall] = Field(default_factory=list)
     cut_short: bool = False
     tokens: dict[str, int] = Field(default_factory=dict)
+    # For an external agent, the `Position` of the request.
+    depth: int = 0
+    has_tools: bool = True
+    opening: str = ""
 
     @classmethod
     def of(cls, reply: Reply) -> Self:
@@ -56,6 +60,7 @@ class StoredTask(Section):
 
 
 class StoredMember(Section):
+    agent: str = ""  # an external one
     model: str
     prompt: str
     tools: dict[str, str]

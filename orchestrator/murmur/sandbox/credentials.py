@@ -10,6 +10,7 @@ from murmur.manifest.capabilities import PEERS_KEY
 from murmur.manifest.capsule import MAX_EXPANDED_BYTES, Capsule, MissingVariableError
 from murmur.manifest.env_file import read_env_file
 from murmur.manifest.model import api_key
+from murmur.manifest.providers import environment_keys
 from murmur.manifest.variables import ENV_FILE, TOKEN_VARIABLE
 from murmur.secrets import SHORTEST_DECLARED, Secrets, url_credentials
 
@@ -81,6 +82,8 @@ def _host_secrets(capsule: Capsule) -> Iterator[str | None]:
     yield os.environ.get(TOKEN_VARIABLE, "").strip()
     with suppress(MissingVariableError):
         yield api_key(capsule)
+    if capsule.manifest.external_agent:
+        yield from environment_keys(capsule)
     for peer in capsule.manifest.capabilities.network.peers.values():
         with suppress(MissingVariableError):
             yield capsule.expand(PEERS_KEY, peer.token or "")

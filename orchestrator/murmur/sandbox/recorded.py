@@ -9,6 +9,7 @@ from dataclasses import replace
 from murmur.engines.choice import open_engine
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
+from murmur.network.steps import POLICY_ONLY, GateSteps
 from murmur.sandbox.core import SandboxCore, SandboxEndedError
 from murmur.sandbox.credentials import capsule_secrets, secret_variables, secret_warnings
 from murmur.sandbox.environment import project_environment, with_variables, withheld_variables
@@ -31,7 +32,11 @@ POLL_SECONDS = 1
 
 @asynccontextmanager
 async def create_sandbox(
-    capsule: Capsule, source: WorkspaceSource, notify: Notify, observers: Sequence[Observer] = ()
+    capsule: Capsule,
+    source: WorkspaceSource,
+    notify: Notify,
+    observers: Sequence[Observer] = (),
+    steps: GateSteps = POLICY_ONLY,
 ) -> AsyncIterator["RecordedSandbox"]:
     """Gets the engine, the image and the session's folder. Enter the sandbox's `running` to start it.
 
@@ -49,9 +54,10 @@ async def create_sandbox(
         with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine, ExitStack() as held:
             image = await engine.prepare(wanted)
             capsule = check_engine_support(capsule, layout, engine, notify)
+            source = source if engine.shares_disk else replace(source, programs=(), kept_home=None)
             workspace = held.enter_context(closing(open_workspace(capsule, layout, source, image, notify)))
             folder = held.enter_context(closing(SessionFolder(layout)))
-            lists = capsule.manifest.trace.message_lists
+            lists = capsule.manifest.message_lists
             try:
                 if layout.trace_copy:
                     copy = held.enter_context(closing(TraceWriter(layout.trace_copy, layout.session_id, (), lists)))
@@ -63,7 +69,7 @@ async def create_sandbox(
                 for made in filter(None, (layout.folder, layout.trace_copy)):
                     shutil.rmtree(made, ignore_errors=True)  # no sandbox has seen it
                 raise
-            plan = SandboxPlan(layout.session_id, capsule, engine, image, secrets, notify)
+            plan = SandboxPlan(layout.session_id, capsule, engine, image, secrets, notify, steps)
             recorder = Recorder(writer, capsule.manifest.trace.mode, secrets)
             yield RecordedSandbox(plan, workspace, filesystem, folder, recorder)
 

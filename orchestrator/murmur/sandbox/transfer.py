@@ -12,7 +12,7 @@ from murmur.engines.command import OutputBuffer
 from murmur.engines.runtime import RuntimeClient
 from murmur.errors import MurError
 from murmur.text import stderr_tail
-from murmur_sandbox.programs.files import DATA, ERROR, FILE, HEADER, MAX_RECORD, record
+from murmur_sandbox.programs.files import DATA, ERROR, FILE, HEADER, MAX_RECORD, SKIPPED, pack, record
 from murmur_sandbox.protocol import Run
 
 STALL_SECONDS = 60  # a command can stop the program that moves the files
@@ -54,6 +54,11 @@ async def put(runtime: RuntimeClient, path: str, records: Iterable[bytes] | Asyn
         raise reply.as_error(path)
 
     await transfer(runtime, ["put", path], on_record, records)
+
+
+async def put_tree(runtime: RuntimeClient, path: str, opened: int) -> None:
+    """Copies a file or folder that the host has open, with nothing recorded. Raises OSError."""
+    await put(runtime, path, (each for each in pack(opened) if not each.startswith(SKIPPED)))
 
 
 async def get(runtime: RuntimeClient, path: str, on_record: Callable[[Record], object], *, folders: bool) -> None:

@@ -47,7 +47,8 @@ async def prepare(capsule: Capsule) -> None:
     """Pulls or builds a capsule's image, and raises MurError for whatever would keep all its sessions from starting."""
     notify = notifier(capsule=capsule.manifest.name)
     check_support(capsule, notify, launching=True)
-    await open_driver(capsule, lambda _: None).close()
+    if not capsule.manifest.external_agent:
+        await open_driver(capsule, lambda _: None).close()
     system_prompt(capsule, None, (await load_artifacts(capsule, notify)).artifacts)
     for subject, check in preflight_checks(capsule, notify).items():
         if subject != "mounts":  # a source may appear later, so each start looks for it

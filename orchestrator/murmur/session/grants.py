@@ -1,6 +1,7 @@
 """Describes every grant of a capsule, for `--explain-scope`. It needs no engine and no key, and changes nothing."""
 
 import os
+import shlex
 from pathlib import Path
 
 from murmur.engines.bubblewrap.engine import UNSUPPORTED_LIMITS
@@ -29,7 +30,9 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
     limits = grants.resources.model_dump(exclude={"max_processes", "cgroup_pids_max"})
     limits |= {"processes": grants.resources.process_limit, "deadline_seconds": grants.limits.deadline_seconds}
     endpoint = manifest.model_setting("endpoint")
+    agent = manifest.external_agent
     return {
+        **({"agent": [secrets.mask(shlex.join(agent.command or [agent.name, *agent.args]))]} if agent else {}),
         "sandbox": [
             f"engine: {engine or 'docker, else bubblewrap'}",
             f"image: {f'built from {image.dockerfile}' if isinstance(image, Build) else image or 'the default'}",
@@ -59,7 +62,8 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
             for name, value in limits.items()
         ],
         "called by the host, not open to commands": [
-            *([f"model: {endpoint[1]}"] if endpoint else []),
+            *([f"model: {endpoint[1]}"] if endpoint else ["model: the provider whose key is set"] if agent else []),
+            *(["the provider's hosted tools"] if manifest.inference and manifest.inference.hosted_tools else []),
             *([f"spans: {spans}"] if (spans := manifest.observability.otel_endpoint) else []),
         ],
     }

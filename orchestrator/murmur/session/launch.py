@@ -5,8 +5,10 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from murmur.agent.builtin import BuiltinAgent
+from murmur.agent.contract import SessionAgent
 from murmur.agent.conversation.history import History, Resumed, conversation_store
 from murmur.agent.tools.artifacts import ResolvedArtifacts, load_artifacts
 from murmur.drivers.builtin import open_driver
@@ -15,6 +17,7 @@ from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.schema import Lifecycle
 from murmur.manifest.support import check_support
+from murmur.network.steps import POLICY_ONLY
 from murmur.sandbox.recorded import create_sandbox
 from murmur.session.first_task import task_from_argument, task_from_file
 from murmur.session.session import Session
@@ -23,6 +26,9 @@ from murmur.tasks.queue import TaskQueue
 from murmur.tasks.task import Task
 from murmur.trace.writer import Observer
 from murmur.workspace.workspace import WorkspaceSource
+
+if TYPE_CHECKING:
+    from murmur.agent.gateway.sources import ReplySource
 
 MEMORY_CONTEXT = "default"
 
@@ -37,6 +43,7 @@ class LaunchOptions:
     context: str | None = None  # the context of the launch's own task
     resume: str | None = None  # the address of a session, whose conversation that task goes on with
     driver: Driver | None = None  # in place of the manifest's
+    replies: "ReplySource | None" = None  # the same, for an external agent
     tasks: Sequence[Task] = ()  # in place of `task`; all are run, whatever the lifecycle
     environment: type[CapsuleEnvironment] = CapsuleEnvironment
 
@@ -50,16 +57,27 @@ async def launch(
     check_support(capsule, notify, launching=True)
     tasks = options.tasks or _first_tasks(capsule, options, lifecycle)
     async with AsyncExitStack() as stack:
-        driver = options.driver or open_driver(capsule, notify)
-        stack.push_async_callback(driver.close)
+        if driver := None if capsule.manifest.external_agent else options.driver or open_driver(capsule, notify):
+            stack.push_async_callback(driver.close)
         artifacts = await load_artifacts(capsule, notify)
         resumed = _resumed(capsule, options)
         tasks = _in_context(tasks, options, resumed, artifacts, lifecycle)
         history = History(conversation_store(capsule), resumed, notify, threaded=lifecycle.conversation == "threaded")
-        agent = BuiltinAgent(capsule, driver, artifacts, history, options.system_prompt)
         first_task_seconds = _first_task_seconds()
         source = replace(options.workspace, inputs=[task.file for task in tasks if task.file])
-        sandbox = await stack.enter_async_context(create_sandbox(capsule, source, notify, observers))
+        agent: SessionAgent
+        if driver:
+            agent, steps = BuiltinAgent(capsule, driver, artifacts, history, options.system_prompt), POLICY_ONLY
+        else:
+            from murmur.agent.external.agent import ExternalAgent  # its HTTP server is slow to load
+            from murmur.agent.external.launcher import AgentLauncher
+            from murmur.agent.gateway.sources import reply_source
+
+            launcher = AgentLauncher(
+                capsule, options.replies or reply_source(capsule, notify), artifacts, options.system_prompt
+            )
+            agent, steps, source = ExternalAgent(launcher, history), launcher.gateway.steps, launcher.workspace(source)
+        sandbox = await stack.enter_async_context(create_sandbox(capsule, source, notify, observers, steps))
         for task in tasks:
             queue.add(task)
         yield Session(sandbox, agent, queue, options.environment(sandbox), first_task_seconds)

@@ -11,6 +11,7 @@ from murmur.engines.build_context import copied_paths
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule, MissingVariableError
 from murmur.manifest.model import model_settings
+from murmur.manifest.providers import find_providers
 from murmur.manifest.support import check_support
 from murmur.sandbox.credentials import secret_warnings
 from murmur.sandbox.environment import declared_variables
@@ -50,7 +51,9 @@ def preflight_checks(capsule: Capsule, notify: Notify) -> dict[str, Callable[[],
         "secrets": lambda: list(map(notify, secret_warnings(capsule))),
         "variables": lambda: declared_variables(capsule),
     }
-    if not inference or inference.choice:
+    if capsule.manifest.external_agent:
+        checks["model"] = lambda: (inference and inference.is_scripted) or find_providers(capsule)
+    elif not inference or inference.choice:
         checks["driver"] = lambda: driver_name(capsule)
     if inference and inference.is_scripted:
         checks["script"] = lambda: read_script(script_path(capsule), notify)

@@ -4,8 +4,8 @@ import os
 import select
 import shlex
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -36,9 +36,10 @@ TAIL_BYTES = 8 << 10  # of the output, in which the sign of a limit is looked fo
 class Terminal:
     """The type and size of the terminal that a program is given."""
 
-    kind: str  # TERM
+    variables: Mapping[str, str]  # TERM
     rows: int
     columns: int
+    taken_over: Callable[[], AbstractContextManager[None]]  # while the program runs, every key is to reach it
 
 
 class Program:
@@ -49,39 +50,32 @@ class Program:
     ) -> None:
         self.exit_code: int | None = None
         self.limit_notes: list[str] = []  # if it failed
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self._argv = argv
         self._variables = variables
         self._last_output = OutputBuffer(0, TAIL_BYTES)
-        self._terminal = terminal
+        self.terminal = terminal
         self._command: Command | None = None
         self._lost_output: MurError | None = None
 
     async def run_session(self) -> ExitStatus:
         """Runs the program as a session's only task. Returns when the trace is closed and the sandbox is gone."""
-        sandbox, queue = self._sandbox, TaskQueue(TaskStore(None))
+        sandbox, queue = self.sandbox, TaskQueue(TaskStore(None))
         worker = TaskWorker(queue, self, sandbox.recorder, SandboxEnvironment(sandbox))
         queue.add(Task(shlex.join(self._argv), "exec"))
+
+        async def work() -> Outcome:
+            return await worker.run_task(await queue.take())
+
         with suppress(SandboxEndedError):
-            async with sandbox.running(SessionStart(), worker.record_unfinished, self._variables):
-                sandbox.exit_status = await sandbox.supervise(worker.run_task(await queue.take()))
+            async with sandbox.running(self._describe(), worker.record_unfinished, self._variables):
+                sandbox.exit_status = await sandbox.supervise(self._serve(work))
         return sandbox.exit_status
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
-        with closing(self._start(task, context)) as command:
-            self._command = command
-            writers = (partial(self._write, command.stdout, STDOUT), partial(self._write, command.stderr, STDERR))
-            await command.communicate(*writers, _stdin(to_terminal=bool(self._terminal)))
-        await self._sandbox.check()
-        if self._lost_output:
-            raise self._lost_output
-        if command.timed_out:
-            raise MurError("E-RUN-011", "the program ran past its deadline", "see capabilities.limits.deadline_seconds")
-        self.exit_code = command.exit_code
-        if command.exited and command.exit_code:
-            output = bytes(self._last_output).decode(errors="replace")
-            self.limit_notes = list(limit_notes(self._sandbox.plan, command.exited, output))
-        return Outcome("failed" if command.exit_code else "ok")
+        with closing(self._start(self._argv, {}, task, context)) as command:
+            await self._communicate(command)
+        return await self._outcome(command)
 
     async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
         """Does nothing: a program has no hooks to tell."""
@@ -91,7 +85,7 @@ class Program:
         if self._command and not self._command.exited:
             self._command.signal(name)
         else:
-            self._sandbox.stop()
+            self.sandbox.stop()
 
     def pause(self, paused: bool) -> None:
         if self._command:
@@ -101,11 +95,18 @@ class Program:
         if self._command:
             self._command.resize(rows, columns)
 
-    def _start(self, task: Task, context: TaskContext) -> Command:
-        sandbox, terminal = self._sandbox, self._terminal
+    def _describe(self) -> SessionStart:
+        return SessionStart()
+
+    async def _serve(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """Does the session's work, once the sandbox is up."""
+        return await work()
+
+    def _start(self, argv: list[str], variables: Mapping[str, str], task: Task, context: TaskContext) -> Command:
+        sandbox, terminal = self.sandbox, self.terminal
         run = Run(
-            self._argv,
-            sandbox.environment | ({"TERM": terminal.kind} if terminal else {}),
+            argv,
+            {**sandbox.environment, **(terminal.variables if terminal else {}), **variables},
             None if terminal else sandbox.capsule.manifest.capabilities.limits.written_deadline,
             terminal=(terminal.rows, terminal.columns) if terminal else None,
             merged=os.path.sameopenfile(STDOUT, STDERR),
@@ -115,6 +116,24 @@ class Program:
             return sandbox.spawn(run, task.text, context.scope)
         except ValueError as error:
             raise MurError("E-RUN-011", f"the command line is too long: {error}") from None
+
+    async def _communicate(self, command: Command) -> None:
+        self._command = command
+        writers = (partial(self._write, command.stdout, STDOUT), partial(self._write, command.stderr, STDERR))
+        with self.terminal.taken_over() if self.terminal else nullcontext():
+            await command.communicate(*writers, _stdin(to_terminal=bool(self.terminal)))
+
+    async def _outcome(self, command: Command) -> Outcome:
+        await self.sandbox.check()
+        if self._lost_output:
+            raise self._lost_output
+        if command.timed_out:
+            raise MurError("E-RUN-011", "the program ran past its deadline", "see capabilities.limits.deadline_seconds")
+        self.exit_code = command.exit_code
+        if command.exited and command.exit_code:
+            output = bytes(self._last_output).decode(errors="replace")
+            self.limit_notes = list(limit_notes(self.sandbox.plan, command.exited, output))
+        return Outcome("failed" if command.exit_code else "ok")
 
     async def _write(self, stream: Stream, fd: int, data: bytes) -> None:
         await self._last_output.write(data[-TAIL_BYTES:])

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 
-from murmur.agent.builtin import BuiltinAgent
+from murmur.agent.contract import SessionAgent
 from murmur.errors import MurError, Notice
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.recorded import RecordedSandbox
@@ -20,7 +20,7 @@ class Session:
     def __init__(
         self,
         sandbox: RecordedSandbox,
-        agent: BuiltinAgent,
+        agent: SessionAgent,
         queue: TaskQueue,
         environment: CapsuleEnvironment,
         first_task_seconds: float,

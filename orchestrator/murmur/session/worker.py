@@ -150,4 +150,4 @@ class TaskWorker:
             parent_trace_id=parent.trace_id if parent else None,
             parent_span_id=parent.span_id if parent else None,
         )
-        return self._recorder.start_task(event)
+        return self._recorder.start_task(event, task.text)

@@ -81,6 +81,7 @@ class SessionStart(Event):
     engine: str | None = _unmasked(None)
     image: str | None = None
     network_allow: tuple[str, ...] | None = None
+    agent: str | None = None  # the name of an external agent
 
 
 class TaskStart(Event):
@@ -92,6 +93,8 @@ class TaskStart(Event):
     context_id: str = ""
     source: str = _unmasked("")
     message_parts_bytes: int = 0
+    title: str | None = None  # the start of its text
+    text_sha: str | None = _unmasked(None)  # of its whole text
     trace_id: str | None = _unmasked(None)
     span_id: str | None = _unmasked(None)
     parent_trace_id: str | None = _unmasked(None, "always")
@@ -122,6 +125,7 @@ class Inference(TurnEvent):
     cost_usd: float | None = None
     origin: str | None = None  # hook:<name>, for a call that a hook made
     model: str | None = None
+    interrupted: bool = _flag()  # the reply did not reach its end, so its tokens are those seen until then
     lost_messages: int | None = None  # how many of the first messages are LOST. Only the reader sets it.
 
     # The delta form, which a line may have in place of `message_ids` and `message_shas`. The reader expands it.
@@ -149,6 +153,18 @@ class ToolCall(TurnEvent):
     status: str = _unmasked("")
     output: str | None = None
     denied_by: str | None = None  # the hook that kept it from running
+    reported: bool = _flag()  # the host saw the call, but the result is only what an external agent told its model
+
+
+class Gateway(TurnEvent):
+    """A request to the model gateway that was refused, had something removed, or failed at the provider."""
+
+    event_type = "gateway"
+
+    decision: str = _unmasked("")  # refused, removed or failed
+    route: str = ""
+    reason: str = ""
+    status: int | None = None  # of the response that the agent got
 
 
 class Shell(TurnEvent):

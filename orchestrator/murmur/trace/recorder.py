@@ -1,5 +1,6 @@
 """Writes what happens in a session as a tree of events: the session, its tasks, and their turns."""
 
+import hashlib
 import os
 import time
 from collections import Counter
@@ -8,11 +9,14 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from murmur.errors import MurError
 from murmur.secrets import Secrets
+from murmur.text import shorten
 from murmur.trace import events
 from murmur.trace.traceparent import Traceparent
 from murmur.trace.writer import TraceWriter
 
 StatusName = Literal["ok", "failed", "max_turns_reached", "budget_exhausted", "reopen_budget_exhausted", "canceled"]
+
+TITLE_CHARACTERS = 200
 
 E = TypeVar("E", bound=events.Event)
 
@@ -64,10 +68,21 @@ class Recorder:
     def start_session(self, event: events.SessionStart) -> None:
         self.session.event_id = self.append(replace(event, format_version=events.FORMAT_VERSION), None).event_id
 
-    def start_task(self, event: events.TaskStart) -> "TaskScope":
-        """Gives the task a span id, and a trace id unless it has one."""
+    def start_task(self, event: events.TaskStart, text: str = "") -> "TaskScope":
+        """Gives the task a span id, and a trace id unless it has one. Its text is kept as far as `capture` says."""
+        if text and self.capture != "none":
+            body = self.secrets.mask(text).encode(errors="replace")
+            title = shorten(" ".join(self.secrets.mask_command(text[: 1 << 16]).split()), TITLE_CHARACTERS)
+            event = replace(event, title=title, text_sha=self.store(body))
         event = replace(event, trace_id=event.trace_id or os.urandom(16).hex(), span_id=os.urandom(8).hex())
         return TaskScope(self, self.session.record(event))
+
+    def store(self, body: bytes) -> str:
+        """Returns the hash of a body, which must be masked. Under `capture: content`, it also stores the body."""
+        sha = hashlib.sha256(body).hexdigest()
+        if self.capture == "content":
+            self.writer.store(sha, body)
+        return sha
 
     def end_session(self, exit_status: ExitStatus) -> None:
         self.session.record(

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 
@@ -26,18 +26,21 @@ _OWNER_FILE = "owner.json"
 class Volumes:
     """The volumes of one session, and the home folder that persists with them.
 
-    Sessions that run at once each lock a set of their own, or two installs would write to one folder.
+    Sessions that run at once each lock a set of their own, or two installs would write to one folder. A `kept_home` is
+    shared by all of a folder's sessions that name it, whatever their image, since it holds an agent's conversations.
     """
 
-    def __init__(self, capsule: Capsule, layout: Layout, image: str) -> None:
+    def __init__(self, capsule: Capsule, layout: Layout, image: str, kept_home: str | None = None) -> None:
         self.folders: list[Path] = []  # on the host
-        self.home = PERSISTENT_HOME if capsule.manifest.sandbox.volumes else layout.inside(layout.folder / HOME_FOLDER)
+        is_kept = kept_home or capsule.manifest.sandbox.volumes
+        self.home = PERSISTENT_HOME if is_kept else layout.inside(layout.folder / HOME_FOLDER)
         self._capsule = capsule
         self._layout = layout
         self._names = capsule.manifest.sandbox.volumes
         place = layout.workdir if layout.has_user_folder else capsule.folder.resolve()
         # What one image has built may not run in another.
         self._owner = {"version": 1, "capsule": capsule.manifest.name, "folder": str(place), "image": image}
+        self._home_owner = kept_home and {"version": 1, "agent": kept_home, "folder": str(place)}
 
     @property
     def protected(self) -> list[ProtectedPath]:
@@ -51,19 +54,19 @@ class Volumes:
 
         `mounts` must already hide the `protected` paths. With `copy`, the sandbox gets a temporary copy of the volumes.
         """
-        if not self._names:
+        if not self._names and not self._home_owner:
             return mounts
         targets = [self._target(index, mounts) for index in range(len(self._names))]
         try:
-            folder = self._claim(held)
+            places: dict[PurePosixPath, Path] = {}
+            if targets:
+                places |= dict.fromkeys((PERSISTENT_HOME, *targets), self._claim(held))
+            if self._home_owner:
+                places[PERSISTENT_HOME] = _owned_folder(self._home_owner, "home")
             if copy:
-                scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="murmur-copy-"))) / "volumes"
-                with suppress(shutil.Error):  # sockets and pipes stay behind
-                    shutil.copytree(folder, scratch, symlinks=True)
-                folder = scratch
-            binds = [
-                Bind(target, folder / _digest(str(target)), writable=True) for target in (PERSISTENT_HOME, *targets)
-            ]
+                copies = {folder: _temporary_copy(folder, held) for folder in set(places.values())}
+                places = {target: copies[folder] for target, folder in places.items()}
+            binds = [Bind(target, folder / _digest(str(target)), writable=True) for target, folder in places.items()]
             for bind in binds:
                 bind.source.mkdir(exist_ok=True)
                 bind.source.chmod(0o755)  # a command may have locked itself out
@@ -82,16 +85,8 @@ class Volumes:
 
     def _claim(self, held: ExitStack) -> Path:
         """Locks the first set of this capsule's volumes that is not in use, creating one if need be."""
-        owner = compact_json(self._owner)
-        _volumes_root().mkdir(parents=True, exist_ok=True, mode=0o700)
-        for number in itertools.count(1):
-            folder = _volumes_root().resolve() / f"{_digest(owner.decode())}-{number}"
-            folder.mkdir(exist_ok=True)
-            if _try_lock(folder, held):
-                break
-        if not (folder / _OWNER_FILE).exists():
-            replace_file(folder / _OWNER_FILE, owner)
-        return folder
+        folders = (_owned_folder(self._owner, number) for number in itertools.count(1))
+        return next(folder for folder in folders if _try_lock(folder, held))
 
 
 def abandoned_volumes() -> Iterator[Path]:
@@ -104,6 +99,24 @@ def abandoned_volumes() -> Iterator[Path]:
             owner = json.loads((folder / _OWNER_FILE).read_bytes())
             if is_gone(Path(owner["folder"])) and _try_lock(folder, held):
                 yield folder
+
+
+def _owned_folder(owner: Mapping[str, object], suffix: object) -> Path:
+    """The folder of one set of an owner's volumes, which is made if need be."""
+    written = compact_json(owner)
+    _volumes_root().mkdir(parents=True, exist_ok=True, mode=0o700)
+    folder = _volumes_root().resolve() / f"{_digest(written.decode())}-{suffix}"
+    folder.mkdir(exist_ok=True)
+    if not (folder / _OWNER_FILE).exists():
+        replace_file(folder / _OWNER_FILE, written)
+    return folder
+
+
+def _temporary_copy(folder: Path, held: ExitStack) -> Path:
+    copy = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="murmur-copy-"))) / "volumes"
+    with suppress(shutil.Error):  # sockets and pipes stay behind
+        shutil.copytree(folder, copy, symlinks=True)
+    return copy
 
 
 def _volumes_root() -> Path:

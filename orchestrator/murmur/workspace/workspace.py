@@ -35,6 +35,8 @@ class WorkspaceSource:
     copy: bool = False  # whether the folder, the volumes and the mounts are to be left as they are
     snapshot_of: Path | None = None  # the folder of a session, whose first snapshot the copy is made from
     inputs: Sequence[Path] = ()  # files that this launch trusts, beyond those that the manifest names
+    programs: Sequence[Bind] = ()  # an external agent's. An engine with no disk of the host's leaves them out
+    kept_home: str | None = None  # the name under which the home is kept for the folder's later sessions
 
 
 @dataclass(frozen=True)
@@ -83,12 +85,12 @@ class Workspace:
         self.unwritable: list[Path] = []  # the host's paths that the sandbox must not change, once it is mounted
         self._capsule, self._source, self._notify = capsule, source, notify
         self._view = workspace_view(capsule, layout)
-        declared = declared_views(capsule)
+        declared = [*declared_views(capsule), *source.programs]
         self._system = host_mounts(left_to=[each.target for each in declared]) if image == HOST_IMAGE else []
         views = [*declared, *(each for each in self._system if isinstance(each, Bind))]
         self.protection = Protection(layout.workdir, [self._view, *views])
         self.protection.refuse_link(layout.folder.parent)
-        self._volumes = Volumes(capsule, layout, image)
+        self._volumes = Volumes(capsule, layout, image, source.kept_home)
         self._mounted_workdir = layout.workdir  # the host folder that the sandbox sees as the workdir
         self._written_elsewhere: list[Path] = []
         self._variables = {"HOME": str(self._volumes.home), "GIT_CONFIG_SYSTEM": str(_GIT_CONFIG.target)}

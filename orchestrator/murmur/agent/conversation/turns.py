@@ -7,7 +7,7 @@ from murmur.agent.contract import TaskContext
 from murmur.agent.conversation.window import ContextWindow
 from murmur.agent.hooks.dispatch import Hooks
 from murmur.agent.hooks.hook_events import after_reply
-from murmur.agent.spending import budget_error
+from murmur.agent.spending import budget_error, turns_error
 from murmur.agent.tools.toolbox import Toolbox
 from murmur.agent.transcript import text_message
 from murmur.agent.turn_recorder import TurnRecorder
@@ -63,5 +63,4 @@ class TurnLoop:
             else:
                 return Outcome("ok", reply.message.text)
 
-        message = f"there was no answer within {self.max_turns} turns"
-        return Outcome("max_turns_reached", error=MurError("E-RUN-007", message, "raise inference.max_turns"))
+        return Outcome("max_turns_reached", error=turns_error(self.max_turns))

@@ -94,13 +94,7 @@ class _RunningCommand:
         return ToolResult(text + notes, not command.exited, command, self._text)
 
     def _decode(self, output: OutputBuffer, size: int) -> str:
-        if size > OUTPUT_CAP:
-            head, tail = output.head.decode(errors="replace"), output.tail.decode(errors="replace")
-            marker = f"\n[murmur] {size - output.kept:,} bytes were cut here.\n"
-            text = marker.join(self._plan.secrets.mask_around_cut(head, tail))
-        else:
-            text = bytes(output).decode(errors="replace")
-        return text.replace("\0", "\ufffd")
+        return output.text(self._plan.secrets, size).replace("\0", "\ufffd")
 
     def _notes(self, output: str) -> Iterator[str]:
         """Notes on how the command ended, which the model could not tell from its output."""

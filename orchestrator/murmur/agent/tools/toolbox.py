@@ -13,7 +13,7 @@ from murmur.agent.hooks.contract import HookEvent
 from murmur.agent.hooks.dispatch import Decision, Hooks
 from murmur.agent.tools.contract import Invocation, Tool, refused
 from murmur.agent.tools.shell import ShellTool
-from murmur.agent.turn_recorder import record_call
+from murmur.agent.turn_recorder import call_event
 from murmur.drivers.messages import Call, Message, Text
 from murmur.network.advice import describe_denial
 from murmur.sandbox.recorded import RecordedSandbox
@@ -109,8 +109,8 @@ class Toolbox:
             size, ms = len(message.text.encode()), round(seconds * 1000)
             scope.record(SkillCall(skill_name=call.name, output_bytes=size, duration_ms=ms, status="ok"))
             return message, []
-        denied_by = denial.hook_name if denial else None
-        after_events = [hook_events.after_call(record_call(scope, call, message, seconds, denied_by))]
+        event = replace(call_event(scope, call, message, seconds), denied_by=denial.hook_name if denial else None)
+        after_events = [hook_events.after_call(scope.record(event))]
         if result.command:
             result.command.close()  # only now, since readers expect a command's event after that of its call
             ran = replace(result.command.event(sandbox.secrets.mask(result.line)), turn=scope.labels["turn"])
