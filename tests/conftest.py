@@ -24,7 +24,18 @@ settings.load_profile("ours")
 ON_ANY_ENGINE = tuple(
     f"tests/{name}"
     for name in (
-        *("a2a/", "artifacts/", "drivers/", "files/", "limits/", "manifest/", "network/", "snapshots/", "trace/"),
+        *(
+            "a2a/",
+            "artifacts/",
+            "drivers/",
+            "files/",
+            "gateway/",
+            "limits/",
+            "manifest/",
+            "network/",
+            "snapshots/",
+            "trace/",
+        ),
         *("hooks/test_compaction", "hooks/test_conversations", "hooks/test_grafana", "hooks/test_spending"),
         *("rig/test_cases", "rig/test_edges", "rig/test_recording", "serve/test_contexts", "serve/test_operating"),
         *("telemetry/test_topology", "telemetry/test_trace_export", "tools/test_native", "cli/test_policy"),

@@ -68,6 +68,11 @@ def a2a(scene):
     scene.held.callback(lambda: scene.project.mur("stop", "worker"))
 
 
+def agents(scene):
+    scene.repository("my-project")
+    scene.project.env["ANTHROPIC_BASE_URL"] = scene.model()
+
+
 def artifacts(scene):
     project = scene.project
     for block in (block for block in (*PAGES["extending.md"].blocks, *scene.page.blocks) if block.file):
@@ -174,6 +179,7 @@ def undo(scene):
 SCENES = {
     "README.md": readme,
     "a2a.md": a2a,
+    "agents.md": agents,
     "artifacts.md": artifacts,
     "commits.md": commits,
     "context.md": context,

@@ -12,6 +12,7 @@ from tests.manual.scenes import SCENES, Scene
 # Each key is a pattern for the start of a command.
 NOT_RUN = {
     r"make (test|bench)\b": "it is this suite, or takes minutes",
+    r"mur claude\b": "it needs the real agent: `make test-integrations` drives it on a terminal",
     r"docker pull ": "it needs a registry",
     r"pipx ": "it needs a package index: `make test-install` installs from a wheel and from git",
     r"docker image rm ": "it would remove your own images",

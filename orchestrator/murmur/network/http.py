@@ -10,7 +10,7 @@ from murmur.network.dialer import Dialer
 from murmur.network.entries import Destination
 from murmur.network.hosts import is_this_machine
 from murmur.network.policy import Reason
-from murmur.network.requests import Target, forwarded, read_target
+from murmur.network.requests import Target, forwarded, read_target, through_proxy
 from murmur.network.streams import ByteStream, Lookahead, splice
 from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 
@@ -109,11 +109,13 @@ class HttpExchange:
         upstream = self._upstream = self._upstream or await self._dialer.open(
             destination, tls=destination.scheme == "https"
         )
+        head = forwarded(request, target, destination)
         if upstream.verdict:
-            request = self._dialer.handle(request, destination, target.names)
+            head = self._dialer.handle(head, destination, target.names)
+        if upstream.plain_proxy:
+            head = through_proxy(head, destination, upstream.plain_proxy)
 
         server = _Peer(upstream, h11.CLIENT)
-        head = forwarded(request, target, destination, upstream.plain_proxy)
         try:
             async with asyncio.TaskGroup() as both:
                 sending = both.create_task(self._send_request(server, head))

@@ -42,8 +42,8 @@ def read_target(request: h11.Request) -> Target:
     return Target(destination, authority, path, frozenset(names | ({destination.host} if destination else set())))
 
 
-def forwarded(request: h11.Request, target: Target, destination: Destination, proxy: Proxy | None) -> h11.Request:
-    """The request as it is sent to the server or the host's proxy, without the headers that could evade the policy."""
+def forwarded(request: h11.Request, target: Target, destination: Destination) -> h11.Request:
+    """The request as it is sent to the server, without the headers that could evade the policy."""
     given = dict(request.headers)
     dropped = list(_PROXY_HEADERS)
     if b"transfer-encoding" in given:  # with both, the server might find a second request in the body
@@ -53,8 +53,10 @@ def forwarded(request: h11.Request, target: Target, destination: Destination, pr
     headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
     if b"host" not in given:
         headers.insert(0, (b"Host", (target.authority or str(destination)).encode()))
-    line = target.path
-    if proxy:
-        line = f"http://{destination}{line.removeprefix('*')}"
-        headers += proxy.headers
-    return h11.Request(method=request.method, target=line, headers=headers)
+    return h11.Request(method=request.method, target=target.path, headers=headers)
+
+
+def through_proxy(head: h11.Request, destination: Destination, proxy: Proxy) -> h11.Request:
+    """A forwarded request, in the form that the host's proxy takes."""
+    line = f"http://{destination}".encode() + head.target.removeprefix(b"*")
+    return h11.Request(method=head.method, target=line, headers=[*head.headers.raw_items(), *proxy.headers])
