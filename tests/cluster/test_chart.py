@@ -5,6 +5,7 @@ import pytest
 
 from tests.a2a.capsules import answer_of, note_of
 from tests.cluster.release import HOLD, IMAGE, ROOT, Release, on_node, patiently, run, scripted
+from tests.gateway.programs import WORKER, command
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 
@@ -65,9 +66,10 @@ def installed(prepared, addresses):
         capabilities={"network": {"allow": [f"http://{listed}:8000"]}},
     )
     worker = scripted("echo $((6 * 7))", "id -u", "env; ls /var/run/secrets", answer="It is 42.")
+    external = scripted("echo $ANTHROPIC_API_KEY", answer="It is done.", agent={"command": command(WORKER)})
     prepared.create("Secret", "provider", stringData={"key": "key-of-the-provider"})
     prepared.install(
-        capsules={"worker": worker, "prober": prober, "holder": scripted(HOLD)},
+        capsules={"worker": worker, "prober": prober, "holder": scripted(HOLD), "external": external},
         keys={"PROVIDER_KEY": {"secret": "provider", "key": "key"}},
         collector={"endpoint": f"http://{addresses['collector']}:4318"},
     )
@@ -108,6 +110,14 @@ def test_the_orchestrator_has_the_key_and_a_session_has_no_credential(release, t
     assert "PATH=" in session.outputs[2]
     assert "key-of-the-provider" not in session.outputs[2]
     assert "'/var/run/secrets': No such file" in session.outputs[2]
+
+
+def test_an_external_agent_works_in_a_pod_through_the_gateway(release, tmp_path):
+    task = release.send("external")
+
+    session = release.session_of(task, tmp_path)
+    assert (answer_of(task), session.outputs[0][:7]) == ("It is done.", "sk-mur-")
+    assert session.event("task_end")["turns"] == 2
 
 
 def test_each_key_of_the_secret_is_a_caller_with_tasks_of_its_own(release):

@@ -40,6 +40,8 @@ EXPLAINED_IN = {
     "mur schema": "install.md#schemas-for-editors",
     "mur send": "a2a.md",
     "mur serve": "serve.md",
+    "mur claude": "agents.md#at-a-terminal",
+    "mur codex": "agents.md#at-a-terminal",
     "mur shell": "running.md#mur-exec-and-mur-shell",
     "mur stop": "a2a.md",
     "mur topology": "topology.md",

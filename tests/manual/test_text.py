@@ -25,6 +25,8 @@ ERROR_CODE = r"\bE-[A-Z0-9]+-\d{3}\b"
 def unknown_words(words):
     command = mur()
     for word in (word.strip("[]").partition("=")[0] for word in words):
+        if command.context_settings.get("ignore_unknown_options"):  # they are an agent's
+            return
         if re.match(r"--?[a-z]", word):
             if word not in {"--help", *(name for each in command.params for name in each.opts + each.secondary_opts)}:
                 yield word
