@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("shared_disk")
 SEARCH = "grep -RlsD skip 'top-sec[r]et' /workspace /project"
 
 
-def test_what_a_pattern_matches_cannot_be_read_changed_or_moved_out_of_its_reach(project):
+def test_what_a_pattern_matches_cannot_be_read_changed_or_moved_out_of_its_reach(project, on_gvisor):
     hidden = [".env.local", "web/.env.local", "keys/deep/id", "web/tls.pem", "config/real", "web/many/7"]
     for name in (*hidden, *(f"web/many/{number}" for number in range(600))):
         project.write(name, "top-secret")
@@ -30,7 +30,9 @@ def test_what_a_pattern_matches_cannot_be_read_changed_or_moved_out_of_its_reach
         arguments=HERE,
         sandbox={"hide": patterns, "mounts": [{"source": ".", "target": "/project"}]},
     )
-    assert session.stdouts[:3] == ["", "public", ""]
+    # gVisor lets the mode of the empty folder that covers `keys` change.
+    assert session.stdouts[:3] == ["", "public", "chmod" if on_gvisor else ""]
+    assert 0o777 not in {stat.S_IMODE(path.stat().st_mode) for path in project.folder.glob("[.kw]*")}
     assert {(project.folder / name).read_text() for name in hidden} == {"top-secret"}
     assert project.mur("changes", "--patch").stdout.count("diff --git") == 1
     stored = [path for path in project.home.rglob("*") if path.is_file()]
@@ -58,8 +60,8 @@ def test_patterns_also_hide_files_beside_the_manifest_from_a_mount(project):
     assert project.commands(f"ls /project; {SEARCH}", sandbox=sandbox).stdouts == ["key.pem"]
 
 
-def test_undo_and_replay_leave_hidden_files_alone_and_hooks_cannot_read_them(project):
-    os.mkfifo(project.folder / ".env")
+def test_undo_and_replay_leave_hidden_files_alone_and_hooks_cannot_read_them(project, on_gvisor):
+    (file if on_gvisor else pipe)(project.folder / ".env")
     secret = project.write("web/.env.local", "top-secret")
     grants = {"filesystem": {"scope": "web"}}
     looking = hook(project, "look", "#!/bin/sh\n(ls -A; cat .env.local) >&2", "on-task-end", capabilities=grants)
@@ -98,13 +100,17 @@ def file(path):
 
 
 @pytest.mark.parametrize("make", [pipe, unix_socket, device, folder, file])
-def test_an_env_of_any_kind_or_a_link_to_one_is_hidden_and_stops_nothing(project, monkeypatch, make):
+def test_an_env_of_any_kind_or_a_link_to_one_is_hidden_and_stops_nothing(project, monkeypatch, make, on_gvisor):
     (project.folder / "work").mkdir()
     monkeypatch.chdir(project.folder)
     make(project.folder / ".env")
     make(project.folder / "real")
     (project.folder / "work/.env").symlink_to("../real")
     before = [(project.folder / name).lstat()[:2] for name in (".env", "real", "work/.env")]
+    if on_gvisor and make in (pipe, unix_socket):
+        refusal = project.mur("exec", "--workdir", ".", "true")
+        assert (refusal.returncode, f"gVisor cannot hide {project.folder / '.env'}" in refusal.stderr) == (1, True)
+        return
     look = f"find -L ../.env .env ../real ! -empty; {SEARCH}"
     mounts = [{"source": ".", "target": "/project"}]
     session = project.commands(f"cd /project/work; {look}", arguments=["--workdir", "work"], sandbox={"mounts": mounts})

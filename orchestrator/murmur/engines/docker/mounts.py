@@ -33,6 +33,8 @@ def mount_options(daemon: Daemon, spec: Spec) -> dict[str, Any]:
             case Bind():
                 _refuse_daemon_socket(daemon, mount)
                 binds |= {str(bind.target): bind for bind in (*_submounts(mount, points), mount)}
+    if daemon.uses_gvisor(spec.runtime):
+        _refuse_covered_pipes(binds)
     # Unlike `Binds`, this form takes any path, and fails when a source is missing.
     mounts = [
         {"Type": "bind", "Target": target, "Source": str(bind.source), "ReadOnly": not bind.writable}
@@ -71,6 +73,16 @@ def _refuse_daemon_socket(daemon: Daemon, bind: Bind) -> None:
     if daemon.socket_path and Path(daemon.socket_path).resolve().is_relative_to(bind.source):
         message = f"{bind.source} holds the Docker socket, which would give the capsule this whole machine"
         raise MurError("E-CAP-002", message, "mount a narrower folder")
+
+
+def _refuse_covered_pipes(binds: dict[str, Bind]) -> None:
+    """Raises MurError for a mount over a named pipe, on which gVisor would hang, or a socket, on which it fails."""
+    for bind in binds.values():
+        if outer := next((binds[str(folder)] for folder in bind.target.parents if str(folder) in binds), None):
+            covered = outer.source / bind.target.relative_to(outer.target)
+            if os.path.exists(covered) and (covered.is_fifo() or covered.is_socket()):
+                hint = "move it out of the folder, or use another runtime"
+                raise MurError("E-ENG-003", f"gVisor cannot hide {covered}, which is a pipe or a socket", hint)
 
 
 def _mount_points() -> list[Path]:
