@@ -25,13 +25,14 @@ def test_signals_do_not_reach_the_runtime(project):
 def test_a_fork_bomb_is_cleared_before_the_next_command(project, applies):
     if not applies("max_processes"):
         return
-    bomb = "import os, time\nwhile True:\n  try: os.fork()\n  except OSError: time.sleep(0.05)"
+    bomb = 'import os, time\nwhile True:\n  try: os.fork()\n  except OSError: open("full", "w"); time.sleep(0.05)'
+    until_full = "until [ -e full ]; do read -t 0.05 -u 9; done; read -t 1 -u 9"  # it needs no new process
     session = project.commands(
-        f"echo lit; python3 -c '{bomb}' & read -t 2 <> <(:)",
+        f"echo lit; exec 9<> <(:); python3 -c '{bomb}' & {until_full}",
         "ls /proc | grep -c '^[0-9]'",
         "echo lit; f() { f | f & }; f; read -t 1 <> <(:)",
         "echo alive",
-        capabilities=limited(max_processes=32) | {"limits": {"deadline_seconds": 10}},
+        capabilities=limited(max_processes=32) | {"limits": {"deadline_seconds": 30}},
     )
     assert "reached its process limit" in session.outputs[0]
     assert "all their processes were killed first" in session.outputs[1]
