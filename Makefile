@@ -31,7 +31,7 @@ test-integrations: .venv/.integrations  ## Other frameworks' own suites and comm
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -n 4 --dist worksteal -m integration tests/integrations tests/install $(ARGS)
 
-test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs micromamba.
+test-model: .venv/.dev  ## Two real, small models through both wire formats. One calls a tool. Needs micromamba.
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -m model $(ARGS)
 

@@ -1,8 +1,9 @@
 """Turns a Llama-style checkpoint on Hugging Face into the GGUF file that llama.cpp loads.
 
-    python convert.py REPOSITORY OUTPUT
+    python convert.py REPOSITORY PRECISION OUTPUT
 
-It runs in an environment of its own, which server.py makes: the project needs none of these packages.
+PRECISION is F16 or Q8_0. The script runs in an environment of its own, which server.py makes: the project needs none
+of these packages.
 """
 
 import json
@@ -10,12 +11,11 @@ import sys
 from pathlib import Path
 
 import gguf
-import ml_dtypes
+import ml_dtypes  # noqa: F401 (it gives numpy the checkpoint's bfloat16)
 import numpy
 from huggingface_hub import hf_hub_download
-from safetensors import deserialize
+from safetensors import safe_open
 
-DTYPES = {"BF16": ml_dtypes.bfloat16, "F16": numpy.float16, "F32": numpy.float32}
 SHAPE_SETTERS = {
     "hidden_size": gguf.GGUFWriter.add_embedding_length,
     "intermediate_size": gguf.GGUFWriter.add_feed_forward_length,
@@ -48,18 +48,19 @@ def rotary_order(rows, head_size):
     return head * head_size + place // 2 + place % 2 * (head_size // 2)
 
 
-def write_weights(writer, checkpoint, config):
+def write_weights(writer, checkpoint, config, precision):
     gguf_names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     head_size = config["hidden_size"] // config["num_attention_heads"]
-    for name, stored in deserialize(checkpoint):
-        values = numpy.frombuffer(stored["data"], DTYPES[stored["dtype"]]).reshape(stored["shape"])
+    for name in sorted(checkpoint.keys()):
+        values = checkpoint.get_tensor(name)
         layer = name.removesuffix(".weight")
         if layer.endswith(("q_proj", "k_proj")):
             values = values[rotary_order(len(values), head_size)]
-        writer.add_tensor(f"{gguf_names[layer]}.weight", values.astype("float16" if values.ndim > 1 else "float32"))
+        kind = gguf.GGMLQuantizationType[precision if values.ndim > 1 else "F32"]
+        writer.add_tensor(f"{gguf_names[layer]}.weight", gguf.quantize(values.astype("float32"), kind), raw_dtype=kind)
 
 
-def convert(repository, output):
+def convert(repository, precision, output):
     def fetch(name):
         return Path(hf_hub_download(repository, name)).read_bytes()
 
@@ -69,7 +70,8 @@ def convert(repository, output):
         setter(writer, config[key])
     writer.add_chat_template(json.loads(fetch("tokenizer_config.json"))["chat_template"])
     write_vocabulary(writer, json.loads(fetch("tokenizer.json")))
-    write_weights(writer, fetch("model.safetensors"), config)
+    with safe_open(hf_hub_download(repository, "model.safetensors"), "numpy") as checkpoint:
+        write_weights(writer, checkpoint, config, precision)
     for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
         step()
 

@@ -1,7 +1,6 @@
-"""A real chat model behind llama.cpp's server, which speaks both the OpenAI and the Anthropic API.
+"""Real chat models behind llama.cpp's server, which speaks both the OpenAI and the Anthropic API.
 
-With 135 million parameters it runs on any CPU, and can show that the wire works, though not solve a task.
-To try it by hand: `python -m tests.model.server`.
+To try one by hand: `python -m tests.model.server tiny`, or `tool-calling`.
 """
 
 import os
@@ -11,17 +10,34 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 
 from tests.support.project import eventually
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODEL = "smollm2"
-KEY = "key-of-the-tiny-model"
+KEY = "key-of-the-local-model"
 CONTEXT_TOKENS = 4096
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint on Hugging Face, and how it is converted and served."""
+
+    name: str
+    repository: str
+    precision: str
+    chat_template: Path | None = None  # in place of the checkpoint's own
+
+
+# It can show that the wire works, though not solve a task.
+TINY = Model("smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", "F16")
+# The smallest of its family that calls tools: the 360M model does not.
+TOOL_CALLING = Model(
+    "smollm2-1.7b", "HuggingFaceTB/SmolLM2-1.7B-Instruct", "Q8_0", Path(__file__).with_name("tools.jinja")
+)
 
 
 def llama_server():
@@ -34,8 +50,8 @@ def llama_server():
     return program
 
 
-def weights():
-    kept = CACHE / f"{MODEL}.gguf"
+def weights(model):
+    kept = CACHE / f"{model.name}.gguf"
     if not kept.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
@@ -43,15 +59,18 @@ def weights():
             packages = ["gguf", "huggingface_hub", "ml_dtypes", "safetensors"]
             subprocess.run([sys.executable, "-m", "venv", scratch], check=True)
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
-            subprocess.run([python, Path(__file__).with_name("convert.py"), REPOSITORY, made], check=True)
+            convert = [python, Path(__file__).with_name("convert.py")]
+            subprocess.run([*convert, model.repository, model.precision, made], check=True)
             made.rename(kept)
     return kept
 
 
 @contextmanager
-def serving():
+def serving(model):
     """Gives the base URL once the model is loaded. The first use downloads the server and the model."""
-    command = [llama_server(), "--model", weights(), "--alias", MODEL, "--api-key", KEY, "--jinja"]
+    command = [llama_server(), "--model", weights(model), "--alias", model.name, "--api-key", KEY, "--jinja"]
+    if model.chat_template:
+        command += ["--chat-template-file", model.chat_template]
     with socket.create_server(("127.0.0.1", 0)) as vacant:
         port = vacant.getsockname()[1]
     options = {"host": "127.0.0.1", "port": port, "ctx-size": CONTEXT_TOKENS, "parallel": 1, "temp": 0, "threads": 1}
@@ -74,5 +93,6 @@ def serving():
 
 
 if __name__ == "__main__":
-    with serving() as endpoint:
-        input(f"endpoint: {endpoint}\nmodel: {MODEL}\napi_key: {KEY}\nPress Enter to stop. ")
+    chosen = {"tiny": TINY, "tool-calling": TOOL_CALLING}[sys.argv[1] if sys.argv[1:] else "tiny"]
+    with serving(chosen) as endpoint:
+        input(f"endpoint: {endpoint}\nmodel: {chosen.name}\napi_key: {KEY}\nPress Enter to stop. ")

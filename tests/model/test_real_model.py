@@ -2,31 +2,14 @@
 
 import pytest
 
-from tests.model.server import CONTEXT_TOKENS, KEY, MODEL, serving
-from tests.support.project import merged
+from tests.model.server import CONTEXT_TOKENS, TINY
 
 pytestmark = pytest.mark.model
 
 
 @pytest.fixture(scope="module")
-def endpoint():
-    with serving() as url:
-        yield url
-
-
-@pytest.fixture(params=["murmur-driver-anthropic", "murmur-driver-openai"])
-def write_manifest(request, project, endpoint):
-    def write(**extra):
-        inference = {"endpoint": endpoint, "model": MODEL, "api_key": KEY, "max_tokens": 64}
-        manifest = {
-            "name": "tiny",
-            "version": "1.0.0",
-            "artifacts": [{"name": request.param, "version": "1.0.0", "runtime": "driver"}],
-            "inference": inference | {"driver": {"artifact": request.param}},
-        }
-        project.write("murmur.yaml", merged(manifest, extra))
-
-    return write
+def model():
+    return TINY
 
 
 def test_the_model_answers_and_a_second_run_reads_the_prompt_from_the_cache(project, write_manifest):
