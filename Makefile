@@ -33,8 +33,8 @@ test-install: .venv/.dev  ## A built wheel and a git URL, each in a clean enviro
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -n 2 -m install tests/install $(ARGS)
 
-test-integrations: .venv/.integrations  ## Other frameworks' own suites and commands, against our sandbox.
-	@$(BIN)/python -m tests.prepare
+test-integrations: .venv/.integrations  ## Other frameworks' own suites and commands, and the real agents, in our sandbox.
+	@$(BIN)/python -m tests.prepare --agents
 	$(BIN)/pytest -n 4 --dist worksteal -m integration tests/integrations tests/install $(ARGS)
 
 test-model: .venv/.dev  ## A real, tiny model through both wire formats. Needs micromamba.

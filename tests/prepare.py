@@ -1,4 +1,7 @@
-"""Run by `make test` before the tests: builds their image and installs their programs, or says what is missing."""
+"""Run by `make test` before the tests: builds their image and installs their programs, or says what is missing.
+
+With `--agents`, it also installs the real agents.
+"""
 
 import asyncio
 import os
@@ -6,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import venv
+from contextlib import contextmanager
 from pathlib import Path
 
 from murmur.engines.choice import open_engine
@@ -14,6 +18,7 @@ from murmur.engines.docker.images import Images
 from murmur.errors import MurError
 from murmur.manifest.sandbox import SandboxSection
 from murmur_cli.terminal import show_error, show_notice
+from tests.support.engines import has_engine
 
 TEST_IMAGE = "murmur-test-sandbox:latest"
 CAN_INSTALL = os.geteuid() == 0 and shutil.which("apt-get") is not None
@@ -39,6 +44,10 @@ HELM_PREFIX = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") /
 MANAGERS = HELM_PREFIX.with_name("package-managers")
 PYTHON_MANAGERS = ("uv", "poetry", "poetry-core")
 NODE_MANAGERS = {"pnpm": "pnpm=10", "yarn-1": "yarn=1", "yarn-4": "yarn=4"}
+# The real agents of `make test-integrations`. They are only ever run in a sandbox.
+AGENTS = HELM_PREFIX.with_name("agents")
+PRESET_WHEELS = {"claude": "claude-agent-sdk==0.2.205", "codex": "openai-codex-cli-bin==0.173.0"}
+MINI_SWE_AGENT = "mini-swe-agent==2.4.6"
 
 
 def install_programs():
@@ -81,6 +90,50 @@ def download_package_managers():
             subprocess.run([*create, "--channel", "conda-forge", package], check=False)
 
 
+def wheel_folder(name):
+    """Has a preset's wheel, and in `installed` its files."""
+    return AGENTS / PRESET_WHEELS[name]
+
+
+def mini_folder(python_version):
+    """Has mini-swe-agent and all that it imports, for a sandbox with this Python."""
+    return AGENTS / f"{MINI_SWE_AGENT}-python{python_version}"
+
+
+def python_version(engine):
+    """The version of the Python that a test's sandbox has on this engine."""
+    start = ["docker", "run", "--rm", TEST_IMAGE, "python3"] if engine == "docker" else SYSTEM_PYTHON[:1]
+    return subprocess.check_output([*start, "-c", "import sys; print('%d.%d' % sys.version_info[:2])"], text=True).strip()
+
+
+def install_agents():
+    for name, requirement in PRESET_WHEELS.items():
+        if not wheel_folder(name).exists():
+            with _making(wheel_folder(name)) as folder:
+                _pip("download", "--no-deps", "--dest", folder, requirement)
+                _pip("install", "--no-deps", "--target", folder / "installed", *folder.glob("*.whl"))
+    for version in {python_version(engine) for engine in ("docker", "bubblewrap") if has_engine(engine)}:
+        if not mini_folder(version).exists():
+            with _making(mini_folder(version)) as folder:
+                _pip("install", "--python-version", version, "--target", folder, MINI_SWE_AGENT)
+
+
+@contextmanager
+def _making(folder):
+    """Gives a folder that takes this one's place once it is complete."""
+    print(f"Installing {folder.name} for the tests' sandboxes.", file=sys.stderr)
+    partial = folder.with_name(f"{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    yield partial
+    partial.rename(folder)
+
+
+def _pip(command, *arguments):
+    quiet = ["--no-warn-conflicts", "--root-user-action=ignore"] if command == "install" else []
+    options = ["--quiet", "--disable-pip-version-check", "--only-binary=:all:", *quiet]
+    subprocess.run([sys.executable, "-m", "pip", command, *options, *arguments], check=True)
+
+
 def build_image():
     """The real default image. As root on Debian its base is made here; elsewhere it is the usual one."""
     try:
@@ -102,6 +155,8 @@ if __name__ == "__main__":
         install_helm()
         download_package_managers()
         build_image()
+        if "--agents" in sys.argv:
+            install_agents()
     except MurError as error:
         show_error(error)
         sys.exit(1)

@@ -5,8 +5,8 @@ import json
 import re
 from itertools import accumulate, count
 
-from tests.support.providers.replies import arguments_of, fragments, sse
-from tests.support.providers.server import Provider, require, require_fields, tokens_in
+from tests.support.providers.replies import Raw, arguments_of, fragments, sse
+from tests.support.providers.server import Provider, RefusedError, require, require_fields, tokens_in
 
 VERSIONS = ("2026-10-21", "2023-06-01")
 SHORTEST_CACHED_TOKENS = 1024
@@ -25,6 +25,25 @@ REQUEST_FIELDS = (
     "cache_control", "container", "diagnostics", "inference_geo", "metadata", "output_config", "service_tier", "speed",
     "stop_sequences", "stream", "system", "thinking", "tool_choice", "tools", "user_profile_id", "workspace_id",
 )  # fmt: skip
+COUNTING_FIELDS = ("cache_control", "output_config", "speed", "system", "thinking", "tool_choice", "tools")
+TOOL_FIELDS = ("description", "cache_control", "defer_loading", "eager_input_streaming", "strict")
+# Each beta, and the field that it opens: the request's, or a system message's.
+BETAS = {
+    "advanced-tool-use-2025-11-20": None,
+    "claude-code-20250219": None,
+    "context-1m-2025-08-07": None,
+    "context-management-2025-06-27": "context_management",
+    "effort-2025-11-24": None,
+    "interleaved-thinking-2025-05-14": None,
+    "mid-conversation-output-config-2026-07-01": "messages.output_config",
+    "mid-conversation-system-clear-at-2026-08-21": "messages.clear_at",
+    "mid-conversation-tool-changes-2026-07-01": None,
+    "per-turn-control-2026-07-01": "messages.output_config",
+    "structured-outputs-2025-11-13": None,
+    "thinking-display-updates-2026-08-18": None,
+    "thinking-token-count-2026-05-13": None,
+    "token-counting-2024-11-01": None,
+}
 BLOCK_FIELDS = {  # required, optional
     "text": (("type", "text"), ("cache_control", "citations")),
     "tool_use": (("type", "id", "name", "input"), ("cache_control", "caller", "toolset_name")),
@@ -32,18 +51,44 @@ BLOCK_FIELDS = {  # required, optional
     "thinking": (("type", "thinking", "signature"), ()),
     "redacted_thinking": (("type", "data"), ()),
 }
-BLOCKS_OF = {"user": ("text", "tool_result"), "assistant": ("text", "tool_use", "thinking", "redacted_thinking")}
+BLOCKS_OF = {
+    "user": ("text", "tool_result"),
+    "assistant": ("text", "tool_use", "thinking", "redacted_thinking"),
+    "system": ("text",),
+}
 
 
 class Anthropic(Provider):
     driver = "murmur-driver-anthropic"
-    models = ("claude-sonnet-5", "claude-sonnet-5-6", "claude-opus-5", "claude-haiku-4-5")
+    models = ("claude-sonnet-5", "claude-sonnet-5-6", "claude-opus-5", "claude-opus-5-6", "claude-haiku-4-5")
     route = "/messages"
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
+        self.counted = []  # each request to count tokens
         self._cache = set()
         self._numbers = count(1)
+
+    def respond(self, method, request):
+        if (method, request.path) != ("POST", "/v1/messages/count_tokens"):
+            return super().respond(method, request)
+        self.counted.append(request)
+        try:
+            self.check_headers(request.headers)
+            require_fields(request.body, "body", ("model", "messages"), (*COUNTING_FIELDS, "context_management"))
+            self.check(request.body | {"max_tokens": 1})
+            self.check_betas(request)
+        except RefusedError as refused:
+            self.refusals.append(str(refused))
+            return self._fail(refused.failure, request)
+        return Raw.of_json({"input_tokens": sum(tokens_in(_unmarked(block)) for block in _prompt(request.body))})
+
+    def check_betas(self, request):
+        asked = {name.strip() for name in request.headers.get("anthropic-beta", "").split(",")} - {""}
+        require(asked <= set(BETAS), f"Unexpected value(s) {sorted(asked - set(BETAS))} for the `anthropic-beta` header")
+        used = {*request.body, *(f"messages.{name}" for message in request.body["messages"] for name in message)}
+        closed = used & set(BETAS.values()) - {BETAS[name] for name in asked}
+        require(not closed, f"{', '.join(sorted(closed))}: extra inputs are not permitted")
 
     def check_headers(self, headers):
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
@@ -59,12 +104,12 @@ class Anthropic(Provider):
         return {"data": data, "has_more": names[-1] != self.models[-1], "first_id": names[0], "last_id": names[-1]}
 
     def check(self, body):
-        require_fields(body, "body", ("model", "max_tokens", "messages"), REQUEST_FIELDS)
+        require_fields(body, "body", ("model", "max_tokens", "messages"), (*REQUEST_FIELDS, "context_management"))
         require(body["model"] in self.models, f"model: {body['model']}", 404)
         require(type(body["max_tokens"]) is int and body["max_tokens"] > 0, "max_tokens: must be a positive integer")
         require(body["messages"], "messages: at least one message is required")
         for tool in body.get("tools", []):
-            require_fields(tool, "tools", ("name", "input_schema"), ("description", "cache_control", "strict"))
+            require_fields(tool, "tools", ("name", "input_schema"), TOOL_FIELDS)
             require(re.fullmatch(r"[\w-]{1,128}", tool["name"], re.ASCII), "tools.name: does not match the pattern")
             require(tool["input_schema"].get("type") == "object", "tools.input_schema.type: must be 'object'")
             combining = {"oneOf", "anyOf", "allOf"} & set(tool["input_schema"])
@@ -185,7 +230,9 @@ def _check_messages(messages):
     awaited, used = [], []
     for index, message in enumerate(messages):
         place = f"messages.{index}"
-        require_fields(message, place, ("role", "content"))
+        is_system = message.get("role") == "system"
+        require_fields(message, place, ("role", "content"), ("clear_at", "output_config") if is_system else ())
+        require(not is_system or index, f"{place}: use the top-level 'system' parameter for the initial system prompt")
         require(message["role"] in BLOCKS_OF, f"{place}: unexpected role {message['role']}")
         require(message["content"], f"{place}: all messages must have non-empty content")
         blocks = _blocks(message["content"])
@@ -199,7 +246,8 @@ def _check_messages(messages):
         awaited = [block["id"] for block in blocks if block["type"] == "tool_use"]
         used += awaited
     require(len(used) == len(set(used)), "messages: `tool_use` ids must be unique")
-    require(messages[-1]["role"] == "user", "messages: the conversation must end with a user message")
+    last = next(message for message in reversed(messages) if message["role"] != "system")
+    require(last["role"] == "user", "messages: the conversation must end with a user message")
 
 
 def _streamed(block):

@@ -56,8 +56,10 @@ class Provider:
     route: str
     prefixes = ("/v1",)
 
-    def __init__(self, replies=(), *, key=KEY, models=None, tls=None):
+    def __init__(self, replies=(), *, key=KEY, models=None, tls=None, aside=None):
+        """`aside` is given each request's body first. A reply that it returns is sent in place of the next in line."""
         self.replies = deque(replies)
+        self.aside = aside
         self.key = key
         self.models = tuple(models or self.models)
         self.model = self.models[0]
@@ -102,6 +104,9 @@ class Provider:
                 self.refusals.append(str(refused))
                 return self._fail(refused.failure, request)
 
+    def check_betas(self, request):
+        """Refuses a feature that the request's headers have not asked for."""
+
     def _route(self, method, request):
         route = self.route if method == "POST" else "/models"
         require(request.path in [prefix + route for prefix in self.prefixes], "Not found", 404)
@@ -111,8 +116,10 @@ class Provider:
         require(request.headers.get("content-type", "").startswith("application/json"), "The body must be JSON")
         require(isinstance(request.body, dict), "The request body is not valid JSON")
         self.check(request.body)
-        require(self.replies, "The test gave no more replies")
-        match self.replies.popleft():
+        self.check_betas(request)
+        aside = self.aside and self.aside(request.body)
+        require(aside or self.replies, "The test gave no more replies")
+        match aside or self.replies.popleft():
             case Raw() as raw:
                 return raw
             case Failure() as failure:
