@@ -122,6 +122,8 @@ class ExternalAgent:
         await sandbox.check()
         answer = traffic.last_reply if launcher.agent.answer == "reply" else output.answer
         if stopped:
+            if stopped.status == "failed" and traffic.last_failure:
+                launcher.source.note_failure(traffic.last_failure)
             return Outcome(stopped.status, answer, error=stopped.error)
         error = self._failure(command, output, traffic, stderr.text(sandbox.secrets))
         if error and traffic.last_failure:

@@ -178,6 +178,10 @@ class AgentLauncher:
         budget = self._inference.budget
         budget = budget and budget.model_copy(update={"tokens": None, "usd": None})  # a last reply may pass those
         while not (error := budget_error(budget, traffic.context.task.spent)):
+            if not is_attended and self.preset and traffic.is_key_refused:  # it would try the same key for minutes
+                error = MurError("E-RUN-007", f"{self.agent.name} was stopped: {traffic.last_failure}", "check the key")
+                traffic.stop(Outcome("failed", error=error))
+                return
             if not is_attended and not traffic.requests and time.monotonic() - traffic.progress_at > patience:
                 problem = f"{self.agent.name} was stopped, since it had no reply from a model for {patience} s"
                 problem += f"; {traffic.last_failure}" if traffic.last_failure else ""

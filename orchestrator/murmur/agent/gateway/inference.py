@@ -141,6 +141,7 @@ class Exchange:
         self._traffic.note("failed", self._route, reason, status)
         if turn:
             self._traffic.last_failure = reason
+            self._traffic.is_key_refused = status == HTTPStatus.UNAUTHORIZED
 
 
 class _Turn:

@@ -46,6 +46,7 @@ class TaskTraffic:
         self.stopped: asyncio.Future[Outcome | MurError] = asyncio.get_running_loop().create_future()
         self.last_reply = ""
         self.last_failure: str | None = None  # why the latest request for a reply got none
+        self.is_key_refused = False  # by the provider, in a request for a reply
         self.progress_at = time.monotonic()  # when the model or a tool last answered
         self.requests: set[asyncio.Task[object]] = set()  # those that are being served
         self._sandbox = sandbox
@@ -105,6 +106,7 @@ class TaskTraffic:
             self._open_calls[call.id] = _OpenCall(call, self._turns.latest, time.monotonic())
         if not interrupted:
             self.last_reply, self.last_failure, self.progress_at = reply.message.text, None, time.monotonic()
+            self.is_key_refused = False
         return reply
 
     def note(self, decision: Decision, route: str, reason: str, status: int | None = None) -> None:
