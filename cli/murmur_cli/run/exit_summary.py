@@ -42,7 +42,8 @@ class ModelUse:
             show_notice(Notice("note", f"the model gateway {one_line(refusal)}"))
 
     def show_totals(self) -> None:
-        totals = self._totals
+        if not (totals := self._totals):
+            return
         cached = f" ({totals['cached']:,} cached)" if totals["cached"] else ""
         cost = "" if self._usd is None else f", ${self._usd:,.4f}"
         tokens = f"{totals['given']:,} tokens in{cached}, {totals['written']:,} out{cost}"
