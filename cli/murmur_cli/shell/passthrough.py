@@ -16,6 +16,7 @@ from murmur.session.program import STDIN, STDOUT, Program, Terminal
 from murmur.workspace.workspace import WorkspaceSource
 from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
 from murmur_cli.shell.flags import SandboxFlags
+from murmur_cli.shell.suspension import Suspension
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import show_error, show_notice
 
@@ -57,7 +58,11 @@ async def _open_program(
     launcher = AgentLauncher(capsule, reply_source(capsule, show_notice), await load_artifacts(capsule, show_notice))
     source, use = replace(launcher.workspace(source), kept_home=flags.agent.preset), ModelUse()
     async with create_sandbox(capsule, source, show_notice, [review, use], launcher.gateway.steps) as sandbox:
-        yield AgentProgram(sandbox, launcher, argv, variables, terminal)
+        program, preset = AgentProgram(sandbox, launcher, argv, variables, terminal), launcher.preset
+        if preset and preset.suspended and is_interactive():
+            program.watch = Suspension(program, preset.suspended)
+        yield program
+    review.forget_once(preset.wanted_at_start if preset and terminal else ())
     use.show_refusals()
     use.show_totals()
 

@@ -51,6 +51,11 @@ class PolicyReview:
         for event in events:
             self(event)
 
+    def forget_once(self, entries: Iterable[str]) -> None:
+        """Takes back one denial of each entry, for a program that is known to ask for these and not to need them."""
+        if left := self.wanted.pop(AGENT_KEY, Counter()) - Counter(entries):
+            self.wanted[AGENT_KEY] = left
+
     def __call__(self, event: Event) -> None:
         match event:
             case SessionStart():

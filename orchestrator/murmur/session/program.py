@@ -50,6 +50,7 @@ class Program:
     ) -> None:
         self.exit_code: int | None = None
         self.limit_notes: list[str] = []  # if it failed
+        self.watch: Callable[[int, bytes], None] = lambda fd, data: None  # is shown all that passes, either way
         self.sandbox = sandbox
         self._argv = argv
         self._variables = variables
@@ -121,7 +122,12 @@ class Program:
         self._command = command
         writers = (partial(self._write, command.stdout, STDOUT), partial(self._write, command.stderr, STDERR))
         with self.terminal.taken_over() if self.terminal else nullcontext():
-            await command.communicate(*writers, _stdin(to_terminal=bool(self.terminal)))
+            await command.communicate(*writers, self._read())
+
+    async def _read(self) -> AsyncIterator[bytes]:
+        async for data in _stdin(to_terminal=bool(self.terminal)):
+            self.watch(STDIN, data)
+            yield data
 
     async def _outcome(self, command: Command) -> Outcome:
         await self.sandbox.check()
@@ -139,6 +145,7 @@ class Program:
         await self._last_output.write(data[-TAIL_BYTES:])
         try:
             await in_thread(partial(write_all, fd, data))
+            self.watch(fd, data)
         except OSError as error:
             stream.close()  # the program gets a broken pipe, as it would with nothing in between
             if not isinstance(error, ConnectionError):

@@ -49,6 +49,8 @@ class Preset:
     failure: Line
     first_files: Mapping[str, str] = field(default_factory=dict)  # for its home, unless it has them
     varying: str | None = None  # matches what differs in the results of its tools from run to run
+    suspended: str | None = None  # a word of what it prints after Ctrl-Z, if it then waits to be continued
+    wanted_at_start: Words = ()  # entries that its terminal UI cannot be kept from asking for once, and does without
 
 
 _CLAUDE_SETTINGS = {
@@ -91,6 +93,8 @@ CLAUDE = Preset(
     first_files={
         ".claude.json": '{"hasCompletedOnboarding": true, "projects": {{cwd:quoted}: {"hasTrustDialogAccepted": true}}}'
     },
+    varying=r"\ba[0-9a-f]{16}\b|duration_ms: \d+|/tmp/claude-\d+/\S+",  # a sub-agent's id, time and file
+    suspended="suspended",
 )
 
 _CODEX_PROVIDER = (
@@ -108,6 +112,7 @@ CODEX = Preset(
         ("-c", "allow_login_shell=false"),  # /etc/profile would take the project's programs off the PATH
         ("-c", "check_for_update_on_startup=false", "-c", "analytics.enabled=false"),
         ("-c", "features.plugins=false", "-c", "features.unbounded_connection_retries=false"),
+        ("-c", "features.daemon_auto_start=false"),  # or it warns that these settings keep it from using its daemon
         ("-c", "model={model:quoted}"),
         ("-c", "developer_instructions={prompt:quoted}"),
         ("-c", f"mcp_servers.mur={{{_CODEX_SERVER}}}"),
@@ -120,6 +125,7 @@ CODEX = Preset(
     success=Line({"type": "turn.completed"}),
     failure=Line({"type": "turn.failed"}, ("error.message",)),
     varying=r"Chunk ID: \w+|Wall time:? [\d.]+ seconds|\"(chunk_id|wall_time_seconds)\": ?[\w.\"-]+",
+    wanted_at_start=("https://raw.githubusercontent.com",),  # for a tip of the day
 )
 
 PRESETS: dict[PresetName, Preset] = {"claude": CLAUDE, "codex": CODEX}
