@@ -36,6 +36,7 @@ PROGRAMS = {
     "jq": "jq",
     "mvn": "maven",
     "npm": "npm",
+    "tmux": "tmux",
 }
 # Under bubblewrap, commands use this machine's own Python.
 SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
@@ -48,6 +49,7 @@ NODE_MANAGERS = {"pnpm": "pnpm=10", "yarn-1": "yarn=1", "yarn-4": "yarn=4"}
 AGENTS = HELM_PREFIX.with_name("agents")
 PRESET_WHEELS = {"claude": "claude-agent-sdk==0.2.205", "codex": "openai-codex-cli-bin==0.173.0"}
 MINI_SWE_AGENT = "mini-swe-agent==2.4.6"
+LITELLM = "litellm==1.115.1"  # it writes mini-swe-agent's requests
 
 
 def install_programs():
@@ -103,7 +105,9 @@ def mini_folder(python_version):
 def python_version(engine):
     """The version of the Python that a test's sandbox has on this engine."""
     start = ["docker", "run", "--rm", TEST_IMAGE, "python3"] if engine == "docker" else SYSTEM_PYTHON[:1]
-    return subprocess.check_output([*start, "-c", "import sys; print('%d.%d' % sys.version_info[:2])"], text=True).strip()
+    return subprocess.check_output(
+        [*start, "-c", "import sys; print('%d.%d' % sys.version_info[:2])"], text=True
+    ).strip()
 
 
 def install_agents():
@@ -115,7 +119,7 @@ def install_agents():
     for version in {python_version(engine) for engine in ("docker", "bubblewrap") if has_engine(engine)}:
         if not mini_folder(version).exists():
             with _making(mini_folder(version)) as folder:
-                _pip("install", "--python-version", version, "--target", folder, MINI_SWE_AGENT)
+                _pip("install", "--python-version", version, "--target", folder, MINI_SWE_AGENT, LITELLM)
 
 
 @contextmanager

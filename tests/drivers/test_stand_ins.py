@@ -44,6 +44,8 @@ def test_anthropics_sdk_holds_a_conversation_with_the_stand_in():
         results = [{"type": "tool_result", "tool_use_id": call.id, "content": "ok"} for call in calls]
         messages += [{"role": "assistant", "content": first.content}, {"role": "user", "content": results}]
         assert client.messages.create(**request).content[0].text == "Done."
+        counted = client.messages.count_tokens(model=provider.model, tools=tools, messages=messages)
+        assert counted.input_tokens == provider.usages[1]["input_tokens"]
         with pytest.raises(anthropic.APIStatusError, match="Overloaded"):
             list(client.messages.create(**request, stream=True))
         assert tuple(model.id for model in client.models.list()) == provider.models
@@ -90,6 +92,19 @@ def test_openais_sdk_reads_the_responses_stand_in():
         assert list(client.responses.create(**request, stream=True))[-1].response.error.message == "Overloaded"
 
 
+def test_openais_sdk_reads_a_call_of_a_custom_tool_in_a_namespace():
+    import openai
+
+    tools = [SPACE | {"tools": [{"type": "custom", "name": "set"}]}]
+    with Responses([{"tool_calls": [{"name": "clock.set", "input": "to noon"}]}]) as provider:
+        client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=KEY, **STRICT)
+        given = [ADDED_TOOLS | {"tools": tools}, {"role": "user", "content": "Go."}]
+        (call,) = list(client.responses.create(model=provider.model, input=given, stream=True))[-1].response.output
+    assert (call.type, call.namespace, call.name, call.input) == ("custom_tool_call", "clock", "set", "to noon")
+
+
+ADDED_TOOLS = {"type": "additional_tools", "role": "developer", "tools": []}
+SPACE = {"type": "namespace", "name": "clock", "description": "", "tools": []}
 MARKED = {"type": "text", "text": "x", "cache_control": {"type": "ephemeral"}}
 
 
@@ -107,6 +122,10 @@ MARKED = {"type": "text", "text": "x", "cache_control": {"type": "ephemeral"}}
         (Anthropic, ("body", "messages", 1, "content", 2, "text"), " ", "non-whitespace"),
         (Anthropic, ("body", "messages", 2, "content", 1), None, "without `tool_result`"),
         (Anthropic, ("body", "messages", 1), None, "unexpected `tool_use_id`"),
+        (Anthropic, ("headers", "anthropic-beta"), "made-up-2026-01-01", "anthropic-beta"),
+        (Anthropic, ("body", "context_management"), {"edits": []}, "context_management"),
+        (Anthropic, ("body", "messages", 0, "role"), "system", "top-level 'system'"),
+        (Anthropic, ("body", "messages", 0, "output_config"), {}, "not permitted"),
         (OpenAi, ("headers", "authorization"), None, "API key"),
         (OpenAi, ("body", "max_tokens"), 10, "max_tokens"),
         (OpenAi, ("body", "thinking"), {}, "thinking"),
@@ -117,6 +136,10 @@ MARKED = {"type": "text", "text": "x", "cache_control": {"type": "ephemeral"}}
         (Responses, ("body", "reasoning_effort"), "high", "reasoning_effort"),
         (Responses, ("body", "input", 1, "encrypted_content"), "unfinished", "could not be verified"),
         (Responses, ("body", "input", 6), None, "No tool output"),
+        (Responses, ("body", "input", 6, "type"), "custom_tool_call_output", "No tool call found"),
+        (Responses, ("body", "input", 0, "id"), "fc_1", "begins with msg"),
+        (Responses, ("body", "input", 0), ADDED_TOOLS | {"role": "user"}, "developer"),
+        (Responses, ("body", "input", 0), ADDED_TOOLS | {"tools": [SPACE | {"tools": [SPACE]}]}, "not allowed here"),
         (Gemini, ("body", "messages", 2, "tool_calls", 0, "extra_content"), None, "missing a thought_signature"),
         (Gemini, ("body", "model"), Gemini.models[1], "Corrupted"),
         (OpenRouter, ("body", "messages", 2, "reasoning_details", 0, "text"), "Two com", "signature"),

@@ -103,7 +103,9 @@ class MiniSweAgent:
         return self.run("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT", text)
 
     def served(self, usage):
-        return Tokens(usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"], usage["completion_tokens"])
+        return Tokens(
+            usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"], usage["completion_tokens"]
+        )
 
     def __repr__(self):
         return self.name

@@ -106,6 +106,36 @@ def test_a_limit_stops_the_agent(project, agent, limit, status, reason):
     assert reason in end["error"]
 
 
+def test_claudes_own_file_tools_edit_a_file_and_replay(project):
+    repository, path = write_repository(project), {"file_path": "/workspace/add.py"}
+    calls = [
+        {"name": "Read", "input": path},
+        {"name": "Edit", "input": path | {"old_string": "a - b", "new_string": "a + b"}},
+        {"name": "ToolSearch", "input": {"query": "select:NotebookEdit", "max_results": 1}},
+    ]
+    with CLAUDE.api([*(Answer(tool_calls=[call]) for call in calls), "Done."]) as provider:
+        project.write("murmur.yaml", manifest(provider, CLAUDE.install(project)))
+        session = project.run("--workdir", "repo")
+
+    assert provider.refusals == []
+    assert [event["status"] for event in session.events("tool_call")] == ["ok"] * 3
+    assert "a + b" in (repository / "add.py").read_text()
+    replayed = project.mur("run", "--replay", session.id, "--workdir", "repo", "--strict")
+    assert replayed.returncode == 0, replayed.stderr
+
+
+def test_codex_with_an_older_model_calls_functions_and_replays(project):
+    call = {"name": "exec_command", "input": {"cmd": "echo $((6 * 7)) apples"}}
+    with CODEX.api([Answer(tool_calls=[call]), "Done."]) as provider:
+        project.write("murmur.yaml", manifest(provider, CODEX.install(project), {"inference": {"model": "gpt-5"}}))
+        session = project.run()
+
+    assert provider.refusals == session.events("gateway") == []
+    assert "42 apples" in session.outputs[0]
+    replayed = project.mur("run", "--replay", session.id, "--strict")
+    assert replayed.returncode == 0, replayed.stderr
+
+
 @pytest.mark.parametrize("in_background", [False, True], ids=["awaited", "in the background"])
 def test_the_turns_of_claudes_sub_agent_are_recorded_and_replayed(project, in_background):
     job = {"description": "Count", "prompt": "Count to three.", "run_in_background": in_background}
@@ -116,7 +146,7 @@ def test_the_turns_of_claudes_sub_agent_are_recorded_and_replayed(project, in_ba
         if '"name": "Agent"' in said:
             return "It counted." if "It is three." in said else "I am waiting."
         if "Count to three." in said:
-            return "It is three." if "tool_result" in said else CLAUDE.run("seq 3")
+            return "It is three." if "tool_result" in said else CLAUDE.run(f"sleep {2 * in_background}; seq 3")
         return Answer(tool_calls=[{"name": "Agent", "input": job}])
 
     with CLAUDE.api(aside=reply) as provider:

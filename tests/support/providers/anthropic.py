@@ -34,12 +34,15 @@ BETAS = {
     "context-1m-2025-08-07": None,
     "context-management-2025-06-27": "context_management",
     "effort-2025-11-24": None,
+    "fallback-credit-2026-06-01": None,
     "interleaved-thinking-2025-05-14": None,
     "mid-conversation-output-config-2026-07-01": "messages.output_config",
     "mid-conversation-system-clear-at-2026-08-21": "messages.clear_at",
     "mid-conversation-tool-changes-2026-07-01": None,
     "per-turn-control-2026-07-01": "messages.output_config",
+    "redact-thinking-2026-02-12": None,
     "structured-outputs-2025-11-13": None,
+    "structured-outputs-2025-12-15": None,
     "thinking-display-updates-2026-08-18": None,
     "thinking-token-count-2026-05-13": None,
     "token-counting-2024-11-01": None,
@@ -85,7 +88,9 @@ class Anthropic(Provider):
 
     def check_betas(self, request):
         asked = {name.strip() for name in request.headers.get("anthropic-beta", "").split(",")} - {""}
-        require(asked <= set(BETAS), f"Unexpected value(s) {sorted(asked - set(BETAS))} for the `anthropic-beta` header")
+        require(
+            asked <= set(BETAS), f"Unexpected value(s) {sorted(asked - set(BETAS))} for the `anthropic-beta` header"
+        )
         used = {*request.body, *(f"messages.{name}" for message in request.body["messages"] for name in message)}
         closed = used & set(BETAS.values()) - {BETAS[name] for name in asked}
         require(not closed, f"{', '.join(sorted(closed))}: extra inputs are not permitted")

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, for a client that stores nothing there. A reply calls a tool in a namespace as `space.tool`."""
+"""OpenAI's Responses API, for a client that stores nothing there. A tool in a namespace is `space.tool`."""
 
 import hashlib
 
@@ -17,6 +17,7 @@ ITEM_FIELDS = {  # required, optional
     "function_call_output": (("type", "call_id", "output"), ("id",)),
     "custom_tool_call": (("type", "call_id", "name", "input"), ("id", "caller", "namespace", "status")),
     "custom_tool_call_output": (("type", "call_id", "output"), ("id",)),
+    "agent_message": (("type", "author", "recipient", "content"), ("id",)),
     "additional_tools": (("type", "role", "tools"), ("id",)),
 }
 TOOL_FIELDS = {
@@ -41,7 +42,9 @@ class Responses(OpenAi):
             require(kind in ITEM_FIELDS, f"input[{index}].type: invalid value '{kind}'")
             require_fields(item, f"input[{index}]", *ITEM_FIELDS[kind])
             prefix = ID_PREFIXES.get(kind, "")
-            require(item.get("id", prefix).startswith(prefix), f"input[{index}].id: expected one that begins with {prefix}")
+            require(
+                item.get("id", prefix).startswith(prefix), f"input[{index}].id: expected one that begins with {prefix}"
+            )
             if kind == "additional_tools":
                 require(item["role"] == "developer", f"input[{index}].role: must be 'developer'")
                 _check_tools(item["tools"], TOOL_FIELDS)
