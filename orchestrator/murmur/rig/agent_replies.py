@@ -44,7 +44,7 @@ class AgentPlayer(ReplySource):
 
     async def begin_task(self, task: Task) -> None:
         replies = self._playback.take_task(self._now, task.text)
-        self._unplayed = [(Position(each.depth, each.has_tools, each.opening), each) for each in replies]
+        self._unplayed = [(Position(each.depth, each.has_tools, each.opening, each.length), each) for each in replies]
 
     async def play(self, request: ModelRequest) -> Reply:
         if not (stored := take_reply(self._unplayed, request)):

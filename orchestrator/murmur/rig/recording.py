@@ -37,6 +37,7 @@ class StoredReply(Section):
     depth: int = 0
     has_tools: bool = True
     opening: str = ""
+    length: int = 0
 
     @classmethod
     def of(cls, reply: Reply) -> Self:

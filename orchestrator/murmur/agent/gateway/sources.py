@@ -60,6 +60,7 @@ class Position(NamedTuple):
     depth: int  # how many replies its conversation holds so far
     has_tools: bool  # a request for a title or a summary has none
     opening: str  # a hash of the last text that the user's side wrote before the first reply
+    length: int  # its messages. A sub-agent may begin with a copy of its parent's conversation, and differ only in this
 
     @classmethod
     def of(cls, messages: Sequence[Message], *, has_tools: bool) -> "Position":
@@ -68,12 +69,15 @@ class Position(NamedTuple):
         texts = [
             block.text for each in before if each.role == "user" for block in each.content if isinstance(block, Text)
         ]
-        return cls(roles.count("assistant"), has_tools, Body.of_json(texts[-1:]).sha[:12])
+        return cls(roles.count("assistant"), has_tools, Body.of_json(texts[-1:]).sha[:12], len(messages))
+
+    def distance(self, other: "Position") -> tuple[bool, int]:
+        return self.opening != other.opening, abs(self.length - other.length)
 
 
 def take_reply(unplayed: list[tuple[Position, T]], request: ModelRequest) -> T | None:
     """Removes and returns the recorded reply that suits a request best, if any is at the same depth."""
     wanted = Position.of(request.messages, has_tools=bool(request.prefix.tools))
     near = [index for index, (position, _) in enumerate(unplayed) if position[:2] == wanted[:2]]
-    best = min(near, key=lambda index: unplayed[index][0] != wanted, default=None)
+    best = min(near, key=lambda index: wanted.distance(unplayed[index][0]), default=None)
     return None if best is None else unplayed.pop(best)[1]
