@@ -62,7 +62,7 @@ async def _open_program(
         if preset and preset.suspended and is_interactive():
             program.watch = Suspension(program, preset.suspended)
         yield program
-    review.forget_once(preset.wanted_at_start if preset and terminal else ())
+    review.forget_single(preset.harmless_denials if preset and terminal else ())
     use.show_refusals()
     use.show_totals()
 

@@ -1,7 +1,8 @@
 """What to tell a model or a user about denials: why, and which entry would lift them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 
 from murmur.network.entries import DEFAULT_PORTS, parse_entry
 from murmur.network.hosts import is_loopback, is_this_machine, join_authority
@@ -51,9 +52,11 @@ class PolicyReview:
         for event in events:
             self(event)
 
-    def forget_once(self, entries: Iterable[str]) -> None:
-        """Takes back one denial of each entry, for a program that is known to ask for these and not to need them."""
-        if left := self.wanted.pop(AGENT_KEY, Counter()) - Counter(entries):
+    def forget_single(self, globs: Sequence[str]) -> None:
+        """Drops each entry that matches and was wanted only once, for a program that is known to do without it."""
+        wanted = self.wanted.pop(AGENT_KEY, Counter())
+        single = [entry for entry in wanted if wanted[entry] == 1 and any(fnmatchcase(entry, each) for each in globs)]
+        if left := wanted - Counter(single):
             self.wanted[AGENT_KEY] = left
 
     def __call__(self, event: Event) -> None:

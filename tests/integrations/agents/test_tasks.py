@@ -1,6 +1,8 @@
 """`mur run` with the real agents."""
 
 import json
+import threading
+from dataclasses import replace
 
 import pytest
 
@@ -159,6 +161,39 @@ def test_the_turns_of_claudes_sub_agent_are_recorded_and_replayed(project, in_ba
     assert (calls["Agent"]["status"], calls["Bash"]["output"]) == ("ok", "1\n2\n3")
 
     replayed = project.mur("run", "--replay", session.id, "--strict")
+    assert replayed.returncode == 0, replayed.stderr
+    assert project.sessions()[-1].result.strip() == "It counted."
+
+
+def test_codex_and_its_sub_agent_each_get_their_own_replies_in_a_replay(project):
+    """The sub-agent's conversation is a copy of its parent's. Its replies are recorded first."""
+    sub_agent_has_asked = threading.Event()
+
+    def later(events):
+        assert sub_agent_has_asked.wait(60)
+        yield from events
+
+    def reply(body):
+        calls = [item["name"] for item in body["input"] if item["type"].endswith("_call")]
+        if any(item.get("recipient") == "/root/counter" for item in body["input"]):
+            if "exec" in calls:
+                sub_agent_has_asked.set()
+                return "It is three."
+            return CODEX.run("seq 3")
+        if not calls:
+            return collaborate("spawn_agent", task_name="counter", message="Count to three.")
+        return "It counted." if "wait_agent" in calls else replace(collaborate("wait_agent"), edit=later)
+
+    def collaborate(tool, **arguments):
+        return Answer(tool_calls=[{"name": f"collaboration.{tool}", "input": arguments}])
+
+    with CODEX.api(aside=reply) as provider:
+        project.write("murmur.yaml", manifest(provider, CODEX.install(project)))
+        session = project.run()
+
+    assert (provider.refusals, session.result.strip()) == ([], "It counted.")
+    assert sorted(recorded_tokens(session), key=repr) == sorted(map(CODEX.served, provider.usages), key=repr)
+    replayed = project.mur("run", "--replay", session.id)
     assert replayed.returncode == 0, replayed.stderr
     assert project.sessions()[-1].result.strip() == "It counted."
 

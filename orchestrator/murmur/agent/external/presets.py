@@ -50,7 +50,7 @@ class Preset:
     first_files: Mapping[str, str] = field(default_factory=dict)  # for its home, unless it has them
     varying: str | None = None  # matches what differs in the results of its tools from run to run
     suspended: str | None = None  # a word of what it prints after Ctrl-Z, if it then waits to be continued
-    wanted_at_start: Words = ()  # entries that its terminal UI cannot be kept from asking for once, and does without
+    harmless_denials: Words = ()  # globs of entries that its terminal UI asks for once, unasked, and does without
 
 
 _CLAUDE_SETTINGS = {
@@ -125,7 +125,8 @@ CODEX = Preset(
     success=Line({"type": "turn.completed"}),
     failure=Line({"type": "turn.failed"}, ("error.message",)),
     varying=r"Chunk ID: \w+|Wall time:? [\d.]+ seconds|\"(chunk_id|wall_time_seconds)\": ?[\w.\"-]+",
-    wanted_at_start=("https://raw.githubusercontent.com",),  # for a tip of the day
+    # For a tip of the day; and as it exits, for a server of its own that has already closed.
+    harmless_denials=("https://raw.githubusercontent.com", "127.0.0.1:[3-6]????"),
 )
 
 PRESETS: dict[PresetName, Preset] = {"claude": CLAUDE, "codex": CODEX}
