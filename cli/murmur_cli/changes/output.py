@@ -1,7 +1,6 @@
 """Prints a session's changes, and what became of an undo."""
 
 import os
-import stat
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,17 +11,23 @@ from murmur.errors import MurError, Notice
 from murmur.trace.addresses import resolve_address
 from murmur.trace.events import Commits
 from murmur.trace.reader import read_events
-from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.snapshots.history import History, earlier_change, open_history, traces_with_snapshots, workdir_of
 from murmur.workspace.snapshots.patch import display_path, is_in_git, patch
-from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
+from murmur.workspace.snapshots.snapshot import Change, FileEntry
 from murmur.workspace.snapshots.triggers import execution_risk
 from murmur.workspace.snapshots.undo import undo
+from murmur_cli.changes.descriptions import (
+    change_detail,
+    change_name,
+    change_verb,
+    patch_line_text,
+    snapshot_caveats,
+    without_git_contents,
+)
 from murmur_cli.run.exit_summary import address
-from murmur_cli.terminal import one_line, printable, show_notice, write
+from murmur_cli.terminal import one_line, show_notice, write
 from murmur_cli.wording import counted
 
-_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link", stat.S_IFIFO: "pipe"}
 _LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .git, records, hidden files and volumes."
 
 # Each command prints only after it has released the snapshot store: a pager must not hold up the next session.
@@ -38,7 +43,7 @@ def show_changes(session: str | None, workdir: Path | None) -> None:
         lines += _rows(stored)
         lines += _section("Ignored or unreadable, so not undone:", _rows([c for c in changes if not c.is_kept]))
         lines += _section("Tools run these on their own. Read them first:", [*_triggers(history, changes)])
-        caveats = [*_caveats(history)]
+        caveats = [*snapshot_caveats(history)]
     write(f"{one_line(line)}\n" for line in (*lines, "", _LEFT_OUT))
     for caveat in caveats:
         show_notice(caveat)
@@ -51,12 +56,12 @@ def show_patch(session: str | None, workdir: Path | None) -> None:
         with _history(_resolve(session, workdir), "changes --patch") as history:
             changes = history.changes()
             buffer.writelines(patch(history.store, changes))
-            notices = [*_caveats(history)]
+            notices = [*snapshot_caveats(history)]
             if triggers := [*_triggers(history, changes)]:
                 notices.append(Notice("warning", "\n".join(["tools run these on their own:", *triggers])))
         buffer.seek(0)
         is_terminal = sys.stdout.isatty()
-        write(_as_text(line) if is_terminal else line for line in buffer)
+        write(patch_line_text(line) if is_terminal else line for line in buffer)
     for notice in notices:
         show_notice(notice)
 
@@ -113,26 +118,16 @@ def _branches(trace: Path) -> str:
     return ", ".join(name for event in events if isinstance(event, Commits) for name in event.branches)
 
 
-def _caveats(history: History) -> Iterator[Notice]:
-    """Notices of why the changes may not be exactly this session's."""
-    if history.session_id in history.running():
-        yield Notice("note", "the session is still running")
-    elif not history.record.after:
-        yield Notice("warning", "there is no snapshot of the session's end, so this includes every later edit")
-    if others := history.overlapping():
-        yield Notice("warning", f"this may include the work of {', '.join(others)}, which ran at the same time")
-
-
 def _triggers(history: History, changes: Sequence[Change]) -> Iterator[str]:
     """A line for each changed file that a tool would run by itself."""
 
     def read(entry: FileEntry | None) -> bytes:
         return next(history.store.content(entry), b"") if entry else b""
 
-    for change in _without_git_contents(changes):
+    for change in without_git_contents(changes):
         is_only_a_container = change.is_folder and change.is_kept and not is_in_git(change.path)
         if change.new and not is_only_a_container and (why := execution_risk(change, read)):
-            yield f"  {_name(change)}: {why}"
+            yield f"  {change_name(change)}: {why}"
 
 
 def _section(title: str, rows: list[str]) -> list[str]:
@@ -140,37 +135,7 @@ def _section(title: str, rows: list[str]) -> list[str]:
 
 
 def _rows(changes: Sequence[Change]) -> list[str]:
-    return [f"  {_verb(change):<8} {_name(change)}{_detail(change)}" for change in _without_git_contents(changes)]
-
-
-def _without_git_contents(changes: Sequence[Change]) -> Iterator[Change]:
-    """The changes, without those inside a `.git` that was added or removed, so that a repository is one line."""
-    repositories = tuple(f"{change.path}/" for change in changes if change.path.rpartition("/")[2] == DOT_GIT)
-    return (change for change in changes if not change.path.startswith(repositories))
-
-
-def _name(change: Change) -> str:
-    return display_path(change.path + "/" * change.is_folder)
-
-
-def _verb(change: Change) -> str:
-    return "changed" if change.old and change.new else "added" if change.new else "removed"
-
-
-def _detail(change: Change) -> str:
-    old, new = change.old, change.new
-    if not old or not new:
-        return f" ({_kind(new)})" if new and _kind(new) not in ("file", "folder") else ""
-    if _kind(old) != _kind(new):
-        return f" ({_kind(old)} to {_kind(new)})"
-    if old.mode != new.mode:
-        return f" (mode {stat.S_IMODE(old.mode):o} to {stat.S_IMODE(new.mode):o})"
-    return " (now too large, or unreadable)" if kept(old) and not kept(new) else ""
-
-
-def _kind(entry: FileEntry) -> str:
-    return _KINDS.get(stat.S_IFMT(entry.mode), "special file")
-
-
-def _as_text(line: bytes) -> str:
-    return printable(line.decode(errors="backslashreplace").replace("\r", "\\r"))
+    return [
+        f"  {change_verb(change):<8} {change_name(change)}{change_detail(change)}"
+        for change in without_git_contents(changes)
+    ]

@@ -38,6 +38,9 @@ def run(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one line of JSON in place of the usual lines.")
     ] = False,
+    result_json: Annotated[
+        bool, typer.Option("--result-json", help="At the end, print the status, answer and totals as a line of JSON.")
+    ] = False,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Also print the workdir, manifest and driver.")
     ] = False,
@@ -78,6 +81,8 @@ def run(
         raise typer.BadParameter("a replay takes its tasks from the recording", param_hint="--task")
     if detach and (replay is not None or explain_scope):
         raise typer.BadParameter("it does not go with --replay or --explain-scope", param_hint="--detach")
+    if result_json and (detach or explain_scope):
+        raise typer.BadParameter("it does not go with --detach or --explain-scope", param_hint="--result-json")
     if session is not None and not resume:
         raise typer.BadParameter("it goes with --resume; to give a task, use --task", param_hint=repr(session))
     if sum((resume, context is not None, replay is not None)) > 1:
@@ -97,7 +102,7 @@ def run(
     capsule = capsule.amended("lifecycle", **overrides)
     resumed = "@1" if resume and session is None else session
     options = LaunchOptions(task, WorkspaceSource(workdir), system_prompt, context, resumed)
-    port, display = PortOptions(bind), Display(as_json, verbose)
+    port, display = PortOptions(bind), Display(as_json, verbose, result_json)
     if explain_scope:
         from murmur_cli.run.scope import show_scope
 

@@ -18,11 +18,11 @@ MAX_DENIALS_SHOWN = 10
 
 
 class ModelUse:
-    """The trace observer that adds up what an external agent asked of its model."""
+    """The trace observer that adds up what an agent asked of its model."""
 
     def __init__(self) -> None:
         self._totals: Counter[str] = Counter()
-        self._usd: float | None = None
+        self.usd: float | None = None
         self._refusals: dict[str, None] = {}
 
     def __call__(self, event: events.Event) -> None:
@@ -31,7 +31,7 @@ class ModelUse:
                 self._totals.update(
                     turns=1, given=event.input_tokens, cached=event.cached_tokens or 0, written=event.output_tokens
                 )
-                self._usd = self._usd if event.cost_usd is None else (self._usd or 0) + event.cost_usd
+                self.usd = self.usd if event.cost_usd is None else (self.usd or 0) + event.cost_usd
             case events.Gateway(decision="removed"):
                 self._refusals[f"removed {event.reason}, which only `inference.hosted_tools: true` allows"] = None
             case events.Gateway(decision="refused"):
@@ -44,7 +44,7 @@ class ModelUse:
     def show_totals(self) -> None:
         totals = self._totals
         cached = f" ({totals['cached']:,} cached)" if totals["cached"] else ""
-        cost = "" if self._usd is None else f", ${self._usd:,.4f}"
+        cost = "" if self.usd is None else f", ${self.usd:,.4f}"
         tokens = f"{totals['given']:,} tokens in{cached}, {totals['written']:,} out{cost}"
         show_notice(Notice("note", f"{counted(totals['turns'], 'turn')}: {tokens}"))
 

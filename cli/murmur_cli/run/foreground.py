@@ -1,14 +1,18 @@
 """Runs a session in the foreground: the lines on stdout, the progress on stderr, and the exit code."""
 
+import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from murmur.manifest.capsule import Capsule
 from murmur.network.advice import PolicyReview
+from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.launch import LaunchOptions
 from murmur.session.standalone import PortOptions, StandaloneSession, launch_standalone
+from murmur.tasks.outcome import Outcome
 from murmur.text import compact_json
 from murmur.trace.writer import Observer
 from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
@@ -23,6 +27,7 @@ class Display:
 
     as_json: bool = False
     verbose: bool = False
+    result_json: bool = False
     live: bool = field(default_factory=lambda: sys.stderr.isatty())
     advise: bool = True  # on denials
     on_ready: Callable[[Path], object] = lambda _: None  # given the session's folder, once its sandbox is up
@@ -52,11 +57,27 @@ async def run_foreground(
     if outcome.error:
         show_error(outcome.error)
     show_exit_summary(session.sandbox.workspace)
-    if not display.as_json:
+    if display.result_json:
+        print_out(json.dumps(_result(session.sandbox, outcome, use.usd), separators=(",", ":")))
+    elif not display.as_json:
         print_out(f"status:  {outcome.status}")
     if outcome.status == "ok" or (session.sleeps and (stopper.received or outcome.status == "canceled")):
         return 0
     return stopper.exit_code if outcome.status == "canceled" else 1
+
+
+def _result(sandbox: RecordedSandbox, outcome: Outcome, usd: float | None) -> dict[str, Any]:
+    """What `--result-json` prints: how the last task ended, and the whole session's totals."""
+    error, counts, mask = outcome.error, sandbox.recorder.session.counts, sandbox.secrets.mask_json
+    return {
+        "session_id": sandbox.layout.session_id,
+        "workdir": str(sandbox.layout.folder),
+        "status": outcome.status,
+        "answer": mask(outcome.answer),
+        "error": error and {"code": error.code, "message": mask(error.message), "hint": mask(error.hint)},
+        **{name: counts[name] for name in ("turns", "input_tokens", "output_tokens", "tool_calls")},
+        "cost_usd": usd and round(usd, 9),
+    }
 
 
 def _announce(launched: StandaloneSession, display: Display) -> None:
@@ -64,6 +85,7 @@ def _announce(launched: StandaloneSession, display: Display) -> None:
     manifest, layout = sandbox.capsule.manifest, sandbox.layout
     if display.as_json:
         print_out(compact_json(asdict(launched.entry)).decode())
+    if display.as_json or display.result_json:
         return
     lines = [f"murmur: url {launched.entry.url}", f"session: {layout.session_id}"]
     if display.verbose:

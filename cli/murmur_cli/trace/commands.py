@@ -29,7 +29,10 @@ def show(
     session: SessionArgument = None,
     body: Annotated[
         str | None,
-        typer.Option(metavar="SELECTOR", help="Print one body: system, tools, response, message:<i>, or a hash."),
+        typer.Option(
+            metavar="SELECTOR",
+            help="Print one body: system, tools, response, message:<i>, task, stdout, stderr, or a hash.",
+        ),
     ] = None,
     turn: Annotated[int | None, typer.Option(metavar="N", help="The turn that --body refers to.")] = None,
     workdir: SessionsFolderOption = None,
@@ -118,7 +121,7 @@ def view(
     workdir: SessionsFolderOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw a session's timeline as one self-contained web page."""
+    """Draw a session's timeline and its file changes as one self-contained web page."""
     from murmur_cli.trace.page import write_page
     from murmur_cli.trace.selection import one_or_two
 

@@ -27,8 +27,12 @@ def metric_rows(a: Summary, b: Summary) -> Iterator[list[str]]:
     for change in changes(a, b):
         unit = change.metric.unit
         yield [change.metric.label, figure(change.a, unit), figure(change.b, unit), _delta(change)]
-    fired = (formatting.turn_name(run.last_compaction.turn) if run.last_compaction else "none" for run in (a, b))
-    yield ["compaction", *fired, NONE]
+    if a.start.agent or b.start.agent:
+        yield ["tool results", *("reported" if run.start.agent else "seen by the host" for run in (a, b)), NONE]
+        yield ["agent", *(run.start.agent or "built in" for run in (a, b)), NONE]
+        yield ["model", *(run.model or NONE for run in (a, b)), NONE]
+    if not (a.start.agent and b.start.agent):
+        yield ["compaction", *map(_compaction, (a, b)), NONE]
     yield ["exit status", a.status, b.status, NONE]
 
 
@@ -54,6 +58,12 @@ def _lines(a: Summary, b: Summary, findings: Sequence[Finding]) -> Iterator[str]
         yield from (
             f"{formatting.mark(not each.broken)} {each.rule.text}  {_finding_detail(each)}" for each in findings
         )
+
+
+def _compaction(run: Summary) -> str:
+    if run.start.agent:  # it compacts by itself, and tells no one
+        return NONE
+    return formatting.turn_name(run.last_compaction.turn) if run.last_compaction else "none"
 
 
 def _delta(change: Change) -> str:

@@ -10,6 +10,7 @@ from murmur_cli.wording import counted, size
 NONE = "—"
 HEADING_COLUMNS = 49
 INPUT_CHARACTERS = 120
+REPORTED = "as the agent reported them; the host saw only the calls"
 
 
 def duration(milliseconds: float | None) -> str:
@@ -50,6 +51,14 @@ def turn_name(turn: int | None) -> str:
 
 def mark(ok: bool) -> str:
     return "✓" if ok else "✗"
+
+
+def call_outcome(call: events.ToolCall | events.SkillCall, gap: str) -> str:
+    """How long a call took and how it ended, and whether that is only an external agent's word."""
+    if isinstance(call, events.ToolCall) and not call.has_result:
+        return "? no result"
+    is_reported = isinstance(call, events.ToolCall) and call.reported
+    return f"{duration(call.duration_ms)}{gap}{mark(call.status == 'ok')}{' reported' * is_reported}"
 
 
 def call_input(call: events.ToolCall) -> str:

@@ -43,11 +43,12 @@ def _row(entry: dict[str, Any]) -> list[str]:
     name = Path(entry["path"]).parent.name  # the address that works, should a copied trace claim another id
     if "turns" not in entry:
         return [entry["address"], name, NONE, NONE, entry["status"], *[NONE] * 4]
+    agent = entry.get("agent")
     return [
         entry["address"],
         name,
         _local_time(entry["started_at"]),
-        entry["capsule_name"],
+        entry["capsule_name"] + ("" if agent in (None, entry["capsule_name"]) else f" ({agent})"),
         entry["status"],
         str(entry["turns"]),
         f"{entry['input_tokens'] + entry['output_tokens']:,}",

@@ -19,6 +19,7 @@ from murmur.trace.summary import Summary
 from murmur_cli.browser import open_in_browser
 from murmur_cli.terminal import show_notice
 from murmur_cli.trace.diff import divergence_lines, metric_rows
+from murmur_cli.trace.file_changes import file_changes
 from murmur_cli.trace.printing import print_json, print_lines
 from murmur_cli.trace.session_json import session_json
 from murmur_cli.trace.timeline import MAX_STEPS, Row, timeline
@@ -56,7 +57,7 @@ def render(runs: Sequence[Summary]) -> str:
 
 def _run_data(run: Summary) -> dict[str, Any]:
     rows, cut = timeline(run)
-    session = session_json(run)
+    session, changes = session_json(run), file_changes(run.trace.path, show_notice)
     del session["path"]  # the page is for sharing, and a path names its user
     return session | {
         "engine": run.start.engine,
@@ -65,6 +66,7 @@ def _run_data(run: Summary) -> dict[str, Any]:
         "rows": list(map(asdict, rows)),
         "cut_after": MAX_STEPS if cut else None,
         "bodies": _bodies(run, rows),
+        "changes": changes and asdict(changes),
     }
 
 

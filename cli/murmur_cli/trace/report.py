@@ -32,7 +32,7 @@ def print_report(paths: Sequence[Path], workdir: Path | None, as_json: bool) -> 
     if report.skipped:
         show_notice(Notice("note", f"skipped {report.skipped} incomplete session(s)"))
     if as_json:
-        print_json(asdict(report))
+        print_json({key: value for key, value in asdict(report).items() if key != "agents" or value})
     else:
         print_lines(_lines(report, str(workdir) if workdir else _folders(paths)))
 
@@ -50,6 +50,9 @@ def _lines(report: Report, place: str) -> Iterator[str]:
     yield from ("", "Exit status:")
     for status, count in report.statuses.items():
         yield f"  {status:<24} {count}  ({count / report.sessions:.1%})"
+    if report.agents:
+        yield from ("", "External agents, whose tool results are as they reported them:")
+        yield from (f"  {agent:<24} {count}" for agent, count in report.agents.items())
     if report.tasks:
         yield from ("", formatting.heading("Per-task averages (multi-task sessions only)"))
         yield from _table(report.task_metrics, "task ")

@@ -16,7 +16,7 @@ def session_json(run: Summary) -> dict[str, Any]:
         "path": str(run.trace.path.absolute()),
         "capsule_name": run.start.capsule_name,
         "capsule_version": run.start.capsule_version,
-        "model": run.start.model or None,
+        "model": run.model,
         "status": run.status,
         "error": run.error,
         "started_at": run.start.timestamp,
@@ -34,6 +34,15 @@ def session_json(run: Summary) -> dict[str, Any]:
         **({"file_transfers": transfers} if run.transfers.count else {}),
         "denials": run.denials,
         "network": [{key: getattr(each, key) for key in _DESTINATION_KEYS} for each in run.destinations],
+    } | (_agent_json(run) if run.start.agent else {})
+
+
+def _agent_json(run: Summary) -> dict[str, Any]:
+    return {
+        "agent": run.start.agent,
+        "models": list(map(asdict, run.models)),
+        "tool_calls": _calls_json(run.tools) | {"reported": run.tools.reported, "unknown": run.tools.unknown},
+        "gateway": {decision: run.gateway.get(decision, 0) for decision in ("refused", "removed", "failed")},
     }
 
 

@@ -17,13 +17,14 @@ from murmur_cli.trace import formatting
 from murmur_cli.trace.formatting import NONE, duration, labelled, mark, short_id, turn_name
 from murmur_cli.trace.printing import print_json, print_lines
 from murmur_cli.trace.session_json import session_json
-from murmur_cli.trace.steps import describe
+from murmur_cli.trace.steps import describe, describe_exit
 from murmur_cli.wording import counted, size
 
 E = TypeVar("E", bound=events.Event)
 Lines = Iterator[str]
 
 _MODEL_SECTIONS = ("Turns", "Tokens", "Tool calls", "Compaction")  # only zeros in a `murmur.Sandbox` session
+_UNSEEN_SECTIONS = ("Shell calls", "Compaction")  # an external agent does these by itself
 
 
 def print_summary(run: Summary, as_json: bool) -> None:
@@ -55,10 +56,14 @@ def _sections(run: Summary) -> Lines:
         "Context": _context,
         "Turns": _turns,
         "Tokens": _tokens,
+        "Models": _models,
+        "Gateway": _gateway,
         "Wire": _wire,
         "Tool calls": _tool_calls,
         "Skill calls": _skill_calls,
         "Shell calls": _shell_calls,
+        "Agent process": _agent_process,
+        "Output": _output,
         "File transfers": _file_transfers,
         "Ports": _ports,
         "Network": _network,
@@ -68,7 +73,7 @@ def _sections(run: Summary) -> Lines:
         "Tasks": _tasks,
     }
     for index, (name, section) in enumerate(sections.items()):
-        if run.from_api and name in _MODEL_SECTIONS:
+        if (run.from_api and name in _MODEL_SECTIONS) or (run.start.agent and name in _UNSEEN_SECTIONS):
             continue
         lines = section(run)
         if (first := next(lines, None)) is not None:
@@ -84,7 +89,9 @@ def _session(run: Summary) -> Lines:
     start = run.start
     yield labelled("session", run.session_id)
     yield labelled("capsule", start.capsule_name + (f" v{start.capsule_version}" if start.capsule_version else ""))
-    yield labelled("model", start.model or NONE)
+    if start.agent:
+        yield labelled("agent", start.agent)
+    yield labelled("model", run.model or NONE)
     yield labelled("status", run.status)
     if run.error:
         yield labelled("error", run.error)
@@ -114,6 +121,8 @@ def _context(run: Summary) -> Lines:
 
 def _turns(run: Summary) -> Lines:
     yield labelled("count", f"{run.turns}  (max: {run.start.max_turns})" if run.start.max_turns else run.turns)
+    if run.interrupted_turns:
+        yield labelled("cut off", f"{run.interrupted_turns}  (their tokens are those seen until then)")
 
 
 def _tokens(run: Summary) -> Lines:
@@ -125,6 +134,20 @@ def _tokens(run: Summary) -> Lines:
         yield labelled("provider", f"in {counts.input:,}, out {counts.output:,}, {cache}")
     if run.cost_usd is not None:
         yield labelled("cost", formatting.dollars(run.cost_usd))
+
+
+def _models(run: Summary) -> Lines:
+    if [each.model for each in run.models] == [run.model]:
+        return
+    width = max((len(each.model) for each in run.models), default=0)
+    for each in run.models:
+        cost = "" if each.cost_usd is None else f"  {formatting.dollars(each.cost_usd)}"
+        tokens = f"in {each.input_tokens:,}, out {each.output_tokens:,}"
+        yield f"{each.model:<{width}}  {counted(each.turns, 'turn')}  {tokens}{cost}"
+
+
+def _gateway(run: Summary) -> Lines:
+    return map(describe, _each(run, events.Gateway))
 
 
 def _wire(run: Summary) -> Lines:
@@ -141,6 +164,8 @@ def _wire(run: Summary) -> Lines:
 
 def _tool_calls(run: Summary) -> Lines:
     yield from _call_totals(run.tools)
+    if run.tools.reported:
+        yield labelled("results", formatting.REPORTED)
     for (_, turn), calls in groupby(_each(run, events.ToolCall), key=lambda call: (call.task_id, call.turn)):
         cells = (_call(call.tool_name, call) + formatting.call_input(call) for call in calls)
         yield f"  {turn_name(turn)}  {'  '.join(cells)}"
@@ -155,16 +180,16 @@ def _skill_calls(run: Summary) -> Lines:
 
 def _call(name: str, call: events.ToolCall | events.SkillCall) -> str:
     denial = f" denied by {call.denied_by}" if isinstance(call, events.ToolCall) and call.denied_by else ""
-    return f"{name} {duration(call.duration_ms)} {mark(call.status == 'ok')}{denial}"
+    return f"{name} {formatting.call_outcome(call, ' ')}{denial}"
 
 
 def _call_totals(calls: Calls) -> Lines:
+    unknown = f"{calls.unknown} with no result"
     if calls.success_percent is None:
-        yield labelled("count", calls.count)
+        yield labelled("count", f"{calls.count}  ({unknown})" if calls.unknown else calls.count)
         return
-    yield labelled(
-        "count", f"{calls.count}  ({calls.ok} ok, {calls.failed} error)  success {calls.success_percent:.1f}%"
-    )
+    parts = f"{calls.ok} ok, {calls.failed} error" + (f", {unknown}" if calls.unknown else "")
+    yield labelled("count", f"{calls.count}  ({parts})  success {calls.success_percent:.1f}%")
     yield labelled("latency", f"avg {duration(calls.average_ms)}")
 
 
@@ -174,6 +199,18 @@ def _shell_calls(run: Summary) -> Lines:
         codes = (f"{count} failed (exit {code})" if code else f"{count} ok" for code, count in run.exit_codes.items())
         yield labelled("exit codes", ", ".join(codes))
         yield labelled("latency", f"avg {duration(run.shell.average_ms)}")
+
+
+def _agent_process(run: Summary) -> Lines:
+    for process in _each(run, events.Shell) if run.start.agent else ():
+        command = shorten(process.command, formatting.INPUT_CHARACTERS)
+        yield f"{mark(not process.exit_code)} {command}  {describe_exit(process)}"
+
+
+def _output(run: Summary) -> Lines:
+    for program in _each(run, events.Shell) if run.has_output else ():
+        for stream, count in (("stdout", program.stdout_bytes), ("stderr", program.stderr_bytes)):
+            yield labelled(stream, size(count) + (f"  mur trace show --body {stream}" if count else ""))
 
 
 def _file_transfers(run: Summary) -> Lines:

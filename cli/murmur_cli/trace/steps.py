@@ -15,7 +15,7 @@ from murmur.trace.steps import Step, live_steps, steps
 from murmur.trace.summary import Summary, summarize
 from murmur_cli.terminal import write
 from murmur_cli.trace import formatting
-from murmur_cli.trace.formatting import NONE, duration, mark
+from murmur_cli.trace.formatting import NONE, duration
 from murmur_cli.trace.printing import print_json, print_lines
 from murmur_cli.wording import counted
 
@@ -49,10 +49,11 @@ def describe(event: events.Event) -> str:
     """The text that follows an event's type in its row."""
     match event:
         case events.ToolCall(tool_name=name) | events.SkillCall(skill_name=name):
-            return f"{name}  {duration(event.duration_ms)}  {mark(event.status == 'ok')}"
+            return f"{name}  {formatting.call_outcome(event, '  ')}"
         case events.Shell():
-            flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed", "stopped") if getattr(event, name)]
-            return "  ".join([event.binary or NONE, f"exit {event.exit_code}", duration(event.duration_ms), *flags])
+            return f"{event.binary or NONE}  {describe_exit(event)}"
+        case events.Gateway():
+            return f"{'✗ ' * (event.decision != 'removed')}{event.decision}  {event.route}: {event.reason}"
         case events.Setup():
             return f"{shorten(event.command, 80)}  exit {event.exit_code}  {duration(event.duration_ms)}"
         case events.FileTransfer():
@@ -86,6 +87,11 @@ def describe(event: events.Event) -> str:
     return ""
 
 
+def describe_exit(command: events.Shell) -> str:
+    flags = [name.replace("_", " ") for name in ("timed_out", "oom_killed", "stopped") if getattr(command, name)]
+    return "  ".join([f"exit {command.exit_code}", duration(command.duration_ms), *flags])
+
+
 def _json(step: Step) -> dict[str, Any]:
     return {"depth": step.depth, **step.event.to_json()}
 
@@ -103,21 +109,28 @@ def _status_lines(path: Path) -> Iterator[str]:
 
 
 def _tree(tree: Iterator[Step | None], verbose: bool) -> Iterator[str | None]:
-    from_api = False
+    from_api, turn = False, None
     for step in tree:
         if step is None:
             yield None
         elif isinstance(step.event, events.TaskStart):
             from_api = step.event.source == "api"
-            yield from ("", f"task {formatting.short_id(step.event.task_id)}")
+            title = f"  “{shorten(step.event.title, 80)}”" if verbose and step.event.title else ""
+            yield from ("", f"task {formatting.short_id(step.event.task_id)}{title}")
         elif not isinstance(step.event, events.Network) or step.event.decision == "denied":
-            yield "  " * step.depth + (_api_row(step.event) if from_api else _row(step.event, verbose))
+            turn = step.event.turn if isinstance(step.event, events.Inference) and not step.event.origin else turn
+            yield "  " * step.depth + (_api_row(step.event) if from_api else _row(step, turn, verbose))
 
 
-def _row(event: events.Event, verbose: bool) -> str:
+def _row(step: Step, turn_above: int | None, verbose: bool) -> str:
+    event = step.event
     if isinstance(event, events.Inference) and not event.origin:
-        return f"{formatting.turn_name(event.turn)}  {event.decision}  {event.tool_name or ''}"
-    row = f"{event.event_type:<10} {describe(event)}"
+        decision = "cut off" if event.interrupted else event.decision
+        model = f"  ({event.model})" if event.model else ""
+        return f"{formatting.turn_name(event.turn)}  {decision}  {event.tool_name or ''}".rstrip() + model
+    row = f"{'agent' if step.is_agent_process else event.event_type:<10} {describe(event)}"
+    if isinstance(event, events.ToolCall) and event.reported and event.turn != turn_above:  # as --follow meets them
+        row += f"  (of {formatting.turn_name(event.turn)})"
     if verbose and isinstance(event, events.ToolCall):
         return row + formatting.call_input(event)
     if verbose and isinstance(event, events.Shell) and event.turn is None:  # no tool call has shown its command

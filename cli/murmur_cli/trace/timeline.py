@@ -32,14 +32,14 @@ _HIDDEN_FIELDS = {
     "calls",
     "command",
 }
-_HIDDEN_FIELDS |= {"input", "output", "message_ids", "message_shas"}
+_HIDDEN_FIELDS |= {"input", "output", "message_ids", "message_shas", "title"}
 
 
 @dataclass(frozen=True)
 class Row:
     """One step as the page's script draws it."""
 
-    kind: Literal["task", "turn", "command", "tool", "file", "network", "other"]
+    kind: Literal["task", "turn", "agent", "command", "tool", "file", "network", "other"]
     title: str
     note: str = ""
     problem: Literal["denied", "failed"] | None = None
@@ -61,7 +61,21 @@ def timeline(run: Summary) -> tuple[list[Row], bool]:
     ordered: list[Row] = []
     for (_, have_children), siblings in groupby(rows, key=lambda row: (row.depth, row.kind in ("task", "turn"))):
         ordered += sorted(siblings, key=lambda row: 0 if have_children else row.start)
-    return ordered, any(remaining)
+    return _by_start(ordered) if run.start.agent else ordered, any(remaining)
+
+
+def _by_start(rows: list[Row]) -> list[Row]:
+    """The rows, with the steps of each task in the order in which they began. Each keeps its own rows below it.
+
+    They are recorded as they end, so an external agent's process follows its turns, and a slow turn follows quick ones.
+    """
+    keys: list[tuple[int, int]] = []
+    for index, row in enumerate(rows):
+        if row.depth == 0:
+            keys.append((index, -1))
+        else:
+            keys.append((keys[-1][0], row.start) if row.depth == 1 else keys[-1])
+    return [row for _, row in sorted(zip(keys, rows, strict=True), key=lambda pair: pair[0])]
 
 
 class _RowBuilder:
@@ -97,7 +111,9 @@ class _RowBuilder:
             if pending:
                 yield pending
             row = self._placed(self._row(event), step)
-            pending = row if isinstance(event, events.ToolCall) and event.status == "ok" else None
+            if step.is_agent_process:
+                row = replace(row, kind="agent")
+            pending = row if isinstance(event, events.ToolCall) and event.status == "ok" and not step.agent else None
             if not pending:
                 yield row
         if pending:
@@ -115,6 +131,8 @@ class _RowBuilder:
             end = max(0, event.timestamp - self._origin)
             start = min(self._clock, end) if length is None else max(0, end - length)
         self._clock = end
+        if isinstance(event, events.ToolCall) and not event.has_result:
+            end = start
         if isinstance(event, events.TaskStart):
             ending = self._task_ends.get(event.task_id)
             end = start + ending.duration_ms if ending else max(start, self._run.duration_ms or 0)
@@ -141,6 +159,8 @@ class _RowBuilder:
                 return _file_transfer(event)
             case events.Network():
                 return _network(event)
+            case events.Gateway():
+                return _gateway(event)
         failed = isinstance(event, events.HookDispatchError | events.CompactionDeclined)
         title = f"{event.event_type.replace('_', ' ')}  {describe(event).removeprefix('✗ ')}"
         return Row("other", title, problem="failed" if failed else None)
@@ -149,10 +169,11 @@ class _RowBuilder:
         end = self._task_ends.get(start.task_id)
         return Row(
             "task",
-            f"task {formatting.short_id(start.task_id)}",
+            start.title or f"task {formatting.short_id(start.task_id)}",
             end.exit_status if end else self._run.status,
             problem="failed" if end and end.exit_status != "ok" else None,
             texts=(("Error", end.error),) if end and end.error else (),
+            bodies=(("Task", start.text_sha),) if start.text_sha else (),
         )
 
     def _turn(self, turn: events.Inference) -> Row:
@@ -169,7 +190,8 @@ class _RowBuilder:
             ("Tool schemas", turn.tools_sha),
         ]
         notes = [
-            "" if turn.decision == "tool_call" else turn.decision,
+            turn.model if turn.model != self._run.model and not turn.origin else "",
+            "cut off" if turn.interrupted else "" if turn.decision == "tool_call" else turn.decision,
             f"{turn.attempts} attempts" if (turn.attempts or 0) > 1 else "",
             "" if turn.cost_usd is None else formatting.dollars(turn.cost_usd),
         ]
@@ -183,13 +205,15 @@ class _RowBuilder:
 
 
 def _tool(call: events.ToolCall) -> Row:
-    texts = [] if call.input is None else [("Input", json.dumps(call.input, indent=2, ensure_ascii=False))]
-    texts += [] if call.output is None else [("Output", call.output)]
+    given = call.input if isinstance(call.input, str) else json.dumps(call.input, indent=2, ensure_ascii=False)
+    texts = [] if call.input is None else [("Input", given)]
+    texts += [] if call.output is None else [("Output, as reported" if call.reported else "Output", call.output)]
+    note = " ".join(["reported"] * call.reported + [call.status] * (call.status != "ok"))
     return Row(
         "tool",
         call.tool_name + formatting.call_input(call),
-        "" if call.status == "ok" else call.status,
-        problem=None if call.status == "ok" else "failed",
+        note if call.has_result else "no result",
+        problem="failed" if call.has_result and call.status != "ok" else None,
         texts=tuple((label, shorten(text, MAX_TEXT_CHARACTERS)) for label, text in texts),
     )
 
@@ -197,13 +221,21 @@ def _tool(call: events.ToolCall) -> Row:
 def _shell(shell: events.Shell | events.Setup) -> Row:
     has_failed = shell.exit_code and not (isinstance(shell, events.Shell) and shell.stopped)
     ending = "timed out" if shell.timed_out else "out of memory" if shell.oom_killed else f"exit {shell.exit_code}"
+    outputs = (("Stdout", shell.stdout_sha), ("Stderr", shell.stderr_sha)) if isinstance(shell, events.Shell) else ()
     return Row(
         "command",
         shorten(shell.command, TITLE_CHARACTERS),
         ending if has_failed else "",
         problem="failed" if has_failed else None,
         texts=(("Command", shorten(shell.command, MAX_TEXT_CHARACTERS)),),
+        bodies=tuple((label, sha) for label, sha in outputs if sha),
     )
+
+
+def _gateway(event: events.Gateway) -> Row:
+    title = f"{event.route}: {shorten(event.reason, TITLE_CHARACTERS)}"
+    problems: dict[str, Literal["denied", "failed"]] = {"refused": "denied", "failed": "failed"}
+    return Row("other", title, event.decision, problems.get(event.decision), texts=(("Why", event.reason),))
 
 
 def _file_transfer(transfer: events.FileTransfer) -> Row:
@@ -223,5 +255,6 @@ def _network(event: events.Network) -> Row:
 
 
 def _facts(event: events.Event) -> tuple[tuple[str, str], ...]:
-    shown = ((key, value) for key, value in event.to_json().items() if key not in _HIDDEN_FIELDS and value is not None)
+    hidden = _HIDDEN_FIELDS - {"task_id"} if isinstance(event, events.TaskStart) else _HIDDEN_FIELDS
+    shown = ((key, value) for key, value in event.to_json().items() if key not in hidden and value is not None)
     return tuple((key, value if isinstance(value, str) else compact_json(value).decode()) for key, value in shown)

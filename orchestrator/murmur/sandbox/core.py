@@ -17,6 +17,7 @@ from murmur.sandbox.environment import command_environment
 from murmur.sandbox.spec import SandboxPlan, runtime_settings, sandbox_spec
 from murmur.sandbox.time_zone import time_zone
 from murmur.sandbox.transfer import file_records, put
+from murmur.trace.events import Shell
 from murmur.trace.recorder import ExitStatus, Scope
 from murmur.workspace.workspace import Filesystem
 from murmur_sandbox.protocol import Run
@@ -77,17 +78,19 @@ class SandboxCore:
         ours |= {**self.filesystem.variables, **loopback.variables, **await self._client_variables()}
         self.environment = command_environment(self.capsule, self.runtime.environment, ours, self.secrets)
 
-    def spawn(self, run: Run, line: str, scope: Scope, *, background: bool = False) -> Command:
+    def spawn(
+        self, run: Run, line: str, scope: Scope, *, background: bool = False, amend: Callable[[Shell], Shell] = replace
+    ) -> Command:
         """Starts a command, which is recorded as `line` when it is closed, or when the sandbox is.
 
-        Raises ValueError for a command line that is too long. Our own programs, tools and hooks are in the trace
-        under other events, so those are started with `runtime.run`.
+        `amend` may add to its event. Raises ValueError for a command line that is too long. Our own programs, tools and
+        hooks are in the trace under other events, so those are started with `runtime.run`.
         """
 
         def record() -> None:
             del self._commands[command]
             shown = self.secrets.mask_command(line, [*likely_credentials(run.env)])
-            scope.record(replace(command.event(shown), stopped=background and not command.exited))
+            scope.record(replace(amend(command.event(shown)), stopped=background and not command.exited))
 
         command = self.runtime.run(run)
         command.on_close = record

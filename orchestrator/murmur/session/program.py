@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from murmur.agent.contract import TaskContext
@@ -15,6 +15,7 @@ from murmur.engines.channel import Stream
 from murmur.engines.command import Command, OutputBuffer
 from murmur.errors import MurError, io_error
 from murmur.sandbox.core import SandboxEndedError
+from murmur.sandbox.credentials import likely_credentials
 from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.task_environment import SandboxEnvironment
@@ -24,12 +25,13 @@ from murmur.tasks.queue import TaskQueue
 from murmur.tasks.store import TaskStore
 from murmur.tasks.task import Task
 from murmur.threads import in_thread
-from murmur.trace.events import SessionStart
+from murmur.trace.events import SessionStart, Shell
 from murmur.trace.recorder import ExitStatus
 from murmur_sandbox.protocol import CHUNK, Run
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 TAIL_BYTES = 8 << 10  # of the output, in which the sign of a limit is looked for
+MAX_STORED_BYTES = 1 << 20  # of stdout, and again of stderr, under `capture: content`
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Program:
         self._argv = argv
         self._variables = variables
         self._last_output = OutputBuffer(0, TAIL_BYTES)
+        is_stored = sandbox.recorder.capture == "content"
+        self._stored = {fd: OutputBuffer.of_both_ends(MAX_STORED_BYTES) for fd in (STDOUT, STDERR) if is_stored}
         self.terminal = terminal
         self._command: Command | None = None
         self._lost_output: MurError | None = None
@@ -62,7 +66,7 @@ class Program:
         """Runs the program as a session's only task. Returns when the trace is closed and the sandbox is gone."""
         sandbox, queue = self.sandbox, TaskQueue(TaskStore(None))
         worker = TaskWorker(queue, self, sandbox.recorder, SandboxEnvironment(sandbox))
-        queue.add(Task(shlex.join(self._argv), "exec"))
+        queue.add(Task(self._masked(shlex.join(self._argv), self._variables), "exec"))
 
         async def work() -> Outcome:
             return await worker.run_task(await queue.take())
@@ -113,9 +117,21 @@ class Program:
             has_input=True,
         )
         try:
-            return sandbox.spawn(run, task.text, context.scope)
+            return sandbox.spawn(run, task.text, context.scope, amend=partial(self._with_output, run.env))
         except ValueError as error:
             raise MurError("E-RUN-011", f"the command line is too long: {error}") from None
+
+    def _with_output(self, variables: Mapping[str, str], event: Shell) -> Shell:
+        """Stores the program's output, if that is kept, and returns its event with the hashes."""
+        if not self._stored:
+            return event
+        texts = (self._masked(self._stored[fd].text(self.sandbox.secrets), variables) for fd in (STDOUT, STDERR))
+        stdout, stderr = (self.sandbox.recorder.store(text.encode()) for text in texts)
+        return replace(event, stdout_sha=stdout, stderr_sha=stderr)
+
+    def _masked(self, text: str, variables: Mapping[str, str]) -> str:
+        """Text for the record, without even the guessed credentials: no model reads it, and writes a mask back."""
+        return self.sandbox.secrets.mask_command(text, [*likely_credentials(variables)])
 
     async def _communicate(self, command: Command) -> None:
         self._command = command
@@ -137,6 +153,8 @@ class Program:
 
     async def _write(self, stream: Stream, fd: int, data: bytes) -> None:
         await self._last_output.write(data[-TAIL_BYTES:])
+        if self._stored:
+            await self._stored[fd].write(data)
         try:
             await in_thread(partial(write_all, fd, data))
         except OSError as error:

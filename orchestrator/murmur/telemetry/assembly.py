@@ -101,7 +101,9 @@ class Assembler:
             return []
         # The duration of folded connections is a sum, which no stretch of time matches.
         length = 0 if isinstance(event, events.Network) and event.count > 1 else _duration(event)
-        step = _Step(description, _ids_from_seed(seed).span_id, max(0, self._now - length), self._now)
+        start = max(0, self._now - length)
+        end = start if isinstance(event, events.ToolCall) and not event.has_result else self._now
+        step = _Step(description, _ids_from_seed(seed).span_id, start, end)
         is_late = event.task_id and event.task_id in self._ended  # a connection may outlive its task
         if self._task and not is_late:
             self._task.steps.append(step)

@@ -1,5 +1,6 @@
 """What each span says: its name, our attributes, those of the `gen_ai` conventions, and its error."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -27,7 +28,8 @@ def describe_step(event: events.Event, session: events.SessionStart) -> Descript
         case events.Inference():
             return _description(INFERENCE, _inference(event, event.model or session.model))
         case events.ToolCall():
-            attributes = _pick(event, "tool_name", "input_bytes", "output_bytes", "status")
+            attributes = _pick(event, "tool_name", "input_bytes", "output_bytes", "status") | _flags(event, "reported")
+            attributes |= {} if event.has_result else {"duration_ms": None}
             gen_ai = {
                 "operation.name": "execute_tool",
                 "tool.name": event.tool_name,
@@ -35,19 +37,20 @@ def describe_step(event: events.Event, session: events.SessionStart) -> Descript
             }
             return _description(TOOL_CALL, attributes | _gen_ai(gen_ai), _failure(event.status))
         case events.Shell() | events.Setup():
-            flags = {
-                name: True
-                for name in ("timed_out", "oom_killed", "truncated", "stopped")
-                if getattr(event, name, False)
-            }
+            flags = _flags(event, "timed_out", "oom_killed", "truncated", "stopped")
             attributes = _pick(event, "binary", "exit_code") | flags | {"command": event.command[:COMMAND_CHARACTERS]}
             name = SHELL if isinstance(event, events.Shell) else "capsule.setup"
+            attributes["agent"] = session.agent if name == SHELL else None  # the command is that agent's own process
             has_failed = event.exit_code and "stopped" not in flags
             return _description(name, attributes, f"exit code {event.exit_code}" if has_failed else None)
         case events.Network():
             where = _pick(event, "decision", "host", "port", "rule", "reason", "count", "bytes_sent", "bytes_received")
             denial = f"denied: {event.reason}" if event.decision == "denied" else None
             return _description("capsule.network", where, denial or event.error)
+        case events.Gateway():
+            attributes = _pick(event, "decision", "route", "reason") | {"http.response.status_code": event.status}
+            problem = None if event.decision == "removed" else f"{event.decision}: {event.reason}"
+            return _description("capsule.gateway", attributes, problem)
         case events.FileTransfer():
             attributes = _pick(event, "operation", "files", "size_bytes") | {"path": event.path[:PATH_CHARACTERS]}
             return _description("capsule.file_transfer", attributes, event.error)
@@ -75,10 +78,12 @@ def describe_task(
         for name in ("input_tokens", "output_tokens", "cost_usd")
         if any(name in reply for reply in replies)
     }
+    model = session.model or _most_used_model(replies)
     attributes = {
         "service.name": session.capsule_name,
         "service.version": session.capsule_version,
-        "model": session.model,
+        "model": model,
+        "agent": session.agent,
         "exit_status": status,
         "murmur.session_id": session.session_id,
         "murmur.task_id": task and task.task_id,
@@ -88,7 +93,7 @@ def describe_task(
     gen_ai = {
         "operation.name": "invoke_agent",
         "agent.name": session.capsule_name,
-        "request.model": session.model,
+        "request.model": model,
         "conversation.id": task and task.context_id,
     }
     return _description(
@@ -96,10 +101,18 @@ def describe_task(
     )
 
 
+def _most_used_model(replies: list[Mapping[str, Value]]) -> Value | None:
+    tokens: Counter[Value] = Counter()
+    for reply in replies:
+        if "model" in reply and "origin" not in reply:
+            tokens[reply["model"]] += int(reply["input_tokens"]) + int(reply["output_tokens"])
+    return max(tokens, key=tokens.__getitem__, default=None)
+
+
 def _inference(event: events.Inference, model: str) -> dict[str, object]:
     counts = ("input_tokens", "output_tokens", "input_tokens_actual", "output_tokens_actual")
     attributes = _pick(
-        event, *counts, "cached_tokens", "cache_write_tokens", "decision", "tool_name", "attempts", "origin"
+        event, *counts, "cached_tokens", "cache_write_tokens", "decision", "tool_name", "attempts", "origin", "model"
     )
     gen_ai = {
         "operation.name": "chat",
@@ -109,11 +122,15 @@ def _inference(event: events.Inference, model: str) -> dict[str, object]:
         "usage.cache_read.input_tokens": event.cached_tokens,
         "usage.cache_creation.input_tokens": event.cache_write_tokens,
     }
-    return attributes | _gen_ai(gen_ai)
+    return attributes | _flags(event, "interrupted") | _gen_ai(gen_ai)
 
 
 def _pick(event: events.TurnEvent, *names: str) -> dict[str, object]:
     return {name: getattr(event, name, None) for name in ("turn", *names, "duration_ms", "cost_usd")}
+
+
+def _flags(event: events.Event, *names: str) -> dict[str, object]:
+    return {name: True for name in names if getattr(event, name, False)}
 
 
 def _gen_ai(attributes: Mapping[str, object]) -> dict[str, object]:

@@ -38,6 +38,7 @@ class Report:
     statuses: Mapping[str, int]  # the commonest first
     tasks: int  # of the sessions that had several
     task_metrics: Mapping[str, Spread]
+    agents: Mapping[str, int]  # the sessions of each external agent, the commonest first
 
 
 def aggregate(paths: Iterable[Path]) -> Report:
@@ -49,6 +50,7 @@ def aggregate(paths: Iterable[Path]) -> Report:
     task_values: dict[str, list[float]] = defaultdict(list)
     applying: set[str] = set()
     statuses: Counter[str] = Counter()
+    agents: Counter[str] = Counter()
     skipped = 0
     for path in paths:
         try:
@@ -61,6 +63,7 @@ def aggregate(paths: Iterable[Path]) -> Report:
             skipped += 1
             continue
         statuses[run.status] += 1
+        agents.update(filter(None, [run.start.agent]))
         for name, metric in METRICS.items():
             if metric.applies(run):
                 applying.add(name)
@@ -79,4 +82,5 @@ def aggregate(paths: Iterable[Path]) -> Report:
         statuses=dict(sorted(statuses.items(), key=lambda item: (-item[1], item[0]))),
         tasks=len(task_values.get("turns", ())),
         task_metrics={name: Spread.of(each) for name, each in task_values.items()},
+        agents=dict(agents.most_common()),
     )

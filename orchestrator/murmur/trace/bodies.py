@@ -17,7 +17,9 @@ from murmur.trace.writer import BLOBS_FOLDER
 
 MAX_NAMED = 50  # turns or hashes in one error
 
-_SELECTORS = "--body takes system, tools, response, message:<i>, or 8 or more characters of a hash"
+_SELECTORS = (
+    "--body takes system, tools, response, message:<i>, task, stdout, stderr, or 8 or more characters of a hash"
+)
 _CAPTURE = "run again with `trace: {capture: content}` in murmur.yaml"
 
 
@@ -54,6 +56,10 @@ def select_body(trace: Trace, selector: str, turn: int | None, notify: Notify) -
     """The hash and the body that a `--body` selector names."""
     if re.fullmatch(r"system|tools|response|message:[0-9]{1,9}", selector):
         sha = _hash_in_turn(_find_turn(trace, selector, turn, notify), selector)
+    elif selector in ("task", "stdout", "stderr"):
+        if turn is not None:
+            raise _error(f"--turn has no meaning with --body {selector}", "drop --turn")
+        sha = _hash_of_task(trace, notify) if selector == "task" else _hash_of_output(trace, selector)
     elif re.fullmatch(r"[0-9a-fA-F]{8,64}…?", selector):  # as `show` prints it, too
         sha = _hash_by_prefix(trace, selector.lower().removesuffix("…"))
     else:
@@ -96,6 +102,24 @@ def _hash_in_turn(turn: events.Inference, selector: str) -> str:
     raise _error(f"turn {turn.turn} recorded no {selector} hash")
 
 
+def _hash_of_task(trace: Trace, notify: Notify) -> str:
+    tasks = trace.only(events.TaskStart)
+    if not (task := next(tasks, None)) or not task.text_sha:
+        raise _error("this trace records no text of a task", _CAPTURE)
+    if next(tasks, None):
+        hint = "for another, give --body its text_sha, from `mur trace show --json`"
+        notify(Notice("note", "the session had several tasks; this is the first of them", hint))
+    return task.text_sha
+
+
+def _hash_of_output(trace: Trace, stream: str) -> str:
+    hashes = (each.stdout_sha if stream == "stdout" else each.stderr_sha for each in trace.only(events.Shell))
+    if sha := next(filter(None, hashes), None):
+        return sha
+    hint = "`mur exec --capture content` stores it, once its program has ended"
+    raise _error(f"this session stored no {stream}", hint)
+
+
 def _hash_by_prefix(trace: Trace, prefix: str) -> str:
     """The one hash in the trace that starts with `prefix`."""
     matches = sorted({sha for sha in _hashes(trace) if sha and sha.startswith(prefix)})
@@ -109,6 +133,9 @@ def _hash_by_prefix(trace: Trace, prefix: str) -> str:
 
 def _hashes(trace: Trace) -> Iterator[str | None]:
     yield from (start.system_prompt_sha256 for start in trace.only(events.SessionStart))
+    yield from (task.text_sha for task in trace.only(events.TaskStart))
+    for command in trace.only(events.Shell):
+        yield from (command.stdout_sha, command.stderr_sha)
     for turn in trace.only(events.Inference):
         yield from (turn.system_sha, turn.tools_sha, turn.response_sha, *(turn.message_shas or ()))
 

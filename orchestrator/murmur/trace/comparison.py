@@ -1,5 +1,6 @@
 """Two sessions side by side: their figures, and where their requests stopped agreeing."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import merge
@@ -11,6 +12,8 @@ from murmur.trace.metrics import METRICS, Metric
 from murmur.trace.summary import Summary, is_hashed
 
 Side = Literal["A", "B"]
+
+_NO_TOOLS = hashlib.sha256(b"[]").hexdigest()
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def changes(a: Summary, b: Summary) -> list[Change]:
 
 def first_turn_hashes(a: Summary, b: Summary) -> tuple[Hashes, Hashes]:
     """The hashes of the system prompt and of the tool schemas in each run's first turn. Both must have hashes."""
-    first_a, first_b = (next(filter(is_hashed, run.trace.only(events.Inference))) for run in (a, b))
+    first_a, first_b = _first_turn(a), _first_turn(b)
     return Hashes(first_a.system_sha, first_b.system_sha), Hashes(first_a.tools_sha, first_b.tools_sha)
 
 
@@ -76,6 +79,15 @@ def turn_pairs(a: Summary, b: Summary) -> Iterator[TurnPair]:
         shared = _shared_prefix(sides["A"], sides["B"])
         rest = zip_longest(sides["A"][shared:], sides["B"][shared:])
         yield TurnPair(task, turn, None, shared, next((Hashes(*pair) for pair in rest), None))
+
+
+def _first_turn(run: Summary) -> events.Inference:
+    """The turn that starts the work. An external agent may first make a request with no tools, as for a title."""
+    turns = filter(is_hashed, run.trace.only(events.Inference))
+    first = next(turns)
+    if run.start.agent and first.tools_sha == _NO_TOOLS:
+        return next((turn for turn in turns if turn.tools_sha != _NO_TOOLS), first)
+    return first
 
 
 def _shared_prefix(a: tuple[str, ...], b: tuple[str, ...]) -> int:

@@ -155,6 +155,11 @@ class ToolCall(TurnEvent):
     denied_by: str | None = None  # the hook that kept it from running
     reported: bool = _flag()  # the host saw the call, but the result is only what an external agent told its model
 
+    @property
+    def has_result(self) -> bool:
+        """False if an external agent never sent one. The call may have run or not, and its duration says nothing."""
+        return self.status != "unknown"
+
 
 class Gateway(TurnEvent):
     """A request to the model gateway that was refused, had something removed, or failed at the provider."""
@@ -182,6 +187,8 @@ class Shell(TurnEvent):
     oom_killed: bool = _flag()
     truncated: bool = _flag()
     stopped: bool = _flag()  # it ran in the background until its sandbox ended, which is no failure
+    stdout_sha: str | None = _unmasked(None)  # of the stored output of a program that the user started
+    stderr_sha: str | None = _unmasked(None)
 
 
 class Network(TurnEvent):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from murmur.trace.summary import Summary
+from murmur.trace.summary import Calls, Summary
 
 Unit = Literal["count", "tokens", "average", "ms", "percent", "usd", "bytes"]
 
@@ -25,6 +25,15 @@ def _has_transfers(run: Summary) -> bool:
     return run.transfers.count > 0
 
 
+def _sees_commands(run: Summary) -> bool:
+    """False for an external agent, which starts its commands itself."""
+    return not run.start.agent
+
+
+def _of_commands(name: str, label: str, unit: Unit, of: Callable[[Calls], float | None]) -> Metric:
+    return Metric(name, label, unit, lambda run: of(run.shell) if _sees_commands(run) else None, applies=_sees_commands)
+
+
 METRICS = {
     metric.name: metric
     for metric in (
@@ -38,8 +47,8 @@ METRICS = {
         Metric("tool_calls", "tool calls", "count", lambda run: run.tools.count),
         Metric("tool_success", "tool success rate", "percent", lambda run: run.tools.success_percent, True),
         Metric("tool_latency_ms", "avg tool latency", "ms", lambda run: run.tools.average_ms),
-        Metric("shell_calls", "shell calls", "count", lambda run: run.shell.count),
-        Metric("shell_latency_ms", "avg shell latency", "ms", lambda run: run.shell.average_ms),
+        _of_commands("shell_calls", "shell calls", "count", lambda shell: shell.count),
+        _of_commands("shell_latency_ms", "avg shell latency", "ms", lambda shell: shell.average_ms),
         Metric("file_transfers", "file transfers", "count", lambda run: run.transfers.count, applies=_has_transfers),
         Metric("transferred_bytes", "transferred", "bytes", lambda run: run.transferred_bytes, applies=_has_transfers),
         Metric("denials", "denials", "count", lambda run: run.denials, applies=lambda run: bool(run.destinations)),

@@ -19,6 +19,12 @@ class Step:
 
     depth: int
     event: events.Event
+    agent: str | None = None  # the session's external agent
+
+    @property
+    def is_agent_process(self) -> bool:
+        """Whether this is the external agent's own process, which is the only command that the host starts for it."""
+        return bool(self.agent) and isinstance(self.event, events.Shell)
 
 
 def steps(trace: Trace) -> Iterator[Step]:
@@ -31,7 +37,7 @@ def steps(trace: Trace) -> Iterator[Step]:
         tree.add(offset, event)
     positions, copy = tee(tree.walk())
     for (depth, _), event in zip(positions, trace.events_at(offset for _, offset in copy), strict=True):
-        yield Step(depth, event)
+        yield Step(depth, event, tree.agent)
 
 
 def live_steps(arriving: Iterable[events.Event | None]) -> Iterator[Step | None]:
@@ -44,7 +50,7 @@ def live_steps(arriving: Iterable[events.Event | None]) -> Iterator[Step | None]
         if event is None:
             yield None
         elif node := tree.add(0, event):
-            yield Step(tree.depths[node], event)
+            yield Step(tree.depths[node], event, tree.agent)
 
 
 class _Tree:
@@ -54,6 +60,7 @@ class _Tree:
     """
 
     def __init__(self) -> None:
+        self.agent: str | None = None
         self.depths = array("i", [-1])
         self._offsets = array("q", [0])
         self._first_child, self._last_child, self._next = (array("i", [_NO_NODE]) for _ in range(3))
@@ -66,6 +73,7 @@ class _Tree:
         if isinstance(event, _NOT_STEPS):
             if isinstance(event, events.SessionStart) and event.event_id:
                 self._parents[hash(event.event_id)] = _ROOT
+                self.agent = event.agent
             return None
         parent, node = self._parent_of(event), len(self._offsets)
         self._offsets.append(offset)

@@ -11,6 +11,7 @@ from murmur.trace import events
 from murmur.trace.reader import Trace
 
 MAX_DESTINATIONS = 1000  # each of allowed and denied; after that, new ones are folded under "*"
+MAX_MODELS = 100  # an agent names them, and further ones are folded under "*" too
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Calls:
     ok: int
     failed: int
     total_ms: int
+    reported: int = 0  # those whose result only an external agent saw
+    unknown: int = 0  # those of them that it sent no result for, which are neither ok nor failed
 
     @property
     def success_percent(self) -> float | None:
@@ -42,6 +45,17 @@ class ProviderCounts:
 
 
 @dataclass(frozen=True)
+class ModelTotals:
+    """What an external agent asked of one model."""
+
+    model: str
+    turns: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True)
 class Summary:
     """One session's status and totals, which every `mur trace` command starts from."""
 
@@ -56,6 +70,9 @@ class Summary:
     output_tokens: int
     provider: ProviderCounts | None
     cost_usd: float | None
+    models: tuple[ModelTotals, ...]  # those that an external agent asked for, by their tokens, the most first
+    interrupted_turns: int
+    gateway: Mapping[str, int]  # its events, by their decision
     tools: Calls
     skills: Calls
     shell: Calls
@@ -65,12 +82,18 @@ class Summary:
     destinations: tuple[events.Network, ...]  # one for each place and verdict, with its sums
     last_compaction: events.Compaction | None
     has_hashes: bool
+    has_output: bool  # that of the program of `mur exec` is stored
     from_api: bool  # a Python program made the calls, through `murmur.Sandbox`
     event_counts: Mapping[type[events.Event], int]
 
     @property
     def session_id(self) -> str:
         return self.start.session_id or self.trace.path.absolute().parent.name
+
+    @property
+    def model(self) -> str | None:
+        """The manifest's model or, if that names none, the one that the agent used most."""
+        return self.start.model or next((each.model for each in self.models), None)
 
     @property
     def denied(self) -> list[events.Network]:
@@ -117,6 +140,8 @@ class _Totals:
         self._calls: dict[type[events.Event], Counter[str]] = defaultdict(Counter)
         self._exit_codes: Counter[int] = Counter()
         self._cost: float | None = None
+        self._models: dict[str, ModelTotals] = {}
+        self._gateway: Counter[str] = Counter()
         self._from_api = False
         self._compaction: events.Compaction | None = None
         self._allowed: dict[object, events.Network] = {}
@@ -130,12 +155,19 @@ class _Totals:
         match event:
             case events.Inference():
                 self._add_inference(event)
-            case events.ToolCall() | events.SkillCall():
+            case events.ToolCall():
+                self._calls[events.ToolCall].update(reported=event.reported, unknown=not event.has_result)
+                if event.has_result:
+                    self._add_call(event, event.status == "ok")
+            case events.SkillCall():
                 self._add_call(event, event.status == "ok")
+            case events.Gateway():
+                self._gateway[event.decision] += 1
             case events.Shell():
                 code = 0 if event.stopped else event.exit_code
                 self._add_call(event, code == 0)
                 self._exit_codes[code] += 1
+                self._sums["outputs"] += bool(event.stdout_sha)
             case events.FileTransfer():
                 self._add_call(event, not event.error)
                 self._sums["transferred"] += event.size_bytes
@@ -165,6 +197,9 @@ class _Totals:
             output_tokens=end.total_output_tokens,
             provider=ProviderCounts(**provider) if provider else None,
             cost_usd=None if self._cost is None else round(self._cost, 9),
+            models=tuple(sorted(self._models.values(), key=lambda each: -each.input_tokens - each.output_tokens)),
+            interrupted_turns=self._sums["interrupted"],
+            gateway=self._gateway,
             tools=self._calls_of(events.ToolCall, end.total_tool_calls),
             skills=self._calls_of(events.SkillCall, self._counts[events.SkillCall]),
             shell=self._calls_of(events.Shell, end.total_shell_calls),
@@ -174,6 +209,7 @@ class _Totals:
             destinations=(*self._allowed.values(), *self._denied.values()),
             last_compaction=self._compaction,
             has_hashes=bool(self._sums["hashed"]),
+            has_output=bool(self._sums["outputs"]),
             from_api=self._from_api,
             event_counts=self._counts,
         )
@@ -183,6 +219,9 @@ class _Totals:
         self._sums["output"] += event.output_tokens
         self._sums["turns"] += not event.origin
         self._sums["hashed"] += is_hashed(event)
+        self._sums["interrupted"] += event.interrupted
+        if event.model and not event.origin:
+            _add_turn(self._models, event.model, event)
         if event.cost_usd is not None:
             self._cost = (self._cost or 0) + event.cost_usd
         counts = (event.input_tokens_actual, event.output_tokens_actual, event.cached_tokens, event.cache_write_tokens)
@@ -199,7 +238,7 @@ class _Totals:
 
     def _calls_of(self, kind: type[events.Event], count: int) -> Calls:
         calls = self._calls[kind]
-        return Calls(count, calls["ok"], calls["failed"], calls["ms"])
+        return Calls(count, calls["ok"], calls["failed"], calls["ms"], int(calls["reported"]), int(calls["unknown"]))
 
     def _end_so_far(self, running: bool) -> events.SessionEnd:
         """The `session_end` that a trace without one would have now."""
@@ -218,6 +257,15 @@ class _Totals:
 def is_hashed(turn: events.Inference) -> bool:
     """Whether this is a turn of the agent's, and not a hook's call, and has the hashes of its request."""
     return not turn.origin and bool(turn.system_sha or turn.tools_sha or turn.response_sha or turn.message_shas)
+
+
+def _add_turn(models: dict[str, ModelTotals], model: str, turn: events.Inference) -> None:
+    """Adds a turn to the sums for its model."""
+    model = model if model in models or len(models) < MAX_MODELS else "*"
+    sums = models.get(model) or ModelTotals(model)
+    cost = sums.cost_usd if turn.cost_usd is None else round((sums.cost_usd or 0) + turn.cost_usd, 9)
+    tokens = sums.input_tokens + turn.input_tokens, sums.output_tokens + turn.output_tokens
+    models[model] = ModelTotals(model, sums.turns + 1, *tokens, cost)
 
 
 def _add_connection(destinations: dict[object, events.Network], event: events.Network) -> None:

@@ -2,6 +2,7 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const timelines = [];
+const OPEN_DIFFS = 10;
 
 /** "tag.class.class". Strings become text nodes: nothing from a trace is ever parsed as markup. */
 function el(name, ...children) {
@@ -34,14 +35,16 @@ function header(run, side) {
   return el(
     "header",
     el("div.name", side && el("span.side", side), el("h1", run.capsule_name), el("span.dim", version), el(`span.pill.${hue}`, run.status)),
-    el("p.dim.clip", [run.model, run.engine, began, run.session_id].filter(Boolean).join("  ·  ")),
+    el("p.dim.clip", [run.agent !== run.capsule_name && run.agent, run.model, run.engine, began, run.session_id].filter(Boolean).join("  ·  ")),
   );
 }
 
 function stats(run) {
   const stat = (label, value, hue = "plain") => el(`div.stat.${hue}`, el("dt", label), el("dd", value));
   const transfers = run.file_transfers;
-  const failed = run.tool_calls.failed + run.shell_calls.failed + run.skill_calls.failed + (transfers?.failed ?? 0);
+  const failed = run.tool_calls.failed + run.shell_calls.failed + run.skill_calls.failed + (transfers?.failed ?? 0) + (run.gateway?.failed ?? 0);
+  const denied = run.denials + (run.gateway?.refused ?? 0);
+  const calls = run.agent ? run.tool_calls.count : Math.max(run.tool_calls.count, run.shell_calls.count);
   const counts = run.provider_tokens;
   return el(
     "dl.card.stats",
@@ -50,10 +53,11 @@ function stats(run) {
     !run.from_api && stat("Tokens", number(run.input_tokens + run.output_tokens)),
     counts && stat("Cached", percent(counts.cached, run.input_tokens)),
     "cost_usd" in run && stat("Cost", `$${run.cost_usd.toFixed(4)}`),
-    stat(run.from_api ? "Commands" : "Calls", number(Math.max(run.tool_calls.count, run.shell_calls.count))),
+    stat(run.from_api ? "Commands" : "Calls", number(calls)),
     transfers && stat("File transfers", number(transfers.count)),
+    run.changes && stat("Changes", number(run.changes.count)),
     stat("Failed", number(failed), failed ? "failed" : "plain"),
-    stat("Denied", number(run.denials), run.denials ? "denied" : "plain"),
+    stat("Denied", number(denied), denied ? "denied" : "plain"),
   );
 }
 
@@ -99,7 +103,7 @@ function readable(body) {
     if (!Array.isArray(value.content)) return JSON.stringify(value, null, 2);
     const block = (each) =>
       each.type === "text" ? each.text
-        : each.type === "tool_call" ? `→ ${each.name} ${JSON.stringify(each.input, null, 2)}`
+        : each.type === "tool_call" ? `→ ${each.name} ${typeof each.input === "string" ? each.input : JSON.stringify(each.input, null, 2)}`
           : `[${each.type}]`;
     return (value.role ? `${value.role}:\n` : "") + value.content.map(block).join("\n\n");
   } catch {
@@ -113,12 +117,14 @@ function detail(row, run) {
     node.open = open;
     return node;
   };
-  const stored = row.bodies.filter(([, sha]) => Object.hasOwn(run.bodies, sha));
+  const stored = row.bodies.filter(([, sha]) => Object.hasOwn(run.bodies, sha) && (row.kind === "turn" || run.bodies[sha]));
+  const body = (sha) => (row.kind === "turn" ? readable(run.bodies[sha]) : run.bodies[sha]);
   const fact = ([key, value]) => el("span", el("span.dim", `${key} `), key.endsWith("_sha") ? `${value.slice(0, 12)}…` : value);
   return el(
     "div.detail",
     row.texts.map((each) => text(each, true)),
-    stored.map(([label, sha], index) => text([label, readable(run.bodies[sha])], index === 0)),
+    stored.map(([label, sha], index) => text([label, body(sha)], index === 0 || row.kind !== "turn")),
+    row.kind === "task" && !stored.length && row.bodies.length > 0 && text(["Start of the task", row.title], true),
     row.kind === "turn" && !stored.length && el("p.dim", "Bodies are kept only under trace.capture: content."),
     el("div.facts", row.facts.map(fact)),
   );
@@ -126,7 +132,7 @@ function detail(row, run) {
 
 function rowNode(row, run) {
   const length = row.end - row.start;
-  const instant = !length && (row.kind === "network" || row.kind === "other");
+  const instant = !length && (row.kind === "network" || row.kind === "other" || (row.kind === "tool" && run.agent));
   const note = row.problem
     ? el("span.pill.clip", row.note || row.problem)
     : el("span.dim.clip", [row.tokens && tokenText(row.tokens), row.note].filter(Boolean).join(" · "));
@@ -192,12 +198,50 @@ function timeline(run, whole) {
   };
   const kinds = run.from_api
     ? [legend("command", "command"), legend("file", "file transfer")]
-    : [legend("turn", "model"), legend("command", "command or tool")];
+    : run.agent
+      ? [legend("agent", "the agent's process"), legend("turn", "model"), legend("tool", "tool call: its result and time are only the agent's word")]
+      : [legend("turn", "model"), legend("command", "command or tool")];
   const key = [...kinds, legend("network", "connection"), search];
-  const node = card("timeline", "Timeline", key);
+  const node = card(run.agent ? "timeline.reported" : "timeline", "Timeline", key);
   const cut = run.cut_after && el("p.dim", `These are the first ${number(run.cut_after)} steps. mur trace steps prints them all.`);
   node.append(axis(node, whole), el("div", run.rows.map((row) => rowNode(row, run)), cut));
   return node;
+}
+
+/** Neighbouring lines of one kind share an element, so that a long diff stays cheap. */
+function diffNode(hunks) {
+  const kinds = { "+": "added", "-": "removed", "@": "hunk" };
+  const runs = [];
+  for (const line of hunks.split("\n").slice(0, -1)) {
+    const kind = kinds[line[0]] ?? "same";
+    if (runs.at(-1)?.kind !== kind) runs.push({ kind, text: "" });
+    runs.at(-1).text += `${line}\n`;
+  }
+  const node = el("pre.diff");
+  for (const { kind, text } of runs) node.append(el(`span.${kind}`, text));
+  return node;
+}
+
+function changedFile(file, index) {
+  const hue = { added: "ok", removed: "denied" }[file.verb] ?? "other";
+  const label = [
+    el(`span.pill.${hue}`, file.verb),
+    el("span.title.clip", file.name),
+    el("span.dim", file.remark),
+    file.added > 0 && el("span.lines.ok", `+${number(file.added)}`),
+    file.removed > 0 && el("span.lines.denied", `−${number(file.removed)}`),
+  ];
+  if (!file.hunks) return el("div.change", el("div.file-name", label));
+  const node = el("details.change", el("summary.file-name", label));
+  node.addEventListener("toggle", () => node.append(diffNode(file.hunks)), { once: true });
+  node.open = index < OPEN_DIFFS;
+  return node;
+}
+
+function changes({ files, count, notes }) {
+  const rest = count > files.length && `These are the first ${number(files.length)} of ${number(count)}. mur changes lists them all.`;
+  const remarks = [!count && "No file was changed.", rest].filter(Boolean).map((text) => el("p.dim", text));
+  return card("changes", "File changes", notes.map((note) => el("span.legend", note)), files.map(changedFile), remarks);
 }
 
 function comparison({ metrics, divergence }) {
@@ -221,7 +265,8 @@ function draw() {
       stats(run),
       el("div.overview", !run.from_api && tokenChart(run, most), problems(run)),
       run.error && el("pre.error", run.error),
-      timeline(run, whole)));
+      timeline(run, whole),
+      run.changes && changes(run.changes)));
   document.title = `${data.runs.map((run) => run.capsule_name).join(" vs ")} · mur trace`;
   document.body.append(el("main", runs));
   if (data.comparison) document.body.append(comparison(data.comparison));

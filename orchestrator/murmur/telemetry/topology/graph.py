@@ -22,6 +22,7 @@ class Node:
     inference_ms: int
     tool_ms: int
     shell_ms: int
+    agent: str | None = None  # an external one, whose tool calls are as it reported them
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,16 @@ def build_graph(spans: Iterable[Span]) -> Graph:
     ids = {_key(span): span.trace_id if in_trace[span.trace_id] == 1 else ":".join(_key(span)) for span in sessions}
 
     owners: dict[str, str] = {}  # by span id alone, which is all that a callee's span keeps of its caller
-    spent: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    steps: defaultdict[str, list[Span]] = defaultdict(list)
     for key, span in by_key.items():
         if owner := _owner(key, by_key, ids):
             owners[span.span_id] = owner
-            spent[owner][span.name] += span.duration_ms
+            steps[owner].append(span)
 
     nodes, edges = [], []
     for span in sessions:
         node_id, parent = ids[_key(span)], span.parent_span_id or ""
-        nodes.append(_node(node_id, span, spent[node_id]))
+        nodes.append(_node(node_id, span, steps[node_id]))
         caller = _owner((span.trace_id, parent), by_key, ids) or owners.get(parent)
         if caller and caller != node_id:
             edges.append(Edge(caller, node_id))
@@ -77,7 +78,13 @@ def _owner(key: _Key, by_key: dict[_Key, Span], ids: dict[_Key, str]) -> str | N
     return ids.get(key)
 
 
-def _node(node_id: str, span: Span, spent: Counter[str]) -> Node:
+def _node(node_id: str, span: Span, steps: list[Span]) -> Node:
+    agent = span.attributes.get("agent")
+
+    def spent(name: str) -> int:
+        named = [step for step in steps if step.name == name]
+        return _covered_ms(named) if agent else sum(step.duration_ms for step in named)
+
     return Node(
         id=node_id,
         capsule_name=str(span.attributes.get("service.name", span.service.name)),
@@ -85,7 +92,17 @@ def _node(node_id: str, span: Span, spent: Counter[str]) -> Node:
         exit_status=str(span.attributes.get("exit_status") or "running"),
         start_time_ms=span.start_ms,
         duration_ms=span.duration_ms,
-        inference_ms=spent[INFERENCE],
-        tool_ms=spent[TOOL_CALL],
-        shell_ms=spent[SHELL],
+        inference_ms=spent(INFERENCE),
+        tool_ms=spent(TOOL_CALL),
+        shell_ms=0 if agent else spent(SHELL),  # the one command of such a task is the agent itself
+        agent=str(agent) if agent else None,
     )
+
+
+def _covered_ms(spans: list[Span]) -> int:
+    """The time during which any of these spans was under way. An external agent's turns and calls may overlap."""
+    covered = reached = 0
+    for span in sorted(spans, key=lambda each: each.start_ms):
+        covered += max(0, span.end_ms - max(span.start_ms, reached))
+        reached = max(reached, span.end_ms)
+    return covered

@@ -38,12 +38,13 @@ function svgElement(tag, attributes, ...children) {
 
 function details(node) {
   const rows = {
+    ...(node.agent && { Agent: node.agent }),
     Status: node.exit_status,
     Started: new Date(node.start_time_ms).toLocaleString(),
     Duration: milliseconds(node.duration_ms),
     Inference: milliseconds(node.inference_ms),
-    "Tool calls": milliseconds(node.tool_ms),
-    Shell: milliseconds(node.shell_ms),
+    "Tool calls": milliseconds(node.tool_ms) + (node.agent ? ", as reported" : ""),
+    ...(!node.agent && { Shell: milliseconds(node.shell_ms) }),
   };
   const cells = Object.entries(rows).flatMap(([name, value]) => [element("dt", name), element("dd", value)]);
   return [element("b", `${node.capsule_name} ${node.capsule_version}`), element("dl", ...cells)];

@@ -14,7 +14,7 @@ from murmur.telemetry.topology.graph import Graph
 def render_page(graph: Graph, window: str) -> str:
     """Returns the HTML that draws a graph. `window` describes the time that it covers, such as `1h`."""
     data = {
-        "nodes": [asdict(node) for node in graph.nodes],
+        "nodes": [{key: value for key, value in asdict(node).items() if value is not None} for node in graph.nodes],
         "edges": [{"from": edge.caller, "to": edge.callee, "weight": 1} for edge in graph.edges],
     }
     # With no "<" in it, the data can neither end its script nor open a comment.
