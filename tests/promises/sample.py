@@ -17,10 +17,12 @@ from tests.rig.rigs import case, rig_test, scripted, write_rig
 from tests.serve.served import Served, attached
 from tests.support.project import Project, bash
 from tests.support.providers import KEY, Anthropic
+from tests.support.small_agent import TASK, write_agent_capsule
 
 SAMPLES = Path(__file__).with_name("samples")
 API_SAMPLE = SAMPLES / "python-api.tar.xz"  # the first that has a session of `murmur.Sandbox`
 DELTA_SAMPLE = SAMPLES / "deltas.tar.xz"  # the first that has a trace with `message_lists: delta`
+AGENT_SAMPLE = SAMPLES / "external-agent.tar.xz"  # the first that has an external agent, and a program's output
 PLACE = "/srv"  # snapshots and volumes belong to a workdir's path, so a sample is always opened at the same one
 
 
@@ -102,6 +104,13 @@ def write_deltas(project):
         succeeds(project, "run", "--workdir", ".", "--task", "Count.")
 
 
+def write_external_agent(project):
+    write_agent_capsule(project)
+    with in_place(project):
+        succeeds(project, "run", "--workdir", ".", "--task", TASK)
+        succeeds(project, "exec", "--workdir", ".", "--", "cat", "greeting.txt")
+
+
 def _kept(entry):
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     is_passing = entry.name.endswith(("/workdir", "/serve.log", "/serve.out", ".murmur/cache"))
@@ -114,6 +123,7 @@ PARTS = {
     "served": write_served_task,
     "api": write_sandbox_session,
     "deltas": write_deltas,
+    "agent": write_external_agent,
 }
 
 

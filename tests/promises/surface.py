@@ -29,7 +29,7 @@ from murmur.trace import events
 from murmur_cli.beta import settings
 from tests.artifacts.samples import succeeds
 from tests.manual.reference import choices, commands, write_reference
-from tests.promises.sample import API_SAMPLE, SAMPLES, project_in, unpack
+from tests.promises.sample import AGENT_SAMPLE, API_SAMPLE, SAMPLES, project_in, unpack
 from tests.serve.served import Served
 from tests.support.project import Project
 
@@ -79,6 +79,11 @@ def _json(scratch):
     for command in ("list", "show", "steps"):
         printed = json.loads(succeeds(from_python, "trace", command, "--workdir", "records", "--json").stdout)
         yield from _values(f"json trace {command} ", printed)
+    external = project_in(unpack(AGENT_SAMPLE, Path(tempfile.mkdtemp(dir=scratch))), "agent")
+    for command in ("list", "report"):
+        yield from _values(f"json trace {command} ", json.loads(succeeds(external, "trace", command, "--json").stdout))
+    result = succeeds(external, "run", "--workdir", ".", "--task", "Go.", "--result-json").stdout
+    yield from _values("json run --result-json ", json.loads(result))
     yield from (f"json {command} {each.name}" for command in ("run", "ps") for each in fields(RunningSession))
 
 

@@ -11,7 +11,7 @@ from murmur.engines.docker.builds import BuiltImage, superseded
 from murmur.text import compact_json
 from murmur.trace.reader import read_events
 from tests.artifacts.samples import succeeds
-from tests.promises.sample import API_SAMPLE, DELTA_SAMPLE, SAMPLES, in_place, project_in, unpack
+from tests.promises.sample import AGENT_SAMPLE, API_SAMPLE, DELTA_SAMPLE, SAMPLES, in_place, project_in, unpack
 from tests.rig.rigs import rig_test
 from tests.serve.served import Served, files_of
 from tests.support.project import bash
@@ -52,6 +52,22 @@ def test_a_trace_of_deltas(root):
     assert [(len(turn["message_ids"]), len(turn["message_shas"])) for turn in turns] == [(1, 1), (3, 3), (5, 5)]
     for index, text in enumerate(["Count.", "echo one", "one", "echo two", "two"]):
         assert text in succeeds(project, "trace", "show", "--body", f"message:{index}", "--turn", 2).stdout
+
+
+@pytest.mark.parametrize("root", [AGENT_SAMPLE], indirect=True, ids=lambda path: path.name)
+def test_a_trace_of_an_external_agent_and_a_programs_output(root):
+    project = project_in(root, "agent")
+    session, _ = project.sessions()
+    read = json.loads(compact_json([event.to_json() for event in read_events(session.folder / "trace.jsonl")]))
+    for stored, event in zip(session.events(), read, strict=True):
+        assert [key for key in stored if stored[key] != event.get(key) and "message" not in key] in (
+            [],
+            ["base_event_id"],
+        )
+    shown = succeeds(project, "trace", "show", "@2").stdout
+    assert all(words in shown for words in ("python3", "small", "✗ refused", "1 ok, 1 error, 1 with no result"))
+    assert "Fix the greeting" in succeeds(project, "trace", "show", "@2", "--body", "task").stdout
+    assert succeeds(project, "trace", "show", "--body", "stdout").stdout == "hello\nworld\n"
 
 
 def test_a_config_the_stores_a_lock_and_volumes(root):

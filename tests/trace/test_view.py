@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from murmur.workspace.snapshots.store import DATABASE
+from tests.support.small_agent import TASK, run_agent
 from tests.support.traces import Written, printed, refused, sha
 
 START = 1_800_000_000_000
@@ -136,3 +138,78 @@ def test_the_page_is_written_neither_through_a_link_nor_over_a_trace(project):
     assert precious.read_text() == "mine"
     assert "cannot write the page over" in refused(project, "view", "-o", trace, code="E-IO-003")
     assert "not found" in refused(project, "view", "-o", "absent/page.html", code="E-IO-001")
+
+
+def test_an_external_agents_page_has_its_task_its_word_and_its_changes(project, view):
+    run_agent(project)
+    page = view()
+    titles = page.locator(".row .title").all_inner_texts()
+    assert titles[:3] == ["Fix the greeting, and check it.", "python3 agent.py", "turn 0"]
+    assert page.locator(".row.tool .label > :last-child").all_inner_texts() == [
+        "reported",
+        "reported error",
+        "no result",
+    ]
+    assert page.locator(".problem .pill").all_inner_texts() == ["refused", "reported error"]
+    assert "small" in page.locator(".row.turn").first.inner_text()
+    page.locator(".row.task > summary").click()
+    assert page.locator(".row.task .detail pre").text_content() == TASK
+    assert page.locator(".change .title").all_inner_texts() == ["greeting.txt"]
+    assert [page.locator(f".diff .{kind}").text_content() for kind in ("removed", "added")] == ["-helo\n", "+hello\n"]
+
+
+def test_overlapping_turns_stand_in_the_order_in_which_they_began(project, view):
+    run = Written(agent="codex").turn(0, timestamp=START + 2000, duration_ms=1000)
+    run.add("tool_call", tool_name="patch", input="a\nb", reported=True, status="ok", timestamp=START + 2500)
+    run.turn(1, timestamp=START + 3000, duration_ms=2500).end(ms=4000).save(project)
+    page = view()
+    assert page.locator(".row:not(.task) .title").all_inner_texts() == ["turn 1", "turn 0", 'patch  "a\\nb"']
+    slow, quick = spans(page)[:2], spans(page)[2:4]
+    assert slow[0] < quick[0] < sum(quick) < sum(slow)
+    page.locator(".row.tool > summary").click()
+    assert page.locator(".row.tool pre").text_content() == "a\nb"
+
+
+def test_every_kind_of_change_is_shown_as_text_with_a_programs_output(project, view):
+    evil = "</script><img src=x onerror=window.ran=1>"
+    for name in ("gone", "mode", "now-a-link"):
+        project.write(name, "-- old\n")
+    script = rf"""
+        rm gone; chmod 755 mode; ln -sf gone now-a-link; mkdir -p empty new; printf '\0' >binary; echo '[1,2]'
+        printf '{evil}\033\342\200\256\nTOKEN=%s' abcd12345678 >'new/<b>'; head -c 5000000 /dev/zero >large
+    """
+    project.mur("exec", "--workdir", ".", "--capture", "content", "--", "sh", "-c", script)
+    page = view()
+    assert [" ".join(text.split()) for text in page.locator(".file-name").all_inner_texts()] == [
+        "added binary binary",
+        "added empty/",
+        "removed gone −1",
+        "added large too large to show",
+        "changed mode (mode 644 to 755)",
+        "added new/<b> +2",
+        "changed now-a-link (file to link) +1 −1",
+    ]
+    added = page.locator(".change", has_text="new/<b>").locator(".added")
+    assert added.text_content() == f"+{evil}\\x1b\\u202e\n+TOKEN=[redacted]\n"
+    assert page.evaluate("[window.ran, document.images.length]") == [None, 0]
+    page.locator(".row.command > summary").click()
+    assert page.locator(".row.command .detail pre").nth(1).text_content() == "[1,2]\n"
+
+
+def test_many_long_diffs_leave_the_page_small(project, view):
+    script = "for i in $(seq 30); do seq -f %0100g 4000 >a$i; done; touch $(seq -f b%g 1000)"
+    project.mur("exec", "--workdir", ".", "--", "sh", "-c", script)
+    project.mur("undo")
+    page = view()
+    assert (project.folder / "page.html").stat().st_size < 5 << 20
+    text = page.locator(".changes").text_content()
+    assert "addeda1its end is cut+4,000" in text
+    assert all(words in text for words in ("no room for its diff", "the first 1,000 of 1,030", "since been undone"))
+
+
+def test_a_page_is_still_written_when_the_snapshots_cannot_be_read(project, view):
+    project.mur("exec", "--workdir", ".", "--", "touch", "new")
+    (database,) = project.home.rglob(DATABASE)
+    database.write_text("not a database" * 100)
+    assert "the page lacks the file changes" in project.mur("trace", "view", "-o", "page.html").stderr
+    assert (view().locator(".changes").count(), view().locator(".row.task .title").inner_text()) == (0, "touch new")

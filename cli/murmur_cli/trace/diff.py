@@ -29,7 +29,7 @@ def metric_rows(a: Summary, b: Summary) -> Iterator[list[str]]:
         yield [change.metric.label, figure(change.a, unit), figure(change.b, unit), _delta(change)]
     if a.start.agent or b.start.agent:
         yield ["tool results", *("reported" if run.start.agent else "seen by the host" for run in (a, b)), NONE]
-        yield ["agent", *(run.start.agent or "built in" for run in (a, b)), NONE]
+        yield ["agent", *(run.start.agent or ("built in" if run.model else NONE) for run in (a, b)), NONE]
         yield ["model", *(run.model or NONE for run in (a, b)), NONE]
     if not (a.start.agent and b.start.agent):
         yield ["compaction", *map(_compaction, (a, b)), NONE]
