@@ -183,11 +183,11 @@ def test_every_kind_of_change_is_shown_as_text_with_a_programs_output(project, v
     assert [" ".join(text.split()) for text in page.locator(".file-name").all_inner_texts()] == [
         "added binary binary",
         "added empty/",
-        "removed gone −1",
+        "removed gone \N{MINUS SIGN}1",
         "added large too large to show",
         "changed mode (mode 644 to 755)",
         "added new/<b> +2",
-        "changed now-a-link (file to link) +1 −1",
+        "changed now-a-link (file to link) +1 \N{MINUS SIGN}1",
     ]
     added = page.locator(".change", has_text="new/<b>").locator(".added")
     assert added.text_content() == f"+{evil}\\x1b\\u202e\n+TOKEN=[redacted]\n"
