@@ -16,13 +16,13 @@ from tests.artifacts.samples import succeeds
 from tests.rig.rigs import case, rig_test, scripted, write_rig
 from tests.serve.served import Served, attached
 from tests.support.project import Project, bash
-from tests.support.providers import KEY, Anthropic
+from tests.support.providers import KEY, Anthropic, Gemini
 from tests.support.small_agent import TASK, write_agent_capsule
 
 SAMPLES = Path(__file__).with_name("samples")
 API_SAMPLE = SAMPLES / "python-api.tar.xz"  # the first that has a session of `murmur.Sandbox`
 DELTA_SAMPLE = SAMPLES / "deltas.tar.xz"  # the first that has a trace with `message_lists: delta`
-AGENT_SAMPLE = SAMPLES / "external-agent.tar.xz"  # the first that has an external agent, and a program's output
+AGENT_SAMPLE = SAMPLES / "external-agent.tar.xz"  # the first with an external agent, attachments and a task's history
 PLACE = "/srv"  # snapshots and volumes belong to a workdir's path, so a sample is always opened at the same one
 
 
@@ -104,6 +104,12 @@ def write_deltas(project):
         succeeds(project, "run", "--workdir", ".", "--task", "Count.")
 
 
+def write_attachments(project):
+    with Gemini([bash("echo one"), "It ran."]) as provider:
+        project.write("murmur.yaml", provider.manifest(inference={"api_key": "${MODEL_KEY}"}))
+        project.run(env={"MODEL_KEY": KEY})
+
+
 def write_external_agent(project):
     write_agent_capsule(project)
     with in_place(project):
@@ -123,6 +129,7 @@ PARTS = {
     "served": write_served_task,
     "api": write_sandbox_session,
     "deltas": write_deltas,
+    "attachments": write_attachments,
     "agent": write_external_agent,
 }
 

@@ -15,7 +15,7 @@ from tests.promises.sample import AGENT_SAMPLE, API_SAMPLE, DELTA_SAMPLE, SAMPLE
 from tests.rig.rigs import rig_test
 from tests.serve.served import Served, files_of
 from tests.support.project import bash
-from tests.support.providers import KEY, Anthropic
+from tests.support.providers import KEY, Anthropic, Gemini
 
 
 @pytest.fixture(params=sorted(SAMPLES.glob("*.tar.xz")), ids=lambda path: path.name)
@@ -60,10 +60,8 @@ def test_a_trace_of_an_external_agent_and_a_programs_output(root):
     session, _ = project.sessions()
     read = json.loads(compact_json([event.to_json() for event in read_events(session.folder / "trace.jsonl")]))
     for stored, event in zip(session.events(), read, strict=True):
-        assert [key for key in stored if stored[key] != event.get(key) and "message" not in key] in (
-            [],
-            ["base_event_id"],
-        )
+        expanded = {key for key in stored if "message" in key or key == "base_event_id"}  # a delta is read in full
+        assert {key for key in stored if stored[key] != event.get(key)} <= expanded
     shown = succeeds(project, "trace", "show", "@2").stdout
     assert all(words in shown for words in ("python3", "small", "✗ refused", "1 ok, 1 error, 1 with no result"))
     assert "Fix the greeting" in succeeds(project, "trace", "show", "@2", "--body", "task").stdout
@@ -91,6 +89,17 @@ def test_a_conversation(root):
         project.run("--resume", env={"MODEL_KEY": KEY})
     sent = str(provider.requests[0])
     assert all(text in sent for text in ("Do it.", "three", "echo theirs", "It is done."))
+
+
+@pytest.mark.parametrize("root", [AGENT_SAMPLE], indirect=True, ids=lambda path: path.name)
+def test_a_conversation_with_what_its_provider_attached(root):
+    project = project_in(root, "attachments")
+    with Gemini(["Yes."]) as provider:
+        project.write("murmur.yaml", provider.manifest(inference={"api_key": "${MODEL_KEY}"}))
+        project.run("--resume", env={"MODEL_KEY": KEY})
+    sent = str(provider.requests[0])
+    assert provider.refusals == []
+    assert ("thought_signature" in sent, "skip_thought" in sent) == (True, False)
 
 
 def test_snapshots(root):
@@ -124,3 +133,5 @@ def test_a_servers_tasks(root):
         task = served.caller(capsule="served").get({"id": (project.folder / "task-id").read_text()})
         served.stop()
     assert (task["artifacts"][0]["parts"][0]["text"], files_of(task)) == ("Copied.", {"made.txt": b"ab"})
+    if (root / "agent").exists():  # earlier samples are of servers that kept no history
+        assert task["history"][0]["parts"][0]["text"] == "Copy."
