@@ -14,6 +14,8 @@ T = TypeVar("T")
 MASK = "[redacted]"
 SHORTEST = 8  # local servers take keys such as "none" or "ollama", and masking those would ruin ordinary text
 SHORTEST_DECLARED = 4
+# The start of a token that names its issuer.
+TOKEN_PREFIX = r"sk-(?:ant-|proj-)?|[sr]k_live_|gh[opsur]_|github_pat_|glpat-|xox[abps]-|hf_|npm_|pypi-|AIza"
 
 # What shows itself to be a credential in a command line, whoever it belongs to. Group 1 is kept. The rest can hold no
 # syntax of a shell's, or a model could keep a command out of the record by making it look like a password.
@@ -23,8 +25,7 @@ _CREDENTIAL_SHAPES = (
     rf"(?i)((?:api[-_]?key|access[-_]key|secret[-_]key|token|secret|password)(?:=|: {{0,3}})['\"]?){_TOKEN}",
     rf"(--(?:api-?key|token|secret|password) {{1,3}}['\"]?){_TOKEN}",
     r"(://[^\s:/@]{0,256}:)[\w.~%+=!*-]{1,1024}(?=@)",
-    r"()(?<![\w/-])(?:sk-|[sr]k_live_|gh[opsur]_|github_pat_|glpat-|xox[abps]-|hf_|npm_|pypi-|AIza)"
-    r"(?=[\w-]{0,99}\d)[\w-]{30,}",
+    rf"()(?<![\w/-])(?:{TOKEN_PREFIX})(?=[\w-]{{0,99}}\d)[\w-]{{30,}}",
 )
 
 
@@ -136,8 +137,14 @@ def _forms(value: str) -> Iterator[str]:
 
 
 def url_credentials(value: str) -> Iterator[str]:
-    """The password of each URL in a value, or its user if it has only that, as written and decoded."""
+    """The credentials of the URLs in a value, as written and decoded."""
+    return (form for written in written_credentials(value) for form in (written, unquote(written)))
+
+
+def written_credentials(value: str) -> Iterator[str]:
+    """The password of each URL in a value, or its user if it has only that."""
     for word in value.split() if "@" in value else ():  # pip takes a list of indexes in one variable
         with suppress(ValueError):
-            if credential := (url := urlsplit(word)).password or url.username:
-                yield from (credential, unquote(credential))
+            url = urlsplit(re.sub(r"^[\w.-]+=", "", word))  # each of uv's may start with a name
+            if credential := url.password or url.username:
+                yield credential

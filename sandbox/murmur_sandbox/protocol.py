@@ -100,7 +100,7 @@ class Configure(NamedTuple):
 
     cwd: str
     listeners: list[tuple[str, int]]
-    nameserver: str  # the address at which to refuse DNS queries
+    nameserver: str  # the address at which to take DNS queries
     rlimits: dict[str, int]  # by their names in `resource`; for commands only
     mount_points: list[str]  # to be checked
     temp_folders: list[str]  # to be watched for filling up
@@ -136,6 +136,19 @@ class Dial(NamedTuple):
 
     address: str
     port: int
+
+
+class Listen(NamedTuple):
+    """Adds a listener after those of Configure. If a command has taken its port, it stays unused."""
+
+    address: str
+    port: int
+
+
+class Resolved(NamedTuple):
+    """Answers the oldest Lookup that has no answer yet."""
+
+    address: str | None
 
 
 class Purge(NamedTuple):
@@ -176,7 +189,7 @@ class Idle(NamedTuple):
 
 
 class Accepted(NamedTuple):
-    listener: int  # an index into Configure.listeners
+    listener: int  # an index into Configure.listeners, and then those of each Listen
 
 
 class Dialed(NamedTuple):
@@ -184,20 +197,21 @@ class Dialed(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """A program asked DNS for this name, and was told that there is none."""
+    """A program has asked DNS for this name. The host answers with Resolved."""
 
+    is_repeat: bool  # one lookup is a query for each type of address
     name: str
 
 
 if TYPE_CHECKING:
     from typing import Union
 
-    Request = Union[Configure, Run, Signal, Resize, Dial, Purge]
+    Request = Union[Configure, Run, Signal, Resize, Dial, Listen, Resolved, Purge]
     Report = Union[Ready, Started, Exited, Idle, Accepted, Dialed, Lookup]
 else:
     Request = Report = tuple
 
-REQUESTS = (Configure, Run, Signal, Resize, Dial, Purge)
+REQUESTS = (Configure, Run, Signal, Resize, Dial, Listen, Resolved, Purge)
 REPORTS = (Ready, Started, Exited, Idle, Accepted, Dialed, Lookup)
 MARSHAL_VERSION = 4  # every Python since 3.4 reads it
 

@@ -23,12 +23,16 @@ class Relay:
         self._channel = channel
         self._numbers = itertools.count(2, 2)
         self._open = 0
-        self._listeners = []
-        for index, (address, port) in enumerate(listeners):
+        self._indexes = itertools.count()
+        self._listeners: list[tuple[int, socket.socket]] = []
+        for address, port in listeners:
             with contextlib.suppress(OSError) if ":" in address else contextlib.nullcontext():  # no IPv6
-                listener = socket.create_server((address, port), family=_family(address), backlog=4096)
-                listener.setblocking(False)
-                self._listeners.append((index, listener))
+                self._bind(address, port)
+        self._listen()
+
+    def add_listener(self, address: str, port: int) -> None:
+        with contextlib.suppress(OSError):
+            self._bind(address, port)
         self._listen()
 
     def dial(self, number: int, dial: Dial) -> None:
@@ -41,6 +45,12 @@ class Relay:
             self._channel.send(Frame(Kind.CLOSE, number))
         else:
             self._channel.tell(number, Dialed())
+
+    def _bind(self, address: str, port: int) -> None:
+        index = next(self._indexes)
+        listener = socket.create_server((address, port), family=_family(address), backlog=4096)
+        listener.setblocking(False)
+        self._listeners.append((index, listener))
 
     def _listen(self) -> None:
         """Accepts connections while there is room. Past the cap, new connections wait in the kernel's backlog."""

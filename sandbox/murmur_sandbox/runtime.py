@@ -14,7 +14,19 @@ from murmur_sandbox.gvisor import hide_channel, is_gvisor
 from murmur_sandbox.loop import Loop
 from murmur_sandbox.nameserver import Nameserver
 from murmur_sandbox.privileges import add_seccomp_filter, become_undumpable, drop_capabilities, forbids_user_namespaces
-from murmur_sandbox.protocol import CANNOT_DROP, Configure, Dial, Purge, Ready, Request, Resize, Run, Signal
+from murmur_sandbox.protocol import (
+    CANNOT_DROP,
+    Configure,
+    Dial,
+    Listen,
+    Purge,
+    Ready,
+    Request,
+    Resize,
+    Resolved,
+    Run,
+    Signal,
+)
 from murmur_sandbox.relay import Relay
 from murmur_sandbox.spawn import OomScore
 
@@ -37,6 +49,10 @@ class Runtime:
             self._commands.run(stream, message)
         elif isinstance(message, Dial):
             self._relay.dial(stream, message)
+        elif isinstance(message, Listen):
+            self._relay.add_listener(*message)
+        elif isinstance(message, Resolved):
+            self._nameserver.resolved(message.address)
         elif isinstance(message, Purge):
             self._commands.purge()
         elif command := self._commands.on_stream(stream):
@@ -50,7 +66,7 @@ class Runtime:
 
     def _configure(self, settings: Configure) -> None:
         self._relay = Relay(self._channel, settings.listeners)
-        Nameserver(self._channel, settings.nameserver)
+        self._nameserver = Nameserver(self._channel, settings.nameserver)
         try:
             drop_capabilities(has_hosts_devices=not is_gvisor())
         except OSError as error:

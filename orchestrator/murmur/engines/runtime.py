@@ -22,9 +22,13 @@ IDLE_SECONDS = 60
 class EgressHandler(Protocol):
     """Takes the connections and the DNS lookups that a sandbox's programs attempt. The gate is one."""
 
+    @property
+    def listeners(self) -> list[tuple[str, int]]:
+        """Where the runtime is to listen. The list only grows."""
+
     def accept(self, client: Stream, listener: int) -> None: ...
 
-    def note_lookup(self, name: str) -> None: ...
+    def resolve(self, name: str, *, is_repeat: bool) -> str | None: ...
 
 
 class RuntimeClient:
@@ -57,6 +61,7 @@ class RuntimeClient:
     async def start(self, spec: Spec, settings: Configure, egress: EgressHandler) -> None:
         """Returns when the runtime is ready. Call `stop` whether or not this succeeds."""
         self._image, self._settings, self._egress = spec.image, settings, egress
+        self._listening = len(settings.listeners)
         attachment = await self._engine.start(spec, program_command("boot"))
         attachment.write(runtime_bundle())
         self._channel = Channel(attachment, self._on_message)
@@ -107,6 +112,12 @@ class RuntimeClient:
         """Kills every process but the runtime. They are gone before the next command starts."""
         self.channel.send(protocol.request_frame(0, protocol.Purge()))
 
+    def update_listeners(self) -> None:
+        """Has the runtime listen wherever it does not yet."""
+        for address, port in self._egress.listeners[self._listening :] if self._channel else ():
+            self.channel.send(protocol.request_frame(0, protocol.Listen(address, port)))
+            self._listening += 1
+
     async def dial(self, address: str, port: int) -> Stream:
         """Connects to a server inside. Raises OSError."""
         stream = self.channel.open()
@@ -144,13 +155,15 @@ class RuntimeClient:
                 self.can_write, self._unmounted = writable, unmounted
                 self.is_gvisor, self._is_guarded = is_gvisor, is_guarded
                 self._ready.set()
-            case protocol.Accepted(listener) if stream and listener < len(self._settings.listeners):
+            case protocol.Accepted(listener) if stream and listener < self._listening:
                 self._egress.accept(stream, listener)
             case protocol.Idle(newest):
                 if newest == self._newest:
                     self._busy.clear()
-            case protocol.Lookup(name):
-                self._egress.note_lookup(name)
+            case protocol.Lookup(is_repeat, name):
+                address = self._egress.resolve(name, is_repeat=is_repeat)
+                self.update_listeners()
+                self.channel.send(protocol.request_frame(0, protocol.Resolved(address)))
             case _:
                 raise ProtocolError(f"an unexpected {type(message).__name__}")
 

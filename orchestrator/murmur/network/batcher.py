@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from murmur.network.hosts import join_authority
 from murmur.network.policy import Reason, Verdict
+from murmur.text import shorten
 from murmur.trace.events import Network
 
 MAX_ALLOWED_EVENTS = 256  # in one call; after that, connections to one place are merged
 MAX_DESTINATIONS = 64  # in one call; after that, new ones are merged under OTHERS
+MAX_PATH_CHARACTERS = 1024
 OTHERS = "*"
 
 Sink = Callable[[Network], object]
@@ -39,15 +40,7 @@ class NetworkEventBatcher:
             del self._watchers[key]
 
     def deny(self, verdict: Verdict) -> None:
-        destination = verdict.destination
-        event = Network(
-            decision="denied",
-            host=destination.host,
-            port=destination.port,
-            scheme=destination.scheme,
-            reason=verdict.reason,
-        )
-        authority = join_authority(destination.host, destination.port)
+        event, authority = verdict_event(verdict), str(verdict.destination)
         for authorities in self._watchers.values():
             if authority not in authorities and len(authorities) < MAX_DESTINATIONS:
                 authorities.append(authority)
@@ -64,10 +57,12 @@ class NetworkEventBatcher:
         self._allowed += 1
         if self._allowed <= MAX_ALLOWED_EVENTS:
             sink(event)
-        elif _key(event) in self._merged or len(self._merged) < 2 * MAX_DESTINATIONS:
-            self._merge(event, sink)
-        else:
-            self._merge(replace(event, host=OTHERS, port=None, scheme=None, error=None), sink)
+            return
+        if event.method in ("GET", "HEAD"):  # an install makes thousands, and must leave room for those that write
+            event = replace(event, path=None)
+        if _key(event) not in self._merged and len(self._merged) >= 2 * MAX_DESTINATIONS:
+            event = replace(event.without_request(), host=OTHERS, port=None, scheme=None, error=None)
+        self._merge(event, sink)
 
     def flush(self) -> list[Network]:
         """Writes the merged events. Returns the distinct denials since the last flush."""
@@ -85,5 +80,21 @@ class NetworkEventBatcher:
         self._merged[_key(event)] = (event, sink)
 
 
+def verdict_event(verdict: Verdict) -> Network:
+    """A verdict as the trace has it, with nothing yet of what came of it."""
+    destination, request = verdict.destination, verdict.request
+    return Network(
+        decision="allowed" if verdict.allowed else "denied",
+        host=destination.host,
+        port=destination.port,
+        scheme=destination.scheme,
+        rule=verdict.entry.text if verdict.entry else None,
+        reason=verdict.reason,
+        method=shorten(request.method, 32) if request else None,
+        path=shorten(request.path, MAX_PATH_CHARACTERS) if request else None,
+    )
+
+
 def _key(event: Network) -> object:
-    return event.host, event.port, event.scheme, event.rule, event.reason, event.error is None
+    request = event.method, event.path, event.status, event.secrets
+    return event.host, event.port, event.scheme, event.rule, event.reason, event.error is None, request

@@ -1,6 +1,7 @@
 """Serves one connection from the sandbox, from its first byte to its last, in whichever protocol it speaks.
 
-The first bytes of a tunnel are checked against the policy. TLS is then passed on, and never decrypted.
+The first bytes of a tunnel are checked against the policy. TLS is then passed on as it is, unless the gate is to read
+the requests in it.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from murmur.network.entries import DEFAULT_PORTS, Destination
 from murmur.network.hosts import normalize_host
 from murmur.network.http import HttpExchange
 from murmur.network.internet import host_proxy
+from murmur.network.opening import opened_tls
 from murmur.network.policy import Reason
 from murmur.network.sniffing import SniffedProtocol, looks_like_tls, sniff_protocol
 from murmur.network.streams import Lookahead, pump, splice, upload
@@ -55,7 +57,7 @@ async def _serve_proxy(client: Lookahead, dialer: Dialer) -> Upstream | None:
 async def _serve_tunnel(client: Lookahead, upstream: Upstream, dialer: Dialer) -> None:
     """Carries a tunnel's bytes, once its first ones have passed the policy.
 
-    Plain HTTP is checked request by request.
+    Plain HTTP, and TLS that is opened, are checked request by request.
     """
     with closing(upstream):
         if upstream.verdict is None:
@@ -64,15 +66,17 @@ async def _serve_tunnel(client: Lookahead, upstream: Upstream, dialer: Dialer) -
         async with asyncio.TaskGroup() as both:
             download = both.create_task(pump(upstream, client))  # in SSH, SMTP and MySQL the server speaks first
             sniffed = await _sniff_client(client, upstream, dialer)
-            if sniffed and sniffed.protocol == "http":
-                download.cancel()
-            else:
-                if sniffed:
-                    _check_sniffed(sniffed, upstream, dialer)
+            if not sniffed or not _check_sniffed(sniffed, upstream, dialer):
                 await upload(client, upstream)
                 return
-        upstream.destination = replace(upstream.destination, scheme="http")
-        await HttpExchange(client, dialer, upstream.destination, upstream).serve()
+            download.cancel()
+        destination = upstream.destination
+        if sniffed.protocol == "http":
+            await HttpExchange(client, dialer, destination, upstream).serve()
+        else:
+            upstream.on_close = None  # each request is recorded in its place
+            async with opened_tls(client, sniffed, destination, dialer) as plain:
+                await HttpExchange(plain, dialer, destination, upstream).serve()
 
 
 async def _sniff_client(client: Lookahead, upstream: Upstream, dialer: Dialer) -> SniffedProtocol | None:
@@ -110,11 +114,16 @@ def _takes_any_protocol(upstream: Upstream, dialer: Dialer) -> bool:
     return any(entry.matches(destination) and (entry.port or not shared) for entry in dialer.policy.entries)
 
 
-def _check_sniffed(sniffed: SniffedProtocol, upstream: Upstream, dialer: Dialer) -> None:
-    """Raises DeniedError unless the policy allows the sniffed protocol, and the server name that it carries."""
+def _check_sniffed(sniffed: SniffedProtocol, upstream: Upstream, dialer: Dialer) -> bool:
+    """Returns whether the tunnel is to be served as HTTP requests, and not as bytes.
+
+    Raises DeniedError unless the policy allows the sniffed protocol, and the server name that it carries.
+    """
     if sniffed.protocol == "malformed":
         raise dialer.deny(upstream.destination, Reason.MALFORMED)
     destination = upstream.destination = replace(upstream.destination, scheme=sniffed.protocol)
+    if sniffed.protocol == "http":
+        return True
     if sniffed.protocol == "tcp" and not _takes_any_protocol(upstream, dialer):
         raise dialer.deny(destination, Reason.SCHEME)
     dialer.require(destination)
@@ -123,4 +132,5 @@ def _check_sniffed(sniffed: SniffedProtocol, upstream: Upstream, dialer: Dialer)
             name = normalize_host(sniffed.server_name)
         except ValueError:
             raise dialer.deny(destination, Reason.MALFORMED) from None
-        dialer.require(replace(destination, host=name))
+        dialer.require_name(destination, name)
+    return dialer.reads_requests(destination)

@@ -1,84 +1,125 @@
 """Takes each destination through the gate's steps, and tells the batcher. No socket opens before the first three.
 
 1. The policy judges it.
-2. If the policy denies it, the approver may add an entry.
+2. If the policy denies it, the user may add an entry.
 3. A route connects to it: inside the sandbox, to a service of the host's, or to the internet.
-4. The request handlers see each plain HTTP request, before it is sent.
+4. Each HTTP request is checked and given to the request handlers before it is sent: see `handling`.
 """
 
 import asyncio
 import os
 import socket
+import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
-from murmur.network.batcher import NetworkEventBatcher
-from murmur.network.entries import Destination
-from murmur.network.hosts import LOCALHOST_ADDRESSES, as_address, is_this_machine
+from murmur.network.approval import LivePolicy
+from murmur.network.batcher import NetworkEventBatcher, verdict_event
+from murmur.network.entries import Destination, PolicyEntry, RequestLine
+from murmur.network.hosts import LOCALHOST_ADDRESSES, as_address, is_same_host, is_this_machine
 from murmur.network.internet import open_outside
 from murmur.network.loopback import RELAY_ADDRESS
 from murmur.network.policy import Policy, Reason, Verdict
-from murmur.network.steps import GateSteps
+from murmur.network.steps import GateSteps, RequestHandler
 from murmur.network.streams import Dial
+from murmur.network.trust import Trust
 from murmur.network.upstream import DeniedError, UnreachableError, Upstream
-from murmur.trace.events import Network
-
-if TYPE_CHECKING:
-    import h11
 
 CONNECT_SECONDS = 30
 
 
 class Dialer:
-    """Opens the connections that the gate's steps allow, and records each decision."""
+    """Opens what the gate's steps allow for one connection from the sandbox, and records each decision."""
 
-    def __init__(self, policy: Policy, steps: GateSteps, batcher: NetworkEventBatcher, dial_inside: Dial) -> None:
-        self.policy = policy
+    def __init__(
+        self, live: LivePolicy, steps: GateSteps, trust: Trust, batcher: NetworkEventBatcher, dial_inside: Dial
+    ) -> None:
+        self.trust = trust
+        self.used: set[PolicyEntry] = set()  # the entries that the connection owes something to
+        self._live = live
         self._steps = steps
         self._batcher = batcher
         self._dial_inside = dial_inside
+        self._granted_once: tuple[PolicyEntry, ...] = ()
 
-    def deny(self, destination: Destination, reason: Reason | None) -> DeniedError:
+    @property
+    def policy(self) -> Policy:
+        policy = self._live.current
+        return replace(policy, entries=policy.entries + self._granted_once) if self._granted_once else policy
+
+    def deny(self, destination: Destination, reason: Reason | None, request: RequestLine | None = None) -> DeniedError:
         """Records a denial, and returns the error for the caller to raise."""
-        verdict = Verdict(destination, reason=reason)
+        verdict = Verdict(destination, reason=reason, request=request)
         self._batcher.deny(verdict)
         return DeniedError(verdict)
 
-    def require(self, destination: Destination) -> Verdict:
-        """Returns the verdict on an allowed destination. For any other, records the denial and raises DeniedError."""
-        verdict = self.policy.check(destination)
-        if not verdict.allowed:
-            raise self.deny(destination, verdict.reason)
+    def require(self, destination: Destination, request: RequestLine | None = None) -> Verdict:
+        """Returns the verdict on what is allowed. For anything else, records the denial and raises DeniedError."""
+        verdict = self.policy.check(destination, request)
+        if not verdict.entry:
+            raise self.deny(destination, verdict.reason, request)
+        self.used.add(verdict.entry)
         return verdict
 
-    async def open(self, destination: Destination, *, tls: bool = False) -> Upstream:
-        """Connects to a destination. Raises DeniedError or UnreachableError.
+    def require_name(self, destination: Destination, name: str) -> None:
+        """Raises DeniedError unless a client that is connected to a destination may ask it for a host of this name.
 
-        With `tls`, the gate speaks TLS for a client that sent it an https URL in the clear.
+        One address may serve many hosts, so no other name may lead to or from one whose requests are read.
         """
+        named = replace(destination, host=name)
+        self.require(named)
+        if not is_same_host(name, destination.host) and (
+            self.reads_requests(named) or self.reads_requests(destination)
+        ):
+            raise self.deny(destination, Reason.HOST_MISMATCH)
+
+    async def approve(self, destination: Destination, request: RequestLine | None = None) -> Verdict:
+        """As `require`, but first asks the user about a denial."""
+        verdict = self.policy.check(destination, request)
+        if not verdict.allowed and (once := await self._live.seek(verdict)):
+            if request:
+                return Verdict(destination, once, request=request)
+            self._granted_once += (once,)
+        return self.require(destination, request)
+
+    def handlers_for(self, destination: Destination) -> list[RequestHandler]:
+        return [each for each in self._steps.handlers if each.handles(destination)]
+
+    def reads_requests(self, destination: Destination) -> bool:
+        """Whether each request to a destination is checked and recorded, for which its TLS is opened."""
+        is_http = destination.scheme in ("http", "https")
+        return is_http and (self.policy.check(destination).is_by_rule or bool(self.handlers_for(destination)))
+
+    async def open(self, destination: Destination) -> Upstream:
+        """Connects to a destination. Raises DeniedError or UnreachableError."""
         # These two are granted by being there, and lead nowhere else.
         if upstream := await self._open_service(destination) or await self._open_inside(destination):
             return upstream
-        await self._seek_approval(destination)
-        return await self._open_outside(self.require(destination), tls)
+        return await self._open_outside(await self.approve(destination))
 
-    def handle(self, request: "h11.Request", destination: Destination, names: Iterable[str]) -> "h11.Request":
-        """Returns the head to send for a plain HTTP request that `names` these hosts. Raises DeniedError."""
-        for name in sorted({*names, destination.host}):
-            self.require(replace(destination, host=name))
+    async def encrypt(self, upstream: Upstream) -> None:
+        """Starts TLS with a server, and verifies it. Raises UnreachableError."""
         try:
-            for handler in self._steps.handlers:
-                request = handler(request, destination)
-        except DeniedError as denial:
-            raise self.deny(destination, denial.verdict.reason) from None
-        return request
+            async with asyncio.timeout(CONNECT_SECONDS):
+                await upstream.start_tls(self.trust.client_context)
+        except OSError as error:
+            upstream.error = _describe(error)
+            raise UnreachableError(f"cannot reach {upstream.destination}: {upstream.error}") from None
 
-    async def _seek_approval(self, destination: Destination) -> None:
-        approver, verdict = self._steps.approver, self.policy.check(destination)
-        if approver and not verdict.allowed and (entry := await approver(verdict)):
-            self.policy = replace(self.policy, entries=(*self.policy.entries, entry))
+    @contextmanager
+    def recording(self, verdict: Verdict, upstream: Upstream) -> Iterator[dict[str, Any]]:
+        """Records an allowed request at the end of the block. Yields a place for further fields of its event."""
+        sink, started, before = self._batcher.current_sink(), time.monotonic(), (upstream.sent, upstream.received)
+        fields: dict[str, Any] = {}
+        try:
+            yield fields
+        finally:
+            fields |= {"bytes_sent": upstream.sent - before[0], "bytes_received": upstream.received - before[1]}
+            event = replace(verdict_event(verdict), duration_ms=_ms_since(started), error=upstream.error, **fields)
+            self._batcher.allow(event, sink)
 
     async def _open_service(self, destination: Destination) -> Upstream | None:
         service = destination.host == str(RELAY_ADDRESS) and self._steps.services.get(destination.port or 0)
@@ -99,37 +140,35 @@ class Dialer:
                 continue
         return None
 
-    async def _open_outside(self, verdict: Verdict, tls: bool) -> Upstream:
+    async def _open_outside(self, verdict: Verdict) -> Upstream:
         destination = verdict.destination
         sink, started = self._batcher.current_sink(), time.monotonic()
 
-        def record(upstream: Upstream | None, error: str | None = None) -> None:
-            event = Network(
-                decision="allowed",
-                host=destination.host,
-                port=destination.port,
-                scheme=(upstream.destination if upstream else destination).scheme,
-                rule=verdict.entry.text if verdict.entry else None,
-                duration_ms=round((time.monotonic() - started) * 1000),
-                error=error,
-            )
-            if upstream:
-                event = replace(event, bytes_sent=upstream.sent, bytes_received=upstream.received)
-            self._batcher.allow(event, sink)
+        def record(**fields: Any) -> None:
+            self._batcher.allow(replace(verdict_event(verdict), duration_ms=_ms_since(started), **fields), sink)
 
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                upstream = await open_outside(self.policy, verdict, tls=tls)
+                upstream = await open_outside(self.policy, verdict)
         except DeniedError as denial:
             raise self.deny(destination, denial.verdict.reason) from None
         except OSError as error:
-            record(None, _describe(error))
+            record(error=_describe(error))
             raise UnreachableError(f"cannot reach {destination}: {_describe(error)}") from None
         except asyncio.CancelledError:
-            record(None, "abandoned")
+            record(error="abandoned")
             raise
-        upstream.on_close = lambda: record(upstream)
+        upstream.on_close = lambda: record(
+            scheme=upstream.destination.scheme,
+            bytes_sent=upstream.sent,
+            bytes_received=upstream.received,
+            error=upstream.error,
+        )
         return upstream
+
+
+def _ms_since(started: float) -> int:
+    return round((time.monotonic() - started) * 1000)
 
 
 def _describe(error: OSError) -> str:
@@ -137,4 +176,9 @@ def _describe(error: OSError) -> str:
         return "timed out"
     if isinstance(error, socket.gaierror):
         return "the name does not resolve"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not valid: {error.verify_message}"
+    if isinstance(error, ssl.SSLError):
+        maybe = "; it may want a client certificate" if "HANDSHAKE_FAILURE" in str(error) else ""
+        return f"TLS failed: {str(error.reason).replace('_', ' ').lower()}{maybe}"
     return os.strerror(error.errno).lower() if type(error).__module__ == "builtins" and error.errno else str(error)

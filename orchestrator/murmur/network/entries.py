@@ -1,21 +1,28 @@
 """One entry of `capabilities.network.allow`: its syntax, and what it matches."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from murmur.network.hosts import (
-    LOCALHOST,
-    LOCALHOST_ADDRESSES,
     as_address,
     is_loopback,
+    is_same_host,
     join_authority,
     normalize_host,
     parse_port,
     split_authority,
 )
+from murmur.network.paths import ANY_PATH, parse_pattern, path_matches
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+SSH_PORT = 22
+ENTRY_FORMS = (
+    "write host, host:port, https://host, *.example.com, an address, a CIDR block, or GET https://host/path/**"
+)
+ECHOING_METHODS = frozenset({"TRACE", "TRACK"})  # their answer repeats the request's headers
+
+_METHODS = re.compile(r"([A-Za-z]+(?:\s*,\s*[A-Za-z]+)*)\s+(?=\S)")
 
 
 @dataclass(frozen=True)
@@ -31,15 +38,47 @@ class Destination:
 
 
 @dataclass(frozen=True)
-class PolicyEntry:
-    """One parsed entry of an allow list: a name, a wildcard, an address or a CIDR block, with any port and scheme."""
+class RequestLine:
+    """What a request asks for. `overrides` are the methods that its headers or its query name in place of its own."""
 
-    text: str
+    method: str
+    path: str  # without its query
+    overrides: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RequestRule:
+    """The requests that an entry allows, where it does not allow its whole host."""
+
+    methods: frozenset[str]  # none means any
+    path: str
+
+    def matches(self, request: RequestLine) -> bool:
+        """The request's path must be in its normal form."""
+        methods = self.methods | ({"HEAD"} if "GET" in self.methods else set())
+        return (not methods or methods >= {request.method, *request.overrides}) and path_matches(
+            self.path, request.path
+        )
+
+
+@dataclass(frozen=True)
+class PolicyEntry:
+    """One parsed entry of an allow list: a name, a wildcard, an address or a CIDR block, with any port and scheme.
+
+    Two spellings of one entry are equal.
+    """
+
+    text: str = field(compare=False)
     host: str = ""  # a normalised name or address; for a wildcard, its parent domain
     wildcard: bool = False
     block: IPv4Network | IPv6Network | None = None
     port: int | None = None
     scheme: str | None = None
+    rule: RequestRule | None = None
+
+    @property
+    def opens_tls(self) -> bool:
+        return self.rule is not None and self.scheme == "https"
 
     def matches(self, destination: Destination) -> bool:
         return (
@@ -54,24 +93,48 @@ class PolicyEntry:
             return address is not None and address in self.block
         if self.wildcard:
             return host.endswith("." + self.host)
-        return host == self.host or any({host, self.host} == {LOCALHOST, each} for each in LOCALHOST_ADDRESSES)
+        return is_same_host(host, self.host)
 
 
 def parse_entry(text: str) -> PolicyEntry:
-    """Parses an allow-list entry. Raises ValueError with a phrase that follows the entry, such as "has a path"."""
-    scheme, separator, rest = text.strip().rpartition("://")
-    scheme = scheme.lower()
+    """Parses an allow-list entry. Raises ValueError with a phrase that follows the entry, such as "has a query"."""
+    entry = parse_hosts(text)
+    if entry.port is None and (entry.block.is_loopback if entry.block else is_loopback(entry.host)):
+        raise ValueError("needs a port, or it would open every service on this machine")
+    return entry
+
+
+def parse_hosts(text: str) -> PolicyEntry:
+    """Parses an entry that is to grant nothing, and so may name this machine without a port."""
+    methods, url = split_methods(text)
+    scheme, separator, rest = url.partition("://")
+    scheme, rest = (scheme.lower(), rest) if separator else ("", url)
     if separator and scheme not in DEFAULT_PORTS:
         raise ValueError("has a scheme other than http or https; for any other protocol, write host:port")
-    for mark, part in (("?", "a query"), ("#", "a fragment"), ("@", "a user name")):
-        if mark in rest:
-            raise ValueError(f"has {part}, but an entry names only a host")
-    authority, _, path = rest.partition("/")
-    if path and not separator and as_address(authority) and path[0].isdigit():
+    authority, slash, path = rest.partition("/")
+    for mark, part, where in (("?", "a query", rest), ("#", "a fragment", rest), ("@", "a user name", authority)):
+        if mark in where:
+            raise ValueError(f"has {part}, but an entry names only a host and a path")
+    if path and not separator and not methods and as_address(authority) and path[0].isdigit():
         return _parse_block(text, authority, path)
-    if path:
-        raise ValueError("has a path, but an entry allows a whole host")
+    entry = _parse_host(text, authority, scheme)
+    if not path and not methods:
+        return entry
+    if not separator:
+        raise ValueError("has a path or a method, so it needs a scheme, as in GET https://example.com/docs/**")
+    if methods & {*ECHOING_METHODS, "CONNECT"}:
+        raise ValueError("names a method that the gate never passes on")
+    return replace(entry, rule=RequestRule(methods, parse_pattern(slash + path) if slash else ANY_PATH))
 
+
+def split_methods(text: str) -> tuple[frozenset[str], str]:
+    """Splits `GET,POST https://…` into its methods, if it has any, and the rest."""
+    if not (found := _METHODS.match(text := text.strip())):
+        return frozenset(), text
+    return frozenset(each.strip().upper() for each in found[1].split(",")), text[found.end() :]
+
+
+def _parse_host(text: str, authority: str, scheme: str) -> PolicyEntry:
     host, port = split_authority(authority)
     wildcard = host.startswith("*.")
     if "*" in host.removeprefix("*."):
@@ -79,10 +142,7 @@ def parse_entry(text: str) -> PolicyEntry:
     host = normalize_host(host.removeprefix("*."))
     if wildcard and as_address(host):
         raise ValueError("has a * before an address; write a block, such as 10.0.0.0/24")
-    port = port or DEFAULT_PORTS.get(scheme)
-    if port is None and is_loopback(host):
-        raise ValueError("needs a port, or it would open every service on this machine")
-    return PolicyEntry(text, host, wildcard, port=port, scheme=scheme or None)
+    return PolicyEntry(text, host, wildcard, port=port or DEFAULT_PORTS.get(scheme), scheme=scheme or None)
 
 
 def _parse_block(text: str, address: str, suffix: str) -> PolicyEntry:
@@ -91,8 +151,6 @@ def _parse_block(text: str, address: str, suffix: str) -> PolicyEntry:
         block = ip_network(f"{address}/{bits}")
     except ValueError as error:
         raise ValueError(f"is not a CIDR block ({error})") from None
-    if block.is_loopback and not separator:
-        raise ValueError("needs a port, or it would open every service on this machine")
     return PolicyEntry(text, block=block, port=parse_port(port) if separator else None)
 
 
@@ -102,7 +160,7 @@ def parse_destination(url: str) -> Destination:
     scheme, rest = (scheme.lower(), rest) if separator else ("", scheme)
     host, port = split_authority(re.split(r"[/?#]", rest)[0].rpartition("@")[2])
     scheme = {"ws": "http", "wss": "https"}.get(scheme, scheme) or ("" if port else "https")
-    port = port or (DEFAULT_PORTS | {"ssh": 22, "git": 9418}).get(scheme)
+    port = port or (DEFAULT_PORTS | {"ssh": SSH_PORT, "git": 9418}).get(scheme)
     if port is None:
         raise ValueError("needs a port")
     return Destination(normalize_host(host), port, scheme if scheme in DEFAULT_PORTS else "tcp" if scheme else None)

@@ -1,32 +1,48 @@
 """The gate: takes each connection that the relay accepted, and lets it out only as the policy says."""
 
 import asyncio
-from contextlib import suppress
 
+from murmur.errors import Notify
+from murmur.network.approval import LivePolicy
 from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.dialer import Dialer
-from murmur.network.entries import Destination
-from murmur.network.hosts import normalize_host
+from murmur.network.entries import Destination, PolicyEntry
+from murmur.network.hosts import as_address, is_this_machine, normalize_host
 from murmur.network.loopback import Loopback
-from murmur.network.policy import Policy, Reason
+from murmur.network.policy import Policy, Reason, Verdict
 from murmur.network.steps import POLICY_ONLY, GateSteps
 from murmur.network.streams import ByteStream, Dial, Lookahead
+from murmur.network.trust import Trust
 from murmur_sandbox.protocol import MAX_CONNECTIONS
 
 SETTLE_SECONDS = 0.1
+MAX_LOOKED_UP = 256  # names that get an address because a program asked for it
 
 
 class Gate:
     """The host's end of a sandbox's network path. It serves each connection in a task of its own, under the policy."""
 
     def __init__(
-        self, policy: Policy, batcher: NetworkEventBatcher, dial_inside: Dial, steps: GateSteps = POLICY_ONLY
+        self,
+        policy: Policy,
+        batcher: NetworkEventBatcher,
+        dial_inside: Dial,
+        steps: GateSteps = POLICY_ONLY,
+        notify: Notify = lambda _: None,
     ) -> None:
-        self.loopback = Loopback.of(policy, steps.services)
+        self.loopback = Loopback(policy, steps.services)
+        self.live = LivePolicy(policy, steps)
+        self.trust = Trust(notify, opens_tls=bool(steps.handlers) or any(each.opens_tls for each in policy.entries))
+        self._most_aliases = len(self.loopback.aliases) + MAX_LOOKED_UP
+        self._steps = steps
+        self._batcher = batcher
         self._dial = dial_inside
-        self._dialer = Dialer(policy, steps, batcher, self.dial_inside)
-        self._serving: set[asyncio.Task[None]] = set()
+        self._serving: dict[asyncio.Task[None], Dialer] = {}
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+
+    @property
+    def listeners(self) -> list[tuple[str, int]]:
+        return [(each.address, each.port) for each in self.loopback.listeners]
 
     def accept(self, client: ByteStream, listener: int) -> None:
         """Starts to serve a connection. `listener` is the index of the relay port that it came to."""
@@ -34,21 +50,52 @@ class Gate:
         from murmur.network.http import UNKNOWN
 
         leads_to = self.loopback.listeners[listener].leads_to
+        dialer = Dialer(self.live, self._steps, self.trust, self._batcher, self.dial_inside)
         # The relay holds clients back at MAX_CONNECTIONS, but those that left may still be connecting here.
         if len(self._serving) >= 2 * MAX_CONNECTIONS:
-            self._dialer.deny(leads_to or UNKNOWN, Reason.TOO_MANY)
+            dialer.deny(leads_to or UNKNOWN, Reason.TOO_MANY)
             client.close()
             return
-        task = asyncio.create_task(serve_client(Lookahead(client), leads_to, self._dialer))
-        self._serving.add(task)
+        task = asyncio.create_task(serve_client(Lookahead(client), leads_to, dialer))
+        self._serving[task] = dialer
         task.add_done_callback(self._on_connection_done)
 
-    def note_lookup(self, name: str) -> None:
-        """Records a denial for a DNS query: a program that ignores the proxy asked for a name that has no alias."""
-        with suppress(ValueError):
-            destination = Destination(normalize_host(name), None)
-            if "." in destination.host and destination.host not in self.loopback.aliases:
-                self._dialer.deny(destination, self._dialer.policy.check(destination).reason or Reason.NEEDS_PROXY)
+    def resolve(self, name: str, *, is_repeat: bool) -> str | None:
+        """Answers a DNS query, from a program that ignores the proxy, with an address of the relay's.
+
+        Nothing is looked up. If the name is neither allowed nor one to ask the user about, that is a denial.
+        """
+        try:
+            host = normalize_host(name)
+        except ValueError:
+            return None
+        entries = [each for each in self.live.current.entries if each.matches_host(host)]
+        may_ask = self._steps.approver and "." in host and not is_this_machine(host)
+        has_room = host in self.loopback.aliases or len(self.loopback.aliases) < self._most_aliases
+        if (entries or may_ask) and has_room and not as_address(host):
+            for port in [each.port for each in entries] or [None]:
+                self.loopback.add_host(host, port)
+        elif "." in host and host not in self.loopback.aliases and not is_repeat:
+            self._batcher.deny(
+                Verdict(Destination(host, None), reason=Reason.NEEDS_PROXY if entries else Reason.NOT_LISTED)
+            )
+        return self.loopback.aliases.get(host)
+
+    def allow(self, entry: PolicyEntry) -> None:
+        """Adds an entry for the rest of the session. Raises ValueError, with a phrase that follows the entry."""
+        if entry.opens_tls and not self.trust.opens_tls:
+            raise ValueError("is a request rule, but this session began with none, so it has no authority to open TLS")
+        self.live.allow(entry)
+        self.loopback.add_entry(entry)
+        for host in filter(entry.matches_host, list(self.loopback.aliases)):
+            self.loopback.add_host(host, entry.port)
+
+    def revoke(self, entry: PolicyEntry) -> None:
+        """Takes an entry out, and ends the connections that it allowed."""
+        self.live.revoke(entry)
+        for task, dialer in self._serving.items():
+            if entry in dialer.used:
+                task.cancel()
 
     async def watch(self) -> None:
         """Waits for a failure that the gate could not handle, such as a trace that cannot be written, and raises it."""
@@ -61,13 +108,14 @@ class Gate:
 
     async def replace_policy(self, policy: Policy) -> None:
         """Ends every connection, and judges later ones by this policy."""
-        self._dialer.policy = policy
+        self.live.rebase(policy)
         await self.close()
 
     async def close(self) -> None:
         for task in self._serving:
             task.cancel()
         await asyncio.gather(*self._serving, return_exceptions=True)
+        await self.live.close()
 
     async def dial_inside(self, address: str, port: int) -> ByteStream:
         """Connects to a server of the sandbox's own. Raises OSError."""
@@ -76,7 +124,7 @@ class Gate:
         return await self._dial(address, port)
 
     def _on_connection_done(self, task: asyncio.Task[None]) -> None:
-        self._serving.discard(task)
+        del self._serving[task]
         failure = None if task.cancelled() else task.exception()
         while isinstance(failure, ExceptionGroup):
             failure = failure.exceptions[0]

@@ -73,6 +73,11 @@ def is_loopback(host: str) -> bool:
     return host == LOCALHOST if address is None else address.is_loopback or address.is_unspecified
 
 
+def is_same_host(one: str, other: str) -> bool:
+    """Whether two normalised hosts are one, as `localhost` and each of its addresses are."""
+    return one == other or any({one, other} == {LOCALHOST, each} for each in LOCALHOST_ADDRESSES)
+
+
 def is_this_machine(host: str) -> bool:
     """Whether a program in a sandbox means its own machine by a normalised host."""
     return is_loopback(host) or host == HOSTNAME or host.endswith(f".{LOCALHOST}")

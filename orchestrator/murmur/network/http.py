@@ -1,6 +1,8 @@
-"""Plain HTTP through the gate. Each request gets its own verdict, also on a connection that is kept alive."""
+"""HTTP/1 through the gate. Each request gets its own verdict, also on a connection that is kept alive."""
 
 import asyncio
+import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -8,6 +10,7 @@ import h11
 
 from murmur.network.dialer import Dialer
 from murmur.network.entries import Destination
+from murmur.network.handling import handle_request
 from murmur.network.hosts import is_this_machine
 from murmur.network.policy import Reason
 from murmur.network.requests import Target, forwarded, read_target, through_proxy
@@ -16,6 +19,8 @@ from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 
 MAX_HEAD_BYTES = 128 << 10  # above what servers take
 UNKNOWN = Destination("?", None)
+
+Mask = Callable[[bytes], bytes]
 
 _HEAD_TOO_LARGE = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
 _FAILURES = {DeniedError: HTTPStatus.FORBIDDEN, UnreachableError: HTTPStatus.BAD_GATEWAY}
@@ -55,6 +60,7 @@ class HttpExchange:
         self._upstream = upstream
         self._reused = False
         self._is_local = False  # whether the request being served is for the client's own machine
+        self._status: int | None = None  # of the response to it
 
     async def serve(self) -> Upstream | None:
         """Serves requests until the client is done.
@@ -104,22 +110,52 @@ class HttpExchange:
     async def _forward(self, request: h11.Request) -> bool:
         """Forwards one request and its response. Returns whether the client may send another."""
         target, destination = self._read_target(request)
-        if self._upstream and (self._upstream.destination != destination or self._upstream.at_eof):
-            self._close_upstream()
-        upstream = self._upstream = self._upstream or await self._dialer.open(
-            destination, tls=destination.scheme == "https"
-        )
+        upstream, dialer = await self._connect(destination), self._dialer
         head = forwarded(request, target, destination)
-        if upstream.verdict:
-            head = self._dialer.handle(head, destination, target.names)
+        is_opened = self._fixed is not None and self._fixed.scheme == "https"
+        if reads_requests := is_opened or bool(upstream.verdict and dialer.reads_requests(destination)):
+            self._is_local, upstream.on_close = False, None  # a server is there, and each request is recorded
+        for name in sorted({*target.names, destination.host}) if upstream.verdict else ():
+            dialer.require_name(destination, name)
+        if not reads_requests:
+            return await self._exchange(upstream, head, lambda text: text)
+
+        handled = await handle_request(head, destination, dialer)
+        with dialer.recording(handled.verdict, upstream) as fields:
+            try:
+                return await self._exchange(upstream, handled.head, handled.masked)
+            finally:
+                fields.update(status=self._status, secrets=handled.changed_by or None)
+
+    async def _connect(self, destination: Destination) -> Upstream:
+        """The connection that is open to a destination, or else a new one."""
+        if self._upstream and (self._upstream.destination != destination or await self._is_spent(self._upstream)):
+            self._close_upstream()
+        self._upstream = self._upstream or await self._dialer.open(destination)
+        return self._upstream
+
+    async def _is_spent(self, upstream: Upstream) -> bool:
+        """Whether a server has ended an idle connection. Under TLS, only a read shows that."""
+        if not self._reused:
+            return upstream.at_eof
+        try:
+            async with asyncio.timeout(0):
+                await upstream.read()
+        except OSError as error:
+            return not isinstance(error, TimeoutError)
+        return True
+
+    async def _exchange(self, upstream: Upstream, head: h11.Request, mask: Mask) -> bool:
+        destination, self._status = upstream.destination, None
+        if upstream.verdict and destination.scheme == "https" and not upstream.is_encrypted:
+            await self._dialer.encrypt(upstream)
         if upstream.plain_proxy:
             head = through_proxy(head, destination, upstream.plain_proxy)
-
         server = _Peer(upstream, h11.CLIENT)
         try:
             async with asyncio.TaskGroup() as both:
                 sending = both.create_task(self._send_request(server, head))
-                await self._return_response(server, destination)
+                await self._return_response(server, destination, mask)
                 sending.cancel()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -154,14 +190,16 @@ class HttpExchange:
                 with suppress(OSError):
                     server.stream.write_eof()
 
-    async def _return_response(self, server: _Peer, destination: Destination) -> None:
+    async def _return_response(self, server: _Peer, destination: Destination, mask: Mask) -> None:
         while server.http.their_state in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
             try:
-                event = await server.receive()
-                if isinstance(event, h11.Response | h11.InformationalResponse):
-                    event = type(event)(status_code=event.status_code, headers=event.headers, reason=event.reason)
-            except (h11.ProtocolError, OSError):
+                event = _returned(await server.receive(), mask)
+            except (h11.ProtocolError, OSError) as error:
+                if isinstance(error, ssl.SSLError) and "CERTIFICATE_REQUIRED" in str(error):
+                    raise self._dialer.deny(destination, Reason.CLIENT_CERTIFICATE) from None
                 event = None
+            if isinstance(event, h11.Response | h11.InformationalResponse):
+                self._status = event.status_code
             if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
                 if self._reused or self._client.http.our_state is not h11.SEND_RESPONSE:
                     raise ConnectionResetError  # as the server did; clients know when to try again
@@ -184,3 +222,13 @@ class HttpExchange:
         upstream, self._upstream, self._reused = self._upstream, None, False
         if upstream:
             upstream.close()
+
+
+def _returned(event: object, mask: Mask) -> object:
+    """A part of a response, as the client gets it. Its body is left alone."""
+    if not isinstance(event, h11.Response | h11.InformationalResponse | h11.EndOfMessage):
+        return event
+    headers = [(mask(name), mask(value)) for name, value in event.headers.raw_items()]
+    if isinstance(event, h11.EndOfMessage):
+        return h11.EndOfMessage(headers=headers)
+    return type(event)(status_code=event.status_code, headers=headers, reason=mask(event.reason))

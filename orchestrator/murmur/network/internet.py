@@ -20,20 +20,17 @@ def host_proxy(policy: Policy, destination: Destination) -> Proxy | None:
     return None if destination.host in policy.pins else proxy_for(destination, os.environ)
 
 
-async def open_outside(policy: Policy, verdict: Verdict, *, tls: bool) -> Upstream:
+async def open_outside(policy: Policy, verdict: Verdict) -> Upstream:
     """Connects to an allowed destination. Raises OSError, or DeniedError if its name leads where it must not."""
     destination = verdict.destination
     proxy = host_proxy(policy, destination)
-    socket_stream = await (proxy.connect() if proxy else _connect(policy, verdict))
-    stream = Lookahead(socket_stream)
+    stream = Lookahead(await (proxy.connect() if proxy else _connect(policy, verdict)))
     upstream = Upstream(stream, destination, verdict)
     try:
         if proxy and destination.scheme == "http":
             upstream.plain_proxy = proxy
         elif proxy:
             await proxy.open_tunnel(stream, destination)
-        if tls:
-            await socket_stream.start_tls(destination.host)
     except BaseException:
         upstream.close()
         raise

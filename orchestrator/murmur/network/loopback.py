@@ -3,14 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address
+from itertools import product
 
-from murmur.network.entries import DEFAULT_PORTS, Destination
+from murmur.network.entries import DEFAULT_PORTS, SSH_PORT, Destination, PolicyEntry
 from murmur.network.hosts import HOSTNAME, LOCALHOST, LOCALHOST_ADDRESSES, as_address
 from murmur.network.policy import Policy
 
 # Not 127.0.0.1, so that the capsule's own servers have all of its ports.
 RELAY_ADDRESS = IPv4Address("127.77.0.1")
 PROXY_PORT = 31280
+USUAL_PORTS = (*DEFAULT_PORTS.values(), SSH_PORT)
 
 
 @dataclass(frozen=True)
@@ -22,33 +24,34 @@ class RelayPort:
     leads_to: Destination | None = None  # None for the proxy
 
 
-@dataclass(frozen=True)
 class Loopback:
     """The relay's ports for a policy, and the `/etc` files and proxy variables that send programs to them."""
 
-    listeners: tuple[RelayPort, ...]
-    aliases: dict[str, str]  # each exact name's own address, for programs that ignore the proxy
-
-    @classmethod
-    def of(cls, policy: Policy, service_ports: Iterable[int] = ()) -> "Loopback":
-        proxy = RelayPort(str(RELAY_ADDRESS), PROXY_PORT)
-        listeners = {(proxy.address, proxy.port): proxy}
-        for port in service_ports:
-            listeners[proxy.address, port] = RelayPort(proxy.address, port, Destination(proxy.address, port))
-        aliases: dict[str, str] = {}
+    def __init__(self, policy: Policy, service_ports: Iterable[int] = ()) -> None:
+        relay = str(RELAY_ADDRESS)
+        self.listeners = [RelayPort(relay, PROXY_PORT)]  # it only grows, since the runtime names them by index
+        self.listeners += [RelayPort(relay, port, Destination(relay, port)) for port in service_ports]
+        self.aliases: dict[str, str] = {}  # each name's own address, for programs that ignore the proxy
+        self._taken = {(each.address, each.port) for each in self.listeners}
         for entry in policy.entries:
-            if entry.wildcard or entry.block:
-                continue
-            if entry.host == LOCALHOST:
-                addresses = list(LOCALHOST_ADDRESSES)
-            elif literal := as_address(entry.host):
-                addresses = [entry.host] if literal.is_loopback else []
-            else:
-                addresses = [aliases.setdefault(entry.host, str(RELAY_ADDRESS + 1 + len(aliases)))]
-            for address in addresses:
-                for port in [entry.port] if entry.port else DEFAULT_PORTS.values():
-                    listeners.setdefault((address, port), RelayPort(address, port, Destination(entry.host, port)))
-        return cls(tuple(listeners.values()), aliases)
+            self.add_entry(entry)
+
+    def add_entry(self, entry: PolicyEntry) -> None:
+        if not entry.wildcard and not entry.block:
+            self.add_host(entry.host, entry.port)
+
+    def add_host(self, host: str, port: int | None) -> None:
+        """Listens in a host's place, on this port or else on the usual ones."""
+        if host == LOCALHOST:
+            addresses = list(LOCALHOST_ADDRESSES)
+        elif literal := as_address(host):
+            addresses = [host] if literal.is_loopback else []
+        else:
+            addresses = [self.aliases.setdefault(host, str(RELAY_ADDRESS + 1 + len(self.aliases)))]
+        for place in product(addresses, [port] if port else USUAL_PORTS):
+            if place not in self._taken:
+                self._taken.add(place)
+                self.listeners.append(RelayPort(*place, Destination(host, place[1])))
 
     @property
     def files(self) -> dict[str, str]:

@@ -1,11 +1,11 @@
 """The network policy as a pure value: a destination in, a verdict and its rule out."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from ipaddress import IPv4Address, ip_network
 
-from murmur.network.entries import Destination, PolicyEntry, parse_entry
+from murmur.network.entries import Destination, PolicyEntry, RequestLine, parse_entry
 from murmur.network.hosts import Address, as_address, is_loopback, normalize_host
 
 # Cloud metadata services that are not link-local, and are just as dangerous.
@@ -24,21 +24,37 @@ class Reason(StrEnum):
     NEEDS_PROXY = "needs_proxy"
     MALFORMED = "malformed"
     TOO_MANY = "too_many"
+    REQUEST = "request_not_listed"
+    AMBIGUOUS_PATH = "ambiguous_path"
+    ECHOING_METHOD = "echoing_method"
+    HOST_MISMATCH = "host_mismatch"
+    NEEDS_HTTP2 = "needs_http2"
+    CERTIFICATE_REFUSED = "certificate_refused"
+    CLIENT_CERTIFICATE = "needs_client_certificate"
 
     @property
     def explanation(self) -> str:
         return _EXPLANATIONS[self]
 
 
+_OPENED = "the gate opens the TLS of a host that has a request rule or a secret"
 _EXPLANATIONS = {
     Reason.NOT_LISTED: "it is not in capabilities.network.allow",
     Reason.PORT: "capabilities.network.allow lists this host, but not this port",
     Reason.SCHEME: "capabilities.network.allow lists this host and port, but for another protocol",
     Reason.PRIVATE_ADDRESS: "it leads to a private address, which a wildcard entry does not reach",
     Reason.LOCAL_ADDRESS: "it leads to a loopback or link-local address, which only an entry for that address reaches",
-    Reason.NEEDS_PROXY: "a wildcard entry works only for programs that use the proxy in HTTPS_PROXY",
+    Reason.NEEDS_PROXY: "it can be reached only by programs that use the proxy in HTTPS_PROXY",
     Reason.MALFORMED: "the request could not be checked",
     Reason.TOO_MANY: "there were too many connections",
+    Reason.REQUEST: "capabilities.network.allow has rules for this host, but none for this method and path",
+    Reason.AMBIGUOUS_PATH: "servers read such a path in different ways, so no rule can allow it",
+    Reason.ECHOING_METHOD: "the answer to this method would repeat the request's headers",
+    Reason.HOST_MISMATCH: "the request names another host than the one that it is sent to",
+    Reason.NEEDS_HTTP2: f"the client needs HTTP/2, but {_OPENED}, and speaks only HTTP/1.1",
+    Reason.CERTIFICATE_REFUSED: f"{_OPENED}, and the client left at the sight of its certificate: it may pin the"
+    " server's, or ignore SSL_CERT_FILE",
+    Reason.CLIENT_CERTIFICATE: f"the server wants a client certificate, but {_OPENED}, and cannot pass one on",
 }
 
 
@@ -49,10 +65,16 @@ class Verdict:
     destination: Destination
     entry: PolicyEntry | None = None
     reason: Reason | None = None
+    request: RequestLine | None = None
 
     @property
     def allowed(self) -> bool:
         return self.entry is not None
+
+    @property
+    def is_by_rule(self) -> bool:
+        """Whether only some requests are allowed, so that each must be checked."""
+        return self.entry is not None and self.entry.rule is not None
 
 
 @dataclass(frozen=True)
@@ -67,15 +89,27 @@ class Policy:
         pins = {normalize_host(name): as_address(text) for name, text in (hosts or {}).items()}
         return cls(tuple(map(parse_entry, allow)), {name: pin for name, pin in pins.items() if pin})
 
-    def check(self, destination: Destination) -> Verdict:
-        """Judges a destination as the client named it. A name's addresses must then each pass `check_address`."""
+    def check(self, destination: Destination, request: RequestLine | None = None) -> Verdict:
+        """Judges a destination as the client named it. A name's addresses must then each pass `check_address`.
+
+        If the verdict `is_by_rule`, ask again with each request, whose path must be in its normal form.
+        """
+        verdict = self._check_destination(destination)
+        if not request or not verdict.is_by_rule:
+            return replace(verdict, request=request)
+        for entry in self.entries:
+            if entry.rule and entry.matches(destination) and entry.rule.matches(request):
+                return Verdict(destination, entry, request=request)
+        return Verdict(destination, reason=Reason.REQUEST, request=request)
+
+    def _check_destination(self, destination: Destination) -> Verdict:
         matching = [entry for entry in self.entries if entry.matches(destination)]
         if matching and (address := as_address(destination.host)):
             matching = [entry for entry in matching if _may_reach(entry, address)]
             if not matching:
                 return Verdict(destination, reason=Reason.LOCAL_ADDRESS)
         if matching:
-            return Verdict(destination, min(matching, key=lambda entry: entry.wildcard))
+            return Verdict(destination, min(matching, key=lambda entry: (bool(entry.rule), entry.wildcard)))
         same_host = [entry for entry in self.entries if entry.matches_host(destination.host)]
         if any(entry.port == destination.port for entry in same_host):
             return Verdict(destination, reason=Reason.SCHEME)
@@ -87,7 +121,9 @@ class Policy:
         address = as_address(str(address)) or address
         if entry is None or self.pins.get(destination.host) == address:
             return verdict
-        if self.check(Destination(str(address), destination.port, destination.scheme)).allowed:
+        spelled_out = self.check(Destination(str(address), destination.port, destination.scheme))
+        # A rule for an address must not open all of it to another name that leads there.
+        if spelled_out.allowed and (not spelled_out.is_by_rule or entry.matches_host(str(address))):
             return verdict
         if _is_local(address):
             return Verdict(destination, reason=Reason.LOCAL_ADDRESS)

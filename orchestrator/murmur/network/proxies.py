@@ -1,6 +1,7 @@
 """The host's own proxy, for machines that reach the internet only through one."""
 
 import base64
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_network
@@ -8,7 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 from murmur.network.entries import DEFAULT_PORTS, Destination
 from murmur.network.hosts import as_address, is_loopback, split_authority
-from murmur.network.streams import Lookahead, SocketStream
+from murmur.network.streams import ByteStream, Lookahead, SocketStream
+from murmur.network.tls import TlsStream
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,17 @@ class Proxy:
     port: int
     headers: list[tuple[bytes, bytes]] = field(repr=False)
 
-    async def connect(self) -> SocketStream:
+    async def connect(self) -> ByteStream:
         stream = await SocketStream.connect(self.host, self.port)
-        if self.scheme == "https":
-            await stream.start_tls(self.host)
-        return stream
+        if self.scheme == "http":
+            return stream
+        tls = TlsStream(stream, ssl.create_default_context(), self.host)
+        try:
+            await tls.handshake()
+        except BaseException:
+            stream.close()
+            raise
+        return tls
 
     async def open_tunnel(self, stream: Lookahead, destination: Destination) -> None:
         """Asks the proxy for a CONNECT tunnel on a stream from `connect`. Raises ConnectionError if it refuses."""

@@ -8,7 +8,7 @@ MAX_HELLO_BYTES = 64 << 10  # a post-quantum ClientHello is about 2 KB
 MAX_RECORDS = 64
 MAX_LINE_BYTES = 16 << 10
 
-_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
+_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME, _ALPN = 22, 1, 0, 16
 _RECORD_TYPES = range(20, 25)
 _TEXT = re.compile(rb"[\t -~\x80-\xff]*")
 # Looser than the standard, because some servers are.
@@ -20,10 +20,11 @@ _LONG_REQUEST = re.compile(rb"[A-Z]+\s|%s\s+(/|\w+://)|$" % _METHOD)
 
 @dataclass(frozen=True)
 class SniffedProtocol:
-    """What a client's first bytes show: its protocol and, for TLS, the server name (SNI) that it asks for."""
+    """What a client's first bytes show: its protocol and, for TLS, the server name and the protocols it asks for."""
 
     protocol: Literal["https", "http", "tcp", "malformed"]
     server_name: str | None = None
+    inner_protocols: tuple[bytes, ...] = ()
 
 
 def looks_like_tls(data: bytes) -> bool:
@@ -68,7 +69,7 @@ def _read_tls(data: bytes) -> SniffedProtocol | None:
         hello, offset = hello + data[offset + 5 : end], end
         if len(hello) >= 4 and len(hello) >= 4 + int.from_bytes(hello[1:4]):
             try:
-                return SniffedProtocol("https", _server_name(hello))
+                return _read_hello(hello)
             except ValueError:
                 break
     return SniffedProtocol("malformed")
@@ -91,7 +92,7 @@ class _Cursor:
         return _Cursor(self.take(self.number(length_bytes)))
 
 
-def _server_name(hello: bytes) -> str | None:
+def _read_hello(hello: bytes) -> SniffedProtocol:
     message = _Cursor(hello)
     if message.number(1) != _CLIENT_HELLO:
         raise ValueError("not a ClientHello")
@@ -100,13 +101,16 @@ def _server_name(hello: bytes) -> str | None:
     for length_bytes in (1, 2, 1):  # the session id, the cipher suites, the compression methods
         body.vector(length_bytes)
     extensions = body.vector(2) if body.rest else body
-    names = []
+    names, protocols = [], []
     while extensions.rest:
         kind, value = extensions.number(2), extensions.vector(2)
-        entries = value.vector(2) if kind == _SERVER_NAME else _Cursor(b"")
+        entries = value.vector(2) if kind in (_SERVER_NAME, _ALPN) else _Cursor(b"")
         while entries.rest:
-            entries.take(1)
-            names.append(bytes(entries.vector(2).rest).decode("ascii"))
+            if kind == _ALPN:
+                protocols.append(bytes(entries.vector(1).rest))
+            else:
+                entries.take(1)
+                names.append(bytes(entries.vector(2).rest).decode("ascii"))
     if len(names) > 1 or body.rest:
         raise ValueError("servers differ in which name they would take")
-    return names[0] if names else None
+    return SniffedProtocol("https", names[0] if names else None, tuple(protocols))

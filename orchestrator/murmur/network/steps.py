@@ -2,21 +2,33 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Literal, Protocol
 
-from murmur.network.entries import Destination, PolicyEntry
-from murmur.network.policy import Verdict
+from murmur.network.entries import Destination
 from murmur.network.streams import ByteStream
+from murmur.trace.events import Approval
 
-if TYPE_CHECKING:
-    import h11
+Answer = Literal["once", "session", "always", "no"]
+Headers = list[tuple[bytes, bytes]]
 
-# Is asked about what the policy denies. It gives the entry to add to the policy, or None to let the denial stand.
-Approver = Callable[[Verdict], Awaitable[PolicyEntry | None]]
+# Asks the user whether to add an entry to the policy. It is cancelled when the question no longer stands.
+Approver = Callable[[str], Awaitable[Answer]]
 # Connects to a server of the host's that has no port there. Raises OSError.
 Service = Callable[[], Awaitable[ByteStream]]
-# Sees the head of each plain HTTP request to an allowed host. It gives the head to send, or raises DeniedError.
-RequestHandler = Callable[["h11.Request", Destination], "h11.Request"]
+
+
+class RequestHandler(Protocol):
+    """Changes the heads of the requests to some destinations, and of their responses."""
+
+    name: str
+
+    def handles(self, destination: Destination) -> bool:
+        """Whether it is to see the requests to this destination. The gate opens their TLS."""
+
+    def on_request(self, headers: Headers) -> Headers: ...
+
+    def on_response(self, text: bytes) -> bytes:
+        """Is given each piece of text in a response's head and trailer."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,7 @@ class GateSteps:
     approver: Approver | None = None
     services: Mapping[int, Service] = field(default_factory=dict)  # by their ports at the relay's address
     handlers: Sequence[RequestHandler] = ()
+    record_approval: Callable[[Approval], object] = lambda _: None
 
 
 POLICY_ONLY = GateSteps()

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
@@ -66,9 +65,6 @@ class SocketStream:
 
         return await asyncio.get_running_loop().create_server(connection, host, port)
 
-    async def start_tls(self, server_name: str) -> None:
-        await self._writer.start_tls(ssl.create_default_context(), server_hostname=server_name)
-
     @property
     def at_eof(self) -> bool:
         return self._reader.at_eof()
@@ -84,8 +80,7 @@ class SocketStream:
         await self._writer.drain()
 
     def write_eof(self) -> None:
-        if self._writer.can_write_eof():
-            self._writer.write_eof()
+        self._writer.write_eof()
 
     def close(self) -> None:
         self._writer.close()

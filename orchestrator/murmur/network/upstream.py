@@ -1,11 +1,15 @@
 """What opening a connection through the gate gives: the server's end of it, or an error."""
 
+import ssl
 from collections.abc import Callable
 
+from murmur.network.advice import describe_denial
+from murmur.network.batcher import verdict_event
 from murmur.network.entries import Destination
-from murmur.network.policy import Reason, Verdict
+from murmur.network.policy import Verdict
 from murmur.network.proxies import Proxy
 from murmur.network.streams import ByteStream
+from murmur.network.tls import TlsStream
 
 
 class DeniedError(Exception):
@@ -13,7 +17,7 @@ class DeniedError(Exception):
 
     def __init__(self, verdict: Verdict) -> None:
         self.verdict = verdict
-        super().__init__(f"the network policy refused {verdict.destination}: {Reason(str(verdict.reason)).explanation}")
+        super().__init__(f"the network policy refused {describe_denial(verdict_event(verdict))}")
 
 
 class UnreachableError(Exception):
@@ -31,6 +35,7 @@ class Upstream:
         self.verdict = verdict
         self.plain_proxy: Proxy | None = None  # if set, requests must be in a proxy's form
         self.on_close: Callable[[], None] | None = None
+        self.error: str | None = None  # why its TLS could not be started
         self.sent = 0
         self.received = 0
         self._stream = stream
@@ -38,6 +43,15 @@ class Upstream:
     @property
     def at_eof(self) -> bool:
         return self._stream.at_eof
+
+    @property
+    def is_encrypted(self) -> bool:
+        return isinstance(self._stream, TlsStream)
+
+    async def start_tls(self, context: ssl.SSLContext) -> None:
+        """Makes the gate itself the server's TLS client. Raises OSError."""
+        self._stream = tls = TlsStream(self._stream, context, self.destination.host)
+        await tls.handshake()
 
     async def read(self) -> bytes:
         data = await self._stream.read()

@@ -49,8 +49,9 @@ class SandboxCore:
         self.environment: dict[str, str] = {}  # of its commands, once it has started
         self.runtime = RuntimeClient(plan.engine)
         self.batcher = NetworkEventBatcher(lambda: self.record_connection)
-        self.gate = Gate(plan.capsule.setup_policy, self.batcher, self.runtime.dial, plan.steps)
-        bundle = trust.host_bundle(plan.notify) if plan.capsule.setup_policy.entries else None
+        self.gate = Gate(plan.capsule.setup_policy, self.batcher, self.runtime.dial, plan.steps, plan.notify)
+        self._may_connect = bool(plan.capsule.setup_policy.entries or plan.steps.approver or plan.steps.handlers)
+        bundle = self.gate.trust.bundle if self._may_connect else None
         self._trusted = {trust.BUNDLE_PATH: bundle, java.TRUST_STORE_PATH: java.trust_store(bundle)} if bundle else {}
         self.spec = sandbox_spec(plan, filesystem, self.gate.loopback, self._trusted)
         self._commands: dict[Command, None] = {}  # the recorded ones that are open, oldest first
@@ -173,7 +174,7 @@ class SandboxCore:
 
         A JVM announces its options at each start, so it gets none where there is nothing to reach.
         """
-        if not self.capsule.setup_policy.entries:
+        if not self._may_connect:
             return {}
         placed = {path: await self._place(path, data) for path, data in self._trusted.items()}
         variables = dict.fromkeys(trust.VARIABLES, placed[trust.BUNDLE_PATH]) if placed else {}

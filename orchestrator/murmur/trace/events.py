@@ -1,6 +1,6 @@
 """The events of `trace.jsonl`. Each field has a default, because older traces lack many of them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, dataclass_transform
 
 FORMAT_VERSION = 1
@@ -192,7 +192,7 @@ class Shell(TurnEvent):
 
 
 class Network(TurnEvent):
-    """A connection that the gate allowed or denied, or `count` of them added up."""
+    """A connection or a request that the gate allowed or denied, or `count` of them added up."""
 
     event_type = "network"
 
@@ -208,6 +208,25 @@ class Network(TurnEvent):
     duration_ms: int = 0
     error: str | None = None  # why an allowed connection could not be made
     in_setup: bool = _flag()
+    # Only where the gate reads the requests:
+    method: str | None = None
+    path: str | None = None  # without its query
+    status: int | None = None
+    secrets: tuple[str, ...] | None = None  # the names of those that it put in
+
+    def without_request(self) -> "Network":
+        """The event as it stands for several requests that differ."""
+        return replace(self, method=None, path=None, status=None, secrets=None)
+
+
+class Approval(Event):
+    """A decision of the user's on the policy of a running session."""
+
+    event_type = "approval"
+
+    decision: str = _unmasked("")
+    entry: str = ""
+    source: str = _unmasked("")
 
 
 class Setup(TurnEvent):

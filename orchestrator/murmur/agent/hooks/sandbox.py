@@ -9,7 +9,8 @@ from murmur.agent.transcript import message_json, parse_message
 from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.engines.contract import Engine
 from murmur.errors import MurError
-from murmur.network.hosts import join_authority
+from murmur.network.advice import describe_place
+from murmur.network.steps import POLICY_ONLY
 from murmur.sandbox.core import SandboxCore
 from murmur.sandbox.logs import ProgramLog
 from murmur.sandbox.recorded import RecordedSandbox
@@ -35,6 +36,7 @@ class SandboxedHook:
         capsule = capsule.amended("capabilities", shell=None)  # so it gets none of the host's variables
         name = f"{session_sandbox.plan.name}-hook{artifact.key[-1]}"
         plan = replace(session_sandbox.plan, name=name, capsule=capsule, engine=engine, notify=lambda _: None)
+        plan = replace(plan, steps=POLICY_ONLY)  # it gets no secret, and nobody is asked on its behalf
         self.sandbox = SandboxCore(plan, hook_filesystem(session_sandbox, artifact), self._log_connection)
 
     async def start(self) -> None:
@@ -67,7 +69,7 @@ class SandboxedHook:
 
         It is kept out of the trace, whose denials become advice on what to allow the agent.
         """
-        place = join_authority(event.host, event.port)
+        place = describe_place(event)
         self._log.write(f"[murmur] network: {event.decision} {place} ({event.rule or event.reason}), {event.count}x")
 
 
