@@ -13,6 +13,21 @@ def murmur_home() -> Path:
     return Path.home() / ".murmur"
 
 
+def control_folder() -> Path:
+    """The folder of the running sessions' control sockets."""
+    return murmur_home() / "control"
+
+
+def seal_key_path() -> Path:
+    """The private key with which this user's sessions are sealed."""
+    return murmur_home() / "keys" / "seal.pem"
+
+
+def host_only_paths() -> list[Path]:
+    """The parts of `murmur_home` that no manifest can give to a sandbox, even by naming them."""
+    return [control_folder(), seal_key_path().parent, seal_key_path()]
+
+
 def bundled_folder(folder: str) -> Path:
     """A top-level folder of the repository, such as `images`, in a wheel or in a checkout."""
     in_wheel = _PACKAGE / "_shipped" / folder

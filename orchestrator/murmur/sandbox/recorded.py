@@ -86,6 +86,7 @@ class RecordedSandbox(SandboxCore):
         self.folder = folder
         self.recorder = recorder
         self.exit_status = ExitStatus("canceled")  # set it before leaving `running`
+        self.is_ready = asyncio.Event()  # set once it is up, and its set-up is over
         self.file_sync = None if plan.engine.shares_disk else FileSync(self.runtime, folder, self.layout, plan.notify)
 
     @asynccontextmanager
@@ -101,6 +102,7 @@ class RecordedSandbox(SandboxCore):
         failure = None
         try:
             await self.supervise(self._prepare(env))
+            self.is_ready.set()
             yield
             await self.collect()
         except BaseException as error:

@@ -14,6 +14,7 @@ from murmur.secrets import Secrets
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
 from murmur.serve.outputs import ServedEnvironment
+from murmur.session.control.server import ControlServer
 from murmur.session.launch import LaunchOptions, launch
 from murmur.session.registry import RunningSession, registered
 from murmur.session.session import Session
@@ -58,6 +59,7 @@ class Context:
         self._stays_when_idle = lifecycle.after_task == "sleep"
         self._session: Session | None = None
         self._entry: RunningSession | None = None
+        self._control: ControlServer | None = None  # opened only once there is a caller
         self._ready = asyncio.Event()
         self._assigned = asyncio.Event()
         self._waiting_since = 0.0  # since it has had both a caller and a slot
@@ -84,9 +86,10 @@ class Context:
 
     def assign(self, caller: str, context_id: str) -> None:
         """Gives the context to a caller. Raises MurError if its session cannot be published in the listings."""
-        if self._session and self._entry:
+        if self._session and self._entry and self._control:
             self._session.sandbox.recorder.writer.publish()
             self._entry.set_context(context_id)
+            self._control.open()
         self._labels |= {"caller": caller, "context_id": context_id}
         self._waiting_since = time.monotonic()
         self._assigned.set()
@@ -120,7 +123,8 @@ class Context:
                 self.has_slot, self._waiting_since = True, time.monotonic()
                 async with launch(capsule, options, self.queue, self._notify, plan.observers) as session:
                     with registered(session.sandbox, plan.url) as entry:
-                        await self._run_session(session, entry)
+                        async with ControlServer(session.sandbox) as control:
+                            await self._run_session(session, entry, control)
         except Exception as error:
             self._cause = self._log_error(error)
         self.has_slot = False
@@ -129,11 +133,12 @@ class Context:
             folder = self._session.sandbox.layout.folder
             await in_thread(lambda: remove_session(folder, notifier(**self._labels)))
 
-    async def _run_session(self, session: Session, entry: RunningSession) -> None:
-        self._session, self._entry = session, entry
+    async def _run_session(self, session: Session, entry: RunningSession, control: ControlServer) -> None:
+        self._session, self._entry, self._control = session, entry, control
         self._labels["session_id"] = entry.session_id
         if self._assigned.is_set():
             entry.set_context(self._labels["context_id"])
+            control.open()
         else:
             session.sandbox.recorder.writer.withhold()
         watching = asyncio.create_task(self._stop_when_idle())

@@ -18,6 +18,7 @@ from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.credentials import likely_credentials
 from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.recorded import RecordedSandbox
+from murmur.session.control.server import ControlServer
 from murmur.session.task_environment import SandboxEnvironment
 from murmur.session.worker import TaskWorker
 from murmur.tasks.outcome import Outcome
@@ -72,9 +73,11 @@ class Program:
         async def work() -> Outcome:
             return await worker.run_task(await queue.take())
 
-        with suppress(SandboxEndedError):
-            async with sandbox.running(self._describe(), worker.record_unfinished, self._variables):
-                sandbox.exit_status = await sandbox.supervise(self._serve(work))
+        async with ControlServer(sandbox) as control:
+            control.open()
+            with suppress(SandboxEndedError):
+                async with sandbox.running(self._describe(), worker.record_unfinished, self._variables):
+                    sandbox.exit_status = await sandbox.supervise(self._serve(work))
         return sandbox.exit_status
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:

@@ -12,6 +12,7 @@ from murmur.a2a.service import QueueService
 from murmur.errors import Notify
 from murmur.manifest.capsule import Capsule
 from murmur.sandbox.credentials import capsule_secrets
+from murmur.session.control.server import ControlServer
 from murmur.session.launch import LaunchOptions, launch
 from murmur.session.registry import RunningSession, registered
 from murmur.session.session import Session
@@ -77,6 +78,7 @@ async def launch_standalone(
         queue = TaskQueue(stack.enter_context(closing(TaskStore(None))), capsule_secrets(capsule).mask)
         session = await stack.enter_async_context(launch(capsule, options, queue, notify, observers))
         entry = stack.enter_context(registered(session.sandbox, listener.address))
+        (await stack.enter_async_context(ControlServer(session.sandbox))).open()
         service = QueueService(queue, manifest.lifecycle)
         await stack.enter_async_context(listener.serving(Card(manifest, list(session.agent.tool_names)), service))
         yield StandaloneSession(session, entry, service, listener)

@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from murmur.errors import MurError, io_error
 from murmur.ids import id_timestamp_ms
@@ -12,6 +13,8 @@ from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE, WITHHELD_FILE
 
 MAX_NAMED = 20  # in the error for an ambiguous address
+
+T = TypeVar("T")
 
 _SEE_LIST = "`mur trace list` shows the recorded sessions"
 
@@ -98,16 +101,17 @@ def _resolve(address: str, search: Callable[[], Sequence[Path]]) -> Path:
         return Path(address, TRACE_FILE) if os.path.isdir(address) else Path(address)
     if not address:  # most likely an unset variable, which must not quietly mean the newest
         raise MurError("E-TRC-002", "the session address is empty", _SEE_LIST)
-    return _by_ordinal(address, search()) if address.startswith("@") else _by_id(address, search())
+    return by_ordinal(address, search()) if address.startswith("@") else _by_id(address, search())
 
 
-def _by_ordinal(address: str, traces: Sequence[Path]) -> Path:
+def by_ordinal(address: str, sessions: Sequence[T]) -> T:
+    """The one that `@N` names, of sessions that are oldest first."""
     if not re.fullmatch(r"@[0-9]{1,18}", address):
         raise MurError("E-TRC-002", f"'{address}' is not an ordinal", "@1 is the newest session, @2 the one before")
-    if not 0 < int(address[1:]) <= len(traces):
-        hint = f"the newest session is @1, and the oldest is @{len(traces)}"
+    if not 0 < int(address[1:]) <= len(sessions):
+        hint = f"the newest session is @1, and the oldest is @{len(sessions)}"
         raise MurError("E-TRC-002", f"{address} is out of range", hint)
-    return traces[-int(address[1:])]
+    return sessions[-int(address[1:])]
 
 
 def _by_id(address: str, traces: Sequence[Path]) -> Path:

@@ -17,6 +17,7 @@ from murmur.engines.docker.errors import DOCKER_ERRORS, explain
 from murmur.engines.docker.images import default_name
 from murmur.engines.docker.mounts import file_cache
 from murmur.errors import MurError, Notice, Notify
+from murmur.session.control.sockets import abandoned_sockets
 from murmur.session.registry import abandoned_entries
 from murmur.telemetry.stack.state import links_to_lost_traces
 from murmur.workspace.snapshots.history import list_orphans, remove_orphans
@@ -52,6 +53,7 @@ def prune_leftovers(notify: Notify, *, dry_run: bool) -> Iterator[Leftover | Mur
         "volumes": lambda: (Leftover.on_disk("volumes", path) for path in abandoned_volumes()),
         "snapshots": _snapshots,
         "dead sessions": lambda: (Leftover.on_disk("dead session", path) for path in abandoned_entries()),
+        "dead sockets": lambda: (Leftover.on_disk("socket", path) for path in abandoned_sockets()),
         "unfinished installs": lambda: (Leftover.on_disk("install", path) for path in global_store().unfinished()),
         "unsent traces": lambda: (Leftover.on_disk("link", path) for path in links_to_lost_traces()),
     }

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Mount
 from murmur.errors import MurError, Notice
-from murmur.locations import SESSIONS_FOLDER, murmur_home
+from murmur.locations import SESSIONS_FOLDER, host_only_paths, murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
 from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, SKILLS_FOLDER, SKILLS_MOUNT, WORKSPACE, Layout
@@ -17,6 +17,8 @@ def workspace_view(capsule: Capsule, layout: Layout) -> Bind:
     if murmur_home().resolve().is_relative_to(layout.workdir):
         message = f"the workdir {layout.workdir} contains {murmur_home()}, which every launch trusts"
         raise MurError("E-CAP-002", message, "use a narrower folder, such as the project's")
+    if _is_host_only(layout.workdir):
+        raise MurError("E-CAP-002", f"the workdir {layout.workdir} holds what only the host may use", "use another")
     read_only = (layout.workdir / name for name in capsule.manifest.capabilities.filesystem.read_only)
     return Bind(layout.inside(layout.cwd), layout.cwd, writable=not any(map(layout.cwd.is_relative_to, read_only)))
 
@@ -31,7 +33,7 @@ def declared_views(capsule: Capsule) -> list[Bind]:
         if not source.is_dir() and not source.is_file():
             hint = "a socket or a device would be a way round the network policy"
             raise capsule.error("E-CAP-002", key, f"{source} is not a file or a folder", hint)
-        if murmur_home().resolve().is_relative_to(source) or _controls_the_machine(source):
+        if murmur_home().resolve().is_relative_to(source) or _is_host_only(source) or _controls_the_machine(source):
             problem = f"{source} would open this machine to the capsule"
             raise capsule.error("E-CAP-002", key, problem, "mount a narrower folder")
         views.append(Bind(PurePosixPath(mount.target), source, mount.writable))
@@ -65,6 +67,12 @@ def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
     for name in (HOME_FOLDER, OUT_FOLDER):
         mounts.append(Bind(layout.inside(layout.folder / name), layout.folder / name, writable=True))
     return mounts
+
+
+def _is_host_only(path: Path) -> bool:
+    """Whether a real path holds, or is in, the control sockets or the key of the seals. Either may be behind a link."""
+    real = (Path(os.path.realpath(each)) for each in host_only_paths())
+    return any(path.is_relative_to(each) or each.is_relative_to(path) for each in real)
 
 
 def _controls_the_machine(path: Path) -> bool:

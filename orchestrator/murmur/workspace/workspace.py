@@ -1,13 +1,14 @@
 """The folder that a sandbox works in: a fresh one, the user's own in place, or a copy of that."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import HOST_IMAGE, Bind, Content, Mount
 from murmur.engines.host_image import host_mounts
 from murmur.errors import Notice, Notify
+from murmur.locations import murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.trace.recorder import Scope
@@ -88,6 +89,9 @@ class Workspace:
         declared = [*declared_views(capsule), *source.programs]
         self._system = host_mounts(left_to=[each.target for each in declared]) if image == HOST_IMAGE else []
         views = [*declared, *(each for each in self._system if isinstance(each, Bind))]
+        if any(murmur_home().resolve().is_relative_to(view.source) for view in views):  # a home under /usr
+            with suppress(OSError):
+                murmur_home().mkdir(exist_ok=True)  # now, since only what exists can be hidden
         self.protection = Protection(layout.workdir, [self._view, *views])
         self.protection.refuse_link(layout.folder.parent)
         self._volumes = Volumes(capsule, layout, image, source.kept_home)
