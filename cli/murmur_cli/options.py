@@ -19,6 +19,12 @@ EngineOption = Annotated[
 AllowOption = Annotated[
     list[str] | None, typer.Option(metavar="HOST", help="Add an entry to the network policy. Repeatable.")
 ]
+PublishOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--publish", "-p", metavar="[HOST_PORT:]PORT", help="Publish a sandbox's port on 127.0.0.1. Repeatable."
+    ),
+]
 ImageOption = Annotated[str | None, typer.Option(metavar="NAME", help="Override sandbox.image.")]
 CaptureOption = Annotated[Literal["none", "meta", "content"] | None, typer.Option(help="Override trace.capture.")]
 NoEnvFileOption = Annotated[bool, typer.Option("--no-env-file", help="Do not read the .env beside the manifest.")]

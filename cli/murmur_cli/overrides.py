@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import typer
+
 from murmur.manifest.agent import AgentSection
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.inference import Inference
+from murmur.manifest.ports import PORT_FORMS, parse_port
 from murmur_cli.terminal import show_notice
 
 
@@ -31,6 +34,18 @@ def overridden(
     if capture:
         capsule = capsule.amended("trace", capture=capture, include_tool_output=False)
     return capsule.allowing(allow, "--allow") if allow else capsule
+
+
+def publishing(capsule: Capsule, ports: Sequence[str]) -> Capsule:
+    """The capsule with the ports of `-p`. Each replaces any earlier entry for the same port of the sandbox."""
+    mappings = {each.inside: each for each in capsule.manifest.sandbox.port_mappings}
+    for text in ports:
+        try:
+            mapping = parse_port(text)
+        except ValueError as error:
+            raise typer.BadParameter(f"{text!r} {error}; {PORT_FORMS}", param_hint="--publish") from None
+        mappings[mapping.inside] = mapping
+    return capsule.amended("sandbox", ports=list(map(str, mappings.values()))) if ports else capsule
 
 
 def hiding_env_files(capsule: Capsule, workdir: Path | None) -> Capsule:

@@ -118,3 +118,9 @@ def test_a_sandbox_that_has_a_path_to_a_socket_is_refused(in_project, tmp_path):
     greeting = f"import socket; s = socket.socket(socket.AF_UNIX); s.connect('/mnt/{session}'); print(s.recv(999))"
     done = in_project.mur("exec", "--", "python3", "-c", greeting, env={"HOME": str(tmp_path / "other")})
     assert "the session takes no requests from this process" in done.stdout, done.stderr
+
+
+def test_a_second_terminal_needs_a_running_session_and_takes_no_flag_of_a_sandbox(project):
+    done = project.mur("shell", "--session", "@1")
+    assert (done.returncode, done.stderr) == (1, "error[E-CTL-001]: no session is running\n")
+    assert project.mur("shell", "--session", "@1", "--allow", "example.com").returncode == 2

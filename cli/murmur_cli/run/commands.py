@@ -8,7 +8,15 @@ from typing import Annotated, Literal
 import typer
 
 from murmur.errors import Notice
-from murmur_cli.options import AllowOption, CaptureOption, EngineOption, ManifestOption, NoEnvFileOption, WorkdirOption
+from murmur_cli.options import (
+    AllowOption,
+    CaptureOption,
+    EngineOption,
+    ManifestOption,
+    NoEnvFileOption,
+    PublishOption,
+    WorkdirOption,
+)
 from murmur_cli.terminal import show_notice
 
 
@@ -24,6 +32,7 @@ def run(
     ] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Override inference.model.")] = None,
     allow: AllowOption = None,
+    publish: PublishOption = None,
     engine: EngineOption = None,
     capture: CaptureOption = None,
     system_prompt: Annotated[str | None, typer.Option(help="Use this text in place of the manifest's prompt.")] = None,
@@ -71,7 +80,7 @@ def run(
     from murmur.session.launch import LaunchOptions
     from murmur.session.standalone import PortOptions
     from murmur.workspace.workspace import WorkspaceSource
-    from murmur_cli.overrides import hiding_env_files, overridden
+    from murmur_cli.overrides import hiding_env_files, overridden, publishing
     from murmur_cli.run.foreground import Display, run_foreground
     from murmur_cli.signals import Stopper
 
@@ -97,6 +106,7 @@ def run(
         capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
     chosen = AgentSection.model_construct(preset=agent) if agent else None
     capsule = overridden(capsule, engine=engine, allow=allow or [], capture=capture, agent=chosen, model=model)
+    capsule = publishing(capsule, publish or [])
     lifecycle = {"task_acceptance": lifecycle_task_acceptance, "after_task": lifecycle_after_task}
     overrides = {key: value for key, value in lifecycle.items() if value}
     capsule = capsule.amended("lifecycle", **overrides)

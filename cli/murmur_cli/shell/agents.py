@@ -1,10 +1,13 @@
 """`mur claude` and `mur codex`."""
 
+import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from murmur_cli.options import AllowOption, CaptureOption, EngineOption, ImageOption, OptionalManifestOption
 
@@ -12,10 +15,29 @@ _Env = Annotated[
     list[str] | None,
     typer.Option("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own. Repeatable."),
 ]
+_Publish = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[HOST_PORT:]PORT", help="Publish a sandbox's port on 127.0.0.1, as does -p before a port. Repeatable."
+    ),
+]
 _HELP = """Run {title} in a sandbox, on this folder.
 
 Your API key stays outside, and every turn is in the trace. Other arguments go to {title}, as do all after `--`.
 """
+
+
+class _AgentCommand(TyperCommand):
+    """A command that shares `-p` with its agent, which takes it for a prompt or a profile. It is ours before a port."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with_value = {name for each in self.params for name in each.opts}
+        words, index = list(args), 0
+        while index + 1 < len(words) and words[index].startswith("-") and words[index] != "--":
+            if words[index] == "-p" and re.fullmatch(r"([0-9.]+:)*[0-9]+", words[index + 1]):
+                words[index] = "--publish"
+            index += 2 if words[index] in with_value else 1
+        return super().parse_args(ctx, words)
 
 
 def _command(name: Literal["claude", "codex"]) -> Callable[..., None]:
@@ -28,13 +50,14 @@ def _command(name: Literal["claude", "codex"]) -> Callable[..., None]:
         image: ImageOption = None,
         engine: EngineOption = None,
         capture: CaptureOption = None,
+        publish: _Publish = None,
     ) -> None:
         from murmur.manifest.agent import AgentSection
         from murmur_cli.shell.flags import SandboxFlags
         from murmur_cli.shell.passthrough import is_interactive, run_program
 
         agent = AgentSection.model_construct(preset=name)
-        flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, agent)
+        flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, agent, publish or [])
         raise typer.Exit(run_program(arguments or [], flags, with_terminal=is_interactive()))
 
     return run_agent
@@ -42,5 +65,6 @@ def _command(name: Literal["claude", "codex"]) -> Callable[..., None]:
 
 def register(mur: typer.Typer) -> None:
     settings = {"allow_interspersed_args": False, "ignore_unknown_options": True}
-    mur.command("claude", help=_HELP.format(title="Claude Code"), context_settings=settings)(_command("claude"))
-    mur.command("codex", help=_HELP.format(title="Codex"), context_settings=settings)(_command("codex"))
+    command = partial(mur.command, cls=_AgentCommand, context_settings=settings)
+    command("claude", help=_HELP.format(title="Claude Code"))(_command("claude"))
+    command("codex", help=_HELP.format(title="Codex"))(_command("codex"))

@@ -10,6 +10,7 @@ from murmur_cli.options import (
     EngineOption,
     ImageOption,
     OptionalManifestOption,
+    PublishOption,
     WorkdirOption,
 )
 from murmur_cli.shell import agents
@@ -32,6 +33,7 @@ def execute(
     image: ImageOption = None,
     engine: EngineOption = None,
     capture: CaptureOption = None,
+    publish: PublishOption = None,
     gateway: Annotated[
         bool, typer.Option("--gateway", help="Let the program call your model, while the key stays outside.")
     ] = False,
@@ -45,7 +47,7 @@ def execute(
     from murmur_cli.shell.passthrough import run_program
 
     agent = AgentSection.model_construct(command=command) if gateway else None
-    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, agent)
+    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, agent, publish or [])
     raise typer.Exit(run_program(command, flags, with_terminal=tty))
 
 
@@ -58,12 +60,25 @@ def shell(
     image: ImageOption = None,
     engine: EngineOption = None,
     capture: CaptureOption = None,
+    publish: PublishOption = None,
+    session: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Open it in this running session: @N, an id or its end, or a capsule's name."),
+    ] = None,
 ) -> None:
     """Open a terminal in the sandbox, with its policy and a trace."""
     from murmur_cli.shell.flags import SandboxFlags
     from murmur_cli.shell.passthrough import is_interactive, run_program
 
-    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture)
+    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, publish=publish or [])
+    if session is not None:
+        from murmur_cli.shell.second_terminal import run_in_session
+
+        if manifest or workdir or allow or image is not None or engine or capture or publish:
+            raise typer.BadParameter(
+                "its sandbox is running already, so only --env goes with it", param_hint="--session"
+            )
+        raise typer.Exit(run_in_session(session, command or _BEST_SHELL, flags.variables()))
     raise typer.Exit(run_program(command or _BEST_SHELL, flags, with_terminal=is_interactive()))
 
 

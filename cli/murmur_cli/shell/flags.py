@@ -11,7 +11,7 @@ from murmur.errors import Notice
 from murmur.manifest.agent import AgentSection
 from murmur.manifest.capsule import MANIFEST_FILE, Capsule, bare_capsule, load_capsule
 from murmur.manifest.support import check_support
-from murmur_cli.overrides import hiding_env_files, overridden
+from murmur_cli.overrides import hiding_env_files, overridden, publishing
 from murmur_cli.terminal import show_notice
 
 
@@ -27,6 +27,7 @@ class SandboxFlags:
     engine: str | None
     capture: str | None
     agent: AgentSection | None = None  # if the program is to have the model gateway
+    publish: Sequence[str] = ()
 
     @property
     def has_manifest(self) -> bool:
@@ -40,6 +41,7 @@ class SandboxFlags:
             capsule = bare_capsule((self.agent and self.agent.preset) or "exec")
             capsule = hiding_env_files(capsule, self.workdir) if self.agent else capsule
         capsule = overridden(capsule, engine=self.engine, allow=self.allow, capture=self.capture, agent=self.agent)
+        capsule = publishing(capsule, self.publish)
         check_support(capsule, show_notice, launching=True)
         if self.image is not None:
             if not self.image.strip():

@@ -44,7 +44,7 @@ async def _open_program(
     argv: list[str], flags: SandboxFlags, on_terminal: bool, review: PolicyReview
 ) -> AsyncIterator[Program]:
     variables, capsule, source = flags.variables(), flags.capsule(), WorkspaceSource(flags.workdir)
-    terminal = _terminal() if on_terminal else None
+    terminal = this_terminal() if on_terminal else None
     if not flags.agent:
         async with create_sandbox(capsule, source, show_notice, [review]) as sandbox:
             yield Program(sandbox, argv, variables, terminal)
@@ -84,7 +84,7 @@ async def _run_attached(opening: AbstractAsyncContextManager[Program], stopper: 
                 loop.add_signal_handler(number, forward, number)
         loop.add_signal_handler(signal.SIGTSTP, _suspend, program)
         if terminal:
-            loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*_size()))
+            loop.add_signal_handler(signal.SIGWINCH, lambda: program.resize(*terminal_size()))
         outcome = await program.run_session()
     for note in program.limit_notes:
         show_notice(Notice("note", note))
@@ -95,9 +95,9 @@ async def _run_attached(opening: AbstractAsyncContextManager[Program], stopper: 
     return stopper.exit_code if program.exit_code is None else program.exit_code
 
 
-def _terminal() -> Terminal:
+def this_terminal() -> Terminal:
     variables = {"TERM": "xterm"} | {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
-    return Terminal(variables, *_size(), _raw_terminal if is_interactive() else nullcontext)
+    return Terminal(variables, *terminal_size(), _raw_terminal if is_interactive() else nullcontext)
 
 
 def _suspend(program: Program) -> None:
@@ -106,7 +106,7 @@ def _suspend(program: Program) -> None:
     program.pause(False)
 
 
-def _size() -> tuple[int, int]:
+def terminal_size() -> tuple[int, int]:
     return termios.tcgetwinsize(STDOUT) if os.isatty(STDOUT) else (24, 80)
 
 

@@ -66,6 +66,7 @@ def _sections(run: Summary) -> Lines:
         "Output": _output,
         "File transfers": _file_transfers,
         "Ports": _ports,
+        "Second terminals": _terminals,
         "Network": _network,
         "Compaction": _compaction,
         "Reopens": _reopens,
@@ -218,6 +219,12 @@ def _file_transfers(run: Summary) -> Lines:
         yield from _call_totals(run.transfers)
         yield labelled("size", size(run.transferred_bytes))
         yield from (f"  {describe(transfer)}" for transfer in _each(run, events.FileTransfer))
+
+
+def _terminals(run: Summary) -> Lines:
+    for terminal in _each(run, events.Terminal):
+        output = f"  mur trace show --body {terminal.output_sha[:12]}" if terminal.output_sha else ""
+        yield describe(terminal) + output
 
 
 def _ports(run: Summary) -> Lines:

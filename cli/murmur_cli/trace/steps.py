@@ -62,6 +62,10 @@ def describe(event: events.Event) -> str:
             return f"{event.operation}  {path}  {duration(event.duration_ms)}  {outcome}"
         case events.PortExposed():
             return f"{event.port} → host port {event.host_port}"
+        case events.Terminal():
+            ending = "cut off" if event.exit_code is None else f"exit {event.exit_code}"
+            outcome = f"  {ending}  {duration(event.duration_ms)}" if event.state == "closed" else ""
+            return f"{event.state}  {shorten(event.command, formatting.INPUT_CHARACTERS)}{outcome}"
         case events.Network(decision="denied"):
             return f"✗ denied  {describe_denial(event)}{formatting.times(event.count)}"
         case events.Network():

@@ -161,6 +161,8 @@ class _RowBuilder:
                 return _network(event)
             case events.Gateway():
                 return _gateway(event)
+            case events.Terminal(output_sha=sha):
+                return Row("other", f"terminal  {describe(event)}", bodies=(("Output", sha),) if sha else ())
         failed = isinstance(event, events.HookDispatchError | events.CompactionDeclined)
         title = f"{event.event_type.replace('_', ' ')}  {describe(event).removeprefix('✗ ')}"
         return Row("other", title, problem="failed" if failed else None)

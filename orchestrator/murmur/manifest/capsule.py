@@ -77,6 +77,10 @@ class Capsule:
         """A copy whose policy is these entries alone. It has no set-up, which would add its own."""
         return self.amended("capabilities", "network", allow=list(allow)).amended("sandbox", "setup", run=[])
 
+    def on_free_ports(self) -> "Capsule":
+        """A copy that publishes its ports at any free ones of the host, so that many sessions of it can run at once."""
+        return self.amended("sandbox", ports=[f"0:{each.inside}" for each in self.manifest.sandbox.port_mappings])
+
     def allowing(self, entries: Sequence[str], source: str) -> "Capsule":
         """A copy with more entries in its policy. `source` is what an error calls the flag or argument."""
         for entry in entries:

@@ -18,7 +18,9 @@ from murmur.manifest.fields import (
     OneOrMany,
     Section,
     Text,
+    duplicates,
 )
+from murmur.manifest.ports import PORT_FORMS, PortMapping, parse_port
 
 EngineName = Literal["docker", "bubblewrap", "kubernetes"]
 
@@ -37,6 +39,14 @@ def _hide_pattern(text: str) -> str:
     except ValueError:
         raise InvalidValueError(f"{text!r} is not a pattern that can match", hint) from None
     return pattern
+
+
+def _port(text: str) -> str:
+    try:
+        parse_port(text)
+    except ValueError as error:
+        raise InvalidValueError(f"{text!r} {error}", PORT_FORMS) from None
+    return text
 
 
 class Mount(Section):
@@ -95,6 +105,19 @@ class SandboxSection(Section):
     hide: OneOrMany[Annotated[NonBlankText, AfterValidator(_hide_pattern)]] = Field(default=[])
     secrets: dict[str, Secret] = Field(default_factory=dict)
     env: dict[str, Text] = Field(default_factory=dict)
+    ports: OneOrMany[Annotated[Text, AfterValidator(_port)]] = Field(default=[])
+
+    @property
+    def port_mappings(self) -> list[PortMapping]:
+        return list(map(parse_port, self.ports))
+
+    @model_validator(mode="after")
+    def _ports_are_apart(self) -> Self:
+        for side, whose in enumerate(("the host's", "the sandbox's")):
+            for index, port in duplicates(str(each[side]) for each in self.port_mappings):
+                if port != "0":
+                    raise InvalidValueError(f"names {whose} port {port} again", "keep one", key=("ports", index))
+        return self
 
     @model_validator(mode="after")
     def _is_unambiguous(self) -> Self:

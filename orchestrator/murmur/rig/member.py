@@ -69,7 +69,7 @@ class RunningMember:
 
     async def _run_capsule(self) -> None:
         endpoint = self._endpoint
-        capsule = _with_peers(self._plan.capsules[self.name], endpoint.peers)
+        capsule = _with_peers(self._plan.capsules[self.name], endpoint.peers).on_free_ports()
         async with AsyncExitStack() as stack:
             async with self._launch_lock:  # so that an image which several need is built once
                 if capsule.manifest.external_agent:

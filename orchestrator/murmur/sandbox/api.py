@@ -15,7 +15,6 @@ from murmur.sandbox import arguments
 from murmur.sandbox.arguments import Content, StrPath
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.files import Files
-from murmur.sandbox.ports import LOOPBACK, Ports
 from murmur.sandbox.process import AsyncProcess, ExecResult
 from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
 from murmur.threads import wait_uninterrupted
@@ -209,7 +208,7 @@ class AsyncSandbox:
     async def expose(self, port: int) -> str:
         """Publishes a port of the sandbox on this machine's loopback, and returns `http://127.0.0.1:PORT`."""
         inside = arguments.to_count(port, "port", 65535)
-        return f"http://{LOOPBACK}:{await self._call(lambda _: self._ports.expose(inside))}"
+        return await self._call(lambda core: core.ports.expose(inside, self._task or core.recorder.session))
 
     def _started(self) -> RecordedSandbox:
         if not self._core:
@@ -289,10 +288,10 @@ class AsyncSandbox:
         start = TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api")
         task = self._task = core.recorder.start_task(start)
         core.record_connection = task.record
-        self._files, self._ports, self._core = Files(core, task), Ports(core.gate, task), core
-        with closing(self._ports):
-            ready.set_result(None)
-            await core.supervise(self._closing.wait())
+        self._files, self._core = Files(core, task), core
+        ready.set_result(None)
+        await core.supervise(self._closing.wait())
+        core.ports.close()
         self._is_at_last_checks = True
         await core.settle()
         await core.check()

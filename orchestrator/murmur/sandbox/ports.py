@@ -1,11 +1,19 @@
 """Publishes a sandbox's servers on the host's loopback. Connections cross the channel, so it works on every engine."""
 
 import asyncio
-from contextlib import closing, suppress
+import errno
+import os
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
 
-from murmur.errors import MurError
+from murmur.errors import MurError, Notice, Notify
+from murmur.manifest.capsule import Capsule
+from murmur.manifest.ports import PortMapping
 from murmur.network.gate import Gate
 from murmur.network.hosts import LOCALHOST_ADDRESSES
+from murmur.network.loopback import Loopback
 from murmur.network.streams import ByteStream, SocketStream, splice
 from murmur.trace.events import PortExposed
 from murmur.trace.recorder import Scope
@@ -15,33 +23,65 @@ START_SECONDS = 10  # how long a connection waits for a server that has not yet 
 RETRY_SECONDS = 0.05
 
 
-class Ports:
-    """The published ports of one sandbox."""
+@asynccontextmanager
+async def reserved_ports(capsule: Capsule) -> AsyncIterator["Ports"]:
+    """Takes the host's ports for `sandbox.ports`. Raises MurError if one is in use, at either end."""
+    with closing(Ports()) as ports:
+        for mapping in capsule.manifest.sandbox.port_mappings:
+            _check_free_inside(capsule, mapping.inside)
+            await ports.reserve(mapping)
+        yield ports
 
-    def __init__(self, gate: Gate, scope: Scope) -> None:
-        self._gate = gate
-        self._scope = scope
+
+class Ports:
+    """The published ports of one sandbox. A port can be reserved before that is up: its connections wait."""
+
+    def __init__(self) -> None:
+        self._gate: asyncio.Future[Gate] = asyncio.get_running_loop().create_future()
         self._servers: dict[int, asyncio.Server] = {}  # by the sandbox's port
         self._answered: set[int] = set()
         self._connections: set[asyncio.Task[None]] = set()
         self._publishing = asyncio.Lock()
 
-    async def expose(self, port: int) -> int:
-        """Returns the host's port, which is the same each time."""
+    async def reserve(self, mapping: PortMapping) -> None:
+        host, inside = mapping
+        try:
+            _check_free_on_host(host)
+            self._servers[inside] = await SocketStream.listen(LOOPBACK, host, lambda each: self._accept(each, inside))
+        except OSError as error:
+            if not host:
+                raise MurError("E-RUN-010", f"cannot listen on {LOOPBACK}: {error.strerror}") from None
+            reason = (
+                "is in use"
+                if error.errno == errno.EADDRINUSE
+                else f"is refused: {os.strerror(error.errno or 0).lower()}"
+            )
+            hint = f"put another before the sandbox's, as in `-p 0:{inside}`, where 0 takes any free one"
+            raise MurError("E-RUN-010", f"port {host} of this machine {reason}", hint) from None
+
+    def open(self, gate: Gate, scope: Scope, notify: Notify) -> None:
+        """Lets connections in, and says where the reserved ports are."""
+        self._gate.set_result(gate)
+        for port in self._servers:
+            scope.record(PortExposed(port=port, host_port=self._host_port(port)))
+            notify(Notice("note", f"port {port} of the sandbox is at {self._url(port)}"))
+
+    async def expose(self, port: int, scope: Scope) -> str:
+        """Publishes a port, unless it is published already, and returns its URL."""
         async with self._publishing:
             if port not in self._servers:
-                try:
-                    self._servers[port] = await SocketStream.listen(LOOPBACK, 0, lambda each: self._accept(each, port))
-                except OSError as error:
-                    raise MurError("E-RUN-010", f"cannot listen on {LOOPBACK}: {error.strerror}") from None
-                self._scope.record(PortExposed(port=port, host_port=self._host_port(port)))
-        return self._host_port(port)
+                await self.reserve(PortMapping(0, port))
+                scope.record(PortExposed(port=port, host_port=self._host_port(port)))
+        return self._url(port)
 
     def close(self) -> None:
         for server in self._servers.values():
             server.close()
         for connection in self._connections:
             connection.cancel()
+
+    def _url(self, port: int) -> str:
+        return f"http://{LOOPBACK}:{self._host_port(port)}"
 
     def _host_port(self, port: int) -> int:
         return int(self._servers[port].sockets[0].getsockname()[1])
@@ -60,13 +100,29 @@ class Ports:
             pass  # either end may go at any time, and the other is then closed
 
     async def _dial(self, port: int) -> ByteStream:
+        gate = await asyncio.shield(self._gate)
         async with asyncio.timeout(START_SECONDS):
             while True:
                 for address in LOCALHOST_ADDRESSES:
                     with suppress(OSError):
-                        server = await self._gate.dial_inside(address, port)
+                        server = await gate.dial_inside(address, port)
                         self._answered.add(port)
                         return server
                 if port in self._answered:
                     raise ConnectionRefusedError
                 await asyncio.sleep(RETRY_SECONDS)
+
+
+def _check_free_inside(capsule: Capsule, port: int) -> None:
+    for listener in Loopback.of(capsule.setup_policy).listeners:
+        if listener.port == port and listener.address in LOCALHOST_ADDRESSES:
+            problem = f"port {port} of the sandbox cannot be published: the policy leads it to this machine's"
+            raise MurError("E-RUN-010", problem, f"serve on another port, or do not allow localhost:{port}")
+
+
+def _check_free_on_host(port: int) -> None:
+    """Raises OSError if a server has the port on every address. Only Linux refuses to bind a narrower one then."""
+    if port and sys.platform != "linux":
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(("", port))

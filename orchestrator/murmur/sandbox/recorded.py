@@ -15,6 +15,7 @@ from murmur.sandbox.credentials import capsule_secrets, secret_variables, secret
 from murmur.sandbox.environment import project_environment, with_variables, withheld_variables
 from murmur.sandbox.file_sync import FileSync
 from murmur.sandbox.logs import ProgramLog
+from murmur.sandbox.ports import Ports, reserved_ports
 from murmur.sandbox.setup import run_setup
 from murmur.sandbox.spans import exporting
 from murmur.sandbox.spec import SandboxPlan, check_engine_support, wanted_image
@@ -50,7 +51,7 @@ async def create_sandbox(
     ):
         notify(warning)
     wanted = wanted_image(capsule, secrets, source.folder)
-    async with exporting(capsule, layout, notify) as exporters:
+    async with reserved_ports(capsule) as ports, exporting(capsule, layout, notify) as exporters:
         with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine, ExitStack() as held:
             image = await engine.prepare(wanted)
             capsule = check_engine_support(capsule, layout, engine, notify)
@@ -71,20 +72,27 @@ async def create_sandbox(
                 raise
             plan = SandboxPlan(layout.session_id, capsule, engine, image, secrets, notify, steps)
             recorder = Recorder(writer, capsule.manifest.trace.mode, secrets)
-            yield RecordedSandbox(plan, workspace, filesystem, folder, recorder)
+            yield RecordedSandbox(plan, workspace, filesystem, folder, recorder, ports)
 
 
 class RecordedSandbox(SandboxCore):
     """The sandbox of a session. It guards the workspace, runs the set-up, and records all from its start to its end."""
 
     def __init__(
-        self, plan: SandboxPlan, workspace: Workspace, filesystem: Filesystem, folder: SessionFolder, recorder: Recorder
+        self,
+        plan: SandboxPlan,
+        workspace: Workspace,
+        filesystem: Filesystem,
+        folder: SessionFolder,
+        recorder: Recorder,
+        ports: Ports,
     ) -> None:
         super().__init__(plan, filesystem, recorder.session.record)
         self.workspace = workspace
         self.layout = workspace.layout
         self.folder = folder
         self.recorder = recorder
+        self.ports = ports
         self.exit_status = ExitStatus("canceled")  # set it before leaving `running`
         self.is_ready = asyncio.Event()  # set once it is up, and its set-up is over
         self.file_sync = None if plan.engine.shares_disk else FileSync(self.runtime, folder, self.layout, plan.notify)
@@ -172,6 +180,7 @@ class RecordedSandbox(SandboxCore):
             await self.file_sync.deliver()
         if self.capsule.manifest.sandbox.setup.run:
             await self._set_up()
+        self.ports.open(self.gate, self.recorder.session, self.notify)
 
     async def _set_up(self) -> None:
         """Afterwards its processes are gone, its connections are closed, and its hosts are out of reach."""
@@ -196,6 +205,7 @@ class RecordedSandbox(SandboxCore):
             await asyncio.sleep(POLL_SECONDS)
 
     async def _finish(self, on_end: Callable[[ExitStatus], object]) -> None:
+        self.ports.close()
         try:
             await self.disconnect()
             if self.recorder.failure:

@@ -80,7 +80,7 @@ def _as_served(capsule: Capsule, settings: Settings) -> Capsule:
     written = capsule.manifest.lifecycle.model_fields_set
     capsule = capsule.amended("lifecycle", **{key: value for key, value in defaults.items() if key not in written})
     capsule = capsule.amended("sandbox", engine=settings.engine) if settings.engine else capsule
-    return replace(capsule, sessions=settings.sessions.resolve())
+    return replace(capsule.on_free_ports(), sessions=settings.sessions.resolve())
 
 
 def _check_exposure(capsule: Capsule, settings: Settings) -> None:

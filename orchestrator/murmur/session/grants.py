@@ -7,6 +7,7 @@ from pathlib import Path
 from murmur.engines.bubblewrap.engine import UNSUPPORTED_LIMITS
 from murmur.engines.contract import HOST_IMAGE, Build
 from murmur.manifest.capsule import Capsule
+from murmur.manifest.ports import PortMapping
 from murmur.sandbox.credentials import capsule_secrets
 from murmur.sandbox.environment import passed_variables
 from murmur.sandbox.spec import wanted_image
@@ -39,6 +40,7 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
             *([f"runtime: {sandbox.runtime}"] if sandbox.runtime else []),
         ],
         "network": [*grants.network.allow, *(f"{name} is pinned to {pin}" for name, pin in sandbox.hosts.items())],
+        **({"ports": [_port(each) for each in sandbox.port_mappings]} if sandbox.ports else {}),
         "peers": [f"{name}: {peer.url}" for name, peer in grants.network.peers.items()],
         "tools": [
             *(grants.shell.allow if grants.shell else ()),
@@ -67,6 +69,10 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
             *([f"spans: {spans}"] if (spans := manifest.observability.otel_endpoint) else []),
         ],
     }
+
+
+def _port(mapping: PortMapping) -> str:
+    return f"{mapping.inside}: published on 127.0.0.1, at {mapping.host or 'any free port'}"
 
 
 def _files(capsule: Capsule, layout: Layout) -> list[str]:

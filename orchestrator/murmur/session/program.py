@@ -144,7 +144,7 @@ class Program:
             await command.communicate(*writers, self._read())
 
     async def _read(self) -> AsyncIterator[bytes]:
-        async for data in _stdin(to_terminal=bool(self.terminal)):
+        async for data in read_stdin(to_terminal=bool(self.terminal)):
             self.watch(STDIN, data)
             yield data
 
@@ -176,7 +176,8 @@ class Program:
 # These block in threads. Making the descriptors non-blocking would change them for the user's shell too.
 
 
-async def _stdin(*, to_terminal: bool) -> AsyncIterator[bytes]:
+async def read_stdin(*, to_terminal: bool) -> AsyncIterator[bytes]:
+    """This process's input, as it comes."""
     last = b"\n"
     with suppress(OSError):
         while data := await in_thread(_read_some):

@@ -136,6 +136,7 @@ def _hashes(trace: Trace) -> Iterator[str | None]:
     yield from (task.text_sha for task in trace.only(events.TaskStart))
     for command in trace.only(events.Shell):
         yield from (command.stdout_sha, command.stderr_sha)
+    yield from (terminal.output_sha for terminal in trace.only(events.Terminal))
     for turn in trace.only(events.Inference):
         yield from (turn.system_sha, turn.tools_sha, turn.response_sha, *(turn.message_shas or ()))
 

@@ -237,12 +237,24 @@ class FileTransfer(TurnEvent):
 
 
 class PortExposed(TurnEvent):
-    """A port of the sandbox that the Python API published on the host's loopback."""
+    """A port of the sandbox that was published on the host's loopback."""
 
     event_type = "port_exposed"
 
     port: int = 0
     host_port: int = 0
+
+
+class Terminal(Event):
+    """The user opened a second terminal in the session, or that has closed. Its work is not the agent's."""
+
+    event_type = "terminal"
+
+    state: str = _unmasked("")  # opened or closed
+    command: str = ""
+    exit_code: int | None = None  # None if it was cut off
+    duration_ms: int | None = None
+    output_sha: str | None = _unmasked(None)
 
 
 class SkillCall(TurnEvent):

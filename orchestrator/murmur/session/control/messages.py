@@ -9,9 +9,13 @@ import asyncio
 import json
 import socket
 from contextlib import suppress
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 from murmur.errors import MurError
+
+if TYPE_CHECKING:
+    from murmur.sandbox.recorded import RecordedSandbox
 
 MAX_MESSAGE_BYTES = 4 << 20
 
@@ -55,10 +59,19 @@ class Connection:
         self.post(error={"code": error.code, "message": error.message, "hint": error.hint})
 
     async def flush(self) -> None:
-        """Closes the connection once all that was posted has been sent."""
-        self._writer.close()
+        """Waits until the other end has left. If this one closed first, a write there would lose the last messages."""
         with suppress(OSError):
-            await self._writer.wait_closed()
+            while await self._reader.read(MAX_MESSAGE_BYTES):
+                pass
 
     def close(self) -> None:
         self._writer.transport.abort()
+
+
+@dataclass(frozen=True)
+class Request:
+    """One client's request, as the session's operation gets it."""
+
+    sandbox: "RecordedSandbox"
+    arguments: Message
+    client: Connection  # for an operation that has more to say than its result

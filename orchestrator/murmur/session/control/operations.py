@@ -6,20 +6,10 @@ client, and does the session no harm.
 """
 
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import Any
 
-from murmur.sandbox.recorded import RecordedSandbox
-from murmur.session.control.messages import Connection, Message
-
-
-@dataclass(frozen=True)
-class Request:
-    """One client's request to a session."""
-
-    sandbox: RecordedSandbox
-    arguments: Message
-    client: Connection  # for an operation that has more to say than its result
+from murmur.session.control.messages import Message, Request
+from murmur.session.control.terminal import run_terminal
 
 
 async def wait_until_ready(request: Request) -> Message:
@@ -30,4 +20,5 @@ async def wait_until_ready(request: Request) -> Message:
 
 OPERATIONS: dict[str, Callable[[Request], Coroutine[Any, Any, Message]]] = {
     "ready": wait_until_ready,
+    "terminal": run_terminal,
 }

@@ -70,10 +70,11 @@ class ControlServer:
 
         is_trusted, sandbox = is_own_user(peer), self._sandbox
         with suppress(OSError), closing(await Connection.of(peer)) as client:
+            if not is_trusted:
+                hint = "run this as the user who started it, and in the same container if it is in one"
+                client.post_error(MurError("E-CTL-002", "the session takes no requests from this process", hint))
+                return
             try:
-                if not is_trusted:
-                    hint = "run this as the user who started it, and in the same container if it is in one"
-                    raise MurError("E-CTL-002", "the session takes no requests from this process", hint)
                 layout = sandbox.layout
                 place = layout.workdir if layout.has_user_folder else sandbox.capsule.folder
                 await client.send(name=sandbox.capsule.manifest.name, folder=str(place))
@@ -91,7 +92,8 @@ class ControlServer:
     async def _answer(self, client: "Connection") -> "Message":
         asked = await client.receive()
 
-        from murmur.session.control.operations import OPERATIONS, Request
+        from murmur.session.control.messages import Request
+        from murmur.session.control.operations import OPERATIONS
 
         if not (operation := OPERATIONS.get(asked["operation"])):
             hint = "it was started by another version of mur"
