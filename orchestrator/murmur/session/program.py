@@ -18,6 +18,7 @@ from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.credentials import likely_credentials
 from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.recorded import RecordedSandbox
+from murmur.session.control.server import ControlServer
 from murmur.session.task_environment import SandboxEnvironment
 from murmur.session.worker import TaskWorker
 from murmur.tasks.outcome import Outcome
@@ -72,9 +73,11 @@ class Program:
         async def work() -> Outcome:
             return await worker.run_task(await queue.take())
 
-        with suppress(SandboxEndedError):
-            async with sandbox.running(self._describe(), worker.record_unfinished, self._variables):
-                sandbox.exit_status = await sandbox.supervise(self._serve(work))
+        async with ControlServer(sandbox) as control:
+            control.open()
+            with suppress(SandboxEndedError):
+                async with sandbox.running(self._describe(), worker.record_unfinished, self._variables):
+                    sandbox.exit_status = await sandbox.supervise(self._serve(work))
         return sandbox.exit_status
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
@@ -141,7 +144,7 @@ class Program:
             await command.communicate(*writers, self._read())
 
     async def _read(self) -> AsyncIterator[bytes]:
-        async for data in _stdin(to_terminal=bool(self.terminal)):
+        async for data in read_stdin(to_terminal=bool(self.terminal)):
             self.watch(STDIN, data)
             yield data
 
@@ -173,7 +176,8 @@ class Program:
 # These block in threads. Making the descriptors non-blocking would change them for the user's shell too.
 
 
-async def _stdin(*, to_terminal: bool) -> AsyncIterator[bytes]:
+async def read_stdin(*, to_terminal: bool) -> AsyncIterator[bytes]:
+    """This process's input, as it comes."""
     last = b"\n"
     with suppress(OSError):
         while data := await in_thread(_read_some):
