@@ -17,8 +17,9 @@ EngineOption = Annotated[
     Literal["docker", "bubblewrap", "kubernetes"] | None, typer.Option(help="Override sandbox.engine.")
 ]
 AllowOption = Annotated[
-    list[str] | None, typer.Option(metavar="HOST", help="Add an entry to the network policy. Repeatable.")
+    list[str] | None, typer.Option(metavar="ENTRY", help="Add an entry to the network policy. Repeatable.")
 ]
+AskOption = Annotated[bool, typer.Option("--ask", help="Ask before denying what the network policy does not list.")]
 PublishOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -57,8 +57,8 @@ def init(
     print_out(one_line(f"Wrote {path}{kind}.{reach}{hidden}") + f" Next{where}:\n")
     if chosen.key:
         print_out(f"  export {chosen.key}=…")
-    for name, what in needs.secrets.items():
-        print_out(one_line(f"  export {name}=…    # {what}"))
+    for name, secret in needs.secrets.items():
+        print_out(one_line(f"  export {name}=…    # {secret.what}"))
     if needs.kinds:
         print_out('  mur run --workdir . --task "Run the tests, and fix what fails."')
     else:

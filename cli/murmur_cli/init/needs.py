@@ -5,18 +5,28 @@ import re
 import shlex
 import subprocess
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from murmur.network.advice import entry_for
-from murmur.network.entries import parse_destination
+from murmur.network.entries import Destination, parse_destination
+from murmur.network.host_secrets import is_private
 from murmur.trace.events import Network
 
 COMMAND_SECONDS = 30
 MAX_LOCK_BYTES = 256 << 20
 TOOLS = "~/.tools"  # where set-up puts a package manager that the image lacks
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\??\}")
+
+
+@dataclass
+class NeededSecret:
+    """A variable that holds a credential."""
+
+    what: str  # the user is to put in it
+    urls: list[str]  # to which it is sent in a header; an empty one stands for any other use
 
 
 @dataclass
@@ -29,7 +39,8 @@ class ProjectNeeds:
     volumes: list[str] = field(default_factory=list)
     hide: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
-    secrets: dict[str, str] = field(default_factory=dict)  # each variable, and what the user is to put in it
+    secrets: dict[str, NeededSecret] = field(default_factory=dict)  # by their variables
+    unverified: set[str] = field(default_factory=set)  # hosts whose certificates the user's tools do not check
     for_agent: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -38,30 +49,55 @@ class ProjectNeeds:
         self.run.append(f"{is_present} || {install}")
         self.env["PATH"] = TOOLS.replace("~", "${HOME}") + "/bin:${PATH}"
 
-    def add_secret(self, name: str, what: str) -> str:
-        """Adds a secret under a name like `name` that is still free, and returns that."""
-        name = f"{name}_{len(self.secrets) + 1}" if name in self.secrets else name
-        self.secrets[name] = what
-        return name
+    def add_secret(self, name: str, what: str, *urls: str) -> None:
+        """Adds a secret that is sent in a header to these URLs. With none, it is used in some other way."""
+        self.secrets.setdefault(name, NeededSecret(what, [])).urls += urls or [""]
 
-    def add_login(self, prefix: str, index: str, *, is_required: bool) -> None:
+    def free_name(self, name: str) -> str:
+        """A name like `name` that no secret has yet."""
+        return f"{name}_{len(self.secrets) + 1}" if name in self.secrets else name
+
+    def add_url_secrets(self, written: str, what: str, url: str) -> None:
+        """Adds each `${NAME}` in the written form of a URL. Only its password travels in a header."""
+        password = re.search(r"://(?:[^/:@]*:)?([^/@]*)@", written)
+        for name in VARIABLE.findall(written):
+            self.add_secret(name, what, *([url] if password and password[1] == f"${{{name}}}" else []))
+
+    def add_login(self, prefix: str, index: str, url: str, *, is_required: bool) -> None:
         """Adds the variables in which uv or Poetry looks for an index's credentials, if they are set or required."""
-        for part in ("username", "password"):
-            name = re.sub(r"[^A-Z0-9]", "_", f"{prefix}_{index}_{part}".upper())
-            if is_required or os.environ.get(name):
-                self.secrets[name] = f"your {part} for the index {index}"
+        names = {
+            part: re.sub(r"[^A-Z0-9]", "_", f"{prefix}_{index}_{part}".upper()) for part in ("username", "password")
+        }
+        used = {part: name for part, name in names.items() if is_required or os.environ.get(name)}
+        for part, name in used.items():
+            is_token = part == "password" or "password" not in used
+            self.add_secret(name, f"your {part} for the index {index}", *([url] if is_token else []))
+
+    def secret_hosts(self, name: str) -> list[str]:
+        """The `hosts` of a secret. There are none if the gate could not put it into every request that needs it."""
+        places = list(map(_destination, self.secrets[name].urls))
+        hosts = [
+            str(each).removesuffix(":443")
+            for each in places
+            if each
+            and is_private(each, {})
+            and not (each.scheme == "https" and self.unverified & {each.host, str(each)})
+        ]
+        return list(dict.fromkeys(hosts)) if len(hosts) == len(places) else []
 
     def allow_host(self, url: str) -> None:
         """Allows the host of a URL. Anything else, such as a folder, needs no entry."""
-        if not (origin := re.match(r"(https?://)(?:[^/]*@)?([^/?#\s]+)", url)):
-            return
-        try:
-            place = parse_destination(origin[1] + origin[2])
-        except ValueError:
-            return
-        entry = entry_for(Network(host=place.host, port=place.port, scheme=place.scheme))
+        place = _destination(url)
+        entry = place and entry_for(Network(host=place.host, port=place.port, scheme=place.scheme))
         if entry and entry not in self.allow:
             self.allow.append(entry)
+
+
+def _destination(url: str) -> Destination | None:
+    if origin := re.match(r"(https?://)(?:[^/]*@)?([^/?#\s]+)", url):
+        with suppress(ValueError):
+            return parse_destination(origin[1] + origin[2])
+    return None
 
 
 def has_credentials(url: str) -> bool:

@@ -25,5 +25,6 @@ def detect_node(folder: Path, needs: ProjectNeeds) -> None:
     earlier = set(needs.secrets)
     project.allow_locked_hosts(needs)
     (set_up_pnpm if project.manager == "pnpm" else set_up_yarn)(project, needs)
-    # Both stop, or drop their settings, at a variable that is not set. So the agent gets each as an empty one.
-    needs.env |= {name: "" for name in needs.secrets if name not in earlier}
+    # Both stop, or drop their settings, at a variable that is not set. So the agent gets an empty one,
+    # unless it has a placeholder.
+    needs.env |= {name: "" for name in needs.secrets if name not in earlier and not needs.secret_hosts(name)}

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from murmur.text import read_text
@@ -61,7 +61,7 @@ def users_settings(folder: Path, asked: Settings, needs: ProjectNeeds) -> Settin
     for url in registries.values():
         needs.allow_host(url)
     own, users = _npmrc(folder / ".npmrc"), _npmrc(Path(asked.get("userconfig", "")))
-    hosts = {host for url in registries.values() for host in url.split("/")[2:3]}
+    hosts = {host: url for url in registries.values() for host in url.split("/")[2:3]}
     return dict([*_registries(registries, own, users, needs), *_credentials(hosts, own, users, needs)])
 
 
@@ -69,7 +69,7 @@ def _registries(registries: Settings, own: Settings, users: Settings, needs: Pro
     for name, url in registries.items():
         written = (users | own).get(name, "")
         variables = VARIABLE.findall(written)  # npm has put their values in `url`
-        needs.secrets |= dict.fromkeys(variables, f"what npm's {name} expects")
+        needs.add_url_secrets(written, f"what npm's {name} expects", url)
         if name in own:
             continue
         if variables:
@@ -80,9 +80,7 @@ def _registries(registries: Settings, own: Settings, users: Settings, needs: Pro
             yield name, url
 
 
-def _credentials(
-    hosts: Collection[str], own: Settings, users: Settings, needs: ProjectNeeds
-) -> Iterator[tuple[str, str]]:
+def _credentials(hosts: Settings, own: Settings, users: Settings, needs: ProjectNeeds) -> Iterator[tuple[str, str]]:
     """They are matched by host, since a registry may keep its files under another path, with a token of its own."""
     for key, value in (users | own).items():
         if not (credential := _CREDENTIAL.fullmatch(key)) or credential["host"] not in hosts:
@@ -93,8 +91,8 @@ def _credentials(
             continue
         kind = "token" if credential["kind"] == "_authToken" else f"{credential['kind']}, as in .npmrc,"
         what = f"your {kind} for {credential['place']}"
-        name = named[1] if named else needs.add_secret("NPM_TOKEN", what)
-        needs.secrets[name] = what
+        name = named[1] if named else needs.free_name("NPM_TOKEN")
+        needs.add_secret(name, what, hosts[credential["host"]])
         if key not in own:
             yield key, f"${{{name}}}"
         if (user := key.replace(":_password", ":username")) != key and user in users and user not in own:

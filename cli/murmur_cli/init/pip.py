@@ -60,6 +60,11 @@ class UsersPip:
         variable = f"PIP_{option.upper().replace('-', '_')}"
         return index_setting(self.settings.get(option, ""), variable, f"your pip's {option}", needs)
 
+    def trusted_hosts(self, needs: ProjectNeeds) -> list[str]:
+        hosts = self.settings.get("trusted-host", "").split()
+        needs.unverified.update(hosts)
+        return hosts
+
     def install(self, pip: str, wanted: list[str], needs: ProjectNeeds, fallback: str = "") -> str:
         """The command that installs `wanted` in the sandbox, which has none of the user's settings.
 
@@ -73,7 +78,7 @@ class UsersPip:
         for option in _URL_OPTIONS:
             if not VARIABLE.fullmatch(urls := self.indexes(option, needs)):  # pip reads that variable by itself
                 words += [shlex.quote(f"--{option}={url}") for url in urls.split()]
-        words += [shlex.quote(f"--trusted-host={host}") for host in self.settings.get("trusted-host", "").split()]
+        words += [shlex.quote(f"--trusted-host={host}") for host in self.trusted_hosts(needs)]
         if needs.secrets:  # pip stores a token with each reply that varies by it, where the agent could read it
             words.append("--no-cache-dir")
         return " ".join([*words, shlex.join(wanted)])
@@ -87,11 +92,12 @@ class UsersPip:
 
 def index_setting(urls: str, variable: str, what: str, needs: ProjectNeeds) -> str:
     """Allows the hosts of some indexes, and returns their URLs. If those hold credentials, it returns `${variable}`."""
-    for url in urls.split():
-        needs.allow_host(re.sub(r"^[\w.-]+=", "", url))  # uv's may start with a name
+    indexes = [re.sub(r"^[\w.-]+=", "", url) for url in urls.split()]  # uv's may start with a name
+    for url in indexes:
+        needs.allow_host(url)
     if not has_credentials(urls):
         return urls
-    needs.secrets[variable] = f"{what}, with its credentials"
+    needs.add_secret(variable, f"{what}, with its credentials", *filter(has_credentials, indexes))
     return f"${{{variable}}}"
 
 
@@ -131,4 +137,4 @@ def _read_requirements(path: Path, needs: ProjectNeeds) -> None:
     for line in read_text(path).splitlines():
         for url in re.findall(r"https?://\S+", re.sub(r"(^|\s)#.*", "", line)):
             needs.allow_host(url)
-            needs.secrets |= dict.fromkeys(VARIABLE.findall(url), f"what {path.name} expects")
+            needs.add_url_secrets(url, f"what {path.name} expects", url)

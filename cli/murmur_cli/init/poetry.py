@@ -20,8 +20,8 @@ def set_up_poetry(folder: Path, settings: Toml, needs: ProjectNeeds) -> None:
     if not is_replaced or any("url" not in source for source in sources):  # only the public index needs no URL
         pip.allow_public_index(needs)
     logins = table(read_toml(_config_folder() / "auth.toml"), "http-basic")
-    for name in (str(source.get("name")) for source in sources):
-        needs.add_login("POETRY_HTTP_BASIC", name, is_required=name in logins)
+    for name, url in ((str(source.get("name")), str(source.get("url"))) for source in sources):
+        needs.add_login("POETRY_HTTP_BASIC", name, url, is_required=name in logins)
     pip.add_tool("poetry", own.get("requires-poetry"), needs)
 
     words = ["poetry install --no-interaction", *_for_tests(settings, own)]

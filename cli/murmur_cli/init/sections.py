@@ -1,5 +1,6 @@
 """A project's needs, as the parts of a manifest that `mur init` writes."""
 
+import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,8 +51,11 @@ def _setup(needs: ProjectNeeds) -> Iterator[str]:
         yield "# Variables for set-up and the agent."
         yield from ("env:", *(f"  {name}: {_scalar(value)}" for name, value in needs.env.items()))
     if needs.secrets:
-        yield "# Variables for set-up alone. Their values are masked in every record."
-        yield from ("secrets:", *(f'  {name}: {{value: "${{{name}}}"}}' for name in needs.secrets))
+        yield "# With `hosts`, the value stays outside, and is put into requests to those. Without, set-up sees it."
+        yield "secrets:"
+    for name in needs.secrets:
+        hosts = f", hosts: {json.dumps(found)}" if (found := needs.secret_hosts(name)) else ""
+        yield f'  {name}: {{value: "${{{name}}}"{hosts}}}'
 
 
 def _scalar(text: str) -> str:

@@ -71,7 +71,7 @@ def _index_variables(own: Toml, pip: UsersPip, needs: ProjectNeeds) -> dict[str,
     if not default and not _default_index(own):
         variables["UV_DEFAULT_INDEX"] = pip.indexes("index-url", needs)
         variables["UV_INDEX"] = variables["UV_INDEX"] or pip.indexes("extra-index-url", needs)
-        variables["UV_INSECURE_HOST"] = " ".join(pip.settings.get("trusted-host", "").split())
+        variables["UV_INSECURE_HOST"] = " ".join(pip.trusted_hosts(needs))
     _add_credentials([{"index": named}], needs)
     return {name: value for name, value in variables.items() if value}
 
@@ -85,7 +85,8 @@ def _add_credentials(tools: Sequence[Toml], needs: ProjectNeeds) -> None:
     """Adds the variables in which the user has, or must have, the credentials of each named index."""
     for index in (table(each) for tool in tools for each in listed(tool.get("index"))):
         if "name" in index:
-            needs.add_login("UV_INDEX", str(index["name"]), is_required=index.get("authenticate") == "always")
+            is_required = index.get("authenticate") == "always"
+            needs.add_login("UV_INDEX", str(index["name"]), str(index.get("url")), is_required=is_required)
 
 
 def _allow_python_download(version: str, folder: Path, needs: ProjectNeeds) -> None:

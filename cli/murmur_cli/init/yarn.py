@@ -4,12 +4,13 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from murmur.text import read_text
-from murmur_cli.init.needs import TOOLS, ProjectNeeds, has_credentials, texts_under
+from murmur_cli.init.needs import TOOLS, NeededSecret, ProjectNeeds, has_credentials, table, texts_under
 from murmur_cli.init.npm import Settings, add_tool, ask_npm, users_settings, write_npmrc
 from murmur_cli.init.package_json import NodeProject, read_yaml
 
@@ -92,7 +93,9 @@ def _without_secrets(key: str, value: Any, needs: ProjectNeeds) -> Any:
     if isinstance(value, dict):
         return {name: _without_secrets(name, inner, needs) for name, inner in value.items()}
     if (key in _CREDENTIALS or has_credentials(str(value))) and not _VARIABLE.fullmatch(str(value)):
-        return f"${{{needs.add_secret('NPM_TOKEN', f'your {key}, as Yarn has it')}}}"
+        name = needs.free_name("NPM_TOKEN")
+        needs.secrets[name] = NeededSecret(f"your {key}, as Yarn has it", [])  # its registry is found later
+        return f"${{{name}}}"
     return value
 
 
@@ -112,10 +115,24 @@ def _from_npm(asked: Settings, npm: Settings) -> dict[str, Any]:
 
 def _read_registries(files: list[dict[str, Any]], needs: ProjectNeeds) -> None:
     """Adds the hosts that Yarn's settings name to `needs`, with the variables that they use."""
-    for text in texts_under(files, (_REGISTRY, *_CREDENTIALS)):
-        for name in _VARIABLE.findall(text):
-            needs.secrets.setdefault(name, f"what {_SETTINGS_FILE} expects")
+    default = next((str(each[_REGISTRY]) for each in files if _REGISTRY in each), "")
+    for settings in files:
+        for registry, text in _uses(settings, default):
+            for name in _VARIABLE.findall(text):
+                needs.add_secret(name, f"what {_SETTINGS_FILE} expects", os.path.expandvars(registry))
     for url in texts_under(files, [_REGISTRY]):
         needs.allow_host(os.path.expandvars(url))
     if not all(map(_VARIABLE.search, texts_under(files, _CREDENTIALS))):
         needs.warnings.append(f"{_SETTINGS_FILE} holds a token that the agent can read: write ${{NPM_TOKEN}} there")
+
+
+def _uses(settings: dict[str, Any], registry: str) -> Iterator[tuple[str, str]]:
+    """Each setting that may name a variable, after the registry that it is a credential for, if it is one."""
+    if _REGISTRY in settings:
+        registry = str(settings[_REGISTRY])
+        yield "", registry
+    yield from ((registry, str(settings[key])) for key in _CREDENTIALS if key in settings)
+    for scope in table(settings, "npmScopes").values():
+        yield from _uses(table(scope), registry)
+    for url, inner in table(settings, "npmRegistries").items():
+        yield from _uses(table(inner), re.sub("^//", "https://", str(url)))

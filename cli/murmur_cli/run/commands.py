@@ -10,6 +10,7 @@ import typer
 from murmur.errors import Notice
 from murmur_cli.options import (
     AllowOption,
+    AskOption,
     CaptureOption,
     EngineOption,
     ManifestOption,
@@ -32,6 +33,7 @@ def run(
     ] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Override inference.model.")] = None,
     allow: AllowOption = None,
+    ask: AskOption = False,
     publish: PublishOption = None,
     engine: EngineOption = None,
     capture: CaptureOption = None,
@@ -90,6 +92,8 @@ def run(
         raise typer.BadParameter("a replay takes its tasks from the recording", param_hint="--task")
     if detach and (replay is not None or explain_scope):
         raise typer.BadParameter("it does not go with --replay or --explain-scope", param_hint="--detach")
+    if ask and replay is not None and not live:
+        raise typer.BadParameter("a replay has no network, unless you pass --live", param_hint="--ask")
     if result_json and (detach or explain_scope):
         raise typer.BadParameter("it does not go with --detach or --explain-scope", param_hint="--result-json")
     if session is not None and not resume:
@@ -112,7 +116,7 @@ def run(
     capsule = capsule.amended("lifecycle", **overrides)
     resumed = "@1" if resume and session is None else session
     options = LaunchOptions(task, WorkspaceSource(workdir), system_prompt, context, resumed)
-    port, display = PortOptions(bind), Display(as_json, verbose, result_json)
+    port, display = PortOptions(bind), Display(as_json, verbose, result_json, asks=ask)
     if explain_scope:
         from murmur_cli.run.scope import show_scope
 

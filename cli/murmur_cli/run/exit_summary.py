@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from murmur.errors import Notice
-from murmur.network.advice import PolicyReview
+from murmur.network.advice import AGENT_KEY, PolicyReview
 from murmur.trace import events
 from murmur_cli.terminal import one_line, print_err, show_notice, styled
 from murmur_cli.wording import counted
@@ -53,15 +53,24 @@ class ModelUse:
 def show_denials(review: PolicyReview, *, as_flags: bool = False) -> None:
     """Prints what the network policy refused, with the entries or the `--allow` flags that would allow it."""
     label = styled("note", "cyan")
+    if review.always:
+        where = "pass" if as_flags else f"add under {AGENT_KEY}"
+        print_err(f"{label}: to keep what you allowed always, {where}:")
+        for entry in review.always:
+            print_err(_as_setting(entry, as_flags))
     for key, wanted in review.wanted.items():
         where = "pass" if as_flags else f"add under {key}"
         print_err(f"{label}: the network policy refused some connections. If you trust these hosts, {where}:")
         for entry, _ in wanted.most_common(MAX_DENIALS_SHOWN):
-            print_err(f"  --allow '{entry}'" if as_flags else f'  - "{entry}"')
+            print_err(_as_setting(entry, as_flags))
     for refusal in list(review.refused)[:MAX_DENIALS_SHOWN]:
         print_err(f"{label}: the network policy refused {one_line(refusal)}")
     if max(map(len, [review.refused, *review.wanted.values()])) > MAX_DENIALS_SHOWN:
         print_err("  `mur policy suggest` lists more")
+
+
+def _as_setting(entry: str, as_flag: bool) -> str:
+    return f"  --allow '{entry}'" if as_flag else f'  - "{entry}"'
 
 
 def show_exit_summary(workspace: "Workspace") -> None:

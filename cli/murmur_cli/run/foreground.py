@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from murmur.session.standalone import PortOptions, StandaloneSession, launch_sta
 from murmur.tasks.outcome import Outcome
 from murmur.text import compact_json
 from murmur.trace.writer import Observer
+from murmur_cli.asking import Asker
 from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
 from murmur_cli.run.progress import Progress
 from murmur_cli.signals import Stopper
@@ -30,6 +31,7 @@ class Display:
     result_json: bool = False
     live: bool = field(default_factory=lambda: sys.stderr.isatty())
     advise: bool = True  # on denials
+    asks: bool = False  # before each
     on_ready: Callable[[Path], object] = lambda _: None  # given the session's folder, once its sandbox is up
 
 
@@ -44,9 +46,13 @@ async def run_foreground(
     """Launches a capsule, runs its session to the end, and returns the exit code."""
     review, use = PolicyReview(), ModelUse()
     watching: list[Observer] = [review, use, *([Progress()] if display.live else []), *observers]
+    asker = Asker() if display.asks else None
+    options = replace(options, approver=asker)
     async with launch_standalone(capsule, options, port, show_notice, watching) as launched:
         session = launched.session
         stopper.on_stop = launched.stop
+        if asker:
+            asker.session_id = session.sandbox.layout.session_id
         _announce(launched, display)
         outcome = await launched.run(lambda: display.on_ready(session.sandbox.layout.folder))
     if display.live and outcome.answer:

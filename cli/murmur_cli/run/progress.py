@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from murmur.network.hosts import join_authority
+from murmur.network.advice import describe_place
 from murmur.text import shorten
 from murmur.trace import events
 from murmur_cli.terminal import one_line, print_err, styled
@@ -63,7 +63,9 @@ class Progress:
             case events.Network(decision="denied"):
                 print_err(styled(f"    ⊘ denied {_place(event)}", "yellow"))
             case events.Network():
-                print_err(styled(f"    → {_place(event)}  {one_line(event.error or 'allowed')}", "dim"))
+                print_err(
+                    styled(f"    → {_place(event)}  {one_line(event.error or str(event.status or 'allowed'))}", "dim")
+                )
 
     def _announce_next(self) -> None:
         if self._waiting:
@@ -82,4 +84,4 @@ def _is_command(call: events.ToolCall) -> bool:
 
 def _place(event: events.Network) -> str:
     times = f" ({event.count:,} times)" if event.count > 1 else ""
-    return one_line(join_authority(event.host, event.port)) + times
+    return one_line(describe_place(event)) + times

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
-from murmur_cli.options import AllowOption, CaptureOption, EngineOption, ImageOption, OptionalManifestOption
+from murmur_cli.options import AllowOption, AskOption, CaptureOption, EngineOption, ImageOption, OptionalManifestOption
 
 _Env = Annotated[
     list[str] | None,
@@ -46,6 +46,7 @@ def _command(name: Literal["claude", "codex"]) -> Callable[..., None]:
         manifest: OptionalManifestOption = None,
         workdir: Annotated[Path, typer.Option(metavar="DIR", help="The folder to work in.")] = Path(),
         allow: AllowOption = None,
+        ask: AskOption = False,
         env: _Env = None,
         image: ImageOption = None,
         engine: EngineOption = None,
@@ -57,7 +58,9 @@ def _command(name: Literal["claude", "codex"]) -> Callable[..., None]:
         from murmur_cli.shell.passthrough import is_interactive, run_program
 
         agent = AgentSection.model_construct(preset=name)
-        flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, agent, publish or [])
+        flags = SandboxFlags(
+            manifest, workdir, allow or [], env or [], image, engine, capture, agent, publish or [], ask
+        )
         raise typer.Exit(run_program(arguments or [], flags, with_terminal=is_interactive()))
 
     return run_agent

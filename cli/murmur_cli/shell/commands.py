@@ -6,6 +6,7 @@ import typer
 
 from murmur_cli.options import (
     AllowOption,
+    AskOption,
     CaptureOption,
     EngineOption,
     ImageOption,
@@ -28,6 +29,7 @@ def execute(
     manifest: OptionalManifestOption = None,
     workdir: WorkdirOption = None,
     allow: AllowOption = None,
+    ask: AskOption = False,
     env: _Env = None,
     tty: Annotated[bool, typer.Option("--tty", "-t", help="Give the program a terminal.")] = False,
     image: ImageOption = None,
@@ -47,7 +49,7 @@ def execute(
     from murmur_cli.shell.passthrough import run_program
 
     agent = AgentSection.model_construct(command=command) if gateway else None
-    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, agent, publish or [])
+    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, agent, publish or [], ask)
     raise typer.Exit(run_program(command, flags, with_terminal=tty))
 
 
@@ -56,6 +58,7 @@ def shell(
     manifest: OptionalManifestOption = None,
     workdir: WorkdirOption = None,
     allow: AllowOption = None,
+    ask: AskOption = False,
     env: _Env = None,
     image: ImageOption = None,
     engine: EngineOption = None,
@@ -70,11 +73,13 @@ def shell(
     from murmur_cli.shell.flags import SandboxFlags
     from murmur_cli.shell.passthrough import is_interactive, run_program
 
-    flags = SandboxFlags(manifest, workdir, allow or [], env or [], image, engine, capture, publish=publish or [])
+    flags = SandboxFlags(
+        manifest, workdir, allow or [], env or [], image, engine, capture, publish=publish or [], ask=ask
+    )
     if session is not None:
         from murmur_cli.shell.second_terminal import run_in_session
 
-        if manifest or workdir or allow or image is not None or engine or capture or publish:
+        if manifest or workdir or allow or image is not None or engine or capture or publish or ask:
             raise typer.BadParameter(
                 "its sandbox is running already, so only --env goes with it", param_hint="--session"
             )

@@ -28,6 +28,7 @@ class SandboxFlags:
     capture: str | None
     agent: AgentSection | None = None  # if the program is to have the model gateway
     publish: Sequence[str] = ()
+    ask: bool = False
 
     @property
     def has_manifest(self) -> bool:

@@ -11,9 +11,11 @@ from dataclasses import replace
 
 from murmur.errors import Notice
 from murmur.network.advice import PolicyReview
+from murmur.network.steps import GateSteps
 from murmur.sandbox.recorded import create_sandbox
 from murmur.session.program import STDIN, STDOUT, Program, Terminal
 from murmur.workspace.workspace import WorkspaceSource
+from murmur_cli.asking import Asker
 from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
 from murmur_cli.shell.flags import SandboxFlags
 from murmur_cli.shell.suspension import Suspension
@@ -45,9 +47,16 @@ async def _open_program(
 ) -> AsyncIterator[Program]:
     variables, capsule, source = flags.variables(), flags.capsule(), WorkspaceSource(flags.workdir)
     terminal = this_terminal() if on_terminal else None
+    asker = Asker(is_full_screen=bool(terminal and flags.agent and flags.agent.preset)) if flags.ask else None
+
+    def asked_beside(program: Program) -> Program:
+        if asker:
+            asker.session_id, asker.program_held = program.sandbox.layout.session_id, program.held
+        return program
+
     if not flags.agent:
-        async with create_sandbox(capsule, source, show_notice, [review]) as sandbox:
-            yield Program(sandbox, argv, variables, terminal)
+        async with create_sandbox(capsule, source, show_notice, [review], GateSteps(asker)) as sandbox:
+            yield asked_beside(Program(sandbox, argv, variables, terminal))
         return
 
     from murmur.agent.external.launcher import AgentLauncher  # its HTTP server is slow to load
@@ -57,11 +66,12 @@ async def _open_program(
 
     launcher = AgentLauncher(capsule, reply_source(capsule, show_notice), await load_artifacts(capsule, show_notice))
     source, use = replace(launcher.workspace(source), kept_home=flags.agent.preset), ModelUse()
-    async with create_sandbox(capsule, source, show_notice, [review, use], launcher.gateway.steps) as sandbox:
+    steps = replace(launcher.gateway.steps, approver=asker)
+    async with create_sandbox(capsule, source, show_notice, [review, use], steps) as sandbox:
         program, preset = AgentProgram(sandbox, launcher, argv, variables, terminal), launcher.preset
         if preset and preset.suspended and is_interactive():
             program.watch = Suspension(program, preset.suspended)
-        yield program
+        yield asked_beside(program)
     review.forget_single(preset.harmless_denials if preset and terminal else ())
     use.show_refusals()
     use.show_totals()

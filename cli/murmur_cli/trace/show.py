@@ -232,7 +232,7 @@ def _ports(run: Summary) -> Lines:
 
 
 def _network(run: Summary) -> Lines:
-    if not run.destinations:
+    if not run.destinations and not run.count(events.Approval):
         return
     allowed = [each for each in run.destinations if each.decision != "denied"]
     yield labelled("allowed", f"{sum(each.count for each in allowed):,}")
@@ -240,6 +240,7 @@ def _network(run: Summary) -> Lines:
         traffic = f"{size(place.bytes_sent)} sent, {size(place.bytes_received)} received"
         outcome = f"failed: {place.error}" if place.error else traffic
         yield f"  → {join_authority(place.host, place.port)}  {outcome}{formatting.times(place.count)}"
+    yield from (labelled("decision", describe(event)) for event in _each(run, events.Approval))
     yield labelled("denied", f"{run.denials:,}")
     for place in run.denied:
         yield f"  ✗ {describe_denial(place)}{formatting.times(place.count)}"

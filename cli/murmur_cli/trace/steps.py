@@ -6,8 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from murmur.network.advice import describe_denial
-from murmur.network.hosts import join_authority
+from murmur.network.advice import describe_denial, describe_place
 from murmur.text import shorten
 from murmur.trace import events
 from murmur.trace.reader import follow_events, is_running
@@ -18,6 +17,14 @@ from murmur_cli.trace import formatting
 from murmur_cli.trace.formatting import NONE, duration
 from murmur_cli.trace.printing import print_json, print_lines
 from murmur_cli.wording import counted
+
+_DECISIONS = {
+    "once": "allowed once",
+    "session": "allowed for the session",
+    "always": "allowed always",
+    "no": "✗ declined",
+    "unanswered": "✗ no answer",
+}
 
 
 def print_steps(path: Path, verbose: bool, as_json: bool) -> None:
@@ -69,7 +76,9 @@ def describe(event: events.Event) -> str:
         case events.Network(decision="denied"):
             return f"✗ denied  {describe_denial(event)}{formatting.times(event.count)}"
         case events.Network():
-            return f"{join_authority(event.host, event.port)}{formatting.times(event.count)}"
+            return f"{describe_place(event)}{formatting.times(event.count)}"
+        case events.Approval():
+            return f"{_DECISIONS.get(event.decision, event.decision)}  {event.entry}"
         case events.Inference():
             return f"{event.origin}  {event.input_tokens:,} in, {event.output_tokens:,} out"
         case events.ContextSeed():

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from typing import Literal
 
-from murmur.network.advice import describe_denial
-from murmur.network.hosts import join_authority
+from murmur.network.advice import describe_denial, describe_place
 from murmur.text import compact_json, shorten
 from murmur.trace import events
 from murmur.trace.deltas import PrefixIndex
@@ -248,12 +247,14 @@ def _file_transfer(transfer: events.FileTransfer) -> Row:
 
 
 def _network(event: events.Network) -> Row:
-    title = join_authority(event.host, event.port) + formatting.times(event.count)
+    title = describe_place(event) + formatting.times(event.count)
     if event.decision == "denied":
         return Row("network", title, "denied", "denied", texts=(("Why", describe_denial(event)),))
     if event.error:
         return Row("network", title, event.error, "failed")
-    return Row("network", title, f"↑ {size(event.bytes_sent)}  ↓ {size(event.bytes_received)}")
+    return Row(
+        "network", title, f"{event.status or ''}  ↑ {size(event.bytes_sent)}  ↓ {size(event.bytes_received)}".lstrip()
+    )
 
 
 def _facts(event: events.Event) -> tuple[tuple[str, str], ...]:

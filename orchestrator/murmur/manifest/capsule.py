@@ -12,7 +12,7 @@ from murmur.manifest.document import Document, Key, read_document
 from murmur.manifest.schema import Manifest
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables, references
-from murmur.network.entries import parse_entry
+from murmur.network.entries import require_entry
 from murmur.network.policy import Policy
 
 MANIFEST_FILE = "murmur.yaml"
@@ -84,11 +84,7 @@ class Capsule:
     def allowing(self, entries: Sequence[str], source: str) -> "Capsule":
         """A copy with more entries in its policy. `source` is what an error calls the flag or argument."""
         for entry in entries:
-            try:
-                parse_entry(entry)
-            except ValueError as error:
-                hint = "write host, host:port or https://host"
-                raise MurError("E-CAP-001", f"{source} {entry!r} {error}", hint) from None
+            require_entry(entry, source)
         return self.amended("capabilities", "network", allow=[*self.manifest.capabilities.network.allow, *entries])
 
     def error(self, code: str, key: Key, problem: str, hint: str | None = None) -> MurError:

@@ -19,7 +19,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from murmur.ages import AGE_FORM, parse_age
 from murmur.manifest.document import Key, Spelled
-from murmur.network.entries import parse_entry
+from murmur.network.entries import ENTRY_FORMS, parse_entry
 from murmur.network.hosts import as_address, normalize_host
 
 T = TypeVar("T")
@@ -112,8 +112,7 @@ def _allow_entry(text: str) -> str:
     try:
         parse_entry(text)
     except ValueError as error:
-        forms = "write host, host:port, https://host, *.example.com, an IP address or a CIDR block"
-        raise InvalidValueError(f"{text!r} {error}", forms, code="E-CAP-001") from None
+        raise InvalidValueError(f"{text!r} {error}", ENTRY_FORMS, code="E-CAP-001") from None
     return text
 
 

@@ -21,6 +21,7 @@ from murmur.manifest.fields import (
     duplicates,
 )
 from murmur.manifest.ports import PORT_FORMS, PortMapping, parse_port
+from murmur.network.entries import PolicyEntry, parse_hosts
 
 EngineName = Literal["docker", "bubblewrap", "kubernetes"]
 
@@ -46,6 +47,17 @@ def _port(text: str) -> str:
         parse_port(text)
     except ValueError as error:
         raise InvalidValueError(f"{text!r} {error}", PORT_FORMS) from None
+    return text
+
+
+def _secret_host(text: str) -> str:
+    hint = "write host, host:port or *.example.com"
+    try:
+        entry = parse_hosts(text)
+    except ValueError as error:
+        raise InvalidValueError(f"{text!r} {error}", hint) from None
+    if entry.rule or entry.block:
+        raise InvalidValueError(f"{text!r} is not a host", f"{hint}; rules go in capabilities.network.allow")
     return text
 
 
@@ -80,10 +92,18 @@ class SetupSection(Section):
 
 
 class Secret(Section):
-    """One entry of `sandbox.secrets`: a masked variable for the set-up and, with `agent`, for the agent too."""
+    """One entry of `sandbox.secrets`: a masked variable for the set-up and, with `agent`, for the agent too.
+
+    With `hosts`, both get a placeholder, which the gate swaps for the value in requests to those hosts.
+    """
 
     value: Text = Field(examples=["${NPM_TOKEN}"], repr=False)
     agent: bool = False
+    hosts: OneOrMany[Annotated[NonBlankText, AfterValidator(_secret_host)]] = Field(default=[], min_length=1)
+
+    @property
+    def host_entries(self) -> list[PolicyEntry]:
+        return list(map(parse_hosts, self.hosts))
 
     @model_validator(mode="before")
     @classmethod

@@ -67,6 +67,7 @@ class PolicyReview:
         self.wanted: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.refused: Counter[str] = Counter()  # denials that no entry is offered for
         self.unused: list[str] = []
+        self.always: dict[str, None] = {}  # the entries that the user means to keep
         for event in events:
             self(event)
 
@@ -87,6 +88,6 @@ class PolicyReview:
                 if name in tally or len(tally) < MAX_SUGGESTIONS:
                     tally[name] += event.count
             case Approval(decision="always"):
-                self.wanted[AGENT_KEY][event.entry] += 0
+                self.always[event.entry] = None
             case Network():
                 self.unused = [entry for entry in self.unused if entry != event.rule]

@@ -60,7 +60,7 @@ class Dialer:
         """Returns the verdict on what is allowed. For anything else, records the denial and raises DeniedError."""
         verdict = self.policy.check(destination, request)
         if not verdict.entry:
-            raise self.deny(destination, verdict.reason, request)
+            raise self.deny(destination, verdict.reason, verdict.request)
         self.used.add(verdict.entry)
         return verdict
 
@@ -80,8 +80,8 @@ class Dialer:
         """As `require`, but first asks the user about a denial."""
         verdict = self.policy.check(destination, request)
         if not verdict.allowed and (once := await self._live.seek(verdict)):
-            if request:
-                return Verdict(destination, once, request=request)
+            if verdict.reason == Reason.REQUEST:
+                return Verdict(destination, once, request=verdict.request)
             self._granted_once += (once,)
         return self.require(destination, request)
 

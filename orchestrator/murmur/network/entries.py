@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from urllib.parse import urlsplit
 
+from murmur.errors import MurError
 from murmur.network.hosts import (
     as_address,
     is_loopback,
@@ -13,7 +15,7 @@ from murmur.network.hosts import (
     parse_port,
     split_authority,
 )
-from murmur.network.paths import ANY_PATH, parse_pattern, path_matches
+from murmur.network.paths import ANY_PATH, as_sent, parse_pattern, path_matches
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 SSH_PORT = 22
@@ -104,6 +106,14 @@ def parse_entry(text: str) -> PolicyEntry:
     return entry
 
 
+def require_entry(text: str, source: str) -> PolicyEntry:
+    """Parses an entry that a flag or an argument gives, and that an error calls `source`. Raises MurError."""
+    try:
+        return parse_entry(text)
+    except ValueError as error:
+        raise MurError("E-CAP-001", f"{source} {text!r} {error}", ENTRY_FORMS) from None
+
+
 def parse_hosts(text: str) -> PolicyEntry:
     """Parses an entry that is to grant nothing, and so may name this machine without a port."""
     methods, url = split_methods(text)
@@ -164,3 +174,12 @@ def parse_destination(url: str) -> Destination:
     if port is None:
         raise ValueError("needs a port")
     return Destination(normalize_host(host), port, scheme if scheme in DEFAULT_PORTS else "tcp" if scheme else None)
+
+
+def parse_request(text: str) -> tuple[Destination, RequestLine]:
+    """What a client would ask for, given a URL that may follow a method. Raises ValueError."""
+    methods, url = split_methods(text)
+    if len(methods) > 1:
+        raise ValueError("has more than one method")
+    path = urlsplit(url if "://" in url else f"//{url}").path or "/"
+    return parse_destination(url), RequestLine(min(methods, default="GET"), as_sent(path))

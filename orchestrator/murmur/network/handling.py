@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from urllib.parse import unquote_plus
 
 import h11
 
 from murmur.network.dialer import Dialer
-from murmur.network.entries import ECHOING_METHODS, Destination, RequestLine
-from murmur.network.paths import normalize_path
-from murmur.network.policy import Reason, Verdict
+from murmur.network.entries import Destination, RequestLine
+from murmur.network.policy import Verdict
 from murmur.network.steps import RequestHandler
 
 _METHOD_HEADERS = (b"x-http-method-override", b"x-http-method", b"x-method-override")
@@ -40,15 +39,8 @@ class HandledRequest:
 async def handle_request(head: h11.Request, destination: Destination, dialer: Dialer) -> HandledRequest:
     """Checks a request, and rewrites it so that a server can find no other in it. Raises DeniedError."""
     path, mark, query = head.target.decode().partition("?")
-    line = RequestLine(head.method.decode(), path, _overrides(head, query))
-    if ECHOING_METHODS & {line.method.upper(), *line.overrides}:
-        raise dialer.deny(destination, Reason.ECHOING_METHOD, line)
-    if dialer.policy.check(destination).is_by_rule:
-        try:
-            line = replace(line, path=normalize_path(path))
-        except ValueError:
-            raise dialer.deny(destination, Reason.AMBIGUOUS_PATH, line) from None
-    verdict = await dialer.approve(destination, line)
+    verdict = await dialer.approve(destination, RequestLine(head.method.decode(), path, _overrides(head, query)))
+    assert verdict.request
 
     headers = [(name, value) for name, value in head.headers.raw_items() if not _ROUTING.fullmatch(_plain(name))]
     handlers, changed_by = dialer.handlers_for(destination), []
@@ -56,7 +48,7 @@ async def handle_request(head: h11.Request, destination: Destination, dialer: Di
         if (changed := handler.on_request(headers)) != headers:
             headers = changed
             changed_by.append(handler.name)
-    sent = h11.Request(method=head.method, target=line.path + mark + query, headers=headers)
+    sent = h11.Request(method=head.method, target=verdict.request.path + mark + query, headers=headers)
     return HandledRequest(sent, verdict, handlers, tuple(changed_by))
 
 

@@ -42,10 +42,7 @@ class HostSecret:
         }
 
     def handles(self, destination: Destination) -> bool:
-        is_private = destination.scheme == "https" or is_loopback(
-            str(self._pins.get(destination.host, destination.host))
-        )
-        return is_private and any(each.matches(destination) for each in self.hosts)
+        return is_private(destination, self._pins) and any(each.matches(destination) for each in self.hosts)
 
     def on_request(self, headers: Headers) -> Headers:
         return [
@@ -64,6 +61,11 @@ class HostSecret:
         inner = _random_text(decoded.decode()).encode()
         self._real[inner] = decoded
         return base64.b64encode(inner).decode()
+
+
+def is_private(destination: Destination, pins: Mapping[str, Address]) -> bool:
+    """Whether nobody else can read a request to a destination: it goes over TLS, or stays on this machine."""
+    return destination.scheme == "https" or is_loopback(str(pins.get(destination.host, destination.host)))
 
 
 def _random_text(real: str) -> str:

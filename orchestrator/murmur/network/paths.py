@@ -1,6 +1,7 @@
 """A request's path: its one normal form, and the patterns that match it. No I/O."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
@@ -35,6 +36,11 @@ def normalize_path(path: str) -> str:
     return "/" + "/".join([*segments, *([""] if given[-1] in ("", ".", "..") else [])])
 
 
+def as_sent(path: str) -> str:
+    """A path that a person wrote, with the escapes that a client would add."""
+    return quote(path, safe=string.punctuation)
+
+
 def parse_pattern(text: str) -> str:
     """Normalises the path of a request rule. Raises ValueError with a phrase that follows the rule."""
     segments = text.split("/")
@@ -43,7 +49,7 @@ def parse_pattern(text: str) -> str:
     if {".", ".."} & {*map(unquote, segments)} or re.search(r"\s", text):
         raise ValueError("has a space or a dot segment in its path")
     try:
-        return normalize_path(quote(text, safe="".join(map(chr, range(33, 127)))))
+        return normalize_path(as_sent(text))
     except ValueError:
         raise ValueError("has a path that no request could have") from None
 
@@ -69,7 +75,7 @@ def _decoded(segment: str) -> str:
     return unquote(segment.replace("%2A", "%252A"))  # an encoded star is no wildcard
 
 
-def _as_sent(path: str) -> list[str]:
+def _as_written(path: str) -> list[str]:
     return [_decoded(each) for each in path.split("/") if each]
 
 
@@ -79,10 +85,10 @@ def _with_slashes_decoded(path: str) -> list[str]:
 
 def _without_parameters(path: str) -> list[str]:
     """As Java's servers read it, for which `/a;v=1/b` is `/a/b`."""
-    return _as_sent(re.sub(r";[^/]*", "", path))
+    return _as_written(re.sub(r";[^/]*", "", path))
 
 
-_READINGS: tuple[Callable[[str], list[str]], ...] = (_as_sent, _with_slashes_decoded, _without_parameters)
+_READINGS: tuple[Callable[[str], list[str]], ...] = (_as_written, _with_slashes_decoded, _without_parameters)
 
 
 def _segments_match(pattern: Sequence[str], path: Sequence[str]) -> bool:

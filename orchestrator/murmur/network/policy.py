@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from ipaddress import IPv4Address, ip_network
 
-from murmur.network.entries import Destination, PolicyEntry, RequestLine, parse_entry
+from murmur.network.entries import ECHOING_METHODS, Destination, PolicyEntry, RequestLine, parse_entry
 from murmur.network.hosts import Address, as_address, is_loopback, normalize_host
+from murmur.network.paths import normalize_path
 
 # Cloud metadata services that are not link-local, and are just as dangerous.
 _METADATA = tuple(map(ip_network, ("fd00:ec2::/32", "fd20:ce::254/128", "100.100.100.200/32", "168.63.129.16/32")))
@@ -92,11 +93,20 @@ class Policy:
     def check(self, destination: Destination, request: RequestLine | None = None) -> Verdict:
         """Judges a destination as the client named it. A name's addresses must then each pass `check_address`.
 
-        If the verdict `is_by_rule`, ask again with each request, whose path must be in its normal form.
+        If the verdict `is_by_rule`, ask again with each request. That verdict has the request with its path in the form
+        that was matched, which is the one to send.
         """
         verdict = self._check_destination(destination)
-        if not request or not verdict.is_by_rule:
+        if not request:
+            return verdict
+        if ECHOING_METHODS & {request.method.upper(), *request.overrides}:
+            return Verdict(destination, reason=Reason.ECHOING_METHOD, request=request)
+        if not verdict.is_by_rule:
             return replace(verdict, request=request)
+        try:
+            request = replace(request, path=normalize_path(request.path))
+        except ValueError:
+            return Verdict(destination, reason=Reason.AMBIGUOUS_PATH, request=request)
         for entry in self.entries:
             if entry.rule and entry.matches(destination) and entry.rule.matches(request):
                 return Verdict(destination, entry, request=request)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from murmur.errors import MurError, Notice
@@ -12,6 +12,8 @@ from murmur.manifest.env_file import read_env_file
 from murmur.manifest.model import api_key
 from murmur.manifest.providers import environment_keys
 from murmur.manifest.variables import ENV_FILE, TOKEN_VARIABLE
+from murmur.network.entries import Destination
+from murmur.network.host_secrets import HostSecret, is_private
 from murmur.secrets import SHORTEST_DECLARED, Secrets, url_credentials
 
 _KEY = ("sandbox", "secrets")
@@ -29,26 +31,60 @@ def capsule_secrets(capsule: Capsule) -> Secrets:
     for name in capsule.manifest.sandbox.secrets:
         with suppress(MissingVariableError):
             declared.append(_value(capsule, name))
-    return Secrets(_host_secrets(capsule), declared, _other_credentials(capsule))
+    return Secrets(_own_secrets(capsule), declared, _other_credentials(capsule))
 
 
-def secret_variables(capsule: Capsule, *, for_agent: bool) -> dict[str, str]:
-    """The variables of `sandbox.secrets`: all for set-up, or those for the agent. Raises MissingVariableError."""
-    declared = capsule.manifest.sandbox.secrets
-    return {name: _value(capsule, name) for name, secret in declared.items() if secret.agent or not for_agent}
+def host_secrets(capsule: Capsule) -> list[HostSecret]:
+    """The secrets that have `hosts`, each with a new placeholder. Raises MurError."""
+    made = []
+    for name, secret in capsule.manifest.sandbox.secrets.items():
+        if secret.hosts and (value := _value(capsule, name)):
+            if not (value.isascii() and value.isprintable()):
+                problem = "has `hosts`, but its value is not one line of ASCII, so it cannot stand in a header"
+                raise capsule.error("E-MAN-003", (*_KEY, name), problem)
+            made.append(HostSecret(name, value, secret.host_entries, capsule.policy.pins))
+    return made
+
+
+def secret_variables(capsule: Capsule, kept: Iterable[HostSecret], *, for_agent: bool) -> dict[str, str]:
+    """The variables of `sandbox.secrets`: all for set-up, or those for the agent. Raises MissingVariableError.
+
+    Those that are `kept` on the host hold their placeholders.
+    """
+    declared = capsule.manifest.sandbox.secrets.items()
+    given = {name: "" if each.hosts else _value(capsule, name) for name, each in declared}
+    given |= {each.name: each.placeholder for each in kept}
+    return {name: given[name] for name, each in declared if each.agent or each.hosts or not for_agent}
 
 
 def secret_warnings(capsule: Capsule) -> Iterator[Notice]:
     """Warns of each declared secret that is unsafe or useless. Raises MissingVariableError."""
     sandbox = capsule.manifest.sandbox
-    host_secrets = Secrets(_host_secrets(capsule))
-    for name, value in secret_variables(capsule, for_agent=False).items():
+    own = Secrets(_own_secrets(capsule))
+    for name, secret in sandbox.secrets.items():
+        key, value = (*_KEY, name), _value(capsule, name)
         if 0 < len(value) < SHORTEST_DECLARED:
-            yield capsule.warning((*_KEY, name), f"is under {SHORTEST_DECLARED} characters, so it is not masked")
-        if host_secrets.found_in_text(value):
-            yield capsule.warning((*_KEY, name), "puts the model's key, or an A2A token, in the sandbox")
-        if not sandbox.secrets[name].agent and not sandbox.setup.run:
-            yield capsule.warning((*_KEY, name), "reaches nothing", "add sandbox.setup.run, or `agent: true`")
+            yield capsule.warning(key, f"is under {SHORTEST_DECLARED} characters, so it is not masked")
+        if secret.hosts:
+            yield from _host_warnings(capsule, name)
+            continue
+        if own.found_in_text(value):
+            yield capsule.warning(key, "puts the model's key, or an A2A token, in the sandbox")
+        if not secret.agent and not sandbox.setup.run:
+            yield capsule.warning(key, "reaches nothing", "add `hosts`, sandbox.setup.run, or `agent: true`")
+
+
+def _host_warnings(capsule: Capsule, name: str) -> Iterator[Notice]:
+    policy = capsule.setup_policy
+    for index, host in enumerate(capsule.manifest.sandbox.secrets[name].host_entries):
+        key = (*_KEY, name, "hosts", index)
+        entries = [each for each in policy.entries if each.matches_host(host.host) or host.matches_host(each.host)]
+        if not entries and not host.wildcard:
+            yield capsule.warning(key, f"{host.text} is not allowed", "add it to capabilities.network.allow as well")
+        elif entries and not any(
+            is_private(Destination(each.host, None, each.scheme or "https"), policy.pins) for each in entries
+        ):
+            yield capsule.warning(key, f"{host.text} is allowed only as plain HTTP, over which no secret is sent")
 
 
 def likely_credentials(variables: Mapping[str, str], *, any_long_value: bool = False) -> Iterator[str]:
@@ -78,7 +114,7 @@ def _is_existing_path(value: str) -> bool:
     return value.startswith(("/", "~/", "./", "../")) and os.path.exists(os.path.expanduser(value))
 
 
-def _host_secrets(capsule: Capsule) -> Iterator[str | None]:
+def _own_secrets(capsule: Capsule) -> Iterator[str | None]:
     yield os.environ.get(TOKEN_VARIABLE, "").strip()
     with suppress(MissingVariableError):
         yield api_key(capsule)

@@ -114,7 +114,7 @@ class Ports:
 
 
 def _check_free_inside(capsule: Capsule, port: int) -> None:
-    for listener in Loopback.of(capsule.setup_policy).listeners:
+    for listener in Loopback(capsule.setup_policy).listeners:
         if listener.port == port and listener.address in LOCALHOST_ADDRESSES:
             problem = f"port {port} of the sandbox cannot be published: the policy leads it to this machine's"
             raise MurError("E-RUN-010", problem, f"serve on another port, or do not allow localhost:{port}")

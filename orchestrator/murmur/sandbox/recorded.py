@@ -11,7 +11,7 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.network.steps import POLICY_ONLY, GateSteps
 from murmur.sandbox.core import SandboxCore, SandboxEndedError
-from murmur.sandbox.credentials import capsule_secrets, secret_variables, secret_warnings
+from murmur.sandbox.credentials import capsule_secrets, host_secrets, secret_variables, secret_warnings
 from murmur.sandbox.environment import project_environment, with_variables, withheld_variables
 from murmur.sandbox.file_sync import FileSync
 from murmur.sandbox.logs import ProgramLog
@@ -50,7 +50,7 @@ async def create_sandbox(
         *workdir_warnings(capsule, layout),
     ):
         notify(warning)
-    wanted = wanted_image(capsule, secrets, source.folder)
+    kept, wanted = host_secrets(capsule), wanted_image(capsule, secrets, source.folder)
     async with reserved_ports(capsule) as ports, exporting(capsule, layout, notify) as exporters:
         with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine, ExitStack() as held:
             image = await engine.prepare(wanted)
@@ -70,8 +70,9 @@ async def create_sandbox(
                 for made in filter(None, (layout.folder, layout.trace_copy)):
                     shutil.rmtree(made, ignore_errors=True)  # no sandbox has seen it
                 raise
-            plan = SandboxPlan(layout.session_id, capsule, engine, image, secrets, notify, steps)
             recorder = Recorder(writer, capsule.manifest.trace.mode, secrets)
+            steps = replace(steps, handlers=kept, record_approval=recorder.session.record)
+            plan = SandboxPlan(layout.session_id, capsule, engine, image, secrets, notify, steps, kept)
             yield RecordedSandbox(plan, workspace, filesystem, folder, recorder, ports)
 
 
@@ -175,12 +176,15 @@ class RecordedSandbox(SandboxCore):
             hint = "run mur as its owner: in a sandbox, not even root overrides a file's mode"
             self.notify(Notice("warning", f"commands cannot write to {self.layout.cwd}", hint))
         environment = project_environment(self.capsule, self.environment, self.filesystem.cwd, self.secrets)
-        self.environment = with_variables(environment, {**secret_variables(self.capsule, for_agent=True), **env})
+        self.environment = with_variables(environment, {**self._secret_variables(for_agent=True), **env})
         if self.file_sync:
             await self.file_sync.deliver()
         if self.capsule.manifest.sandbox.setup.run:
             await self._set_up()
         self.ports.open(self.gate, self.recorder.session, self.notify)
+
+    def _secret_variables(self, *, for_agent: bool) -> dict[str, str]:
+        return secret_variables(self.capsule, self.plan.host_secrets, for_agent=for_agent)
 
     async def _set_up(self) -> None:
         """Afterwards its processes are gone, its connections are closed, and its hosts are out of reach."""
@@ -190,7 +194,7 @@ class RecordedSandbox(SandboxCore):
             session.record(replace(event, in_setup=True))
 
         self.record_connection = record_connection
-        environment = self.environment | secret_variables(self.capsule, for_agent=False)
+        environment = self.environment | self._secret_variables(for_agent=False)
         await run_setup(self, environment, session, self.open_log("setup"))
         self.runtime.purge()
         await self.gate.settle()

@@ -1,6 +1,6 @@
 """From a manifest to what an engine and the runtime are asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -9,6 +9,7 @@ from murmur.engines.contract import HOST_IMAGE, Build, Content, Engine, Limits, 
 from murmur.engines.seccomp import seccomp_programs
 from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
+from murmur.network.host_secrets import HostSecret
 from murmur.network.hosts import HOSTNAME
 from murmur.network.loopback import RELAY_ADDRESS, Loopback
 from murmur.network.steps import POLICY_ONLY, GateSteps
@@ -32,6 +33,7 @@ class SandboxPlan:
     secrets: Secrets
     notify: Notify
     steps: GateSteps = POLICY_ONLY
+    host_secrets: Sequence[HostSecret] = ()
 
 
 def wanted_image(capsule: Capsule, secrets: Secrets, workdir: Path | None = None) -> str | Build | None:

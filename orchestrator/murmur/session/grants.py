@@ -55,7 +55,11 @@ def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]
             *map(secrets.mask_command, sandbox.setup.run),
             *(f"also reaches {each}" for each in sandbox.setup.allow),
         ],
-        "secrets": [f"{name}: set-up{' and the agent' * each.agent}" for name, each in sandbox.secrets.items()],
+        "secrets": [
+            f"{name}: "
+            + (f"sent only to {', '.join(each.hosts)}" if each.hosts else f"set-up{' and the agent' * each.agent}")
+            for name, each in sandbox.secrets.items()
+        ],
         "files": _files(capsule, Layout.plan(capsule, workdir)),
         "variables from the host": list(passed_variables(capsule, secrets)),
         "variables of sandbox.env": list(sandbox.env),

@@ -17,7 +17,7 @@ from murmur.errors import MurError, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.schema import Lifecycle
 from murmur.manifest.support import check_support
-from murmur.network.steps import POLICY_ONLY
+from murmur.network.steps import POLICY_ONLY, Approver
 from murmur.sandbox.recorded import create_sandbox
 from murmur.session.first_task import task_from_argument, task_from_file
 from murmur.session.session import Session
@@ -46,6 +46,7 @@ class LaunchOptions:
     replies: "ReplySource | None" = None  # the same, for an external agent
     tasks: Sequence[Task] = ()  # in place of `task`; all are run, whatever the lifecycle
     environment: type[CapsuleEnvironment] = CapsuleEnvironment
+    approver: Approver | None = None
 
 
 @asynccontextmanager
@@ -77,6 +78,7 @@ async def launch(
                 capsule, options.replies or reply_source(capsule, notify), artifacts, options.system_prompt
             )
             agent, steps, source = ExternalAgent(launcher, history), launcher.gateway.steps, launcher.workspace(source)
+        steps = replace(steps, approver=options.approver)
         sandbox = await stack.enter_async_context(create_sandbox(capsule, source, notify, observers, steps))
         for task in tasks:
             queue.add(task)

@@ -3,9 +3,10 @@
 import os
 import select
 import shlex
+import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -63,6 +64,8 @@ class Program:
         self.terminal = terminal
         self._command: Command | None = None
         self._lost_output: MurError | None = None
+        self._has_terminal = threading.Event()
+        self._has_terminal.set()
 
     async def run_session(self) -> ExitStatus:
         """Runs the program as a session's only task. Returns when the trace is closed and the sandbox is gone."""
@@ -98,6 +101,15 @@ class Program:
     def pause(self, paused: bool) -> None:
         if self._command:
             self._command.signal("SIGSTOP" if paused else "SIGCONT")
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps the program off the user's terminal meanwhile: it gets no keys, and its output waits."""
+        self._has_terminal.clear()
+        try:
+            yield
+        finally:
+            self._has_terminal.set()
 
     def resize(self, rows: int, columns: int) -> None:
         if self._command:
@@ -144,7 +156,7 @@ class Program:
             await command.communicate(*writers, self._read())
 
     async def _read(self) -> AsyncIterator[bytes]:
-        async for data in read_stdin(to_terminal=bool(self.terminal)):
+        async for data in read_stdin(to_terminal=bool(self.terminal), when=self._has_terminal):
             self.watch(STDIN, data)
             yield data
 
@@ -165,6 +177,8 @@ class Program:
         if self._stored:
             await self._stored[fd].write(data)
         try:
+            if not self._has_terminal.is_set():
+                await in_thread(self._has_terminal.wait)
             await in_thread(partial(write_all, fd, data))
             self.watch(fd, data)
         except OSError as error:
@@ -176,22 +190,25 @@ class Program:
 # These block in threads. Making the descriptors non-blocking would change them for the user's shell too.
 
 
-async def read_stdin(*, to_terminal: bool) -> AsyncIterator[bytes]:
-    """This process's input, as it comes."""
+async def read_stdin(*, to_terminal: bool, when: threading.Event | None = None) -> AsyncIterator[bytes]:
+    """This process's input, as it comes. It is left for others to read while `when` is not set."""
     last = b"\n"
     with suppress(OSError):
-        while data := await in_thread(_read_some):
+        while data := await in_thread(partial(_read_some, when)):
             yield (last := data)
     if to_terminal:  # its input ends only with Ctrl-D at the start of a line. Elsewhere, that ends the line
         yield b"\x04" if last.endswith(b"\n") else b"\x04\x04"
 
 
-def _read_some() -> bytes:
+def _read_some(when: threading.Event | None) -> bytes:
     while True:
         select.select([STDIN], [], [])  # in case they are non-blocking already
-        if not _is_in_background():
+        if when and not when.is_set():
+            when.wait()
+        elif _is_in_background():
+            time.sleep(0.2)  # what is typed is for the shell, and reading it would get this job stopped
+        elif select.select([STDIN], [], [], 0)[0]:  # unless another has taken it meanwhile
             return os.read(STDIN, CHUNK)
-        time.sleep(0.2)  # what is typed is for the shell, and reading it would get this job stopped
 
 
 def _is_in_background() -> bool:

@@ -45,6 +45,8 @@ def describe_step(event: events.Event, session: events.SessionStart) -> Descript
             return _description(name, attributes, f"exit code {event.exit_code}" if has_failed else None)
         case events.Network():
             where = _pick(event, "decision", "host", "port", "rule", "reason", "count", "bytes_sent", "bytes_received")
+            path = event.path and event.path[:PATH_CHARACTERS]
+            where |= {"http.request.method": event.method, "url.path": path, "http.response.status_code": event.status}
             denial = f"denied: {event.reason}" if event.decision == "denied" else None
             return _description("capsule.network", where, denial or event.error)
         case events.Gateway():

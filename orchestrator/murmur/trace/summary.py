@@ -270,9 +270,13 @@ def _add_turn(models: dict[str, ModelTotals], model: str, turn: events.Inference
 
 def _add_connection(destinations: dict[object, events.Network], event: events.Network) -> None:
     """Adds a connection to the sums for its destination."""
-    key: object = (event.host, event.port, event.reason, event.error)
+    event = event if event.decision == "denied" else event.without_request()
+    key: object = (event.host, event.port, event.reason, event.error, event.method, event.path)
     if key not in destinations and len(destinations) >= MAX_DESTINATIONS:
-        key, event = "*", replace(event, host="*", port=None, rule=None, reason="other places", error=None)
+        key, event = (
+            "*",
+            replace(event.without_request(), host="*", port=None, rule=None, reason="other places", error=None),
+        )
     if earlier := destinations.get(key):
         sums = ("count", "bytes_sent", "bytes_received", "duration_ms")
         event = replace(earlier, **{name: getattr(earlier, name) + getattr(event, name) for name in sums})

@@ -12,6 +12,8 @@ from murmur.locations import murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.trace.recorder import Scope
+from murmur.workspace.git.config import render_settings
+from murmur.workspace.git.remotes import credential_settings
 from murmur.workspace.hidden import tracked_warnings
 from murmur.workspace.layout import Layout
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel, own_code, protected_paths
@@ -22,9 +24,8 @@ from murmur.workspace.volumes import Volumes
 
 # Docker Desktop may show a mount as root's, and git refuses a repository of another user's. A sandbox has one user.
 # Git takes this setting from the system's config, and not from a repository's.
-_GIT_CONFIG = Content(
-    PurePosixPath("/run/murmur/gitconfig"), b"[include]\n\tpath = /etc/gitconfig\n[safe]\n\tdirectory = *\n"
-)
+_GIT_CONFIG = PurePosixPath("/run/murmur/gitconfig")
+_GIT_SETTINGS = (("include.path", "/etc/gitconfig"), ("safe.directory", "*"))
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Workspace:
         self._volumes = Volumes(capsule, layout, image, source.kept_home)
         self._mounted_workdir = layout.workdir  # the host folder that the sandbox sees as the workdir
         self._written_elsewhere: list[Path] = []
-        self._variables = {"HOME": str(self._volumes.home), "GIT_CONFIG_SYSTEM": str(_GIT_CONFIG.target)}
+        self._variables = {"HOME": str(self._volumes.home), "GIT_CONFIG_SYSTEM": str(_GIT_CONFIG)}
 
     @property
     def is_writable(self) -> bool:
@@ -143,7 +144,8 @@ class Workspace:
             ProtectedPath(path, ProtectionLevel.READ_ONLY) for path in code if self.protection.is_exposed(path)
         ]
         fixed = (mount for mount in self._system if not isinstance(mount, Bind))
-        mounts = [*fixed, _GIT_CONFIG, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]
+        git = Content(_GIT_CONFIG, render_settings([*_GIT_SETTINGS, *credential_settings(self._capsule)]).encode())
+        mounts = [*fixed, git, *self.protection.mounts(protected), *own_mounts(self.layout, self._view)]
         # Hooks get these, without the private git folder: there the agent could make a hook's git run its code.
         self.hook_mounts = self._volumes.add_to(self._redirect(mounts, held), held, copy=not self.keeps_changes)
         return self.hook_mounts

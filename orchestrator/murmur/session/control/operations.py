@@ -8,6 +8,7 @@ client, and does the session no harm.
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from murmur.session.control import policy
 from murmur.session.control.messages import Message, Request
 from murmur.session.control.terminal import run_terminal
 
@@ -20,5 +21,8 @@ async def wait_until_ready(request: Request) -> Message:
 
 OPERATIONS: dict[str, Callable[[Request], Coroutine[Any, Any, Message]]] = {
     "ready": wait_until_ready,
+    "policy": policy.show_policy,
+    "allow": policy.allow,
+    "revoke": policy.revoke,
     "terminal": run_terminal,
 }

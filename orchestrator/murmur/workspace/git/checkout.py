@@ -31,6 +31,7 @@ from murmur.workspace.git.private_dir import (
     unquoted,
 )
 from murmur.workspace.git.program import Git, GitError
+from murmur.workspace.git.remotes import remote_settings
 from murmur.workspace.git.repository import File, Repository
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.layout import WORKSPACE, Layout
@@ -44,6 +45,7 @@ class Checkout:
     """
 
     def __init__(self, capsule: Capsule, layout: Layout, notify: Notify, *, returns_commits: bool) -> None:
+        self._capsule = capsule
         self._layout = layout
         self._notify = notify
         self._returns_commits = returns_commits
@@ -91,7 +93,8 @@ class Checkout:
                 root, folder, is_own = self._layout.inside(each.root), private_dir.git_folder(index), each is repository
                 if not is_own and any(map(root.is_relative_to, set(masked) - {WORKSPACE})):
                     continue
-                make_private_folder(folder, each, _below(root, masked), stand_in.settings if is_own else ())
+                added = [*(stand_in.settings if is_own else ()), *remote_settings(each.settings, self._capsule)]
+                make_private_folder(folder, each, _below(root, masked), added)
                 stores = [*each.object_stores(), *([private_dir.linked_objects.resolve()] if is_own else [])]
                 mounts = [mount for mount in mounts if not mount.target.is_relative_to(root / DOT_GIT)]
                 mounts += private_mounts(folder, each, root, stores, writable=self._is_writable and is_own)

@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from murmur.workspace.git.program import Git
+if TYPE_CHECKING:
+    from murmur.workspace.git.program import Git  # a session with no repository has no use for it
 
 Setting = tuple[str, str]
 
@@ -23,7 +25,7 @@ def parse_settings(listing: str) -> list[Setting]:
     return [(key, value if has_value else "true") for key, has_value, value in entries]
 
 
-def settings_in(text: str, git: Git) -> list[Setting]:
+def settings_in(text: str, git: "Git") -> list[Setting]:
     """Parses the text of a config file. Git only parses it: it obeys none of it, and follows no include."""
     listing = git.isolated().run("config", "--file", "-", "--no-includes", "--list", "--null", stdin=os.fsencode(text))
     return parse_settings(os.fsdecode(listing))

@@ -1,0 +1,78 @@
+"""What git in a sandbox knows of the world outside: the remotes that its policy reaches, and the tokens for them."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from murmur.manifest.capsule import Capsule
+from murmur.network.entries import DEFAULT_PORTS, Destination, parse_destination
+from murmur.workspace.git.config import Setting
+
+_URL = re.compile(r"(?P<scheme>https?|ssh|git)://(?:(?P<user>[^/:]*)(?::[^/]*)?@)?(?P<host>[^/@]+)(?P<path>/[^?#]*).*")
+_SCP_STYLE = re.compile(r"(?P<scheme>)(?:(?P<user>[^/:@]+)@)?(?P<host>[^/:@]+):(?![/:]/|:)(?P<path>.+)")
+_REMOTE_KEY = re.compile(r"remote\.(?P<name>.+)\.(?P<kind>url|pushurl)")
+
+# GitHub takes a token only as the password of this user. Other servers take any user, and a URL's own comes first.
+_DEFAULT_USER = "x-access-token"
+_HELPER = (
+    '!f() {{ grep -qE {hosts} && case ${name} in *://*|"") ;;'
+    ' *:*) echo "username=${{{name}%%:*}}"; echo "password=${{{name}#*:}}";;'
+    ' *) echo "password=${name}";; esac; }}; f'
+)
+
+
+def credential_settings(capsule: Capsule) -> Iterator[Setting]:
+    """Has git give a secret's placeholder to that secret's hosts, when one of them asks for a login."""
+    for name, secret in reversed(capsule.manifest.sandbox.secrets.items()):  # git takes the last
+        if patterns := [".*" * each.wildcard + re.escape(each.host) for each in secret.host_entries]:
+            yield "credential.username", _DEFAULT_USER
+            hosts = shlex.quote(f"^host=({'|'.join(patterns)})(:[0-9]+)?$".replace(r"\-", "-"))
+            yield "credential.helper", _HELPER.format(hosts=hosts, name=name)
+
+
+def remote_settings(users: Sequence[Setting], capsule: Capsule) -> Iterator[Setting]:
+    """Gives each remote its URL, less any login, if the policy reaches it. If not, git says why when it is used."""
+    for key, written in users:
+        if not (remote := _REMOTE_KEY.fullmatch(key)):
+            continue
+        url = _rewritten(written, users)
+        parts = _URL.fullmatch(url) or _SCP_STYLE.fullmatch(url)
+        if reached := parts and _reached_url(parts, capsule):
+            yield key, reached
+            continue
+        why = f"{parts['host']} is not in capabilities.network.allow" if parts else "it is no URL on the network"
+        message = f"murmur: this remote cannot be reached: {why}. The user gets your commits when the session ends."
+        yield key, "/dev/null"  # for a local remote, git runs the programs below
+        for program in ("receivepack", *(["uploadpack"] if remote["kind"] == "url" else [])):
+            yield f"remote.{remote['name']}.{program}", f"echo {shlex.quote(message)} >&2; false"
+
+
+def _rewritten(url: str, users: Sequence[Setting]) -> str:
+    """A URL after the user's `url.<base>.insteadOf`."""
+    bases = {value: key[4:-10] for key, value in users if re.fullmatch(r"url\..+\.insteadof", key)}
+    prefix = max(filter(url.startswith, bases), key=len, default=None)
+    return url if prefix is None else bases[prefix] + url.removeprefix(prefix)
+
+
+def _reached_url(parts: re.Match[str], capsule: Capsule) -> str | None:
+    """The URL by which the sandbox can reach a remote. It has no ssh key, so there a token and HTTPS come first."""
+    scheme, host, path = parts["scheme"], parts["host"], parts["path"]
+    with suppress(ValueError):
+        place = parse_destination(f"{scheme or 'ssh'}://{host}")
+        is_reached = capsule.setup_policy.check(place).allowed
+        if scheme in ("http", "https", "git"):
+            return f"{scheme}://{host}{path}" if is_reached else None
+        https = replace(place, scheme="https", port=DEFAULT_PORTS["https"])
+        if capsule.setup_policy.check(https).allowed and (not is_reached or _has_secret(capsule, https)):
+            return f"https://{https}/{path.lstrip('/')}".replace(f":{https.port}/", "/", 1)
+        user = f"{parts['user']}@" if parts["user"] else ""  # in ssh, it is no secret
+        if is_reached:
+            return f"ssh://{user}{host}{path}" if scheme else f"{user}{host}:{path}"
+    return None
+
+
+def _has_secret(capsule: Capsule, place: Destination) -> bool:
+    secrets = capsule.manifest.sandbox.secrets.values()
+    return any(entry.matches(place) for secret in secrets for entry in secret.host_entries)
