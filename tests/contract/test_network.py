@@ -161,7 +161,7 @@ def test_without_the_proxy_nothing_more_is_reachable_and_no_udp_or_dns_leaves(pr
         session = project.commands(
             f"env -i curl -sS unlisted.test:{server.port}",
             f"env -i curl -sS 127.0.0.1:{server.port}",
-            "env -i curl -sS a.wild.test",
+            f"env -i curl -sS a.wild.test:{server.port}",
             f"for to in 127.0.0.1 listed.test; do echo x > /dev/udp/$to/{udp.server_address[1]}; done",
             "tail -n +2 /proc/net/route",
             **policy(f"listed.test:{udp.server_address[1]}", f"localhost:{udp.server_address[1]}", "*.wild.test"),
@@ -169,10 +169,10 @@ def test_without_the_proxy_nothing_more_is_reachable_and_no_udp_or_dns_leaves(pr
         udp.socket.setblocking(False)
         with pytest.raises(BlockingIOError):
             udp.socket.recv(1)
-    assert session.exit_codes[:3] == [6, 7, 6]
+    assert session.exit_codes[:3] == [6, 7, 7]
     assert server.connections == 0
     assert bool(session.stdouts[-1]) == (engine == "kubernetes")  # a Pod has routes, which its lock closes
-    assert denials(session) == [("unlisted.test", "not_listed"), ("a.wild.test", "needs_proxy")]
+    assert denials(session) == [("unlisted.test", "not_listed")]
 
 
 def test_the_agent_reaches_its_own_server_and_not_the_hosts_on_that_port(project, serve):

@@ -9,6 +9,7 @@ import h11
 
 from murmur.network import internet
 from murmur.network.batcher import NetworkEventBatcher
+from murmur.network.dialer import Dialer
 from murmur.network.gate import Gate
 from murmur.network.policy import Policy
 
@@ -46,9 +47,6 @@ class Origin(Client):
     def __init__(self):
         super().__init__([])
         self.requests, self._answers, self._http = [], asyncio.Queue(), h11.Connection(h11.SERVER)
-
-    async def start_tls(self, name):
-        pass
 
     async def read(self):
         return await self._answers.get()
@@ -115,6 +113,10 @@ def through_the_gate(arriving):
         assert not watching.done(), watching.exception()
         result.answer = client.received
 
-    with patch.object(internet, "_connect", connect), patch.object(internet, "proxy_for", return_value=None):
+    with (
+        patch.object(internet, "_connect", connect),
+        patch.object(internet, "proxy_for", return_value=None),
+        patch.object(Dialer, "encrypt"),
+    ):
         asyncio.run(run())
     return result

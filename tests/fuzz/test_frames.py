@@ -15,7 +15,7 @@ messages = st.one_of(
     st.builds(protocol.Exited, counts, counts, counts, flags, flags, flags, flags, flags),
     st.builds(protocol.Accepted, counts),
     st.builds(protocol.Dialed),
-    st.builds(protocol.Lookup, texts),
+    st.builds(protocol.Lookup, st.booleans(), texts),
 )
 
 

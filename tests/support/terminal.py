@@ -37,13 +37,14 @@ class PseudoTerminal:
 
     def type(self, keys, until=""):
         os.write(self._outer, keys.encode())
-        eventually(lambda: self._has_shown(until))
+        eventually(lambda: until in self.shown)
 
     def type_until_shown(self, keys, text):
         """For after Ctrl-C, which may throw away what is typed along with it."""
-        eventually(lambda: (self.type(keys), time.sleep(0.2), self._has_shown(text))[-1])
+        eventually(lambda: (self.type(keys), time.sleep(0.2), text in self.shown)[-1])
 
-    def _has_shown(self, text):
+    @property
+    def shown(self):
         with contextlib.suppress(BlockingIOError):
             self._shown.extend(os.read(self._outer, 1 << 16))
-        return text.encode() in self._shown
+        return self._shown.decode(errors="replace")

@@ -12,6 +12,7 @@ from murmur.manifest.agent import PROCESS_DRIVERS
 from murmur.manifest.artifacts import Artifact
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
+from murmur.network.entries import Destination
 
 DRIVERS = tuple(f"murmur-driver-{name}" for name in ("anthropic", "openai", "deepseek", "script"))
 
@@ -75,6 +76,15 @@ def _unsupported_keys(capsule: Capsule) -> Iterator[UnsupportedKey]:
             yield UnsupportedKey(key, problem)
     if manifest.sandbox.setup.allow and not manifest.sandbox.setup.run:
         yield UnsupportedKey(("sandbox", "setup", "allow"), "has no effect without sandbox.setup.run")
+    for index, rule in enumerate(capsule.policy.entries):
+        host = f"*.{rule.host}" if rule.wildcard else rule.host
+        if (
+            rule.rule
+            and (wider := capsule.policy.check(Destination(host, rule.port, rule.scheme)).entry)
+            and not wider.rule
+        ):
+            key = ("capabilities", "network", "allow", index)
+            yield UnsupportedKey(key, f"has no effect, since {wider.text} allows all of that host")
     if key := _written(capsule, "trace.include_tool_output"):
         yield UnsupportedKey(key, "is an old key", f"write `capture: {manifest.trace.mode}`")
     if manifest.mur_version:
