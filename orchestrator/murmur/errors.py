@@ -62,4 +62,4 @@ def io_error(error: OSError, doing: str, hint: str | None = None) -> MurError:
 
 def os_hint(error: OSError) -> str | None:
     """The fix for an error that comes from a limit of this process, whatever it was doing."""
-    return "raise the limit with `ulimit -n`: each sandbox holds about nine" if error.errno == errno.EMFILE else None
+    return "raise the limit with `ulimit -n`: each sandbox holds about ten" if error.errno == errno.EMFILE else None

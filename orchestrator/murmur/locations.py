@@ -20,7 +20,7 @@ def control_folder() -> Path:
 
 def seal_key_path() -> Path:
     """The private key with which this user's sessions are sealed."""
-    return murmur_home() / "keys" / "seal.pem"
+    return murmur_home() / "keys" / "seal.key"
 
 
 def host_only_paths() -> list[Path]:

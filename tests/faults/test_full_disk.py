@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
@@ -59,6 +60,19 @@ def test_a_record_that_does_not_fit_stops_the_agent_and_leaves_no_part_of_itself
     assert (project.sandboxes_of(session), lockstep.leaked_processes()) == ([], {})
     disk.free()
     assert lockstep.mur("run", "--task", "Go.").status == 0
+
+
+def test_a_seal_that_does_not_fit_costs_nothing_else(project, small_disk):
+    disk = small_disk(project.folder)
+    project.use_engine("bubblewrap")
+    process = project.start("exec", "--", "sh", "-c", "echo up; cat", stdin=subprocess.PIPE)
+    process.stdout.readline()
+    disk.fill()  # the trace's last events fit in the page that it has
+    _, stderr = process.communicate("")
+    (session,) = project.sessions()
+    assert (process.returncode, session.event("session_end")["exit_status"]) == (0, "ok"), stderr
+    assert re.search("warning: the session is not sealed: .* no space left", stderr)
+    assert (os.listdir(session.folder / "logs"), project.mur("trace", "verify").returncode) == (["bootstrap.log"], 3)
 
 
 def test_an_install_that_does_not_fit_changes_nothing(project, lockstep, small_disk):

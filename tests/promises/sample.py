@@ -23,6 +23,7 @@ SAMPLES = Path(__file__).with_name("samples")
 API_SAMPLE = SAMPLES / "python-api.tar.xz"  # the first that has a session of `murmur.Sandbox`
 DELTA_SAMPLE = SAMPLES / "deltas.tar.xz"  # the first that has a trace with `message_lists: delta`
 AGENT_SAMPLE = SAMPLES / "external-agent.tar.xz"  # the first with an external agent, attachments and a task's history
+SEAL_SAMPLE = SAMPLES / "seals.tar.xz"  # the first with seals, their key, and a second terminal
 PLACE = "/srv"  # snapshots and volumes belong to a workdir's path, so a sample is always opened at the same one
 
 
@@ -117,6 +118,16 @@ def write_external_agent(project):
         succeeds(project, "exec", "--workdir", ".", "--", "cat", "greeting.txt")
 
 
+def write_sealed_session(project):
+    """A seal, the key that made it, and the events of a published port and of a second terminal."""
+    project.scripted(sandbox={"ports": ["0:3000"]})
+    first = project.start("exec", "--", "sh", "-c", "echo up; cat", stdin=subprocess.PIPE)
+    first.stdout.readline()
+    succeeds(project, "shell", "--session", "@1", "--", "echo", "second")
+    first.communicate("")
+    project.write("key.pub", succeeds(project, "trace", "key").stdout)
+
+
 def _kept(entry):
     entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
     is_passing = entry.name.endswith(("/workdir", "/serve.log", "/serve.out", ".murmur/cache"))
@@ -131,6 +142,7 @@ PARTS = {
     "deltas": write_deltas,
     "attachments": write_attachments,
     "agent": write_external_agent,
+    "seals": write_sealed_session,
 }
 
 

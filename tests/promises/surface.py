@@ -29,7 +29,7 @@ from murmur.trace import events
 from murmur_cli.beta import settings
 from tests.artifacts.samples import succeeds
 from tests.manual.reference import choices, commands, write_reference
-from tests.promises.sample import AGENT_SAMPLE, API_SAMPLE, SAMPLES, project_in, unpack
+from tests.promises.sample import AGENT_SAMPLE, API_SAMPLE, SAMPLES, SEAL_SAMPLE, project_in, unpack
 from tests.serve.served import Served
 from tests.support.project import Project
 
@@ -84,6 +84,10 @@ def _json(scratch):
         yield from _values(f"json trace {command} ", json.loads(succeeds(external, "trace", command, "--json").stdout))
     result = succeeds(external, "run", "--workdir", ".", "--task", "Go.", "--result-json").stdout
     yield from _values("json run --result-json ", json.loads(result))
+    sealed = project_in(unpack(SEAL_SAMPLE, Path(tempfile.mkdtemp(dir=scratch))), "seals")
+    (sealed.sessions()[0].folder / "blobs/added").touch()  # so that there is a problem to list
+    for command in ("verify", "key"):
+        yield from _values(f"json trace {command} ", json.loads(sealed.mur("trace", command, "--json").stdout))
     yield from (f"json {command} {each.name}" for command in ("run", "ps") for each in fields(RunningSession))
 
 

@@ -11,7 +11,16 @@ from murmur.engines.docker.builds import BuiltImage, superseded
 from murmur.text import compact_json
 from murmur.trace.reader import read_events
 from tests.artifacts.samples import succeeds
-from tests.promises.sample import AGENT_SAMPLE, API_SAMPLE, DELTA_SAMPLE, SAMPLES, in_place, project_in, unpack
+from tests.promises.sample import (
+    AGENT_SAMPLE,
+    API_SAMPLE,
+    DELTA_SAMPLE,
+    SAMPLES,
+    SEAL_SAMPLE,
+    in_place,
+    project_in,
+    unpack,
+)
 from tests.rig.rigs import rig_test
 from tests.serve.served import Served, files_of
 from tests.support.project import bash
@@ -66,6 +75,24 @@ def test_a_trace_of_an_external_agent_and_a_programs_output(root):
     assert all(words in shown for words in ("python3", "small", "✗ refused", "1 ok, 1 error, 1 with no result"))
     assert "Fix the greeting" in succeeds(project, "trace", "show", "@2", "--body", "task").stdout
     assert succeeds(project, "trace", "show", "--body", "stdout").stdout == "hello\nworld\n"
+
+
+@pytest.mark.parametrize("root", [SEAL_SAMPLE], indirect=True, ids=lambda path: path.name)
+def test_a_seal_its_key_and_a_second_terminal(root):
+    project = project_in(root, "seals")
+    (session,) = project.sessions()
+    read = [event.to_json() for event in read_events(session.folder / "trace.jsonl")]
+    assert json.loads(compact_json(read)) == session.events()
+    assert "closed  echo second  exit 0" in succeeds(project, "trace", "steps").stdout
+    assert succeeds(project, "trace", "key").stdout == (project.folder / "key.pub").read_text()
+    assert succeeds(project, "trace", "verify", "--key", "key.pub").stdout.startswith(f"verified: {session.id}")
+    project.mur("exec", "--", "true")
+    assert succeeds(project, "trace", "verify", "--key", "key.pub").stdout.startswith("verified")
+
+
+@pytest.mark.parametrize("root", [SAMPLES / "0.1.0.tar.xz"], indirect=True, ids=lambda path: path.name)
+def test_a_session_from_before_seals_is_unsealed(root):
+    assert project_in(root).mur("trace", "verify").returncode == 3
 
 
 def test_a_config_the_stores_a_lock_and_volumes(root):

@@ -100,10 +100,10 @@ def test_prune_removes_the_socket_of_a_killed_session_and_no_other(in_project):
     assert (dead in done.stdout, os.listdir(in_project.home / ".murmur/control")) == (True, [alive])
 
 
-@pytest.mark.parametrize("path", ["", ".murmur", ".murmur/control", ".murmur/keys", ".murmur/keys/seal.pem"])
+@pytest.mark.parametrize("path", ["", ".murmur", ".murmur/control", ".murmur/keys", ".murmur/keys/seal.key"])
 def test_no_mount_or_workdir_gives_a_sandbox_the_sockets_or_the_key(project, path):
     (project.home / ".murmur/control").mkdir(parents=True)
-    project.write(project.home / ".murmur/keys/seal.pem", "")
+    project.write(project.home / ".murmur/keys/seal.key", "")
     source = project.home / path
     if source.is_dir():
         assert "E-CAP-002" in project.mur("exec", "--workdir", source, "--", "true").stderr

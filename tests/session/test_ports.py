@@ -71,10 +71,10 @@ def test_yaml_does_not_take_a_mapping_for_a_number_and_the_scope_shows_it(projec
 )
 def test_an_agent_keeps_its_own_p(project, tmp_path, arguments, passed_on, published):
     project.write(tmp_path / "bin/claude", '#!/bin/sh\necho "$@"\n').chmod(0o755)
-    project.scripted(
-        sandbox={"mounts": {"source": str(tmp_path / "bin"), "target": "/usr/local/bin"}}
+    project.scripted(sandbox={"mounts": {"source": str(tmp_path / "bin"), "target": "/usr/local/bin"}})
+    done = project.mur(
+        "claude", *arguments, env={"ANTHROPIC_API_KEY": KEY, "PATH": "/usr/bin:/bin", "PIP_NO_INDEX": "1"}
     )
-    done = project.mur("claude", *arguments, env={"ANTHROPIC_API_KEY": KEY, "PATH": "/usr/bin:/bin", "PIP_NO_INDEX": "1"})
     assert done.stdout.endswith(f" {passed_on}\n"), done
     assert [each["port"] for each in project.sessions()[0].events("port_exposed")] == published
 

@@ -9,7 +9,7 @@ from murmur.errors import MurError
 from murmur_cli.options import ADDRESS_FORMS, SessionArgument, SessionsFolderOption
 from murmur_cli.trace.export import export
 
-app = typer.Typer(help="Read, compare and view recorded sessions.", no_args_is_help=True)
+app = typer.Typer(help="Read, compare, view and verify recorded sessions.", no_args_is_help=True)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Last = Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N sessions.")]
@@ -126,6 +126,34 @@ def view(
     from murmur_cli.trace.selection import one_or_two
 
     write_page(one_or_two(sessions or ["@1"], workdir), output, as_json)
+
+
+@app.command()
+def verify(
+    session: SessionArgument = None,
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--key", metavar="KEY|FILE", help="Trust this public key, in place of your own. Repeatable."),
+    ] = None,
+    workdir: SessionsFolderOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a session's trace and blobs against its seal.
+
+    It exits 0 if they are as they were sealed, 1 if they are not, and 3 if there is no seal.
+    """
+    from murmur.trace.addresses import resolve_address
+    from murmur_cli.trace.verify import print_verdict
+
+    raise typer.Exit(print_verdict(resolve_address(session, workdir), keys or [], as_json))
+
+
+@app.command()
+def key(as_json: AsJson = False) -> None:
+    """Print your public key, with which others can verify your sessions."""
+    from murmur_cli.trace.verify import print_key
+
+    print_key(as_json)
 
 
 app.command()(export)

@@ -61,9 +61,11 @@ async def create_sandbox(
             lists = capsule.manifest.message_lists
             try:
                 if layout.trace_copy:
-                    copy = held.enter_context(closing(TraceWriter(layout.trace_copy, layout.session_id, (), lists)))
+                    copy = held.enter_context(
+                        closing(TraceWriter(layout.trace_copy, layout.session_id, (), lists, notify))
+                    )
                     observers = [copy.write, *observers]
-                writer = TraceWriter(layout.folder, layout.session_id, [*observers, *exporters], lists)
+                writer = TraceWriter(layout.folder, layout.session_id, [*observers, *exporters], lists, notify)
                 held.callback(writer.close)
                 filesystem = workspace.mount(secrets, held)
             except MurError:

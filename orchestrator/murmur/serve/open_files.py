@@ -8,7 +8,7 @@ from murmur.manifest.capsule import Capsule
 
 SERVER_FILES = 64  # its port, its log, and some room for callers that only ask
 CAPSULE_FILES = 2  # the task store
-SESSION_FILES = 16  # an idle one holds 12; the rest are for its caller, its model and its first connections
+SESSION_FILES = 16  # an idle one holds 13; the rest are for its caller, its model and its first connections
 HOOK_FILES = 8  # a hook may have a sandbox of its own
 
 

@@ -7,12 +7,13 @@ from murmur.errors import MurError
 from murmur.ids import new_id
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.manifest.capsule import Capsule
+from murmur.trace.seal import SEAL_FOLDER
 
 WORKSPACE = PurePosixPath("/workspace")
 SESSION_MOUNT = PurePosixPath("/.murmur")  # for a session's folder that is not in the workdir
 HOME_FOLDER = ".capsule-home"
 OUT_FOLDER = "out"
-LOGS_FOLDER = "logs"
+LOGS_FOLDER = SEAL_FOLDER
 SKILLS_FOLDER = ".skills"
 SKILLS_MOUNT = PurePosixPath("/run/murmur/skills")  # the same in each session, since the model is told it
 
