@@ -141,6 +141,11 @@ def running(scene):
     scene.project.scripted([bash("ls -d .", "echo $RANDOM$RANDOM"), "Done."])
     scene.project.write("task.md", "Look around.")
     scene.project.write("Makefile", "test:\n\ttrue\n")
+    scene.held.callback(lambda: scene.project.mur("stop", "--all"))
+
+
+def seals(scene):
+    """It starts from an empty folder."""
 
 
 def serve(scene):
@@ -190,6 +195,7 @@ SCENES = {
     "repositories.md": repositories,
     "rigs.md": rigs,
     "running.md": running,
+    "seals.md": seals,
     "serve.md": serve,
     "topology.md": topology,
     "trace-format.md": trace_format,

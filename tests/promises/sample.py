@@ -121,7 +121,7 @@ def write_external_agent(project):
 def write_sealed_session(project):
     """A seal, the key that made it, and the events of a published port and of a second terminal."""
     project.scripted(sandbox={"ports": ["0:3000"]})
-    first = project.start("exec", "--", "sh", "-c", "echo up; cat", stdin=subprocess.PIPE)
+    first = project.start("exec", "--workdir", ".", "--", "sh", "-c", "echo up; cat", stdin=subprocess.PIPE)
     first.stdout.readline()
     succeeds(project, "shell", "--session", "@1", "--", "echo", "second")
     first.communicate("")

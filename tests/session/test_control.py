@@ -124,3 +124,17 @@ def test_a_second_terminal_needs_a_running_session_and_takes_no_flag_of_a_sandbo
     done = project.mur("shell", "--session", "@1")
     assert (done.returncode, done.stderr) == (1, "error[E-CTL-001]: no session is running\n")
     assert project.mur("shell", "--session", "@1", "--allow", "example.com").returncode == 2
+
+
+def test_the_host_image_hides_a_new_home_that_is_under_usr(project):
+    project.launcher = ["bwrap", "--dev-bind", "/", "/", "--bind", project.home, "/usr/local/src", *project.launcher]
+    done = project.mur("exec", "--", "ls", "-A", "/usr/local/src/.murmur", env={"HOME": "/usr/local/src"})
+    assert (done.returncode, done.stdout, (project.home / ".murmur/control").is_dir()) == (0, "", True), done.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be two users")
+def test_another_user_is_refused_even_if_that_is_root(in_project):
+    in_project.become(4321)
+    _, session = start(in_project)
+    assert "takes no requests from this process" in refusal(client.ask(session, "ready"))
+    assert in_project.mur("shell", "--session", session, "--", "echo", "mine").stdout == "mine\n"
