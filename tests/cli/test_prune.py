@@ -131,6 +131,7 @@ def test_what_a_killed_session_left_goes_and_what_a_running_one_uses_stays(proje
 
     before = set(home.rglob("*"))
     doomed = {volume, hosts_file, home / "running" / killed.id, home / "observe/stack/waiting" / killed.id}
+    doomed.add(home / "control" / killed.id)
     with lock_folder(home / "artifacts"):  # as during an install
         listed, _ = prune(project, "--dry-run")
     assert (listed.keys(), set(home.rglob("*"))) == ({*map(str, doomed), in_part, whole}, before)

@@ -9,14 +9,14 @@ from contextlib import nullcontext, suppress
 from functools import partial
 
 from murmur.disk import write_all
-from murmur.errors import Notice, io_error
+from murmur.errors import MurError, Notice, io_error
 from murmur.session.control.client import asking, find_session
 from murmur.session.control.messages import Connection
 from murmur.session.program import STDERR, STDOUT, read_stdin
 from murmur.threads import in_thread
 from murmur_cli.shell.passthrough import FORWARDED, is_interactive, terminal_size, this_terminal
 from murmur_cli.signals import Stopper
-from murmur_cli.terminal import show_notice
+from murmur_cli.terminal import print_err, show_notice
 
 
 def run_in_session(address: str, argv: list[str], variables: Mapping[str, str]) -> int:
@@ -41,6 +41,10 @@ async def _run(address: str, argv: list[str], variables: Mapping[str, str]) -> i
             feeding = asyncio.create_task(_feed(session, taken, to_terminal=bool(terminal)))
             try:
                 return await _show(session, taken)
+            except (MurError, ConnectionError):
+                if terminal:
+                    print_err("\r")  # the cursor is after a prompt
+                raise
             finally:
                 feeding.cancel()
 
