@@ -97,6 +97,58 @@ def test_an_agent_that_goes_around_the_filter_commits_nothing_raw(project, sh, f
     assert checked_out(sh, run.branch, "one.key", "two.key") == ["madeup-bare", "madeup-raw"]
 
 
+@pytest.mark.parametrize("program", FILTERS)
+def test_a_file_that_the_agent_moves_from_under_its_filter_stays_filtered(project, sh, filtered, program):
+    filtered(program)
+    sh("cd repo; seq -f madeup-%g 20 > long.key; git add .; git commit -qm long")
+    edit = "true" if program == "git-lfs" else "echo madeup-21 >> long.txt"  # LFS is for files that have no lines
+    run = run_agent(
+        project,
+        "git mv one.key one.txt; git commit -qm stored; rm one.txt; git checkout one.txt",
+        f"mv two.key two.txt; mv long.key long.txt; {edit}; echo plain > new.txt",
+        "git add two.* long.* new.txt; git commit -qam clear; echo madeup-more >> two.txt; git commit -qam edit",
+    )
+    assert run.session.exit_codes == [0] * 3
+    assert "madeup" not in sh(EVERY_OBJECT)
+    assert "moved long.txt, one.txt, two.txt to where the filter" in run.stderr
+    assert "take it with" not in run.stderr
+    assert sh(f"cat repo/one.txt; git -C repo show {run.branch}:new.txt") == "madeup-one\nplain"
+    sh("sed -i s/key/txt/ repo/.gitattributes")
+    assert checked_out(sh, run.branch, "one.txt", "two.txt") == ["madeup-one", "madeup-two\nmadeup-more"]
+
+
+def test_a_move_that_the_attributes_follow_needs_no_warning(project, sh, filtered):
+    filtered("git-crypt")
+    run = run_agent(
+        project,
+        "mv one.key one.txt; git add .; git commit -qm move; sed -n s/key/txt/p .gitattributes > t; "
+        "cat t >> .gitattributes; git commit -qam cover",
+    )
+    assert "madeup" not in sh(EVERY_OBJECT)
+    assert "warning" not in run.stderr
+    assert checked_out(sh, run.branch, "one.txt") == ["madeup-one"]
+
+
+def test_the_attributes_of_an_untracked_folder_count(project, sh, filtered):
+    filtered("git-crypt")
+    sh("cd repo; mkdir d; echo '*.yml filter=git-crypt' > d/.gitattributes; echo madeup-new > d/new.yml")
+    run = run_agent(project, "git add d/new.yml; git commit -qm new")
+    assert "madeup" not in sh(EVERY_OBJECT)
+    assert checked_out(sh, run.branch, "d/new.yml") == ["madeup-new"]
+
+
+def test_an_encrypted_file_keeps_its_line_ends(project, sh, filtered):
+    filtered("git-crypt")
+    sh(r"""
+        cd repo; git config core.autocrlf input; mkdir d; printf 'madeup\r\n' > 'd/w [1].key'
+        git add .; git commit -qm crlf
+    """)
+    run = run_agent(project, r"printf 'more\r\n' | tee -a d/w*; git stash -q; git stash pop -q; git commit -qam edit")
+    assert (project.folder / "repo/d/w [1].key").read_bytes() == b"madeup\r\nmore\r\n"
+    sh(run.advice("reset"))
+    assert sh("git -C repo status --short") == ""
+
+
 @pytest.mark.parametrize(
     ("program", "edit"),
     [

@@ -25,6 +25,7 @@ from murmur.workspace.git.private_dir import (
     FilterState,
     GitDirState,
     PrivateGitDir,
+    add_attributes,
     make_private_folder,
     private_mounts,
     quoted,
@@ -95,6 +96,7 @@ class Checkout:
                 stores = [*each.object_stores(), *([private_dir.linked_objects.resolve()] if is_own else [])]
                 mounts = [mount for mount in mounts if not mount.target.is_relative_to(root / DOT_GIT)]
                 mounts += private_mounts(folder, each, root, stores, writable=self._is_writable and is_own)
+            add_attributes(private_dir.git_folder(), stand_in.attributes)
             mounts += stand_in.mounts
         except OSError as error:
             raise io_error(error, f"make a private git folder for {repository.root}") from None

@@ -195,6 +195,13 @@ def make_private_folder(
     write_git_file(folder / "config", read_regular_text(folder / "config") + render_settings(added))
 
 
+def add_attributes(folder: Path, lines: Sequence[str]) -> None:
+    """Gives a private git folder attributes that overrule all others."""
+    if lines:
+        file = folder / "info" / "attributes"
+        write_git_file(file, "\n".join([read_regular_text(file), *lines, ""]))
+
+
 def private_mounts(
     folder: Path, repository: Repository, root: PurePosixPath, stores: Sequence[Path], *, writable: bool
 ) -> Iterator[Mount]:

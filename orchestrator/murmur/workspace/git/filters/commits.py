@@ -11,6 +11,7 @@ from pathlib import Path
 
 from murmur.workspace.git.filters.attributes import Attributes, is_attribute_file
 from murmur.workspace.git.filters.commands import LFS, FilterError, signature
+from murmur.workspace.git.filters.moves import MoveFinder
 from murmur.workspace.git.filters.session import FilteredFiles, has_signature
 from murmur.workspace.git.program import Git
 from murmur.workspace.git.repository import File, parse_files
@@ -22,8 +23,8 @@ MAX_POINTER_BYTES = 1024
 class CommitFilter:
     """Applies the user's filters to new commits, in a scratch repository.
 
-    A file is filtered if it was when the session began, or if its commit says so. A change that cannot be filtered is
-    left out of the commit, so no raw content reaches the user's repository.
+    A file is filtered if it was when the session began, if its commit says so, or if it was before the agent moved it.
+    A change that cannot be filtered is left out of the commit, so no raw content reaches the user's repository.
     """
 
     def __init__(self, files: FilteredFiles, git: Git, objects: Path, private: Path, left_out: Path) -> None:
@@ -33,6 +34,8 @@ class CommitFilter:
         self._attribute_sets: dict[tuple[tuple[str, File], ...], Attributes] = {}
         self._stored = set(files.staged.values())  # the blobs that the user has at a filtered path
         self._results: dict[tuple[str, str, str], str | None] = {}
+        self._move_finder = MoveFinder(files, git)
+        self._moved: dict[str, dict[str, str]] = {}  # for each commit, the filter of each file that has left its own
         self._content = files.scratch / "content"
 
     def rewrite(self, parents: Mapping[str, Sequence[str]], tips: Collection[str]) -> dict[str, str]:
@@ -46,6 +49,7 @@ class CommitFilter:
         uncovered: dict[str, str] = {}
         for commit, originals in parents.items():
             new_parents = [rewritten.get(parent, parent) for parent in originals]
+            self._follow_moves(commit, originals)
             changes = self._changes(commit, originals[:1], new_parents[:1])
             if changes or new_parents != list(originals):
                 rewritten[commit] = self._commit(commit, changes, new_parents)
@@ -55,6 +59,8 @@ class CommitFilter:
             covered = self._attributes(tip).filters(uncovered)
             for path in (uncovered.keys() & self._tree(tip).keys()) - covered.keys():
                 self._files.report_lost_filter(path, uncovered[path])
+            for path, name in self._moved[tip].items():
+                self._files.report_move(path, name)
         return rewritten
 
     def _may_have_filters(self, commits: Collection[str], bases: Collection[str]) -> bool:
@@ -71,7 +77,16 @@ class CommitFilter:
         return self._attribute_sets[key]
 
     def _filters(self, commit: str) -> dict[str, str]:
-        return self._files.filters(self._tree(commit), self._files.at_start, self._attributes(commit))
+        named = self._files.filters(self._tree(commit), self._files.at_start, self._attributes(commit))
+        return self._moved.get(commit, {}) | named
+
+    def _follow_moves(self, commit: str, parents: Sequence[str]) -> None:
+        """Notes the files of a commit that it, or one before it, has moved to a path with no filter."""
+        tree, covered = self._tree(commit), self._filters(commit)
+        moved = {path: name for parent in parents for path, name in self._moved.get(parent, {}).items()}
+        if len(parents) == 1:  # what a merge brings in has been followed, or is the user's own work
+            moved |= self._move_finder.find(self._tree(parents[0]), tree, self._filters(parents[0]), covered)
+        self._moved[commit] = {path: name for path, name in moved.items() if path in tree and path not in covered}
 
     def _uncovered(self, parent: str, commit: str) -> dict[str, str]:
         """The files that a commit takes from under their filter, each with its name."""

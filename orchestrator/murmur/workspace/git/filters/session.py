@@ -38,6 +38,7 @@ class FilteredFiles:
         self.readable = set(state.readable)
         files = {unquoted(path): unquoted(text) for path, text in state.attributes.items()}
         self.at_start = Attributes(repository, files, scratch)
+        self.moved: dict[str, str] = {}  # the filter that each file had, which a commit moved to a path with none
         self._known = list(commits_among(self.history, known).values())
         self._versions: dict[str, dict[str, None]] = {}  # the newest first
         self._problems: dict[tuple[str, str], dict[str, None]] = {}
@@ -105,6 +106,11 @@ class FilteredFiles:
     def report_lost_filter(self, path: str, name: str) -> None:
         problem = f"the session changed .gitattributes, so the filter {name} no longer covers {{}}"
         self.report(path, problem, "put that line back before you commit, or git stores the file as it is on disk")
+
+    def report_move(self, path: str, name: str) -> None:
+        self.moved[path] = name
+        problem = f"the agent moved {{}} to where the filter {name} does not apply, but its commits stay filtered"
+        self.report(path, problem, "add the new path to .gitattributes, or git takes the file as it is on disk")
 
     def report_blind_edit(self, path: str, name: str) -> None:
         problem = f"{{}} may be damaged: the agent changed a version that it saw only as the filter {name} stores it"

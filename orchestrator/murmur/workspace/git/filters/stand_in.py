@@ -7,6 +7,7 @@ the agent, and neither are the files that the sandbox hides.
 import contextlib
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import tempfile
@@ -18,10 +19,10 @@ from murmur.engines.bootstrap import program_command
 from murmur.engines.contract import Bind, Mount
 from murmur.workspace.git.config import Setting
 from murmur.workspace.git.filters.attributes import Attributes, attribute_files
-from murmur.workspace.git.filters.commands import LFS, FilterCommands, FilterError
+from murmur.workspace.git.filters.commands import LFS, FilterCommands, FilterError, signature
 from murmur.workspace.git.private_dir import SANDBOX_GIT_ROOT, FilterState, make_git_folder, quoted, users_file
 from murmur.workspace.git.repository import Repository, parse_files
-from murmur.workspace.gitfiles import real_path, write_git_file
+from murmur.workspace.gitfiles import read_regular_bytes, real_path, write_git_file
 
 MAX_TABLE_BYTES = 256 << 20
 
@@ -29,7 +30,7 @@ _PLACE = SANDBOX_GIT_ROOT / "filters"
 
 
 class StandIn:
-    """The settings and mounts with which a sandbox's git sees filtered files as the user's git does."""
+    """The settings, attributes and mounts with which a sandbox's git sees filtered files as the user's git does."""
 
     def __init__(self, repository: Repository, folder: Path, writable: Sequence[Path]) -> None:
         """`folder` is made for the program and its table. `writable` holds the folders that the sandbox can write."""
@@ -37,12 +38,13 @@ class StandIn:
         self._room = MAX_TABLE_BYTES
         self.settings: list[Setting] = []
         self.mounts: list[Mount] = []
+        self.attributes: list[str] = []  # lines that overrule the repository's
 
     def prepare(self, masked: Collection[PurePosixPath]) -> FilterState:
         """Makes the table, and returns what the import will need. `masked` holds the paths that the sandbox hides."""
         repository = self._repository
         staged = parse_files(repository.git.text("ls-files", "--stage", "-z"))
-        files = attribute_files(repository.root, staged)
+        files = attribute_files(repository.root, [*staged, *self._untracked()])
         readable: list[str] = []
         with tempfile.TemporaryDirectory(dir=self._folder.parent) as scratch:
             attributes = Attributes(repository, files, Path(scratch))
@@ -62,6 +64,12 @@ class StandIn:
             staged={quoted(path): staged[path].blob for path in filters},
             readable=readable,
         )
+
+    def _untracked(self) -> list[str]:
+        """The files that an agent could add, whose folders may have attributes. With no filter, none matters."""
+        if not any(key.startswith("filter.") for key, _ in self._repository.settings):
+            return []
+        return self._repository.git.text("ls-files", "--others", "--exclude-standard", "-z").split("\0")[:-1]
 
     def _install(self, names: set[str]) -> None:
         *python, _, source = program_command("programs/git_filter")
@@ -107,6 +115,9 @@ class StandIn:
                     shutil.copyfile(on_disk, content)
                 else:
                     commands.smudge(filters[path], path, blob, objects, content)
+                # Git converts line ends after a filter, and so never those of an encrypted file. Here it would.
+                if signature(filters[path]) and b"\r\n" in read_regular_bytes(content):
+                    self.attributes.append(f"{_pattern(path)} -text")
                 self._add(path, content, repository.git.run("cat-file", "blob", blob))
                 yield blob
 
@@ -134,3 +145,8 @@ class StandIn:
         content.rename(f"{anywhere}-{place}")
         if not anywhere.is_symlink():
             anywhere.symlink_to(f"{anywhere.name}-{place}")
+
+
+def _pattern(path: str) -> str:
+    """The pattern for one path in an attributes file, where white space would end it."""
+    return "/" + re.sub(r"\s", "?", re.sub(r"[\\*?\[]", r"\\\g<0>", path))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.workspace.git.filters.attributes import Attributes, attribute_files
-from murmur.workspace.git.filters.commands import FilterError, signature
+from murmur.workspace.git.filters.commands import LFS, FilterError, signature
 from murmur.workspace.git.filters.session import FilteredFiles, has_signature
 from murmur.workspace.git.nested_repos import is_dot_git
 from murmur.workspace.git.program import GitError
@@ -39,7 +39,8 @@ def mend_worktree(files: FilteredFiles, head: dict[str, File]) -> None:
     for path, name in files.filters(present, files.at_start).items():
         if path not in covered:
             files.report_lost_filter(path, name)
-    filters = files.filters(written, files.at_start, now)
+    filters = {path: files.moved[path] for path in written if path in files.moved}
+    filters |= files.filters(written, files.at_start, now)
     files.find_versions([path for path, name in filters.items() if files.commands.hides_content(name)])
     for path, name in filters.items():
         try:
@@ -60,7 +61,8 @@ def _mend(files: FilteredFiles, path: str, name: str, committed: File | None) ->
     blob = files.history.text("hash-object", "--no-filters", str(found)).strip()
     # Only a version of this same file, or an agent could have a hidden one decrypted under another name.
     is_known = blob in files.readable or blob == files.staged.get(path) or files.in_history([(path, blob)])
-    if is_known and (has_signature(name, found) or not signature(name)):
+    is_moved_pointer = name == LFS and blob in files.staged.values()  # the agent could read all of that store
+    if (is_known or is_moved_pointer) and (has_signature(name, found) or not signature(name)):
         if not files.commands.is_set_up(name):
             return  # the user's own git would have written the same
         files.smudge(name, path, blob, smudged)
