@@ -145,3 +145,10 @@ def test_yarn_4_installs_a_workspace_and_the_users_own_yarn_still_works(project,
     changed = passes_after_init(project, "yarn test", secrets)
     assert {name for name in changed if linker != "pnp" or not name.startswith((".pnp.", ".yarn"))} == set()
     on_host(project, *yarn, "test")
+
+
+@pytest.mark.parametrize("own", [{"nodeLinker": "pnpm"}, {"nodeLinker": "node-modules", "nmMode": "hardlinks-global"}])
+def test_yarn_4_installs_where_it_would_make_hard_links(project, workspace, own):
+    workspace("yarn-4")
+    project.write(".yarnrc.yml", own)
+    assert "yarn.lock" in passes_after_init(project, "yarn test", {"NPM_TOKEN": TOKEN})

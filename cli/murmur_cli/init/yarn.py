@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from murmur.text import read_text
+from murmur.workspace.layout import WORKSPACE
 from murmur_cli.init.needs import TOOLS, ProjectNeeds, has_credentials, texts_under
 from murmur_cli.init.npm import Settings, add_tool, ask_npm, users_settings, write_npmrc
 from murmur_cli.init.package_json import NodeProject, read_yaml
@@ -79,6 +80,8 @@ def _set_up_later_yarn(project: NodeProject, is_present: str, version: str, need
     else:
         needs.volumes += project.package_folders
         passed["installStatePath"] = "${HOME}/.yarn/install-state.gz"
+        if own["nodeLinker"] == "pnpm":  # it makes hard links from there, which cannot cross mounts
+            passed["globalFolder"] = str(WORKSPACE / "node_modules" / ".yarn")
     needs.run.append(f"printf %s {shlex.quote(json.dumps(passed))} > ~/{_SETTINGS_FILE}")
     needs.run.append("yarn install" if project.lock is None else "yarn install --immutable")
 
