@@ -242,10 +242,12 @@ def test_a_call_that_the_limit_cut_is_text_even_if_its_json_is_whole(kind, stop,
     assert [call.input for call in first.message.calls] == [{"command": "ls"}, json.dumps(cut) if cut else ""]
 
 
-def test_a_call_that_used_the_last_token_is_cut_whatever_reason_the_server_gives():
+@pytest.mark.parametrize("is_in_config", [False, True])
+def test_a_call_that_used_the_last_token_is_cut_whatever_reason_the_server_gives(is_in_config):
     with Vllm([bash("ls"), "Done."] * 2) as provider:
         whole, _ = converse(provider)
-        cut, _ = converse(provider, max_tokens=whole.usage.output)
+        limit = {"max_tokens": whole.usage.output}
+        cut, _ = converse(provider, **({"config": limit} if is_in_config else limit))
     assert (whole.stop_reason, cut.stop_reason) == ("tool_call", "max_tokens")
     assert cut.message.calls[0].input == '{"command": "ls"}'
 

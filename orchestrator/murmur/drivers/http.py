@@ -27,6 +27,7 @@ MAX_ERROR_BYTES = 1 << 20
 MAX_PAGE_BYTES = 4 << 20  # of the list of models
 MODELS_SECONDS = 5
 
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _backoff = wait_exponential(multiplier=0.5, max=8)
 
 
@@ -97,7 +98,8 @@ class HttpDriver:
         )
         reply: Reply = await retrying(self._attempt, body)
         # vLLM and others give a call as the reason for stopping, even when the limit cut that call.
-        if reply.message.calls and reply.usage.output == self._settings.max_tokens:
+        limits = [request[name] for name in _LIMIT_FIELDS if request.get(name)]  # the driver's config may set one
+        if reply.message.calls and reply.usage.output in limits:
             reply = make_reply(reply.message.content, reply.usage, cut_short=True)
         return replace(reply, attempts=retrying.statistics["attempt_number"])
 
