@@ -103,9 +103,18 @@ def test_the_model_is_told_why_a_volume_cannot_be_removed(project):
     session = project.commands(
         "touch node_modules/a; rm -rf node_modules",
         "ls -A node_modules",
+        "mv libs/a libs/b",
         arguments=["--workdir", "."],
-        sandbox={"volumes": ["node_modules", ".venv"]},
+        sandbox={"volumes": ["node_modules", "libs/a/node_modules", ".venv"]},
     )
     (note,) = session.outputs[0].split("\n[murmur] ")[1:]
     assert note.startswith("node_modules is a volume: it can be emptied")
     assert session.stdouts[1] == ""
+    assert "[murmur] A folder that holds a volume cannot be renamed" in session.outputs[2]
+
+
+@pytest.mark.usefixtures("shared_disk")
+def test_the_model_is_told_why_a_folder_with_a_hidden_file_cannot_be_renamed(project):
+    project.write("api/.env", "KEY=made-up")
+    session = project.commands("mv api server", arguments=["--workdir", "."], sandbox={"hide": ["api/.env"]})
+    assert "[murmur] What sandbox.hide matches cannot be removed or renamed" in session.outputs[0]

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from murmur.engines.contract import HOST_IMAGE
+from murmur.file_names import name_list
+from murmur.manifest.sandbox import SandboxSection
 from murmur.sandbox.spec import SandboxPlan
 from murmur_sandbox.protocol import Exited
 
@@ -54,13 +56,24 @@ def limit_notes(plan: SandboxPlan, exited: Exited, output: str) -> Iterator[str]
             f"memory, and each holds half of the sandbox's: {limit('cgroup_memory_bytes')}."
         )
     if printed("resource busy"):
-        for volume in plan.capsule.manifest.sandbox.volumes:
-            if printed(volume.rpartition("/")[2].lower()):
-                yield (
-                    f"{volume} is a volume: it can be emptied and filled again, but not removed or renamed. "
-                    "`rm -rf` empties it and then fails, so go on with the next step."
-                )
+        yield from _busy_notes(plan.capsule.manifest.sandbox, text)
     if printed(".venv/bin/") and printed("bad interpreter", "required file not found"):
         yield "The scripts in .venv/bin name a Python that the sandbox lacks. Use `python -m`, or make a venv here."
     if plan.image == HOST_IMAGE and exited.code and printed("/etc/") and printed("no such file", "cannot open"):
         yield "The image `host` has only part of the machine's /etc. sandbox.mounts can add more."
+
+
+def _busy_notes(sandbox: SandboxSection, text: str) -> Iterator[str]:
+    """Explains why a path cannot be removed or renamed: it is a mount, or holds one. `text` is in lower case."""
+    names = dict.fromkeys(volume.rpartition("/")[2] for volume in sandbox.volumes)  # a workspace has many of one name
+    if printed := [name for name in names if name.lower() in text]:
+        for name in printed:
+            yield (
+                f"{name} is a volume: it can be emptied and filled again, but not removed or renamed. "
+                "`rm -rf` empties it and then fails, so go on with the next step."
+            )
+        return
+    if any("/" in volume for volume in sandbox.volumes):
+        yield f"A folder that holds a volume cannot be renamed: sandbox.volumes has {name_list(list(sandbox.volumes))}."
+    if sandbox.hide:
+        yield "What sandbox.hide matches cannot be removed or renamed, and nor can a folder that holds it."
