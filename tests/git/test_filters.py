@@ -117,6 +117,36 @@ def test_a_file_that_the_agent_moves_from_under_its_filter_stays_filtered(projec
     assert checked_out(sh, run.branch, "one.txt", "two.txt") == ["madeup-one", "madeup-two\nmadeup-more"]
 
 
+@pytest.mark.parametrize("program", ["git-crypt", "git-lfs"])
+def test_a_file_that_is_moved_and_restored_with_no_commit_is_readable_afterwards(project, sh, filtered, program):
+    filtered(program)
+    run = run_agent(project, "git mv one.key one.txt; rm one.txt; git checkout one.txt")
+    assert "moved one.txt to where the filter" in run.stderr
+    assert sh("cat repo/one.txt") == "madeup-one"
+
+
+@pytest.mark.parametrize("program", ["git-crypt", "git-lfs"])
+def test_files_that_git_had_before_their_filter_are_filtered_once_a_commit_covers_them(project, sh, filtered, program):
+    filtered(program)
+    sh("""
+        cd repo; echo early > committed.txt; git add .; git commit -qm raw; echo early-too > staged.txt; git add .
+        sed -n s/key/txt/p .gitattributes > ~/line; cat ~/line >> .gitattributes
+    """)
+    run = run_agent(project, "echo 2 >> a; git commit -qm other a; git commit -qam cover")
+    assert sh(f"git -C repo diff-tree --name-only HEAD {run.branch}~") == "a"
+    assert sh(f"git -C repo grep -l early {run.branch} || true") == ""
+    assert checked_out(sh, run.branch, "committed.txt", "staged.txt") == ["early", "early-too"]
+
+
+def test_a_secret_that_the_agent_commits_before_its_attribute_is_never_in_clear(project, sh, filtered):
+    filtered("git-crypt")
+    cover = "echo '*.pem filter=git-crypt' >> .gitattributes"
+    run = run_agent(project, f"{cover}; echo madeup-new > n.pem; git add n.pem; git commit -qm a; git commit -qam b")
+    assert "madeup" not in sh(EVERY_OBJECT)
+    sh(run.advice("reset"))
+    assert sh("git -C repo status --short") == ""
+
+
 def test_a_move_that_the_attributes_follow_needs_no_warning(project, sh, filtered):
     filtered("git-crypt")
     run = run_agent(

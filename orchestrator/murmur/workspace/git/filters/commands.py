@@ -19,10 +19,11 @@ from murmur.workspace.git.repository import Repository
 from murmur.workspace.gitfiles import link_steps, read_regular_bytes, real_path, write_git_file
 
 LFS = "lfs"
+GIT_CRYPT = "git-crypt"
 MAX_SCRIPT_BYTES = 1 << 20
 
 # How the stored form begins, for the filters whose files must never be committed as they are.
-_SIGNATURES = {LFS: b"version https://git-lfs", "git-crypt": b"\0GITCRYPT\0"}
+_SIGNATURES = {LFS: b"version https://git-lfs", GIT_CRYPT: b"\0GITCRYPT\0"}
 _OFFLINE = (f"lfs.url=file://{os.devnull}", "lfs.transfer.maxretries=1")  # an agent must not cause a download
 
 
@@ -32,7 +33,12 @@ class FilterError(Exception):
 
 def signature(name: str) -> bytes:
     """The bytes that this filter's stored form begins with. Empty, unless it is LFS or one of git-crypt's keys."""
-    return _SIGNATURES.get("git-crypt" if name.startswith("git-crypt-") else name, b"")
+    return _SIGNATURES.get(GIT_CRYPT if encrypts(name) else name, b"")
+
+
+def encrypts(name: str) -> bool:
+    """Whether this is the filter of one of git-crypt's keys."""
+    return name == GIT_CRYPT or name.startswith(f"{GIT_CRYPT}-")
 
 
 class FilterCommands:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from murmur.workspace.git.filters.attributes import Attributes, is_attribute_file
-from murmur.workspace.git.filters.commands import LFS, FilterError, signature
+from murmur.workspace.git.filters.attributes import Attributes, attribute_files, is_attribute_file
+from murmur.workspace.git.filters.commands import LFS, FilterError, encrypts, signature
 from murmur.workspace.git.filters.moves import MoveFinder
 from murmur.workspace.git.filters.session import FilteredFiles, has_signature
 from murmur.workspace.git.program import Git
@@ -24,7 +24,8 @@ class CommitFilter:
     """Applies the user's filters to new commits, in a scratch repository.
 
     A file is filtered if it was when the session began, if its commit says so, or if it was before the agent moved it.
-    A change that cannot be filtered is left out of the commit, so no raw content reaches the user's repository.
+    One that the files on disk put under git-crypt is encrypted in earlier commits too. A change that cannot be filtered
+    is left out of the commit, so no raw content reaches the user's repository.
     """
 
     def __init__(self, files: FilteredFiles, git: Git, objects: Path, private: Path, left_out: Path) -> None:
@@ -32,7 +33,10 @@ class CommitFilter:
         self._files, self._git, self._objects, self._private, self._left_out = files, git, objects, private, left_out
         self._tree = lru_cache(4)(lambda commit: parse_files(git.text("ls-tree", "-r", "-z", commit)))
         self._attribute_sets: dict[tuple[tuple[str, File], ...], Attributes] = {}
-        self._stored = set(files.staged.values())  # the blobs that the user has at a filtered path
+        self._staged = set(files.staged.values())
+        self._stored: set[str] = set()  # the blobs that the user has committed under a filter
+        self._inherited: set[str] = set()  # and those that were committed before their filter came
+        self._at_end = files.at_start
         self._results: dict[tuple[str, str, str], str | None] = {}
         self._move_finder = MoveFinder(files, git)
         self._moved: dict[str, dict[str, str]] = {}  # for each commit, the filter of each file that has left its own
@@ -44,8 +48,13 @@ class CommitFilter:
         rewritten = {commit: commit for commit in parents}
         if not self._may_have_filters(parents, bases):
             return rewritten
+        repository = self._files.repository
+        on_disk = attribute_files(repository.root, {path for tip in tips for path in self._tree(tip)})
+        self._at_end = Attributes(repository, on_disk, self._files.scratch)
         for base in bases:
-            self._stored.update(self._tree(base)[path].blob for path in self._filters(base))
+            tree = self._tree(base)
+            self._stored.update(tree[path].blob for path in self._attributes(base).filters(tree))
+            self._inherited.update(tree[path].blob for path in self._filters(base))
         uncovered: dict[str, str] = {}
         for commit, originals in parents.items():
             new_parents = [rewritten.get(parent, parent) for parent in originals]
@@ -78,7 +87,8 @@ class CommitFilter:
 
     def _filters(self, commit: str) -> dict[str, str]:
         named = self._files.filters(self._tree(commit), self._files.at_start, self._attributes(commit))
-        return self._moved.get(commit, {}) | named
+        secret = {path: name for path, name in self._at_end.filters(self._tree(commit)).items() if encrypts(name)}
+        return self._moved.get(commit, {}) | secret | named
 
     def _follow_moves(self, commit: str, parents: Sequence[str]) -> None:
         """Notes the files of a commit that it, or one before it, has moved to a path with no filter."""
@@ -99,13 +109,19 @@ class CommitFilter:
     def _changes(self, commit: str, parent: Sequence[str], new_parent: Sequence[str]) -> dict[str, File | None]:
         """The files to replace in a commit, or with None to drop. Each parent is a list of the first, if it has one."""
         tree, changes = self._tree(commit), dict[str, File | None]()
-        filters = {path: name for path, name in self._filters(commit).items() if tree[path].blob not in self._stored}
+        own = self._attributes(commit).filters(tree)
+        filters = {
+            path: name
+            for path, name in self._filters(commit).items()
+            if tree[path].blob not in (self._stored if path in own else self._inherited)
+        }
         self._files.find_versions([path for path, name in filters.items() if self._files.commands.hides_content(name)])
         earlier = self._files.in_history([(path, tree[path].blob) for path in filters])
         for path, name in filters.items():
             file = tree[path]
             if (key := (name, path, file.blob)) not in self._results:
-                self._results[key] = self._stored_form(*key, is_in_history=(path, file.blob) in earlier)
+                is_users = (path, file.blob) in earlier or file.blob in self._staged
+                self._results[key] = self._stored_form(*key, is_users=is_users)
                 if parent and self._results[key] != file.blob:
                     self._check_was_readable(name, path, self._tree(parent[0]).get(path))
             if not (blob := self._results[key]):
@@ -114,9 +130,9 @@ class CommitFilter:
                 changes[path] = file._replace(blob=blob)
         return changes
 
-    def _stored_form(self, name: str, path: str, blob: str, *, is_in_history: bool) -> str | None:
+    def _stored_form(self, name: str, path: str, blob: str, *, is_users: bool) -> str | None:
         """The id of a blob's stored form, or None if the change must be left out."""
-        if is_in_history and not signature(name):
+        if is_users and not signature(name):
             return blob
         with self._content.open("wb") as file:
             self._git.run("cat-file", "blob", blob, stdout=file)
@@ -125,7 +141,7 @@ class CommitFilter:
                 if self._files.has_stored_lines(name, path, self._content):
                     self._files.report_blind_edit(path, name)
                 return self._files.commands.clean(name, path, self._content, self._objects)
-            if is_in_history:
+            if is_users:
                 return blob
             if name != LFS:
                 raise FilterError(f"it is in the form that the filter {name} stores, but is none of your versions")

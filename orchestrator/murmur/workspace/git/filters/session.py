@@ -38,7 +38,7 @@ class FilteredFiles:
         self.readable = set(state.readable)
         files = {unquoted(path): unquoted(text) for path, text in state.attributes.items()}
         self.at_start = Attributes(repository, files, scratch)
-        self.moved: dict[str, str] = {}  # the filter that each file had, which a commit moved to a path with none
+        self.moved: dict[str, str] = {}  # the filter that each file had, which the agent moved to a path with none
         self._known = list(commits_among(self.history, known).values())
         self._versions: dict[str, dict[str, None]] = {}  # the newest first
         self._problems: dict[tuple[str, str], dict[str, None]] = {}
@@ -109,7 +109,7 @@ class FilteredFiles:
 
     def report_move(self, path: str, name: str) -> None:
         self.moved[path] = name
-        problem = f"the agent moved {{}} to where the filter {name} does not apply, but its commits stay filtered"
+        problem = f"the agent moved {{}} to where the filter {name} does not apply; any commits keep it filtered"
         self.report(path, problem, "add the new path to .gitattributes, or git takes the file as it is on disk")
 
     def report_blind_edit(self, path: str, name: str) -> None:

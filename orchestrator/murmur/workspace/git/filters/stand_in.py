@@ -19,7 +19,7 @@ from murmur.engines.bootstrap import program_command
 from murmur.engines.contract import Bind, Mount
 from murmur.workspace.git.config import Setting
 from murmur.workspace.git.filters.attributes import Attributes, attribute_files
-from murmur.workspace.git.filters.commands import LFS, FilterCommands, FilterError, signature
+from murmur.workspace.git.filters.commands import LFS, FilterCommands, FilterError, encrypts
 from murmur.workspace.git.private_dir import SANDBOX_GIT_ROOT, FilterState, make_git_folder, quoted, users_file
 from murmur.workspace.git.repository import Repository, parse_files
 from murmur.workspace.gitfiles import read_regular_bytes, real_path, write_git_file
@@ -116,7 +116,7 @@ class StandIn:
                 else:
                     commands.smudge(filters[path], path, blob, objects, content)
                 # Git converts line ends after a filter, and so never those of an encrypted file. Here it would.
-                if signature(filters[path]) and b"\r\n" in read_regular_bytes(content):
+                if encrypts(filters[path]) and b"\r\n" in read_regular_bytes(content):
                     self.attributes.append(f"{_pattern(path)} -text")
                 self._add(path, content, repository.git.run("cat-file", "blob", blob))
                 yield blob

@@ -39,6 +39,7 @@ def mend_worktree(files: FilteredFiles, head: dict[str, File]) -> None:
     for path, name in files.filters(present, files.at_start).items():
         if path not in covered:
             files.report_lost_filter(path, name)
+    _find_moved(files, set(written) - covered.keys())
     filters = {path: files.moved[path] for path in written if path in files.moved}
     filters |= files.filters(written, files.at_start, now)
     files.find_versions([path for path, name in filters.items() if files.commands.hides_content(name)])
@@ -48,6 +49,22 @@ def mend_worktree(files: FilteredFiles, head: dict[str, File]) -> None:
         except (FilterError, GitError, OSError) as error:
             hint = "`mur undo` puts back the one that you had, and `git checkout` writes a committed one anew"
             files.report(path, f"the agent's git left {{}} unreadable on disk: {error}", hint)
+
+
+def _find_moved(files: FilteredFiles, unfiltered: set[str]) -> None:
+    """Reports each of these files that is the stored form of one that is gone, as `git mv` and a checkout leave it."""
+    root, found = files.repository.root, files.scratch / "found"
+    gone = files.filters([path for path in files.staged if not os.path.lexists(root / path)], files.at_start)
+    names = {files.staged[path]: name for path, name in gone.items() if signature(name)}
+    starts = tuple({signature(name) for name in names.values()})
+    for path in unfiltered if names else ():
+        with suppress(OSError), parent_of(root, path) as (parent, leaf), file_at(parent, leaf) as file:
+            if (start := file.read(max(map(len, starts)))).startswith(starts):
+                with found.open("wb") as copy:
+                    copy.write(start)
+                    shutil.copyfileobj(file, copy)
+                if name := names.get(files.history.text("hash-object", "--no-filters", str(found)).strip()):
+                    files.report_move(path, name)
 
 
 def _mend(files: FilteredFiles, path: str, name: str, committed: File | None) -> None:
