@@ -283,7 +283,7 @@ def _is_status_reliable(status: os.stat_result, snapshot: Snapshot) -> bool:
 
 @lru_cache(maxsize=256)
 def _rules_key(rules: Rules) -> str:
-    return key_of(*map(tuple, rules))
+    return key_of(*map(tuple, rules), *sorted(ALWAYS_KEPT))  # another release's snapshot may have kept other names
 
 
 def _has_git(folder: Path) -> bool:

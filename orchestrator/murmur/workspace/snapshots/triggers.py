@@ -10,6 +10,8 @@ from murmur.workspace.snapshots.snapshot import Change, FileEntry
 ALWAYS_KEPT = frozenset(
     {".envrc", ".vscode/", ".vscode/tasks.json", ".vscode/settings.json", ".vscode/launch.json"}
     | {".claude/", ".claude/settings.json", ".claude/settings.local.json", ".mcp.json", "mise.local.toml"}
+    | {".codex/", ".codex/config.toml", ".codex/hooks.json", ".gemini/", ".gemini/settings.json"}
+    | {".cursor/", ".cursor/mcp.json", ".cursor/hooks.json", ".aider.conf.yml"}
 )
 
 _NAMES = {
@@ -23,10 +25,12 @@ _NAMES = {
     r"|\.idea/(runConfigurations|(workspace|watcherTasks)\.xml)|\.dir-locals\.el|\.exrc|\.nvim\.lua",
     "a development container runs it": r"\.devcontainer(\.json)?|\.gitpod\.yml",
     "a shell loads it on entering the folder": r"\.envrc|\.?mise(\.local)?\.toml",
-    "a coding agent runs it": r"\.claude/(settings(\.local)?\.json|hooks)|\.mcp\.json|\.cursor/(mcp|hooks)\.json",
+    "a coding agent runs it": r"\.claude/(settings(\.local)?\.json|hooks|agents|commands|skills)|\.mcp\.json"
+    r"|\.codex/(config\.toml|hooks(\.json)?|rules)|\.cursor/(mcp|hooks)\.json|\.gemini/(settings\.json|commands)"
+    r"|\.aider\.conf\.yml|opencode\.jsonc?|\.opencode",
     "a package manager or a build runs it": r"setup\.py|\.npmrc|\.yarnrc(\.yml)?|\.yarn/(plugins|releases)"
     r"|\.pnpmfile\.cjs|build\.rs|\.cargo/config(\.toml)?|gradlew|mvnw",
-    "it stands for a folder that tools take commands from": r"\.(github|gitea|forgejo|vscode|idea|claude|cargo)$",
+    "it stands for a folder that tools take commands from": r"\.(github|gitea|forgejo|vscode|idea|claude|codex|cursor|gemini|cargo)$",
     "Python loads it": r"conftest\.py|(site|user)customize\.py|[^/]*\.pth",
     "mur takes a capsule's grants, or commands, from it": r"murmur\.yaml|rig\.yaml",
 }
