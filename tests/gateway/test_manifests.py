@@ -40,6 +40,7 @@ def test_a_manifest_names_its_agent(project, text, agent):
             "not for the API that claude speaks",
         ),
         ("agent: {command: [a]}\ninference: {api_key: abc}", 1, "could be for any provider"),
+        ("agent: codex\ninference: {driver: {artifact: murmur-driver-deepseek}, api_key: abc}", 1, "needs an endpoint"),
         ("agent: claude", 0, "export ANTHROPIC_API_KEY"),
         ("agent: claude\ninference: {max_tokens: 9}", 0, "inference.max_tokens: has no effect"),
         ("agent: claude\ncapabilities: {shell: {allow: [git]}}", 0, "does not bind an external agent"),

@@ -47,10 +47,14 @@ def api_families(capsule: Capsule) -> list[ApiFamily]:
 def find_providers(capsule: Capsule) -> dict[ApiFamily, Provider]:
     """The providers of the capsule's external agent. Raises MissingVariableError if there is no key for any."""
     families, inference = api_families(capsule), capsule.manifest.inference
+    is_deepseek = inference and inference.choice and inference.choice.artifact == "murmur-driver-deepseek"
     if inference and (written := capsule.manifest.model_setting("endpoint")):
         endpoint = checked_endpoint(capsule, *written, allow_http=inference.allow_http)
-        version = "" if inference.choice and inference.choice.artifact == "murmur-driver-deepseek" else "/v1"
+        version = "" if is_deepseek else "/v1"
         return {each: Provider(endpoint, version, api_key(capsule), each == "openai") for each in families}
+    if is_deepseek:  # or its key would be sent to OpenAI
+        hint = "add inference.endpoint, such as https://api.deepseek.com"
+        raise capsule.error("E-MAN-001", ("inference", "driver"), "needs an endpoint", hint)
     if setting := capsule.manifest.model_setting("api_key"):
         if len(families) > 1:
             raise capsule.error("E-MAN-001", setting[0], "could be for any provider", "add inference.endpoint")
