@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from tests.gateway.programs import through_gateway
+from tests.support.providers import KEY, Anthropic
+
 HEAD = "name: a\nversion: 1\n"
 WITH_KEYS = {"ANTHROPIC_API_KEY": "sk-made-up-one", "OPENAI_API_KEY": "sk-made-up-two"}
 
@@ -68,3 +71,10 @@ def test_a_flag_may_choose_an_agent_that_cannot_call_the_manifests_model(project
     done = project.mur("run", "--agent", "codex", "--task", "Go.", env={"ANTHROPIC_API_KEY": "sk-made-up-one"})
     assert "codex cannot call the manifest's model" in done.stderr
     assert (done.returncode, "export OPENAI_API_KEY" in done.stderr, "warning" in done.stderr) == (1, True, False)
+
+
+def test_a_program_gets_the_provider_of_the_manifests_preset(project):
+    project.write("murmur.yaml", HEAD + f"agent: claude\ninference: {{api_key: {KEY}}}")
+    with Anthropic(["Hi."]) as provider:
+        shown, _, _ = through_gateway(project, provider, "show(ask().status, OPENAI)")
+    assert shown == [[200, None]]

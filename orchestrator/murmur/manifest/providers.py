@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.agent import PRESET_FAMILIES, AgentSection, ApiFamily
 from murmur.manifest.capsule import Capsule, MissingVariableError
+from murmur.manifest.inference import DriverChoice
 from murmur.manifest.model import api_key, checked_endpoint, is_key, is_web_url
 
 _DRIVER_FAMILIES: dict[str, ApiFamily] = {
@@ -82,6 +83,9 @@ def with_agent(capsule: Capsule, agent: AgentSection, notify: Notify) -> Capsule
         notify(Notice("note", f"{agent.preset} cannot call the manifest's model, so it uses its own"))
         unset = dict.fromkeys(("endpoint", "api_key", "model", "driver", "provider", "pricing"))
         capsule = capsule.amended("inference", **unset)
+    if inference and inference.api_key and theirs and not agent.preset and not inference.choice:
+        # Only the preset said which provider that key is for.
+        capsule = capsule.amended("inference", driver=DriverChoice(artifact=f"murmur-driver-{theirs}"))
     return capsule if before and before.preset and before.preset == agent.preset else capsule.amended(agent=agent)
 
 
