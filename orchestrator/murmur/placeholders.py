@@ -87,6 +87,11 @@ def is_placeholder(status: os.stat_result) -> bool:
     return stat.S_ISDIR(mode) and bool(mode & stat.S_ISVTX) and not mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+def is_absent(path: Path) -> bool:
+    """Whether the user has nothing at a path. A session that is running, or was killed, may have a placeholder there."""
+    return not os.path.lexists(path) or (path.name in _NEVER_FOLDERS and is_empty_folder(path))
+
+
 def is_empty_folder(path: Path) -> bool:
     with contextlib.suppress(OSError):
         if stat.S_ISDIR(path.lstat().st_mode):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.gateway.programs import through_gateway
+from tests.support.project import eventually
 from tests.support.providers import KEY, Anthropic
 
 HEAD = "name: a\nversion: 1\n"
@@ -78,3 +79,11 @@ def test_a_program_gets_the_provider_of_the_manifests_preset(project):
     with Anthropic(["Hi."]) as provider:
         shown, _, _ = through_gateway(project, provider, "show(ask().status, OPENAI)")
     assert shown == [[200, None]]
+
+
+def test_another_sessions_placeholder_is_not_taken_for_a_manifest(project):
+    project.start("exec", "--workdir", ".", "--", "sleep", "600")
+    eventually((project.folder / "murmur.yaml").is_dir)
+    done = project.mur("run", "--agent", "claude", "--explain-scope", "--json")
+    assert (done.returncode, "claude begins in an empty folder" in done.stderr) == (0, True), done.stderr
+    assert "there is no murmur.yaml here" in project.mur("doctor").stdout

@@ -1,6 +1,5 @@
 """`mur run`."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
@@ -68,6 +67,7 @@ def run(
     """Run a capsule's session in a sandbox."""
     from murmur.manifest.agent import AgentSection
     from murmur.manifest.capsule import MANIFEST_FILE, bare_capsule, load_capsule
+    from murmur.placeholders import is_absent
     from murmur.session.launch import LaunchOptions
     from murmur.session.standalone import PortOptions
     from murmur.workspace.workspace import WorkspaceSource
@@ -91,8 +91,10 @@ def run(
         raise typer.BadParameter("it must be printable text, and not blank", param_hint="--context")
     if containment:
         show_notice(Notice("warning", "--containment has no effect: here the container is the boundary"))
-    if (agent or replay is not None) and manifest == Path(MANIFEST_FILE) and not os.path.lexists(manifest):
+    if (agent or replay is not None) and manifest == Path(MANIFEST_FILE) and is_absent(manifest):
         capsule = hiding_env_files(bare_capsule(agent or "replay"), workdir)
+        if agent and workdir is None:
+            show_notice(Notice("note", f"{agent} begins in an empty folder", "to give it this one, pass --workdir ."))
     else:
         capsule = load_capsule(manifest, show_notice, env_file=not no_env_file)
     chosen = AgentSection.model_construct(preset=agent) if agent else None

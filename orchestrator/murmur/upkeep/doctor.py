@@ -18,6 +18,7 @@ from murmur.manifest.model import model_settings
 from murmur.manifest.support import check_support
 from murmur.network.entries import DEFAULT_PORTS
 from murmur.network.hosts import is_loopback, normalize_host
+from murmur.placeholders import is_absent
 from murmur.sandbox.credentials import capsule_secrets
 from murmur.secrets import Secrets
 from murmur.session.preflight import preflight_checks
@@ -54,7 +55,7 @@ async def run_checks(path: Path | None, *, env_file: bool) -> list[Finding]:
 
 
 def _load(check: Check, path: Path | None, env_file: bool) -> Capsule | None:
-    if not path and not os.path.lexists(MANIFEST_FILE):
+    if not path and is_absent(Path(MANIFEST_FILE)):
         check.notify(Notice("note", f"there is no {MANIFEST_FILE} here, so only this machine is checked"))
         return None
     with check.catching_errors():
