@@ -1,15 +1,29 @@
 """A program that is an agent, joined to the user's terminal: `mur claude`, `mur codex` and `mur exec --gateway`."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 
 from murmur.agent.contract import TaskContext
 from murmur.agent.external.launcher import AgentLauncher
+from murmur.disk import write_all
+from murmur.engines.command import Command
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.session.program import Program, Terminal
+from murmur.session.program import STDOUT, Program, Terminal
 from murmur.tasks.outcome import Outcome
 from murmur.tasks.task import Task
 from murmur.trace.events import SessionStart
+
+_SIGNALLED = 128  # an exit code above it stands for a signal
+# Switches off what a full-screen program may have left on. A terminal that has none of it on stays as it is.
+_USUAL_MODES = (
+    b"\x1b[?2026l"  # output that is held back
+    b"\x1b[<u\x1b[>4m"  # the keyboard protocols of kitty and xterm
+    b"\x1b7\x1b[r\x1b8"  # a scrolling region
+    b"\x1b[?1049l\x1b[<u"  # the second screen. The first has its own keyboard protocol
+    b"\x1b[?1000;1002;1003;1004;1006;2004l"  # reports of the mouse, the focus and pastes
+    b"\x1b[?25h\x1b[m\r"  # a hidden cursor, and colours
+)
 
 
 class AgentProgram(Program):
@@ -38,6 +52,14 @@ class AgentProgram(Program):
                 await traffic.close()
         outcome = await self._outcome(command)
         return stopped or outcome
+
+    async def _communicate(self, command: Command) -> None:
+        try:
+            await super()._communicate(command)
+        finally:
+            if self.terminal and command.exit_code > _SIGNALLED and os.isatty(STDOUT):  # it had no time to tidy up
+                with suppress(OSError):
+                    write_all(STDOUT, _USUAL_MODES)
 
     def _describe(self) -> SessionStart:
         return self._launcher.describe()

@@ -181,3 +181,16 @@ def test_off_a_terminal_the_agents_own_flags_and_output_pass_through(project, ag
 
     assert (done.returncode, done.stdout) == (0, "Hello.\n"), done.stderr
     assert "Greet me." in json.dumps(model.requests[0].body)
+
+
+@pytest.mark.parametrize("agent", [CLAUDE, CODEX], ids=repr)
+def test_an_agent_that_is_stopped_leaves_the_terminal_as_it_was(project, shell, agent):
+    project.write("repo/murmur.yaml", {"name": "a", "version": "1", "agent": agent.name, "inference": {"max_turns": 2}})
+    with agent.api([agent.run("true")] * 2, aside=titles) as model:
+        tmux = shell(agent, model)
+        tmux.enter(f"echo before$((6 * 7)); {MUR} {agent.name}")
+        tmux.until(READY[agent.name])
+        tmux.enter("Go.")
+        tmux.until("no answer within 2 turns")
+        assert "before42" in tmux.until_shell()
+    assert tmux.ask("display", "-p", "#{alternate_on} #{mouse_any_flag} #{cursor_flag}").split() == ["0", "0", "1"]
