@@ -10,6 +10,7 @@ import typer
 from murmur.errors import Notice
 from murmur.manifest.agent import AgentSection
 from murmur.manifest.capsule import MANIFEST_FILE, Capsule, bare_capsule, load_capsule
+from murmur.manifest.providers import for_conversation
 from murmur.manifest.support import check_support
 from murmur_cli.overrides import hiding_env_files, overridden
 from murmur_cli.terminal import show_notice
@@ -32,13 +33,15 @@ class SandboxFlags:
     def has_manifest(self) -> bool:
         return self.manifest is not None or Path(MANIFEST_FILE).is_file()
 
-    def capsule(self) -> Capsule:
+    def capsule(self, *, on_terminal: bool) -> Capsule:
         path = self.manifest or Path(MANIFEST_FILE)
         if self.has_manifest:
             capsule = load_capsule(path, show_notice)
         else:
             capsule = bare_capsule((self.agent and self.agent.preset) or "exec")
             capsule = hiding_env_files(capsule, self.workdir) if self.agent else capsule
+        if on_terminal and self.agent and self.agent.preset:
+            capsule = for_conversation(capsule, show_notice)
         capsule = overridden(capsule, engine=self.engine, allow=self.allow, capture=self.capture, agent=self.agent)
         check_support(capsule, show_notice, launching=True)
         if self.image is not None:

@@ -95,6 +95,11 @@ class Inference(Section):
         return self.driver or self.provider
 
     @property
+    def written_max_turns(self) -> int:
+        """The cap on an external agent's turns, or 0 for none. The default is only for our own loop."""
+        return self.max_turns if "max_turns" in self.model_fields_set else 0
+
+    @property
     def is_scripted(self) -> bool:
         return self.choice is not None and self.choice.artifact == SCRIPT_DRIVER
 

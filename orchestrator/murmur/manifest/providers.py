@@ -89,6 +89,15 @@ def with_agent(capsule: Capsule, agent: AgentSection, notify: Notify) -> Capsule
     return capsule if before and before.preset and before.preset == agent.preset else capsule.amended(agent=agent)
 
 
+def for_conversation(capsule: Capsule, notify: Notify) -> Capsule:
+    """The capsule for a user who talks to a preset. A cap on one task of our own loop would cut that short."""
+    inference = capsule.manifest.inference
+    if capsule.manifest.external_agent or not (inference and inference.written_max_turns):
+        return capsule
+    notify(Notice("note", "inference.max_turns does not apply at a terminal, since the manifest names no agent"))
+    return capsule.amended("inference", max_turns=0)
+
+
 def _driver_family(capsule: Capsule) -> ApiFamily | None:
     choice = capsule.manifest.inference and capsule.manifest.inference.choice
     return _DRIVER_FAMILIES.get(choice.artifact) if choice else None

@@ -42,13 +42,17 @@ class AgentProgram(Program):
         )
         self._launcher = launcher
         self._arguments = arguments
+        self._is_attended = bool(terminal) or not launcher.preset
+        if not self._is_attended:  # as under `mur run`, the deadline is for each wait, and not for all of its work
+            self._deadline = None
 
     async def run(self, task: Task, context: TaskContext) -> Outcome:
         launcher = self._launcher
         invocation = launcher.for_terminal(self._arguments)
         async with launcher.task(context) as traffic:
             with closing(self._start(invocation.argv, invocation.variables, task, context)) as command:
-                stopped = await launcher.supervise(command, self._communicate(command), traffic, is_attended=True)
+                until_exit = self._communicate(command)
+                stopped = await launcher.supervise(command, until_exit, traffic, is_attended=self._is_attended)
                 await traffic.close()
         outcome = await self._outcome(command)
         return stopped or outcome

@@ -60,6 +60,7 @@ class Program:
         is_stored = sandbox.recorder.capture == "content"
         self._stored = {fd: OutputBuffer.of_both_ends(MAX_STORED_BYTES) for fd in (STDOUT, STDERR) if is_stored}
         self.terminal = terminal
+        self._deadline = None if terminal else sandbox.capsule.manifest.capabilities.limits.written_deadline
         self._command: Command | None = None
         self._lost_output: MurError | None = None
 
@@ -112,7 +113,7 @@ class Program:
         run = Run(
             argv,
             {**sandbox.environment, **(terminal.variables if terminal else {}), **variables},
-            None if terminal else sandbox.capsule.manifest.capabilities.limits.written_deadline,
+            self._deadline,
             terminal=(terminal.rows, terminal.columns) if terminal else None,
             merged=os.path.sameopenfile(STDOUT, STDERR),
             has_input=True,

@@ -4,12 +4,14 @@ import json
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 
 from tests.integrations.agents.real import CLAUDE, CODEX, git, recorded_tokens, write_repository
 from tests.support.engines import require
 from tests.support.project import MUR, eventually
+from tests.support.providers import Answer
 
 pytestmark = pytest.mark.integration
 
@@ -194,3 +196,34 @@ def test_an_agent_that_is_stopped_leaves_the_terminal_as_it_was(project, shell, 
         tmux.until("no answer within 2 turns")
         assert "before42" in tmux.until_shell()
     assert tmux.ask("display", "-p", "#{alternate_on} #{mouse_any_flag} #{cursor_flag}").split() == ["0", "0", "1"]
+
+
+def test_the_cap_on_our_own_loops_turns_does_not_end_a_conversation(project, shell):
+    with CLAUDE.api([CLAUDE.run("true"), CLAUDE.answer("It ran.")], aside=titles) as model:
+        project.write("repo/murmur.yaml", model.manifest(inference={"max_turns": 1}))
+        tmux = shell(CLAUDE, model)
+        tmux.enter(f"{MUR} claude")
+        tmux.until(READY["claude"])
+        tmux.enter("Go.")
+        tmux.until("It ran")
+        tmux.enter("/exit")
+        assert "max_turns does not apply" in tmux.until_shell()
+
+
+def test_off_a_terminal_a_refused_key_stops_the_agent(project):
+    CLAUDE.put_on_path(project)
+    with CLAUDE.api(key="sk-another-one") as model:
+        done = project.mur("claude", "-p", "Go.", env=CLAUDE.variables(model))
+    assert (done.returncode, "claude was stopped: the provider answered 401" in done.stderr) == (1, True)
+
+
+def test_off_a_terminal_the_deadline_is_not_for_all_of_the_agents_work(project):
+    def slowly(events):
+        time.sleep(9)
+        yield from events
+
+    CLAUDE.put_on_path(project)
+    with CLAUDE.api([Answer("Done.", edit=slowly)]) as model:
+        project.write("murmur.yaml", model.manifest(capabilities={"limits": {"deadline_seconds": 8}}))
+        done = project.mur("claude", "-p", "Go.")
+    assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr

@@ -95,7 +95,7 @@ class AgentLauncher:
         return SessionStart(
             agent=self.agent.name,
             model=self.model or "",
-            max_turns=self._inference.max_turns if "max_turns" in self._inference.model_fields_set else 0,
+            max_turns=self._inference.written_max_turns,
             tools_declared=self.tool_names,
             system_prompt_source=self._prompt.source,
             system_prompt_sha256=self._prompt.sha,

@@ -77,7 +77,7 @@ class TaskTraffic:
         """Records the results in a request, and admits it. At a limit, stops the task and raises RefusedError."""
         self._record_results(request.messages)
         limits, task = self._limits, self.context.task
-        most = limits.max_turns if "max_turns" in limits.model_fields_set else None
+        most = limits.written_max_turns
         while most and self._under_way and task.spent.turns + self._under_way >= most:
             self._turn_ended.clear()
             await self._turn_ended.wait()  # one of those may fail, and leave a turn for this request
