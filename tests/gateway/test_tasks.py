@@ -49,11 +49,12 @@ def test_the_answer_may_be_the_models_last_reply(project):
     ("program", "replies", "reason"),
     [
         ("sys.exit('no config')", [], "python3 exited with 1: no config"),
+        (r"sys.exit('error: no such flag\n\nTry --help.')", [], "exited with 1: error: no such flag … Try --help."),
         ("print(work('Go.'))", [Failure(401, "invalid x-api-key")], "the provider answered 401: invalid x-api-key"),
         ("time.sleep(600)", [], "no reply from a model for 2 s"),
         ("import signal; signal.signal(15, signal.SIG_IGN)\nwhile True: ask(); time.sleep(0.7)", [], "no more replies"),
     ],
-    ids=["exits", "exits with 0", "hangs", "tries for ever"],
+    ids=["exits", "prints its usage", "exits with 0", "hangs", "tries for ever"],
 )
 def test_an_agent_that_fails_or_hangs_gives_a_failed_task_that_says_why(project, program, replies, reason):
     limits = {"limits": {"deadline_seconds": 2}} if "sleep" in program else {}

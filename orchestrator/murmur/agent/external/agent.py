@@ -1,5 +1,6 @@
 """The `Agent` that is a program of its own: it is started once for each task, and its exit ends that."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 
@@ -139,12 +140,18 @@ class ExternalAgent:
         if said := traffic.last_failure or (output.failure if output.has_ended or not stderr.strip() else None):
             problem += f": {quote(said, self._sandbox.secrets)}"
         else:
-            problem += stderr_tail(stderr) or stderr_tail(output.answer)
+            problem += _last_words(stderr) or stderr_tail(output.answer)
         notes = list(limit_notes(self._sandbox.plan, command.exited, stderr)) if command.exited else []
         if command.exit_code == NOT_FOUND:
             notes.append("Put it in the image, or install it with sandbox.setup.")
         hint = " ".join(notes) or (f"see {self._sandbox.layout.folder / self._log.name}" if stderr.strip() else None)
         return MurError("E-RUN-007", problem, hint)
+
+
+def _last_words(stderr: str) -> str:
+    """The end of stderr, for an error message. A program may follow its error with its usage, or with a stack."""
+    last, error = stderr_tail(stderr), stderr_tail("\n".join(re.findall(r"(?im)^[\w.]*error\b.*", stderr)))
+    return f"{error} … {last.removeprefix(': ')}" if error and error != last else last
 
 
 def _after(earlier: Sequence[Message], text: str) -> str:
