@@ -159,3 +159,10 @@ def test_a_session_at_a_terminal_is_not_replayed(project):
         project.mur("exec", "--gateway", "--capture", "content", "--", *command("ask()"), env=keys_of(provider))
     done = project.mur("run", "--replay", "@1")
     assert (done.returncode, "record a session of `mur run`" in done.stderr) == (1, True)
+
+
+def test_a_strict_replay_does_not_count_the_call_that_its_stop_cut_short(project):
+    replies = [bash("date +%N"), bash("sleep 1; echo same"), "Done."]
+    project.scripted(replies, agent={"command": command("print(work('Go.'))")})
+    done = project.mur("run", "--replay", project.run().id, "--strict")
+    assert (done.returncode, "1 of 1 tool results differ" in done.stderr) == (1, True), done.stderr

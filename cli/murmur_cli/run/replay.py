@@ -48,7 +48,7 @@ def replay_session(
     trace = resolve_address(address, workdir) if workdir else resolve_in_project(address, capsule.folder)
     replay: Replay | AgentReplay
     if any(isinstance(event, SessionStart) and event.agent for event in islice(read_events(trace), 1)):
-        replay = AgentReplay(trace, show)
+        replay = AgentReplay(trace, show, stops_at_first=strict)
         options = replace(options, replies=replay)
     else:
         replay = Replay(read_recording(trace), show)

@@ -35,7 +35,8 @@ class AgentReplay(ReplySource):
 
     is_offline = True
 
-    def __init__(self, trace: Path, on_difference: Callable[[Difference], None]) -> None:
+    def __init__(self, trace: Path, on_difference: Callable[[Difference], None], *, stops_at_first: bool) -> None:
+        self._stops_at_first = stops_at_first
         self._recorded: dict[str | None, _RecordedTask] = {}
         self._read_message = cache(partial(read_message, trace))
         for event in replayable(trace):
@@ -69,6 +70,8 @@ class AgentReplay(ReplySource):
         raise DriverError("the recording ends here, before an answer")
 
     def __call__(self, event: events.Event) -> None:
+        if self._stops_at_first and self.comparison.differences:  # the calls that the stop cuts short have no result
+            return
         if isinstance(event, events.ToolCall) and (recorded := self._current.calls.pop(event.tool_call_id, None)):
             self.comparison.add(recorded, event)
 
