@@ -88,7 +88,7 @@ def is_placeholder(status: os.stat_result) -> bool:
 
 
 def is_absent(path: Path) -> bool:
-    """Whether the user has nothing at a path. A session that is running, or was killed, may have a placeholder there."""
+    """Whether the user has nothing at a path. A running or killed session may have a placeholder there."""
     return not os.path.lexists(path) or (path.name in _NEVER_FOLDERS and is_empty_folder(path))
 
 

@@ -43,7 +43,11 @@ def run_program(argv: list[str], flags: SandboxFlags, *, with_terminal: bool) ->
 async def _open_program(
     argv: list[str], flags: SandboxFlags, on_terminal: bool, review: PolicyReview
 ) -> AsyncIterator[Program]:
-    variables, capsule, source = flags.variables(), flags.capsule(on_terminal=on_terminal), WorkspaceSource(flags.workdir)
+    variables, capsule, source = (
+        flags.variables(),
+        flags.capsule(on_terminal=on_terminal),
+        WorkspaceSource(flags.workdir),
+    )
     terminal = _terminal() if on_terminal else None
     if not flags.agent:
         async with create_sandbox(capsule, source, show_notice, [review]) as sandbox:

@@ -30,7 +30,8 @@ _NAMES = {
     r"|\.aider\.conf\.yml|opencode\.jsonc?|\.opencode",
     "a package manager or a build runs it": r"setup\.py|\.npmrc|\.yarnrc(\.yml)?|\.yarn/(plugins|releases)"
     r"|\.pnpmfile\.cjs|build\.rs|\.cargo/config(\.toml)?|gradlew|mvnw",
-    "it stands for a folder that tools take commands from": r"\.(github|gitea|forgejo|vscode|idea|claude|codex|cursor|gemini|cargo)$",
+    "it stands for a folder that tools take commands from": r"\.(github|gitea|forgejo|vscode|idea"
+    r"|claude|codex|cursor|gemini|cargo)$",
     "Python loads it": r"conftest\.py|(site|user)customize\.py|[^/]*\.pth",
     "mur takes a capsule's grants, or commands, from it": r"murmur\.yaml|rig\.yaml",
 }
