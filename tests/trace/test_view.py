@@ -145,6 +145,7 @@ def test_an_external_agents_page_has_its_task_its_word_and_its_changes(project, 
     page = view()
     titles = page.locator(".row .title").all_inner_texts()
     assert titles[:3] == ["Fix the greeting, and check it.", "python3 agent.py", "turn 0"]
+    assert "bash  sed -i s/helo/hello/ greeting.txt" in titles
     assert page.locator(".row.tool .label > :last-child").all_inner_texts() == [
         "reported",
         "reported error",
@@ -163,7 +164,7 @@ def test_overlapping_turns_stand_in_the_order_in_which_they_began(project, view)
     run.add("tool_call", tool_name="patch", input="a\nb", reported=True, status="ok", timestamp=START + 2500)
     run.turn(1, timestamp=START + 3000, duration_ms=2500).end(ms=4000).save(project)
     page = view()
-    assert page.locator(".row:not(.task) .title").all_inner_texts() == ["turn 1", "turn 0", 'patch  "a\\nb"']
+    assert page.locator(".row:not(.task) .title").all_inner_texts() == ["turn 1", "turn 0", "patch  a ⏎ b"]
     slow, quick = spans(page)[:2], spans(page)[2:4]
     assert slow[0] < quick[0] < sum(quick) < sum(slow)
     page.locator(".row.tool > summary").click()

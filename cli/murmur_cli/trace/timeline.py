@@ -211,11 +211,19 @@ def _tool(call: events.ToolCall) -> Row:
     note = " ".join(["reported"] * call.reported + [call.status] * (call.status != "ok"))
     return Row(
         "tool",
-        call.tool_name + formatting.call_input(call),
+        call.tool_name + _input_in_title(call),
         note if call.has_result else "no result",
         problem="failed" if call.has_result and call.status != "ok" else None,
         texts=tuple((label, shorten(text, MAX_TEXT_CHARACTERS)) for label, text in texts),
     )
+
+
+def _input_in_title(call: events.ToolCall) -> str:
+    """An external agent's command is given as it was written, since no row of its own follows."""
+    match call.input:
+        case str(text) | {"command": str(text)} | {"cmd": str(text)} if call.reported:
+            return "  " + shorten(text, formatting.INPUT_CHARACTERS)
+    return formatting.call_input(call)
 
 
 def _shell(shell: events.Shell | events.Setup) -> Row:
