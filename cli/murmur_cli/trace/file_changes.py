@@ -25,6 +25,8 @@ MAX_FILE_DIFF_BYTES = 256 << 10
 MAX_DIFFS_BYTES = 4 << 20
 MAX_COMPARED_BYTES = 64 << 20  # of the files themselves, since a short diff of a long file takes time too
 
+_CUT = "its end is cut"
+
 
 @dataclass(frozen=True)
 class FileChange:
@@ -81,8 +83,11 @@ def _files(store: Store, changes: list[Change]) -> Iterator[FileChange]:
         elif room <= 0 or sum(sizes) > comparable:
             yield replace(file, remark="the page has no room for its diff")
         else:
-            file = _with_diff(file, patch(store, [change]), min(room, MAX_FILE_DIFF_BYTES))
-            room, comparable = room - len(file.hunks.encode()), comparable - sum(sizes)
+            share = min(room, MAX_FILE_DIFF_BYTES)
+            file = _with_diff(file, patch(store, [change]), share)
+            # A cut leaves less than a line of its share, which is of no use to the next file.
+            room -= max(len(file.hunks.encode()), share if file.remark == _CUT else 0)
+            comparable -= sum(sizes)
             yield file
 
 
@@ -96,7 +101,7 @@ def _with_diff(file: FileChange, pieces: Iterator[bytes], room: int) -> FileChan
             if (room := room - len(piece)) >= 0:  # whole lines only, so that no cut leaves half of a key
                 lines.append(patch_line_text(piece))
     hunks = Secrets().mask_command("".join(lines))
-    return replace(file, hunks=hunks, added=added, removed=removed, remark="" if room >= 0 else "its end is cut")
+    return replace(file, hunks=hunks, added=added, removed=removed, remark="" if room >= 0 else _CUT)
 
 
 def _is_file_header(piece: bytes) -> bool:
