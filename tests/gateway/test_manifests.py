@@ -4,6 +4,10 @@ import json
 
 import pytest
 
+from tests.gateway.programs import through_gateway
+from tests.support.project import eventually
+from tests.support.providers import KEY, Anthropic
+
 HEAD = "name: a\nversion: 1\n"
 WITH_KEYS = {"ANTHROPIC_API_KEY": "sk-made-up-one", "OPENAI_API_KEY": "sk-made-up-two"}
 
@@ -40,6 +44,7 @@ def test_a_manifest_names_its_agent(project, text, agent):
             "not for the API that claude speaks",
         ),
         ("agent: {command: [a]}\ninference: {api_key: abc}", 1, "could be for any provider"),
+        ("agent: codex\ninference: {driver: {artifact: murmur-driver-deepseek}, api_key: abc}", 1, "needs an endpoint"),
         ("agent: claude", 0, "export ANTHROPIC_API_KEY"),
         ("agent: claude\ninference: {max_tokens: 9}", 0, "inference.max_tokens: has no effect"),
         ("agent: claude\ncapabilities: {shell: {allow: [git]}}", 0, "does not bind an external agent"),
@@ -67,3 +72,18 @@ def test_a_flag_may_choose_an_agent_that_cannot_call_the_manifests_model(project
     done = project.mur("run", "--agent", "codex", "--task", "Go.", env={"ANTHROPIC_API_KEY": "sk-made-up-one"})
     assert "codex cannot call the manifest's model" in done.stderr
     assert (done.returncode, "export OPENAI_API_KEY" in done.stderr, "warning" in done.stderr) == (1, True, False)
+
+
+def test_a_program_gets_the_provider_of_the_manifests_preset(project):
+    project.write("murmur.yaml", HEAD + f"agent: claude\ninference: {{api_key: {KEY}}}")
+    with Anthropic(["Hi."]) as provider:
+        shown, _, _ = through_gateway(project, provider, "show(ask().status, OPENAI)")
+    assert shown == [[200, None]]
+
+
+def test_another_sessions_placeholder_is_not_taken_for_a_manifest(project):
+    project.start("exec", "--workdir", ".", "--", "sleep", "600")
+    eventually((project.folder / "murmur.yaml").is_dir)
+    done = project.mur("run", "--agent", "claude", "--explain-scope", "--json")
+    assert (done.returncode, "claude begins in an empty folder" in done.stderr) == (0, True), done.stderr
+    assert "there is no murmur.yaml here" in project.mur("doctor").stdout

@@ -49,11 +49,12 @@ def test_the_answer_may_be_the_models_last_reply(project):
     ("program", "replies", "reason"),
     [
         ("sys.exit('no config')", [], "python3 exited with 1: no config"),
+        (r"sys.exit('error: no such flag\n\nTry --help.')", [], "exited with 1: error: no such flag … Try --help."),
         ("print(work('Go.'))", [Failure(401, "invalid x-api-key")], "the provider answered 401: invalid x-api-key"),
         ("time.sleep(600)", [], "no reply from a model for 2 s"),
         ("import signal; signal.signal(15, signal.SIG_IGN)\nwhile True: ask(); time.sleep(0.7)", [], "no more replies"),
     ],
-    ids=["exits", "exits with 0", "hangs", "tries for ever"],
+    ids=["exits", "prints its usage", "exits with 0", "hangs", "tries for ever"],
 )
 def test_an_agent_that_fails_or_hangs_gives_a_failed_task_that_says_why(project, program, replies, reason):
     limits = {"limits": {"deadline_seconds": 2}} if "sleep" in program else {}
@@ -158,3 +159,10 @@ def test_a_session_at_a_terminal_is_not_replayed(project):
         project.mur("exec", "--gateway", "--capture", "content", "--", *command("ask()"), env=keys_of(provider))
     done = project.mur("run", "--replay", "@1")
     assert (done.returncode, "record a session of `mur run`" in done.stderr) == (1, True)
+
+
+def test_a_strict_replay_does_not_count_the_call_that_its_stop_cut_short(project):
+    replies = [bash("date +%N"), bash("sleep 1; echo same"), "Done."]
+    project.scripted(replies, agent={"command": command("print(work('Go.'))")})
+    done = project.mur("run", "--replay", project.run().id, "--strict")
+    assert (done.returncode, "1 of 1 tool results differ" in done.stderr) == (1, True), done.stderr
