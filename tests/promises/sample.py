@@ -107,7 +107,8 @@ def write_deltas(project):
 def write_attachments(project):
     with Gemini([bash("echo one"), "It ran."]) as provider:
         project.write("murmur.yaml", provider.manifest(inference={"api_key": "${MODEL_KEY}"}))
-        project.run(env={"MODEL_KEY": KEY})
+        with in_place(project):
+            succeeds(project, "run", "--workdir", ".", "--task", "Go.", env={"MODEL_KEY": KEY})
 
 
 def write_external_agent(project):

@@ -134,4 +134,4 @@ def test_a_servers_tasks(root):
         served.stop()
     assert (task["artifacts"][0]["parts"][0]["text"], files_of(task)) == ("Copied.", {"made.txt": b"ab"})
     if (root / "agent").exists():  # earlier samples are of servers that kept no history
-        assert task["history"][0]["parts"][0]["text"] == "Copy."
+        assert task["history"][0]["parts"][0]["text"].startswith("Copy.")

@@ -121,7 +121,7 @@ def view(
     workdir: SessionsFolderOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw a session's timeline and its file changes as one self-contained web page."""
+    """Draw a session's timeline and file changes as one web page."""
     from murmur_cli.trace.page import write_page
     from murmur_cli.trace.selection import one_or_two
 
