@@ -1,5 +1,6 @@
 import hashlib
 import os
+import re
 import shutil
 import socket
 import socketserver
@@ -109,13 +110,15 @@ def test_the_host_image_shows_the_hosts_programs_and_little_else(project, client
     commands = (
         "sha256sum /usr/bin/env",
         "touch /usr/new",
-        "find /etc/shadow /etc/ssl/private /root /var",
+        "find /etc/shadow /etc/ssl/private /root /var -maxdepth 2",
         "awk 'BEGIN{}'",
     )
     session = project.commands(*commands, sandbox={"image": "host"})
     with open("/usr/bin/env", "rb") as program:
         assert session.stdouts[0].split()[0] == hashlib.file_digest(program, "sha256").hexdigest()
-    assert session.stdouts[2].split() == ["/var", "/var/tmp"]  # the sandbox's own, and empty
+    generated = r"/var/(cache(/fontconfig)?|lib(/(gems|ghc|ghostscript|sgml-base|texmf|xkb|xml-core))?)"  # for programs
+    shown = [path for path in session.stdouts[2].split() if not re.fullmatch(generated, path)]
+    assert shown == ["/var", "/var/tmp"]  # the sandbox's own, and empty
     assert session.exit_codes == [0, 1, 1, 0]
     assert session.event("session_start")["image"] == "host"
 

@@ -64,7 +64,10 @@ def test_podman_is_asked_in_its_own_way_for_what_it_does_differently(monkeypatch
             with pytest.raises(MurError, match=r"would ignore sandbox\.runtime runsc"):
                 asyncio.run(DockerEngine(daemon, print).start(SimpleNamespace(runtime="runsc"), []))
     spec = SimpleNamespace(
-        temp_folders=["/tmp"], mounts=[Blank(PurePosixPath("/records"))], limits=SimpleNamespace(memory_bytes=1 << 30)
+        runtime=None,
+        temp_folders=["/tmp"],
+        mounts=[Blank(PurePosixPath("/records"))],
+        limits=SimpleNamespace(memory_bytes=1 << 30),
     )
     assert [daemon.info[name] for name in FEATURES] == [bool(controllers)] * 4
     assert "notmpcopyup" in mount_options(daemon, spec)["Tmpfs"]["/records"].split(",")

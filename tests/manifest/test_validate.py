@@ -142,7 +142,7 @@ def test_a_key_that_does_nothing_is_never_passed_over_in_silence(check, text, wa
 @pytest.mark.parametrize(
     ("text", "name"),
     [
-        ("name: a\nversion: 1\ninference: {transport: process, command: claude}", "inference.transport"),
+        ("name: a\nversion: 1\ninference: {transport: process, command: gemini}", "inference.transport"),
         (with_artifact("{name: murmur-tool-git, version: 1}"), "add git to capabilities.shell.allow"),
         (with_artifact("{name: t, version: 1, capabilities: {network: {allow: []}}}"), "cannot be narrowed"),
     ],

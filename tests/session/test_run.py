@@ -98,6 +98,7 @@ def test_each_body_is_stored_under_its_hash_and_hashes_repeat_between_runs(proje
     first, second = project.commands("echo é"), project.run()
     last = first.events("inference")[-1]
     named = {sha for turn in first.events("inference") for sha in (turn["response_sha"], *turn["message_shas"])}
+    named.add(first.event("task_start")["text_sha"])
     assert named | {last["system_sha"], last["tools_sha"]} == set(os.listdir(first.folder / "blobs"))
     for path in (first.folder / "blobs").iterdir():
         assert hashlib.sha256(path.read_bytes()).hexdigest() == path.name

@@ -28,7 +28,7 @@ def test_no_other_mode_stores_it(project, capture):
 
 def test_no_key_reaches_the_record(project):
     declared, given = "a-declared-secret", "given-0123456789"
-    project.scripted(sandbox={"secrets": {"DECLARED": "${DECLARED}"}})
+    project.scripted(sandbox={"secrets": {"DECLARED": {"value": "${DECLARED}", "agent": True}}})
     script = f"echo $DECLARED {given}; echo $MY_TOKEN >&2"
     done = project.mur("exec", "-e", f"MY_TOKEN={given}", "--", "sh", "-c", script, env={"DECLARED": declared})
     assert done.stdout == f"{declared} {given}\n"

@@ -104,6 +104,10 @@ class Inference(Section):
         return self.choice is not None and self.choice.artifact == SCRIPT_DRIVER
 
     @property
+    def calls_a_model(self) -> bool:
+        return self.transport == "http" and not self.is_scripted
+
+    @property
     def process_preset(self) -> PresetName | None:
         """The preset that stands for Murmur's `transport: process`, if it names one."""
         if self.transport != "process":

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from murmur.manifest.agent import AgentSection
 from murmur.manifest.artifacts import Artifact
@@ -134,6 +134,17 @@ class Manifest(Section):
                 return (*key, "gateway", name), text
         return None
 
+    @field_validator("inference")
+    @classmethod
+    def _suits_our_own_loop(cls, inference: Inference | None, earlier: ValidationInfo) -> Inference | None:
+        """An external agent needs neither key. They are checked here to be shown along with other sections' errors."""
+        if inference and inference.calls_a_model and earlier.data.get("agent", "invalid") is None:
+            if not inference.choice:
+                raise missing("driver", example="{artifact: murmur-driver-anthropic}")
+            if not inference.model:
+                raise missing("model", example="claude-sonnet-5")
+        return inference
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.config is not None:
@@ -146,14 +157,8 @@ class Manifest(Section):
         return self
 
     def _check_inference(self, inference: Inference) -> None:
-        if inference.transport == "http" and not inference.is_scripted and not self.agent:
-            for name, given, example in (
-                ("driver", inference.choice, "{artifact: murmur-driver-anthropic}"),
-                ("model", inference.model, "claude-sonnet-5"),
-                ("endpoint", self.model_setting("endpoint"), "https://api.anthropic.com"),
-            ):
-                if not given:
-                    raise missing("inference", name, example=example)
+        if inference.calls_a_model and not self.agent and not self.model_setting("endpoint"):
+            raise missing("inference", "endpoint", example="https://api.anthropic.com")
         if inference.transport == "process" and self.agent:
             raise InvalidValueError("cannot be combined with agent", "remove it", key=("inference", "transport"))
         for index, artifact in enumerate(self.artifacts):
