@@ -36,14 +36,15 @@ def test_maven_starts_and_chromium_loads_a_page_under_the_default_limits(project
     assert ">42<" in done.stdout, done.stderr
 
 
-def test_java_uses_the_proxy_and_trusts_the_hosts_certificates(project, serve, tls):
+@pytest.mark.parametrize("entry", ["listed.test:{}", "GET https://listed.test:{}/"], ids=["passed on", "opened"])
+def test_java_uses_the_proxy_and_trusts_the_hosts_certificates(project, serve, tls, entry):
     require(shutil.which("javac", path="/usr/bin"), "javac")
     plain, secure = serve(), serve(tls=tls)
     project.write("Fetch.java", FETCH)
     session = project.commands(
         f"java Fetch.java http://any.wild.test:{plain.port}/ https://listed.test:{secure.port}/",
         arguments=["--workdir", "."],
-        capabilities={"network": {"allow": [f"*.wild.test:{plain.port}", f"listed.test:{secure.port}"]}},
+        capabilities={"network": {"allow": [f"*.wild.test:{plain.port}", entry.format(secure.port)]}},
         sandbox={
             "hosts": dict.fromkeys(("any.wild.test", "listed.test"), "127.0.0.1"),
             "env": {"JAVA_TOOL_OPTIONS": "-Dmine=kept"},

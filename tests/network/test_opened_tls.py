@@ -71,7 +71,11 @@ def test_a_bad_certificate_of_the_real_server_is_a_failure(project, serve, tls, 
 
 def test_a_client_that_cannot_do_with_opened_tls_is_told_the_cause(project, serve, tls):
     port = serve(Witness, tls).port
-    only_h2 = f"c = ssl.create_default_context(); c.set_alpn_protocols(['h2']); c.wrap_socket(tunnel('listed.test:{port}'), server_hostname='listed.test')"
+    only_h2 = f"""
+        context = ssl.create_default_context()
+        context.set_alpn_protocols(["h2"])
+        context.wrap_socket(tunnel("listed.test:{port}"), server_hostname="listed.test")
+    """
     session = project.commands(
         python(only_h2),
         over_tls(port, "s.sendall(b'PRI * HTTP/2.0\\r\\n\\r\\nSM\\r\\n\\r\\n'); s.recv(1)"),

@@ -45,8 +45,8 @@ def run_program(argv: list[str], flags: SandboxFlags, *, with_terminal: bool) ->
 async def _open_program(
     argv: list[str], flags: SandboxFlags, on_terminal: bool, review: PolicyReview
 ) -> AsyncIterator[Program]:
-    variables, capsule, source = flags.variables(), flags.capsule(), WorkspaceSource(flags.workdir)
-    terminal = this_terminal() if on_terminal else None
+    variables, capsule = flags.variables(), flags.capsule(on_terminal=on_terminal)
+    source, terminal = WorkspaceSource(flags.workdir), this_terminal() if on_terminal else None
     asker = Asker(is_full_screen=bool(terminal and flags.agent and flags.agent.preset)) if flags.ask else None
 
     def asked_beside(program: Program) -> Program:

@@ -95,8 +95,17 @@ class Inference(Section):
         return self.driver or self.provider
 
     @property
+    def written_max_turns(self) -> int:
+        """The cap on an external agent's turns, or 0 for none. The default is only for our own loop."""
+        return self.max_turns if "max_turns" in self.model_fields_set else 0
+
+    @property
     def is_scripted(self) -> bool:
         return self.choice is not None and self.choice.artifact == SCRIPT_DRIVER
+
+    @property
+    def calls_a_model(self) -> bool:
+        return self.transport == "http" and not self.is_scripted
 
     @property
     def process_preset(self) -> PresetName | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.agent import PRESET_FAMILIES, AgentSection, ApiFamily
 from murmur.manifest.capsule import Capsule, MissingVariableError
+from murmur.manifest.inference import DriverChoice
 from murmur.manifest.model import api_key, checked_endpoint, is_key, is_web_url
 
 _DRIVER_FAMILIES: dict[str, ApiFamily] = {
@@ -47,10 +48,14 @@ def api_families(capsule: Capsule) -> list[ApiFamily]:
 def find_providers(capsule: Capsule) -> dict[ApiFamily, Provider]:
     """The providers of the capsule's external agent. Raises MissingVariableError if there is no key for any."""
     families, inference = api_families(capsule), capsule.manifest.inference
+    is_deepseek = inference and inference.choice and inference.choice.artifact == "murmur-driver-deepseek"
     if inference and (written := capsule.manifest.model_setting("endpoint")):
         endpoint = checked_endpoint(capsule, *written, allow_http=inference.allow_http)
-        version = "" if inference.choice and inference.choice.artifact == "murmur-driver-deepseek" else "/v1"
+        version = "" if is_deepseek else "/v1"
         return {each: Provider(endpoint, version, api_key(capsule), each == "openai") for each in families}
+    if is_deepseek:  # or its key would be sent to OpenAI
+        hint = "add inference.endpoint, such as https://api.deepseek.com"
+        raise capsule.error("E-MAN-001", ("inference", "driver"), "needs an endpoint", hint)
     if setting := capsule.manifest.model_setting("api_key"):
         if len(families) > 1:
             raise capsule.error("E-MAN-001", setting[0], "could be for any provider", "add inference.endpoint")
@@ -78,7 +83,19 @@ def with_agent(capsule: Capsule, agent: AgentSection, notify: Notify) -> Capsule
         notify(Notice("note", f"{agent.preset} cannot call the manifest's model, so it uses its own"))
         unset = dict.fromkeys(("endpoint", "api_key", "model", "driver", "provider", "pricing"))
         capsule = capsule.amended("inference", **unset)
+    if inference and inference.api_key and theirs and not agent.preset and not inference.choice:
+        # Only the preset said which provider that key is for.
+        capsule = capsule.amended("inference", driver=DriverChoice(artifact=f"murmur-driver-{theirs}"))
     return capsule if before and before.preset and before.preset == agent.preset else capsule.amended(agent=agent)
+
+
+def for_conversation(capsule: Capsule, notify: Notify) -> Capsule:
+    """The capsule for a user who talks to a preset. A cap on one task of our own loop would cut that short."""
+    inference = capsule.manifest.inference
+    if capsule.manifest.external_agent or not (inference and inference.written_max_turns):
+        return capsule
+    notify(Notice("note", "inference.max_turns does not apply at a terminal, since the manifest names no agent"))
+    return capsule.amended("inference", max_turns=0)
 
 
 def _driver_family(capsule: Capsule) -> ApiFamily | None:
