@@ -72,7 +72,7 @@ def test_all_that_the_users_git_would_run_is_read_only(project, sh, engine):
         "echo x >> used/l; touch scripts/new; git status -s used; git -C used log --format=%s; echo $HUSKY",
         "git -C used config remote.origin.url; git -C used commit -qam x",
     )
-    assert run.session.stdouts == ["", "", "m used\nl\n0", ""]
+    assert run.session.stdouts == ["", "", "m used\nl\n0", "unreachable"]
     assert run.session.exit_codes[3] != 0
     assert "warning" not in run.stderr
     assert run.session.events("commits") == []

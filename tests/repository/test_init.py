@@ -25,6 +25,24 @@ def initialized(project, files, **env):
     return yaml.safe_load(written)["sandbox"], done.stderr
 
 
+def hosts_of(sandbox):
+    return {name: secret.get("hosts") for name, secret in sandbox["secrets"].items()}
+
+
+@pytest.mark.parametrize(
+    ("settings", "hosts"),
+    [
+        ({"PIP_INDEX_URL": "https://ci:s3cret@own.test:8443/simple"}, ["own.test:8443"]),
+        ({"PIP_INDEX_URL": "http://ci:s3cret@own.test/simple"}, None),
+        ({"PIP_INDEX_URL": "https://ci:s3cret@own.test/simple", "PIP_TRUSTED_HOST": "own.test"}, None),
+    ],
+)
+def test_a_token_stays_outside_wherever_the_gate_can_put_it_in(project, settings, hosts):
+    sandbox, warnings = initialized(project, {"requirements.txt": "greeting"}, **settings)
+    assert hosts_of(sandbox) == {"PIP_INDEX_URL": hosts}
+    assert ("install scripts can read PIP_INDEX_URL" in warnings) == (not hosts)
+
+
 def test_workspaces_get_volumes_and_no_token_of_npms_is_copied(project, tmp_path):
     project.write("package.json", json.dumps({"workspaces": ["packages/*", "../outside", "."]}))
     for name in ("packages/a, b", "../outside"):
@@ -43,7 +61,7 @@ def test_workspaces_get_volumes_and_no_token_of_npms_is_copied(project, tmp_path
     sandbox = yaml.safe_load(written)["sandbox"]
     assert sandbox["volumes"] == ["node_modules", "packages/a, b/node_modules"]
     assert set(sandbox["setup"]["allow"]) == {f"https://{name}.test" for name in ("own", "all", "files")}
-    assert set(sandbox["secrets"]) == {"OWN", "ALL", "FILES", "NPM_TOKEN"}
+    assert hosts_of(sandbox) == {"OWN": None, "ALL": None, "FILES": ["files.test"], "NPM_TOKEN": ["all.test"]}
 
     # As in the sandbox, which has the project's .npmrc and not the user's.
     quiet, install, _ = sandbox["setup"]["run"]
@@ -95,7 +113,7 @@ def test_uvs_own_indexes_come_before_pips_and_no_credential_is_copied(project):
     sandbox, _ = initialized(project, files, UV_INDEX="more=https://more.test/", UV_INDEX_IN_HOUSE_PASSWORD="s3cret")
     hosts = ("own", "git", "files", "users", "more", "mirror")
     assert set(sandbox["setup"]["allow"]) == {f"https://{name}.test" for name in hosts}
-    assert set(sandbox["secrets"]) == {"UV_DEFAULT_INDEX", "UV_INDEX_IN_HOUSE_PASSWORD"}
+    assert hosts_of(sandbox) == {"UV_DEFAULT_INDEX": ["users.test"], "UV_INDEX_IN_HOUSE_PASSWORD": ["own.test"]}
     assert "mirror" not in sandbox["setup"]["run"][-1]
 
 

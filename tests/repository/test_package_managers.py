@@ -33,7 +33,9 @@ def passes_after_init(project, test, secrets, runs=1):
     done = project.mur("init")
     assert done.returncode == 0, done.stderr
     written = (project.folder / "murmur.yaml").read_text()
-    assert set(yaml.safe_load(written)["sandbox"]["secrets"]) == set(secrets)
+    declared = yaml.safe_load(written)["sandbox"]["secrets"]
+    assert set(declared) == set(secrets)
+    assert all("hosts" in declared[name] for name, value in secrets.items() if TOKEN in value)
     assert TOKEN not in written + done.stdout + done.stderr
     use_a_script(project, test, f"grep -ras '{TOKEN[:-1]}[{TOKEN[-1]}]\\|{BASIC[:-2]}[{BASIC[-2]}]' . ~ /tmp -l")
     before = contents(project.folder)

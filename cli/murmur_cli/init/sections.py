@@ -20,6 +20,9 @@ def detect_needs(folder: Path) -> ProjectNeeds:
     needs = ProjectNeeds(hide=untracked_env_files(folder) if folder.is_dir() else [])
     detect_python(folder, needs)
     detect_node(folder, needs)
+    if seen := [name for name in needs.secrets if not needs.secret_hosts(name) and not name.endswith("_USERNAME")]:
+        why = "only a token that goes in a header, to a server with a valid certificate, can stay outside"
+        needs.warnings.append(f"install scripts can read {', '.join(seen)}: {why}")
     return needs
 
 

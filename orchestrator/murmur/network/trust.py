@@ -16,6 +16,7 @@ VARIABLES = (
     "CURL_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
     "GIT_SSL_CAINFO",
+    "NPM_CONFIG_CAFILE",  # a `cafile` in an image's npmrc would overrule Node's own variable
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
     "DENO_CERT",

@@ -42,9 +42,9 @@ def remote_settings(users: Sequence[Setting], capsule: Capsule) -> Iterator[Sett
         if reached := parts and _reached_url(parts, capsule):
             yield key, reached
             continue
-        why = f"{parts['host']} is not in capabilities.network.allow" if parts else "it is no URL on the network"
-        message = f"murmur: this remote cannot be reached: {why}. The user gets your commits when the session ends."
-        yield key, "/dev/null"  # for a local remote, git runs the programs below
+        why = f"capabilities.network.allow does not reach {parts['host']}" if parts else "it is not on the network"
+        message = f"murmur: this remote is closed: {why}. The user gets your commits when the session ends."
+        yield key, "unreachable"  # that is a path, and for a local remote, git runs the programs below
         for program in ("receivepack", *(["uploadpack"] if remote["kind"] == "url" else [])):
             yield f"remote.{remote['name']}.{program}", f"echo {shlex.quote(message)} >&2; false"
 
