@@ -76,7 +76,7 @@ def test_pip_and_npm_install_with_a_token_in_set_up_and_for_the_agent(project, s
     place = f"//listed.test:{registry.port}/"
     session = project.commands(
         f"printf 'registry=https:{place}npm\\n{place}:_authToken=%s\\n' $TOKEN >~/.npmrc",
-        "npm install --silent --fetch-retries 0 --no-audit --no-update-notifier greeting && node -p 'require(\"greeting\")'",
+        "npm i -s --no-audit --no-update-notifier greeting && node -p 'require(\"greeting\")'",
         "PYTHONPATH=libs python3 -c 'import greeting; print(greeting.TEXT)'",
         f"env; {SEARCH}",
         **manifest,

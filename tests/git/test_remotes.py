@@ -60,3 +60,18 @@ def test_push_and_fetch_are_told_why_a_remote_cannot_be_reached(project, sh):
     session = project.commands("git push origin main", "git fetch", **capsule())
     assert session.exit_codes == [128, 128]
     assert all("capabilities.network.allow does not reach unlisted.test" in each for each in session.outputs)
+
+
+def test_a_repository_with_a_filter_can_fetch_but_not_push(project, sh, serve, tls, tmp_path):
+    write_repository(tmp_path / "git")
+    server = serve(git_server(tmp_path / "git", TOKEN), tls)
+    url = f"https://listed.test:{server.port}/repo.git"
+    sh(f"""
+        git clone -q {tmp_path}/git/repo.git repo; cd repo; git remote set-url origin {url}
+        echo '*.key filter=c' > .gitattributes; for to in clean smudge; do git config filter.c.$to rev; done
+    """)
+    project.env["REAL"] = TOKEN
+    push = "echo secret > a.key; git add .; git commit -qm Key; git push origin HEAD:agents"
+    session = project.commands("git fetch", push, **capsule(f"{url}/**", hosts=["listed.test"]))
+    assert (session.exit_codes, "would go out raw" in session.outputs[1]) == ([0, 128], True)
+    assert not any("receive-pack" in path for _, path in server.requests)

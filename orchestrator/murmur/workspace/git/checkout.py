@@ -94,7 +94,8 @@ class Checkout:
                 root, folder, is_own = self._layout.inside(each.root), private_dir.git_folder(index), each is repository
                 if not is_own and any(map(root.is_relative_to, set(masked) - {WORKSPACE})):
                     continue
-                added = [*(stand_in.settings if is_own else ()), *remote_settings(each.settings, self._capsule)]
+                added = stand_in.settings if is_own else []
+                added = [*added, *remote_settings(each.settings, self._capsule, has_filters=bool(added))]
                 make_private_folder(folder, each, _below(root, masked), added)
                 stores = [*each.object_stores(), *([private_dir.linked_objects.resolve()] if is_own else [])]
                 mounts = [mount for mount in mounts if not mount.target.is_relative_to(root / DOT_GIT)]

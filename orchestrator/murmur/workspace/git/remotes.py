@@ -32,21 +32,32 @@ def credential_settings(capsule: Capsule) -> Iterator[Setting]:
             yield "credential.helper", _HELPER.format(hosts=hosts, name=name)
 
 
-def remote_settings(users: Sequence[Setting], capsule: Capsule) -> Iterator[Setting]:
-    """Gives each remote its URL, less any login, if the policy reaches it. If not, git says why when it is used."""
+def remote_settings(users: Sequence[Setting], capsule: Capsule, *, has_filters: bool) -> Iterator[Setting]:
+    """Gives each remote its URL, less any login, if the policy reaches it. If not, git says why when it is used.
+
+    With `has_filters` none takes a push, since the agent's commits are filtered only on their way back to the user.
+    """
     for key, written in users:
         if not (remote := _REMOTE_KEY.fullmatch(key)):
             continue
-        url = _rewritten(written, users)
+        url, name, is_for_push = _rewritten(written, users), remote["name"], remote["kind"] == "pushurl"
         parts = _URL.fullmatch(url) or _SCP_STYLE.fullmatch(url)
-        if reached := parts and _reached_url(parts, capsule):
-            yield key, reached
+        if not parts or not (reached := _reached_url(parts, capsule)):
+            why = f"capabilities.network.allow does not reach {parts['host']}" if parts else "it is not on the network"
+            yield from _closed(name, why, only_push=is_for_push)
             continue
-        why = f"capabilities.network.allow does not reach {parts['host']}" if parts else "it is not on the network"
-        message = f"murmur: this remote is closed: {why}. The user gets your commits when the session ends."
-        yield key, "unreachable"  # that is a path, and for a local remote, git runs the programs below
-        for program in ("receivepack", *(["uploadpack"] if remote["kind"] == "url" else [])):
-            yield f"remote.{remote['name']}.{program}", f"echo {shlex.quote(message)} >&2; false"
+        if not (has_filters and is_for_push):
+            yield key, reached
+        if has_filters:
+            yield from _closed(name, "files under git-crypt, LFS or another filter would go out raw", only_push=True)
+
+
+def _closed(remote: str, why: str, *, only_push: bool) -> Iterator[Setting]:
+    """Git takes this URL for a path, and so runs the remote's programs here."""
+    message = f"murmur: this remote is closed: {why}. The user gets your commits when the session ends."
+    yield f"remote.{remote}.{'pushurl' if only_push else 'url'}", "unreachable"
+    for program in ("receivepack",) if only_push else ("receivepack", "uploadpack"):
+        yield f"remote.{remote}.{program}", f"echo {shlex.quote(message)} >&2; false"
 
 
 def _rewritten(url: str, users: Sequence[Setting]) -> str:
