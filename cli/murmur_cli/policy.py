@@ -8,7 +8,7 @@ import typer
 from murmur_cli.options import ManifestOption
 from murmur_cli.terminal import one_line, print_out, show_notice
 
-app = typer.Typer(help="Ask about a capsule's network policy, and change a running session's.", no_args_is_help=True)
+app = typer.Typer(help="Check a network policy, or change a running session's.", no_args_is_help=True)
 
 _Entry = Annotated[str, typer.Argument(metavar="ENTRY", help="As in capabilities.network.allow.")]
 _Running = Annotated[
@@ -22,7 +22,7 @@ def check(
     url: Annotated[str, typer.Argument(help='A URL, "METHOD URL", or host:port. A host alone means https.')],
     manifest: ManifestOption = Path("murmur.yaml"),
 ) -> None:
-    """Say whether commands may reach a URL, and by which entry. Exits 0 if so, and 1 if not.
+    """Say whether commands may reach a URL, and by which rule. Exits 0 if so, and 1 if not.
 
     Nothing is looked up or connected to. A run also checks the addresses that a name resolves to.
     """
@@ -50,14 +50,14 @@ def check(
 
 @app.command()
 def allow(entry: _Entry, session: _Running = None) -> None:
-    """Add an entry to a running session's policy, until that session ends."""
+    """Add an entry to a running session's policy."""
     session_id, _ = _ask(session, "allow", entry=entry)
     print_out(one_line(f"allowed  {entry}  in {session_id}"))
 
 
 @app.command()
 def revoke(entry: _Entry, session: _Running = None) -> None:
-    """Take an entry out of a running session's policy, and end the connections that it allowed."""
+    """Take an entry from a running session, and cut its connections."""
     session_id, result = _ask(session, "revoke", entry=entry)
     print_out(one_line(f"revoked  {entry}  in {session_id}"))
     for other in result["remaining"]:
@@ -66,7 +66,7 @@ def revoke(entry: _Entry, session: _Running = None) -> None:
 
 @app.command()
 def show(session: _Running = None) -> None:
-    """Print a running session's entries, and those that it waits to have allowed."""
+    """Print a running session's entries, and what waits for one."""
     _, result = _ask(session, "policy")
     lines = [f"{state}  {entry}" for state in ("allowed", "waiting") for entry in result[state]]
     print_out("\n".join(map(one_line, lines)) or "Nothing is allowed.")

@@ -32,7 +32,9 @@ damaged_hellos = damaged(st.sampled_from(HELLOS), [b"\0\0", b"b", b"\x16\3\1\0\0
 def test_a_real_hello_gives_its_name_in_any_records_and_only_when_it_is_whole(name, version, protocols, size, data):
     hello = in_records(client_hello(name, version, protocols), size)
     assert name_for_a_server(hello) == name
-    assert sniff_protocol(hello + data.draw(st.binary(max_size=9))) == SniffedProtocol("https", name)
+    assert sniff_protocol(hello + data.draw(st.binary(max_size=9))) == SniffedProtocol(
+        "https", name, tuple(map(str.encode, protocols))
+    )
     assert sniff_protocol(hello[: data.draw(st.integers(0, len(hello) - 1))]) is None
 
 
@@ -40,7 +42,7 @@ def test_a_real_hello_gives_its_name_in_any_records_and_only_when_it_is_whole(na
 def test_no_damage_shows_a_server_a_name_that_the_gate_did_not_see(hello):
     sniffed = sniff_protocol(hello)
     if sniffed and sniffed.protocol != "malformed" and (name := name_for_a_server(hello)):
-        assert sniffed == SniffedProtocol("https", name)
+        assert sniffed == SniffedProtocol("https", name, tuple(map(str.encode, protocols)))
 
 
 LINES = [b"GET / HTTP/1.1\r\n", b"\r\nget /a HTTP/1.0\n", b"PRI * HTTP/2.0\r\n", b"SSH-2.0-x\r\n", b"\0\0\0\x08"]
