@@ -42,7 +42,7 @@ def test_a_real_hello_gives_its_name_in_any_records_and_only_when_it_is_whole(na
 def test_no_damage_shows_a_server_a_name_that_the_gate_did_not_see(hello):
     sniffed = sniff_protocol(hello)
     if sniffed and sniffed.protocol != "malformed" and (name := name_for_a_server(hello)):
-        assert sniffed == SniffedProtocol("https", name, tuple(map(str.encode, protocols)))
+        assert (sniffed.protocol, sniffed.server_name) == ("https", name)
 
 
 LINES = [b"GET / HTTP/1.1\r\n", b"\r\nget /a HTTP/1.0\n", b"PRI * HTTP/2.0\r\n", b"SSH-2.0-x\r\n", b"\0\0\0\x08"]
