@@ -31,6 +31,19 @@ def test_a_plain_git_push_works_with_a_token_that_stays_outside(project, sh, ser
     )
 
 
+def test_git_takes_the_first_secret_that_is_for_the_host_and_its_port(project):
+    hosts = {"FIRST": ["listed.test:8443"], "SECOND": ["listed.test", "*.wild.test"], "THIRD": ["listed.test"]}
+    secrets = {name: {"value": f"{name}-{TOKEN}", "hosts": each} for name, each in hosts.items()}
+    wanted = {"listed.test:8443": "FIRST", "Listed.test": "SECOND", "a.wild.test": "SECOND", "notwild.test": ""}
+    holder = """sed -n 's/^password=//p' | while read -r it; do env | grep -F -- "=$it" | cut -d= -f1; done"""
+    session = project.commands(
+        *(f"echo url=https://{host} | git credential fill | {holder}" for host in wanted),
+        capabilities={"network": {"allow": ["listed.test", "*.wild.test"]}},
+        sandbox={"secrets": secrets},
+    )
+    assert session.stdouts == list(wanted.values())
+
+
 def test_each_kind_of_remote_gets_the_url_that_the_sandbox_can_use(project, sh):
     remotes = {
         "https://s3cret@web.test/a.git?token=s3cret": "https://web.test/a.git",

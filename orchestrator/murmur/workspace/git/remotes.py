@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from murmur.manifest.capsule import Capsule
-from murmur.network.entries import DEFAULT_PORTS, Destination, parse_destination
+from murmur.network.entries import DEFAULT_PORTS, Destination, PolicyEntry, parse_destination
 from murmur.workspace.git.config import Setting
 
 _URL = re.compile(r"(?P<scheme>https?|ssh|git)://(?:(?P<user>[^/:]*)(?::[^/]*)?@)?(?P<host>[^/@]+)(?P<path>/[^?#]*).*")
@@ -17,7 +17,7 @@ _REMOTE_KEY = re.compile(r"remote\.(?P<name>.+)\.(?P<kind>url|pushurl)")
 # GitHub takes a token only as the password of this user. Other servers take any user, and a URL's own comes first.
 _DEFAULT_USER = "x-access-token"
 _HELPER = (
-    '!f() {{ grep -qE {hosts} && case ${name} in *://*|"") ;;'
+    '!f() {{ grep -qiE {hosts} && case ${name} in *://*|"") ;;'
     ' *:*) echo "username=${{{name}%%:*}}"; echo "password=${{{name}#*:}}";;'
     ' *) echo "password=${name}";; esac; }}; f'
 )
@@ -25,11 +25,17 @@ _HELPER = (
 
 def credential_settings(capsule: Capsule) -> Iterator[Setting]:
     """Has git give a secret's placeholder to that secret's hosts, when one of them asks for a login."""
-    for name, secret in reversed(capsule.manifest.sandbox.secrets.items()):  # git takes the last
-        if patterns := [".*" * each.wildcard + re.escape(each.host) for each in secret.host_entries]:
+    for name, secret in capsule.manifest.sandbox.secrets.items():  # git takes the first that answers
+        if secret.hosts:
             yield "credential.username", _DEFAULT_USER
-            hosts = shlex.quote(f"^host=({'|'.join(patterns)})(:[0-9]+)?$".replace(r"\-", "-"))
+            hosts = shlex.quote(f"^host=({'|'.join(map(_host_pattern, secret.host_entries))})$")
             yield "credential.helper", _HELPER.format(hosts=hosts, name=name)
+
+
+def _host_pattern(entry: PolicyEntry) -> str:
+    """Matches a host as git names it to a helper, which is with a port only if the URL has one."""
+    host = rf"\[{entry.host}]" if ":" in entry.host else r".*\." * entry.wildcard + entry.host.replace(".", r"\.")
+    return f"{host}(:{entry.port or '[0-9]+'})" + "?" * (entry.port in (None, *DEFAULT_PORTS.values()))
 
 
 def remote_settings(users: Sequence[Setting], capsule: Capsule, *, has_filters: bool) -> Iterator[Setting]:
