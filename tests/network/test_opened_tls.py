@@ -40,6 +40,33 @@ def test_nothing_gets_round_a_rule(project, serve, tls, scheme):
     assert allowed == [("GET", "/ok/a", 200), ("GET", "/ok/first", 200)]
 
 
+def test_no_request_passes_unseen_in_a_body_or_after_an_upgrade(project, serve, tls):
+    server = serve(Witness, tls)  # which leaves a body unread
+    url = f"https://listed.test:{server.port}/ok"
+    hidden = r"DELETE /no HTTP/1.1\r\nHost: listed.test\r\n\r\n"
+    session = project.commands(
+        f"printf '{hidden}' | {STATUS} -X GET --data-binary @- {url}",
+        f"{STATUS} -H 'Upgrade: h2c' -H 'Upgrade: websocket' -H 'Connection: upgrade' {url}",
+        f"{STATUS} -H 'Upgrade: TLS/1.2' -H 'Connection: upgrade' {url}",
+        **capsule(f"GET {url}"),
+    )
+    assert (session.stdouts, lines(server)) == (["200"] * 3, ["GET /ok"] * 3)
+    assert not any("Upgrade" in headers for _, headers in heads(server))
+
+
+def test_check_reads_a_method_in_the_query_as_the_gate_does(project):
+    project.scripted(**capsule("GET https://listed.test/ok"))
+    queries = ("page=2", "_method=DELETE")
+    assert [project.mur("policy", "check", f"https://listed.test/ok?{each}").returncode for each in queries] == [0, 1]
+
+
+def test_the_steps_show_a_request_that_writes_and_not_one_that_reads(project, serve):
+    place = f"listed.test:{serve(Witness).port}"
+    project.commands(f"{STATUS} {place}/read; {STATUS} -X PUT {place}/write", **capsule(f"http://{place}/*"))
+    steps = project.mur("trace", "steps").stdout
+    assert (f"PUT {place}/write  200" in steps, f"GET {place}" in steps) == (True, False)
+
+
 def test_another_allowed_host_is_no_way_to_one_with_rules(project, serve, tls):
     secure, plain = serve(Witness, tls), serve(Witness)
     session = project.commands(

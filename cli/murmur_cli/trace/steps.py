@@ -76,7 +76,8 @@ def describe(event: events.Event) -> str:
         case events.Network(decision="denied"):
             return f"✗ denied  {describe_denial(event)}{formatting.times(event.count)}"
         case events.Network():
-            return f"{describe_place(event)}{formatting.times(event.count)}"
+            outcome = f"✗ {event.error}" if event.error else event.status or ""
+            return f"{describe_place(event)}  {outcome}".rstrip() + formatting.times(event.count)
         case events.Approval():
             return f"{_DECISIONS.get(event.decision, event.decision)}  {event.entry}"
         case events.Inference():
@@ -130,9 +131,14 @@ def _tree(tree: Iterator[Step | None], verbose: bool) -> Iterator[str | None]:
             from_api = step.event.source == "api"
             title = f"  “{shorten(step.event.title, 80)}”" if verbose and step.event.title else ""
             yield from ("", f"task {formatting.short_id(step.event.task_id)}{title}")
-        elif not isinstance(step.event, events.Network) or step.event.decision == "denied":
+        elif not _is_routine(step.event):
             turn = step.event.turn if isinstance(step.event, events.Inference) and not step.event.origin else turn
             yield "  " * step.depth + (_api_row(step.event) if from_api else _row(step, turn, verbose))
+
+
+def _is_routine(event: events.Event) -> bool:
+    """Whether it is an allowed connection, or an allowed request that only reads."""
+    return isinstance(event, events.Network) and event.decision != "denied" and event.method in (None, "GET", "HEAD")
 
 
 def _row(step: Step, turn_above: int | None, verbose: bool) -> str:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from urllib.parse import urlsplit
+from urllib.parse import unquote_plus, urlsplit
 
 from murmur.errors import MurError
 from murmur.network.hosts import (
@@ -25,6 +25,7 @@ ENTRY_FORMS = (
 ECHOING_METHODS = frozenset({"TRACE", "TRACK"})  # their answer repeats the request's headers
 
 _METHODS = re.compile(r"([A-Za-z]+(?:\s*,\s*[A-Za-z]+)*)\s+(?=\S)")
+_METHOD_PARAMETER = re.compile(r"\s*[_.]method(\[.*)?|\$?(http_?method|x-http-method(-override)?)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -181,5 +182,13 @@ def parse_request(text: str) -> tuple[Destination, RequestLine]:
     methods, url = split_methods(text)
     if len(methods) > 1:
         raise ValueError("has more than one method")
-    path = urlsplit(url if "://" in url else f"//{url}").path or "/"
-    return parse_destination(url), RequestLine(min(methods, default="GET"), as_sent(path))
+    destination, parts = parse_destination(url), urlsplit(url if "://" in url else f"//{url}")
+    return destination, RequestLine(
+        min(methods, default="GET"), as_sent(parts.path or "/"), methods_in_query(parts.query)
+    )
+
+
+def methods_in_query(query: str) -> tuple[str, ...]:
+    """Each method that a query asks a server to take in place of the request's own."""
+    parameters = (map(unquote_plus, each.partition("=")) for each in re.split("[&;]", query))
+    return tuple(value.strip().upper() for name, _, value in parameters if _METHOD_PARAMETER.fullmatch(name))

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from urllib.parse import unquote_plus
 
 import h11
 
 from murmur.network.dialer import Dialer
-from murmur.network.entries import Destination, RequestLine
+from murmur.network.entries import Destination, RequestLine, methods_in_query
 from murmur.network.policy import Verdict
 from murmur.network.steps import RequestHandler
 
@@ -17,7 +16,7 @@ _METHOD_HEADERS = (b"x-http-method-override", b"x-http-method", b"x-method-overr
 _ROUTING = re.compile(
     rb"forwarded|x-(forwarded-(host|server|prefix|uri|path)|host|http-host-override|(original|rewrite)-(url|uri|host))"
 )
-_METHOD_PARAMETER = re.compile(r"\s*[_.]method(\[.*)?|\$?(http_?method|x-http-method(-override)?)", re.IGNORECASE)
+_KEEPING = (b"connection", b"keep-alive", b"upgrade")  # the headers that ask a server to keep a connection open
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,8 @@ async def handle_request(head: h11.Request, destination: Destination, dialer: Di
         if (changed := handler.on_request(headers)) != headers:
             headers = changed
             changed_by.append(handler.name)
+    if verdict.is_by_rule and _has_body(head):  # a server that left it unread would take it for the next request
+        headers = [*(each for each in headers if each[0].lower() not in _KEEPING), (b"Connection", b"close")]
     sent = h11.Request(method=head.method, target=verdict.request.path + mark + query, headers=headers)
     return HandledRequest(sent, verdict, handlers, tuple(changed_by))
 
@@ -55,11 +56,12 @@ async def handle_request(head: h11.Request, destination: Destination, dialer: Di
 def _overrides(head: h11.Request, query: str) -> tuple[str, ...]:
     """Each method that a request asks a server to take in place of its own."""
     methods = [value.decode("latin-1") for name, value in head.headers if _plain(name) in _METHOD_HEADERS]
-    for parameter in re.split("[&;]", query):
-        name, _, value = map(unquote_plus, parameter.partition("="))
-        if _METHOD_PARAMETER.fullmatch(name):
-            methods.append(value)
-    return tuple(each.strip().upper() for each in methods)
+    return (*(each.strip().upper() for each in methods), *methods_in_query(query))
+
+
+def _has_body(head: h11.Request) -> bool:
+    given = dict(head.headers)
+    return b"transfer-encoding" in given or int(given.get(b"content-length", 0)) > 0
 
 
 def _plain(header: bytes) -> bytes:

@@ -11,6 +11,7 @@ from murmur.network.proxies import Proxy
 
 _ABSOLUTE = re.compile(r"(https?|wss?)://(?:[^/?#@]*@)?([^/?#]*)(.*)", re.IGNORECASE)
 _PROXY_HEADERS = (b"proxy-connection", b"proxy-authorization")
+_CARRIES_REQUESTS = re.compile(rb"h2|http|tls", re.IGNORECASE)  # after such an upgrade, further ones would pass unseen
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def forwarded(request: h11.Request, target: Target, destination: Destination) ->
     dropped = list(_PROXY_HEADERS)
     if b"transfer-encoding" in given:  # with both, the server might find a second request in the body
         dropped.append(b"content-length")
-    if b"h2" in given.get(b"upgrade", b"").lower():  # after it, requests could name any host unseen
+    if any(name == b"upgrade" and _CARRIES_REQUESTS.search(value) for name, value in request.headers):
         dropped += [b"upgrade", b"http2-settings", b"connection"]
     headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in dropped]
     if b"host" not in given:
