@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+import time
 
 import pytest
 
@@ -134,3 +135,46 @@ def test_no_answer_is_a_denial_and_those_who_wait_share_one_question(monkeypatch
 
     assert asyncio.run(run()) == ([None, None, None], ())
     assert (asked, [each.decision for each in events]) == (["https://a.test"], ["unanswered"])
+
+
+def test_a_request_that_waited_goes_through_though_the_server_left_meanwhile(project, serve, tls):
+    class Impatient(Witness):
+        timeout = 0.3
+
+    port = serve(Impatient, tls).port
+    project.scripted(**capsule(f"GET https://listed.test:{port}/a"))
+    process, send, read = running(project, "--ask")
+    send(f"{STATUS} -X PUT https://listed.test:{port}/b")
+    process.stderr.readline()
+    time.sleep(1)
+    assert project.mur("policy", "allow", f"https://listed.test:{port}/*").returncode == 0
+    assert read() == "<200>"
+
+
+def test_ssh_to_a_host_that_is_listed_for_https_is_a_question(project):
+    project.scripted(**capsule("https://listed.test"))
+    process, send, _ = running(project, "--ask")
+    send("ssh -o BatchMode=yes git@listed.test 2>/dev/null")
+    assert "run: mur policy allow listed.test:22" in process.stderr.readline()
+
+
+def test_ctrl_c_at_a_question_in_a_shell_is_a_no_and_the_shell_goes_on(project, serve):
+    url = f"http://listed.test:{serve(Witness).port}"
+    project.scripted(**capsule())
+    with PseudoTerminal() as terminal:
+        process = terminal.start(project, "shell", "--ask", "--", "sh", "-c", f"{STATUS} {url}")
+        terminal.type("", until="is no. ")
+        terminal.type("\x03", until="<403>")
+        assert (process.wait(), decisions(project)) == (0, [("no", url)])
+
+
+def test_what_an_agent_asks_for_by_itself_is_a_question_only_the_second_time():
+    async def approve(_):
+        return "once"
+
+    async def run():
+        live = approval.LivePolicy(Policy(), GateSteps(approve, harmless_denials=["https://tips.*"]))
+        denial = live.current.check(Destination("tips.test", 443))
+        return [bool(await live.seek(denial)) for _ in range(2)]
+
+    assert asyncio.run(run()) == [False, True]

@@ -8,6 +8,7 @@ import tty
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 
 from murmur.errors import Notice
 from murmur.network.advice import PolicyReview
@@ -23,6 +24,7 @@ from murmur_cli.signals import Stopper
 from murmur_cli.terminal import show_error, show_notice
 
 FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+REPAINT_SECONDS = 0.3  # for a program to notice one size before the next
 
 
 def is_interactive() -> bool:
@@ -52,6 +54,7 @@ async def _open_program(
     def asked_beside(program: Program) -> Program:
         if asker:
             asker.session_id, asker.program_held = program.sandbox.layout.session_id, program.held
+            asker.repaint = partial(_repaint, program)
         return program
 
     if not flags.agent:
@@ -66,13 +69,15 @@ async def _open_program(
 
     launcher = AgentLauncher(capsule, reply_source(capsule, show_notice), await load_artifacts(capsule, show_notice))
     source, use = replace(launcher.workspace(source), kept_home=flags.agent.preset), ModelUse()
-    steps = replace(launcher.gateway.steps, approver=asker)
+    preset = launcher.preset
+    harmless = preset.harmless_denials if preset and terminal else ()
+    steps = replace(launcher.gateway.steps, approver=asker, harmless_denials=harmless)
     async with create_sandbox(capsule, source, show_notice, [review, use], steps) as sandbox:
-        program, preset = AgentProgram(sandbox, launcher, argv, variables, terminal), launcher.preset
+        program = AgentProgram(sandbox, launcher, argv, variables, terminal)
         if preset and preset.suspended and is_interactive():
             program.watch = Suspension(program, preset.suspended)
         yield asked_beside(program)
-    review.forget_single(preset.harmless_denials if preset and terminal else ())
+    review.forget_single(harmless)
     use.show_refusals()
     use.show_totals()
 
@@ -114,6 +119,13 @@ def _suspend(program: Program) -> None:
     program.pause(True)
     os.kill(os.getpid(), signal.SIGSTOP)  # returns once the job is continued
     program.pause(False)
+
+
+def _repaint(program: Program) -> None:
+    """A full-screen program draws all of itself anew only when its size has changed."""
+    rows, columns = terminal_size()
+    program.resize(rows, max(columns - 1, 1))
+    asyncio.get_running_loop().call_later(REPAINT_SECONDS, lambda: program.resize(*terminal_size()))
 
 
 def terminal_size() -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from murmur.network.advice import entry_for
 from murmur.network.batcher import verdict_event
@@ -24,6 +25,7 @@ class LivePolicy:
         self._added: list[PolicyEntry] = []
         self._revoked: list[PolicyEntry] = []
         self._declined: set[str] = set()
+        self._denied_unasked: set[str] = set()
         self._questions: dict[str, tuple[Verdict, asyncio.Task[PolicyEntry | None]]] = {}
 
     @property
@@ -60,6 +62,9 @@ class LivePolicy:
         is_own = is_this_machine(denial.destination.host) and not denial.request
         text = entry_for(verdict_event(denial)) if self._steps.approver and not is_own else None
         if not text or text in self._declined:
+            return None
+        if text not in self._denied_unasked and any(fnmatchcase(text, each) for each in self._steps.harmless_denials):
+            self._denied_unasked.add(text)
             return None
         if text not in self._questions:
             if len(self._questions) >= MAX_QUESTIONS:

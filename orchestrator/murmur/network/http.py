@@ -121,6 +121,8 @@ class HttpExchange:
             return await self._exchange(upstream, head, lambda text: text)
 
         handled = await handle_request(head, destination, dialer)
+        upstream = await self._connect(destination)  # while the user was asked, the server may have left
+        upstream.on_close = None
         with dialer.recording(handled.verdict, upstream) as fields:
             try:
                 return await self._exchange(upstream, handled.head, handled.masked)

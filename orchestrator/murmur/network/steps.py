@@ -39,6 +39,7 @@ class GateSteps:
     services: Mapping[int, Service] = field(default_factory=dict)  # by their ports at the relay's address
     handlers: Sequence[RequestHandler] = ()
     record_approval: Callable[[Approval], object] = lambda _: None
+    harmless_denials: Sequence[str] = ()  # globs of entries that are denied with no question the first time
 
 
 POLICY_ONLY = GateSteps()

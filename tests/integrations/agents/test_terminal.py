@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.integrations.agents.real import CLAUDE, CODEX, git, recorded_tokens, write_repository
+from tests.network.opened import Witness, capsule
 from tests.support.engines import require
 from tests.support.project import MUR, eventually
 from tests.support.providers import Answer
@@ -227,3 +228,20 @@ def test_off_a_terminal_the_deadline_is_not_for_all_of_the_agents_work(project):
         project.write("murmur.yaml", model.manifest(capabilities={"limits": {"deadline_seconds": 8}}))
         done = project.mur("claude", "-p", "Go.")
     assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr
+
+
+@pytest.mark.parametrize("agent", [CLAUDE, CODEX], ids=repr)
+def test_a_question_stays_over_the_agents_screen_until_it_is_answered(project, shell, serve, agent):
+    entry = f"http://listed.test:{serve(Witness).port}"
+    with agent.api([agent.run(f"curl -s {entry}/"), agent.answer("It came.")], aside=titles) as model:
+        project.write("repo/murmur.yaml", {"name": "asking", "version": "1", **capsule()})
+        tmux = shell(agent, model)
+        tmux.enter(f"{MUR} {agent.name} --ask")
+        tmux.until(READY[agent.name])
+        tmux.enter("Fetch it.")
+        assert tmux.until(f"^waiting: [^\n]* run: mur policy allow {entry} ").count("waiting: ") == 1
+        assert project.mur("policy", "allow", entry).returncode == 0
+        tmux.until("^(?!.*mur policy allow).*It came")
+    assert [(each["decision"], each["entry"]) for each in project.sessions()[0].events("approval")] == [
+        ("session", entry)
+    ]
