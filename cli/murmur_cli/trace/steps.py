@@ -76,7 +76,7 @@ def describe(event: events.Event) -> str:
         case events.Network(decision="denied"):
             return f"✗ denied  {describe_denial(event)}{formatting.times(event.count)}"
         case events.Network():
-            outcome = f"✗ {event.error}" if event.error else event.status or ""
+            outcome = f"✗ {event.error}" if event.error else str(event.status or "")
             return f"{describe_place(event)}  {outcome}".rstrip() + formatting.times(event.count)
         case events.Approval():
             return f"{_DECISIONS.get(event.decision, event.decision)}  {event.entry}"
