@@ -61,7 +61,7 @@ def revoke(entry: _Entry, session: _Running = None) -> None:
     session_id, result = _ask(session, "revoke", entry=entry)
     print_out(one_line(f"revoked  {entry}  in {session_id}"))
     for other in result["remaining"]:
-        print_out(one_line(f"  that host is still reached by the entry {other}"))
+        print_out(one_line(f"  some of that is still reached by the entry {other}"))
 
 
 @app.command()

@@ -10,10 +10,8 @@ import struct
 from collections.abc import Callable
 
 from murmur_sandbox.channel import Channel, Stream
-from murmur_sandbox.loop import READABLE
+from murmur_sandbox.loop import READABLE, WRITABLE
 from murmur_sandbox.protocol import MAX_CONNECTIONS, Accepted, Dial, Dialed, Frame, Kind
-
-_DIAL_SECONDS = 0.5  # loopback answers at once, unless the server's backlog is full
 
 
 class Relay:
@@ -37,14 +35,9 @@ class Relay:
 
     def dial(self, number: int, dial: Dial) -> None:
         try:
-            with socket.socket(_family(dial.address)) as server:
-                server.settimeout(_DIAL_SECONDS)
-                server.connect((dial.address, dial.port))
-                _Connection(self._channel, number, server.dup(), lambda: None)
+            _Dialing(self._channel, number, dial)
         except OSError:
             self._channel.send(Frame(Kind.CLOSE, number))
-        else:
-            self._channel.tell(number, Dialed())
 
     def _bind(self, address: str, port: int) -> None:
         index = next(self._indexes)
@@ -79,6 +72,43 @@ class Relay:
         self._open -= 1
         if self._open == MAX_CONNECTIONS - 1:
             self._listen()
+
+
+class _Dialing:
+    """A connection on its way to a server. If that one's backlog is full, it waits until the host gives up."""
+
+    def __init__(self, channel: Channel, number: int, dial: Dial) -> None:
+        self._channel = channel
+        self._number = number
+        with socket.socket(_family(dial.address)) as server:
+            server.setblocking(False)
+            with contextlib.suppress(BlockingIOError):
+                server.connect((dial.address, dial.port))
+            self._server = server.dup()
+        channel.streams[number] = lambda _: self._end().close()  # the host can only close it
+        channel.loop.watch(self._server.fileno(), WRITABLE, self._on_ready)
+
+    def _on_ready(self) -> None:
+        if self._server.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self._end().close()
+            self._channel.send(Frame(Kind.CLOSE, self._number))
+            return
+        try:
+            self._server.getpeername()
+        except OSError:  # the loop's news was of an earlier holder of this descriptor
+            return
+        with self._end() as server:
+            try:
+                _Connection(self._channel, self._number, server.dup(), lambda: None)
+            except OSError:
+                self._channel.send(Frame(Kind.CLOSE, self._number))
+            else:
+                self._channel.tell(self._number, Dialed())
+
+    def _end(self) -> socket.socket:
+        self._channel.loop.unwatch(self._server.fileno())
+        del self._channel.streams[self._number]
+        return self._server
 
 
 class _Connection(Stream):

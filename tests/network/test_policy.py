@@ -135,3 +135,21 @@ def test_the_entry_that_is_suggested_lifts_the_denial_and_opens_no_other_port(de
 
 def test_no_entry_is_suggested_for_a_link_local_address():
     assert entry_for(Network(host="169.254.1.1", port=80, reason="not_listed")) is None
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "overlap"),
+    [
+        ("*.b.test", "x.b.test", True),
+        ("*.b.test", "*.x.b.test", True),
+        ("*.b.test", "*.b.test:443", True),
+        ("*.b.test", "b.test", False),
+        ("10.0.0.0/8", "10.1.0.0/16", True),
+        ("10.0.0.0/8", "10.1.2.3:80", True),
+        ("10.0.0.0/8", "a.test", False),
+        ("a.test:22", "https://a.test", False),
+    ],
+)
+def test_two_entries_overlap_if_a_destination_matches_both(one, other, overlap):
+    one, other = parse_entry(one), parse_entry(other)
+    assert (one.overlaps(other), other.overlaps(one)) == (overlap, overlap)

@@ -2,6 +2,9 @@
 
 import json
 import shlex
+import socket
+import textwrap
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -10,7 +13,7 @@ from murmur import Sandbox
 from tests.contract.test_ports import SERVER
 from tests.rig.rigs import case, rig_test, scripted, write_rig
 from tests.serve.served import Served
-from tests.support.project import bash
+from tests.support.project import bash, eventually
 from tests.support.providers import KEY
 from tests.support.servers import free_port
 
@@ -107,3 +110,35 @@ def test_the_python_api_publishes_the_manifests_ports(in_project, capfd):
         box.spawn(SERVER)
         assert (box.expose(3000), loads(port)) == (f"http://127.0.0.1:{port}", True)
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_port_of_this_machine_is_named_once_in_flags(project):
+    done = project.mur("exec", "-p", "8080:3000", "-p", "8080:3001", "true")
+    assert (done.returncode, "named twice" in done.stderr) == (2, True)
+
+
+def test_a_published_port_cannot_be_led_to_the_host_later(project):
+    port = free_port()
+    project.start("exec", "-p", f"{port}:3000", "--", *SERVER)
+    eventually(lambda: project.mur("policy", "show").returncode == 0)
+    done = project.mur("policy", "allow", "localhost:3000")
+    assert (done.returncode, "E-RUN-010" in done.stderr, loads(port)) == (1, True, True)
+
+
+def test_connections_wait_for_a_server_whose_backlog_is_full_and_hold_up_no_command(in_project):
+    paused = textwrap.dedent("""
+        import os, socket, time
+        server = socket.create_server(("127.0.0.1", 3000), backlog=2)
+        while True:
+            with server.accept()[0] as client:
+                client.sendall(b"hello")
+            while not os.path.exists("go"):
+                time.sleep(0.02)
+    """)
+    with Sandbox() as box, ExitStack() as stack:
+        box.spawn(["python3", "-c", paused])
+        address = "127.0.0.1", httpx.URL(box.expose(3000)).port
+        assert stack.enter_context(socket.create_connection(address, 30)).recv(5) == b"hello"
+        waiting = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(5)]
+        box.exec("sleep 0.6; touch go")
+        assert [each.recv(5) for each in waiting] == [b"hello"] * 5

@@ -66,6 +66,7 @@ class RuntimeClient:
         attachment.write(runtime_bundle())
         self._channel = Channel(attachment, self._on_message)
         self._channel.send(protocol.request_frame(0, settings))
+        self.update_listeners()
         self._loss = asyncio.create_task(self._explain_loss())
         ready = asyncio.create_task(self._ready.wait())
         try:

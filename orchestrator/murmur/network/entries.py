@@ -84,10 +84,20 @@ class PolicyEntry:
         return self.rule is not None and self.scheme == "https"
 
     def matches(self, destination: Destination) -> bool:
-        return (
-            self.matches_host(destination.host)
-            and (None in (self.port, destination.port) or self.port == destination.port)
-            and (None in (self.scheme, destination.scheme) or self.scheme == destination.scheme)
+        return self.matches_host(destination.host) and self._matches_service(destination.port, destination.scheme)
+
+    def overlaps(self, other: "PolicyEntry") -> bool:
+        """Whether some destination matches both."""
+        if self.block and other.block:
+            share_a_host = self.block.overlaps(other.block)
+        else:
+            pairs = ((self, other), (other, self))
+            share_a_host = any(one.matches_host("*." * two.wildcard + two.host) for one, two in pairs)
+        return share_a_host and self._matches_service(other.port, other.scheme)
+
+    def _matches_service(self, port: int | None, scheme: str | None) -> bool:
+        return (None in (self.port, port) or self.port == port) and (
+            None in (self.scheme, scheme) or self.scheme == scheme
         )
 
     def matches_host(self, host: str) -> bool:
@@ -117,7 +127,7 @@ def require_entry(text: str, source: str) -> PolicyEntry:
 
 def parse_hosts(text: str) -> PolicyEntry:
     """Parses an entry that is to grant nothing, and so may name this machine without a port."""
-    methods, url = split_methods(text)
+    methods, url = split_methods(text := text.strip())
     scheme, separator, rest = url.partition("://")
     scheme, rest = (scheme.lower(), rest) if separator else ("", url)
     if separator and scheme not in DEFAULT_PORTS:

@@ -11,12 +11,15 @@ from contextlib import asynccontextmanager, closing, suppress
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.ports import PortMapping
+from murmur.network.entries import PolicyEntry
 from murmur.network.gate import Gate
 from murmur.network.hosts import LOCALHOST_ADDRESSES
 from murmur.network.loopback import Loopback
+from murmur.network.policy import Policy
 from murmur.network.streams import ByteStream, SocketStream, splice
 from murmur.trace.events import PortExposed
 from murmur.trace.recorder import Scope
+from murmur_sandbox.protocol import MAX_CONNECTIONS
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 10  # how long a connection waits for a server that has not yet answered any
@@ -28,7 +31,7 @@ async def reserved_ports(capsule: Capsule) -> AsyncIterator["Ports"]:
     """Takes the host's ports for `sandbox.ports`. Raises MurError if one is in use, at either end."""
     with closing(Ports()) as ports:
         for mapping in capsule.manifest.sandbox.port_mappings:
-            _check_free_inside(capsule, mapping.inside)
+            _check_free_inside(capsule.setup_policy, mapping.inside)
             await ports.reserve(mapping)
         yield ports
 
@@ -42,6 +45,7 @@ class Ports:
         self._answered: set[int] = set()
         self._connections: set[asyncio.Task[None]] = set()
         self._publishing = asyncio.Lock()
+        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
 
     async def reserve(self, mapping: PortMapping) -> None:
         host, inside = mapping
@@ -74,6 +78,11 @@ class Ports:
                 scope.record(PortExposed(port=port, host_port=self._host_port(port)))
         return self._url(port)
 
+    def check_entry(self, entry: PolicyEntry) -> None:
+        """Raises MurError if an entry would lead a published port to this machine's."""
+        for port in self._servers:
+            _check_free_inside(Policy((entry,)), port)
+
     def close(self) -> None:
         for server in self._servers.values():
             server.close()
@@ -94,8 +103,9 @@ class Ports:
 
     async def _forward(self, client: ByteStream, port: int) -> None:
         try:
-            with closing(await self._dial(port)) as server:
-                await splice(client, server)
+            async with self._room:
+                with closing(await self._dial(port)) as server:
+                    await splice(client, server)
         except* OSError:
             pass  # either end may go at any time, and the other is then closed
 
@@ -113,8 +123,8 @@ class Ports:
                 await asyncio.sleep(RETRY_SECONDS)
 
 
-def _check_free_inside(capsule: Capsule, port: int) -> None:
-    for listener in Loopback(capsule.setup_policy).listeners:
+def _check_free_inside(policy: Policy, port: int) -> None:
+    for listener in Loopback(policy).listeners:
         if listener.port == port and listener.address in LOCALHOST_ADDRESSES:
             problem = f"port {port} of the sandbox cannot be published: the policy leads it to this machine's"
             raise MurError("E-RUN-010", problem, f"serve on another port, or do not allow localhost:{port}")
