@@ -1,8 +1,10 @@
 """A two-way stream of bytes, whether it is a socket or a stream of the channel."""
 
 import asyncio
+import os
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
 from murmur_sandbox.protocol import CHUNK, WINDOW
@@ -35,6 +37,20 @@ class _Reader(asyncio.StreamReader):
         self.feed_eof()
 
 
+class _Protocol(asyncio.StreamReaderProtocol):
+    """Also gives the reader what the socket still holds when a write fails, which asyncio would drop."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._socket = transport.get_extra_info("socket")
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        with suppress(OSError):
+            while exc and (data := os.read(self._socket.fileno(), CHUNK)):
+                self.data_received(data)
+        super().connection_lost(exc)
+
+
 class SocketStream:
     """A `ByteStream` over a socket of the host."""
 
@@ -54,14 +70,14 @@ class SocketStream:
     async def _open(cls, **where: Any) -> "SocketStream":
         loop = asyncio.get_running_loop()
         reader = _Reader(limit=CHUNK)
-        transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), **where)
+        transport, protocol = await loop.create_connection(lambda: _Protocol(reader), **where)
         return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
     @classmethod
     async def listen(cls, host: str, port: int, on_accept: Callable[["SocketStream"], None]) -> asyncio.Server:
-        def connection() -> asyncio.StreamReaderProtocol:
+        def connection() -> _Protocol:
             reader = _Reader(limit=CHUNK)
-            return asyncio.StreamReaderProtocol(reader, lambda _, writer: on_accept(cls(reader, writer)))
+            return _Protocol(reader, lambda _, writer: on_accept(cls(reader, writer)))
 
         return await asyncio.get_running_loop().create_server(connection, host, port)
 
