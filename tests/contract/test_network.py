@@ -237,8 +237,9 @@ def test_upgrades_and_other_protocols_pass_with_half_close(project, serve):
 
 def test_a_gigabyte_passes_with_flat_memory(project, serve):
     server, peaks = serve(), []
+    memory = "grep VmHWM /proc/1/status || grep VmRSS /proc/1/status"  # gVisor keeps no peak
     for megabytes in (1, 1024):
-        fetch = f"curl -s localhost:{server.port}/megabytes/{megabytes} | wc -c; grep VmHWM /proc/1/status"
+        fetch = f"curl -s localhost:{server.port}/megabytes/{megabytes} | wc -c; {memory}"
         project.scripted([bash(fetch), "done"], **policy(f"localhost:{server.port}"))
         peaks.append(project.peak_memory("run", "--task", "Go."))
     size, _, runtime_kilobytes, _ = project.sessions()[-1].stdouts[0].split()
