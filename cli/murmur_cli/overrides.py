@@ -1,6 +1,5 @@
 """The capsule that a command works with: its manifest, or none, with the command's flags over it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import typer
 
 from murmur.manifest.agent import AgentSection
 from murmur.manifest.capsule import Capsule
+from murmur.manifest.fields import duplicates
 from murmur.manifest.inference import Inference
 from murmur.manifest.ports import PORT_FORMS, parse_port
 from murmur_cli.terminal import show_notice
@@ -46,9 +46,8 @@ def publishing(capsule: Capsule, ports: Sequence[str]) -> Capsule:
         except ValueError as error:
             raise typer.BadParameter(f"{text!r} {error}; {PORT_FORMS}", param_hint="--publish") from None
         mappings[mapping.inside] = mapping
-    for port, count in Counter(each.host for each in mappings.values() if each.host).items():
-        if count > 1:
-            raise typer.BadParameter(f"port {port} of this machine is named twice", param_hint="--publish")
+    for _, port in duplicates(str(each.host) for each in mappings.values() if each.host):
+        raise typer.BadParameter(f"port {port} of this machine is named twice", param_hint="--publish")
     return capsule.amended("sandbox", ports=list(map(str, mappings.values()))) if ports else capsule
 
 
