@@ -90,20 +90,23 @@ class _Dialing:
 
     def _on_ready(self) -> None:
         if self._server.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            self._end().close()
-            self._channel.send(Frame(Kind.CLOSE, self._number))
+            self._end()
+            self._refuse()
             return
         try:
             self._server.getpeername()
         except OSError:  # the loop's news was of an earlier holder of this descriptor
             return
-        with self._end() as server:
-            try:
-                _Connection(self._channel, self._number, server.dup(), lambda: None)
-            except OSError:
-                self._channel.send(Frame(Kind.CLOSE, self._number))
-            else:
-                self._channel.tell(self._number, Dialed())
+        try:
+            _Connection(self._channel, self._number, self._end(), lambda: None)
+        except OSError:
+            self._refuse()
+        else:
+            self._channel.tell(self._number, Dialed())
+
+    def _refuse(self) -> None:
+        self._server.close()
+        self._channel.send(Frame(Kind.CLOSE, self._number))
 
     def _end(self) -> socket.socket:
         self._channel.loop.unwatch(self._server.fileno())
