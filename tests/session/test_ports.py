@@ -125,7 +125,7 @@ def test_a_published_port_cannot_be_led_to_the_host_later(project):
     assert (done.returncode, "E-RUN-010" in done.stderr, loads(port)) == (1, True, True)
 
 
-def test_connections_wait_for_a_server_whose_backlog_is_full_and_hold_up_no_command(in_project):
+def test_connections_wait_for_a_server_whose_backlog_is_full(in_project):
     paused = textwrap.dedent("""
         import os, socket, time
         server = socket.create_server(("127.0.0.1", 3000), backlog=2)
