@@ -46,13 +46,15 @@ PROGRAMS = {
 }
 # Under bubblewrap, commands use this machine's own Python.
 SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
-HELM_PREFIX = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests" / "helm"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests"
+# Each program that Debian has no package of, and its package in conda-forge.
+CONDA_PROGRAMS = {"helm": "kubernetes-helm", "weed": "seaweedfs"}
 # The package managers that the tests' own indexes offer to a sandbox.
-MANAGERS = HELM_PREFIX.with_name("package-managers")
+MANAGERS = CACHE / "package-managers"
 PYTHON_MANAGERS = ("uv", "poetry", "poetry-core")
 NODE_MANAGERS = {"pnpm": "pnpm=10", "yarn-1": "yarn=1", "yarn-4": "yarn=4"}
 # The real agents of `make test-integrations`. They are only ever run in a sandbox.
-AGENTS = HELM_PREFIX.with_name("agents")
+AGENTS = CACHE / "agents"
 PRESET_WHEELS = {"claude": "claude-agent-sdk==0.2.205", "codex": "openai-codex-cli-bin==0.173.0"}
 MINI_SWE_AGENT = "mini-swe-agent==2.4.6"
 LITELLM = "litellm==1.115.1"  # it writes mini-swe-agent's requests
@@ -66,6 +68,8 @@ def install_programs():
     # Its package starts a server on port 22, so it is only installed where a policy keeps services from starting.
     if not os.path.exists("/usr/sbin/sshd") and os.path.exists("/usr/sbin/policy-rc.d"):
         missing.append("openssh-server")
+    if not find_postgres():
+        missing.append("postgresql")
     if missing and CAN_INSTALL:
         print(f"Installing {', '.join(missing)} with apt-get.", file=sys.stderr)
         subprocess.run(["apt-get", "update", "-qq"], check=False)
@@ -74,20 +78,29 @@ def install_programs():
         print(f"Some tests need more: sudo apt-get install {' '.join(missing)}", file=sys.stderr)
 
 
+def find_program(name):
+    """The path of one of CONDA_PROGRAMS, or None."""
+    return shutil.which(name) or shutil.which(name, path=CACHE / name / "bin")
+
+
 def find_helm():
-    return shutil.which("helm") or shutil.which("helm", path=HELM_PREFIX / "bin")
+    return find_program("helm")
 
 
-def install_helm():
-    """Debian has no package of it."""
-    if find_helm():
-        return
-    if shutil.which("micromamba"):
-        print("Installing helm with micromamba.", file=sys.stderr)
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", HELM_PREFIX]
-        subprocess.run([*create, "--channel", "conda-forge", "kubernetes-helm"], check=False)
-    if not find_helm():
-        print("The chart's tests will be skipped: install helm, or micromamba.", file=sys.stderr)
+def find_postgres():
+    """The folder of PostgreSQL's server programs, which Debian keeps off the PATH, or None."""
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    return found and Path(found).resolve().parent
+
+
+def install_conda_programs():
+    for name, package in CONDA_PROGRAMS.items():
+        if not find_program(name) and shutil.which("micromamba"):
+            print(f"Installing {package} with micromamba.", file=sys.stderr)
+            create = ["micromamba", "create", "--yes", "--quiet", "--prefix", CACHE / name]
+            subprocess.run([*create, "--channel", "conda-forge", package], check=False)
+        if not find_program(name):
+            print(f"The tests that need {name} will be skipped: install it, or micromamba.", file=sys.stderr)
 
 
 def download_package_managers():
@@ -174,7 +187,7 @@ def build_small_images(daemon):
 if __name__ == "__main__":
     try:
         install_programs()
-        install_helm()
+        install_conda_programs()
         download_package_managers()
         build_image()
         if "--agents" in sys.argv:

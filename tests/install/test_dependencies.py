@@ -28,7 +28,7 @@ def test_every_package_that_is_imported_is_declared_with_a_lower_bound(extra):
     sources = (*(ROOT / "cli").rglob("*.py"), *(ROOT / "orchestrator").rglob("*.py"))
     core = (each for each in sources if each.parent != INTEGRATIONS)
     files = INTEGRATIONS.glob(f"{extra.replace('-', '_')}*.py") if extra else core
-    declared = [re.fullmatch(r"([a-z0-9-]+)>=[0-9.]+", each)[1] for each in required]
+    declared = [re.fullmatch(r"([a-z0-9-]+)(\[\w+])?>=[0-9.]+", each)[1] for each in required]
     # By module, since several distributions share the names `opentelemetry` and `google`.
     provided = {
         line.partition(".py,")[0].removesuffix("/__init__").replace("/", ".")
