@@ -1,4 +1,4 @@
-"""`mur serve`."""
+"""`mur serve` and `mur database`."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -7,10 +7,14 @@ import typer
 
 from murmur.text import compact_json
 from murmur_cli.terminal import print_out
+from murmur_cli.wording import counted
 
 
 def register(mur: typer.Typer) -> None:
     mur.command()(serve)
+    database = typer.Typer(no_args_is_help=True, help="Manage the database that a server's replicas share.")
+    database.command("import")(import_home)
+    mur.add_typer(database, name="database")
 
 
 def serve(
@@ -37,8 +41,32 @@ def serve(
         int, typer.Option(metavar="N", min=0, help="After SIGTERM, how long tasks have to end.")
     ] = 25,
     audit_stdout: Annotated[bool, typer.Option("--audit-stdout", help="Print every trace event on stdout.")] = False,
+    sandboxes: Annotated[
+        bool, typer.Option("--sandboxes", help="Also serve the Python API, with each manifest as a template.")
+    ] = False,
+    image: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An image that callers of --sandboxes may pick. Repeatable."),
+    ] = None,
+    database: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="MURMUR_DATABASE", help="A PostgreSQL database, to share with replicas."),
+    ] = None,
+    lease_seconds: Annotated[
+        int, typer.Option(metavar="N", min=1, help="A replica that is silent for this long is taken for dead.")
+    ] = 15,
+    replica_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where the other replicas reach this one.")
+    ] = None,
+    bucket: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="MURMUR_BUCKET", help="Send the records of sessions to s3://BUCKET/PREFIX."),
+    ] = None,
+    remove_sent: Annotated[
+        bool, typer.Option("--remove-sent", help="Remove a session's folder once its record is in the bucket.")
+    ] = False,
 ) -> None:
-    """Serve capsules over A2A, with a sandbox for each context."""
+    """Serve capsules over A2A, and sandboxes to Python programs."""
     import asyncio
 
     from murmur.serve.logs import start_logging
@@ -47,8 +75,32 @@ def serve(
     from murmur.trace.events import Event
     from murmur_cli.signals import Stopper
 
-    origin = _origin(public_url) if public_url else None
-    settings = Settings(bind, port, engine, sessions, tokens, origin, max_sessions, warm, idle_seconds, drain_seconds)
+    for flag, is_given, needed, has_it in (
+        ("--image", image, "--sandboxes", sandboxes),
+        ("--replica-address", replica_address, "--database", database),
+        ("--remove-sent", remove_sent, "--bucket", bucket),
+    ):
+        if is_given and not has_it:
+            raise typer.BadParameter(f"it needs {needed}", param_hint=flag)
+    settings = Settings(
+        bind=bind,
+        port=port,
+        engine=engine,
+        sessions=sessions,
+        tokens=tokens,
+        public_url=_origin(public_url) if public_url else None,
+        max_sessions=max_sessions,
+        warm=warm,
+        idle_seconds=idle_seconds,
+        drain_seconds=drain_seconds,
+        sandboxes=sandboxes,
+        images=tuple(image or ()),
+        database=database or None,
+        lease_seconds=lease_seconds,
+        replica_address=_authority(replica_address) if replica_address else None,
+        bucket=bucket or None,
+        remove_sent=remove_sent,
+    )
     stopper = Stopper()
 
     def audit(event: Event) -> None:
@@ -63,6 +115,44 @@ def serve(
 
     start_logging()
     raise typer.Exit(stopper.run(until_stopped()))
+
+
+def import_home(
+    database: Annotated[str, typer.Option(metavar="URL", envvar="MURMUR_DATABASE", help="The PostgreSQL database.")],
+    home: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FOLDER]", exists=True, file_okay=False, help="The server's ~/.murmur. By default, yours."
+        ),
+    ] = None,
+) -> None:
+    """Copy a lone server's tasks and conversations into PostgreSQL. Stop that server first."""
+    from murmur.locations import murmur_home
+    from murmur.serve.state import importing
+    from murmur.serve.state.database import open_database
+    from murmur_cli.signals import Stopper
+
+    async def copy() -> int:
+        async with open_database(database) as opened:
+            imported = await importing.import_home(opened, home or murmur_home())
+        print_out(f"imported {counted(imported.tasks, 'task')} and {counted(imported.conversations, 'conversation')}")
+        return 0
+
+    if not database:
+        raise typer.BadParameter("it is empty", param_hint="--database")
+    raise typer.Exit(Stopper().run(copy()))
+
+
+def _authority(text: str) -> str:
+    from murmur.network.hosts import join_authority, split_authority
+
+    try:
+        host, port = split_authority(text)
+        if not host or not port:
+            raise ValueError
+    except ValueError:
+        raise typer.BadParameter("write it as HOST:PORT", param_hint="--replica-address") from None
+    return join_authority(host, port)
 
 
 def _origin(url: str) -> str:

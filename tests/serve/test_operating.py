@@ -93,7 +93,7 @@ def test_a_task_is_forgotten_after_a_week(project, server):
     served = server()
     old, recent = (served.caller().send(blocking=True, contextId="one", messageId=name) for name in "ab")
     served.stop()
-    with closing(sqlite3.connect(project.home / ".murmur/serve/tester.db", isolation_level=None)) as database:
+    with closing(sqlite3.connect(project.home / ".murmur/serve/state.sqlite", isolation_level=None)) as database:
         for task, days in ((old, 8), (recent, 6)):
             database.execute("UPDATE tasks SET changed = changed - ? WHERE id = ?", (days * 86400, task["id"]))
     caller = server().caller()
@@ -109,7 +109,7 @@ def test_states_that_cannot_be_stored_are_stored_later_and_new_tasks_are_refused
     caller = served.caller()
     tasks = [caller.send(contextId="one") for _ in range(2)]
     served.await_held(tasks[0])
-    journal = project.home / ".murmur/serve/tester.db-wal"
+    journal = project.home / ".murmur/serve/state.sqlite-wal"
     full = journal.stat().st_size
     usual = resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (full, resource.RLIM_INFINITY))
     served.release(tasks[0])

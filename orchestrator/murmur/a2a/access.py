@@ -23,7 +23,7 @@ def token_from_environment() -> str | None:
     return token or None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Access:
     """Authenticates the callers of an A2A port.
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from email.utils import formatdate
 
@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from murmur.a2a.access import Access
 from murmur.a2a.card import CARD_PATH, Card
@@ -26,6 +26,17 @@ MAX_BODY_BYTES = 4 << 20  # about a million tokens
 MAX_ARRIVING_BYTES = 128 << 20  # of all the bodies that are being read at once
 HEARTBEAT_SECONDS = 3  # httpx, and so the official client, gives up after five of silence
 CARD_MAX_AGE_SECONDS = 60  # short, since another capsule may soon have the port
+_REFUSAL_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
+
+
+class PassedOn(Exception):  # noqa: N818
+    """Raised by a `TaskService` for a call that another server must answer.
+
+    `respond` is given the request and its body, and returns the response.
+    """
+
+    def __init__(self, respond: Callable[[Request, bytes], Awaitable[ASGIApp]]) -> None:
+        self.respond = respond
 
 
 class App:
@@ -59,7 +70,7 @@ class App:
             self._access.check_source(Headers(scope=scope))
             await self._router(scope, receive, send)
         except RpcError as error:
-            headers = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}}.get(error.http_status)
+            headers = _REFUSAL_HEADERS.get(error.http_status)
             await _json(error_response(None, error), error.http_status, headers)(scope, receive, send)
         except ClientDisconnect:
             pass
@@ -99,7 +110,11 @@ class _RpcEndpoint:
         body = await self._read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if self._takes_files else 0))
 
         async def respond() -> None:
-            answer = await call.answer(body)
+            try:
+                answer = await call.answer(body)
+            except PassedOn as passed:
+                await (await passed.respond(request, body))(scope, _never, send)
+                return
             if isinstance(answer, dict):
                 response = _json(answer)
                 del answer  # a slow reader should cost one copy of its files
@@ -133,6 +148,11 @@ class _RpcEndpoint:
         finally:
             self._arriving -= len(body)
         return bytes(body)
+
+
+async def _never() -> Message:
+    """The `receive` of a response whose request is already watched for a disconnect."""
+    return await asyncio.Future[Message]()
 
 
 async def _not_found(scope: Scope, receive: Receive, send: Send) -> None:

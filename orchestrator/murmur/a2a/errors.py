@@ -33,7 +33,7 @@ REASONS = {
 class RpcError(Exception):
     """An error to send to the caller as a JSON-RPC error.
 
-    Its HTTP status is 200, unless the request was refused before it was parsed.
+    Its HTTP status is 200, unless the request was refused before it was parsed, or the server cannot take it now.
     """
 
     def __init__(self, code: Code, message: str, http_status: int = 200) -> None:

@@ -56,6 +56,8 @@ class RpcCall:
             result = await self._perform(*self._parse(body))
         except (RpcError, MurError) as error:
             failure = error if isinstance(error, RpcError) else RpcError(Code.INTERNAL, error.message)
+            if failure.http_status != 200:
+                raise
             response = error_response(self._id, failure)
             return _one_event(response) if self._fails_as_stream else response
         return self._success(result) if isinstance(result, dict) else result
@@ -82,7 +84,7 @@ class RpcCall:
         match operation:
             case "send":
                 send = read_params(params.Send, raw_params)
-                status, configuration = self._submit(send), send.configuration or params.Configuration()
+                status, configuration = await self._submit(send), send.configuration or params.Configuration()
                 if configuration.blocking if dialect is V0_3 else not configuration.return_immediately:
                     status = await self._wait(status, lambda now: not now.is_busy)
                 return dialect.sent(status, configuration.history_length)
@@ -90,26 +92,25 @@ class RpcCall:
                 send = read_params(params.Send, raw_params)
                 configuration = send.configuration or params.Configuration()
                 bare = dialect is V0_3 and not send.message.kind
-                return self._events(self._submit(send), configuration.history_length, bare=bare)
+                return self._events(await self._submit(send), configuration.history_length, bare=bare)
             case "get":
                 get = read_params(params.AnyTask if dialect is V0_3 else params.NamedTask, raw_params)
-                return dialect.task(service.find(caller, get.id), get.history_length)
+                return dialect.task(await service.find(caller, get.id), get.history_length)
             case "cancel":
-                return dialect.task(
-                    await self._wait(service.cancel(caller, _required_task_id(raw_params)), lambda now: now.is_final)
-                )
+                status = await service.cancel(caller, _required_task_id(raw_params))
+                return dialect.task(await self._wait(status, lambda now: now.is_final))
             case "subscribe" if method == WATCH:
-                return self._events(service.find(caller, read_params(params.AnyTask, raw_params).id), bare=True)
+                return self._events(await service.find(caller, read_params(params.AnyTask, raw_params).id), bare=True)
             case "subscribe":
                 self._fails_as_stream = True
-                status = service.find(caller, _required_task_id(raw_params))
+                status = await service.find(caller, _required_task_id(raw_params))
                 if status.is_final and dialect is V1_0:
                     raise RpcError(Code.UNSUPPORTED, f"the task has already ended as {status.state}; use GetTask")
                 return self._events(status, bare=False)
             case _:
-                return self._list(read_params(params.Listing, raw_params))
+                return await self._list(read_params(params.Listing, raw_params))
 
-    def _submit(self, send: params.Send) -> TaskStatus:
+    async def _submit(self, send: params.Send) -> TaskStatus:
         message, configuration = send.message, send.configuration
         if configuration and (configuration.push_notification_config or configuration.task_push_notification_config):
             raise _unsupported("PushNotification")
@@ -117,7 +118,7 @@ class RpcCall:
         chain = tuple(re.findall("[0-9a-f]{16}", self._headers.get(CHAIN_HEADER, "")))
         envelope = Envelope(message.message_id, self._caller, header if Traceparent.parse(header) else None, chain)
         text, files = text_and_files(message) if self._takes_files else (message.text, ())
-        return self._service.submit(
+        return await self._service.submit(
             IncomingMessage(text, envelope, message.context_id or None, message.task_id or None, files)
         )
 
@@ -147,11 +148,11 @@ class RpcCall:
                     return
                 first = False
 
-    def _list(self, listing: params.Listing) -> Json:
+    async def _list(self, listing: params.Listing) -> Json:
         since = listing.status_timestamp_after.timestamp() if listing.status_timestamp_after else 0
         before = int(listing.page_token) if listing.page_token else None
         query = Query(listing.context_id or None, listing.status, since, listing.page_size, before)
-        page = self._service.store.search(self._caller, query)
+        page = await self._service.search(self._caller, query)
         length, with_artifacts = listing.history_length or 0, listing.include_artifacts
         return {
             "tasks": [self._dialect.task(each, length, with_artifacts=with_artifacts) for each in page.statuses],

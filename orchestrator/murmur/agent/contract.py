@@ -36,6 +36,7 @@ class TaskContext:
     ask: Callable[[str], Awaitable[str]]  # puts a question to the task's caller, and waits for the reply
     chain: tuple[str, ...]  # the queues that are waiting for the answer, this task's own last; sent on to peers
     follow_ups: FollowUps
+    quota_error: Callable[[], MurError | None]  # asked before each model call: why the caller may make no more
 
 
 class Agent(Protocol):

@@ -91,7 +91,7 @@ class StubServer:
         with closing(TraceWriter(folder, folder.name, observers)) as writer, closing(TaskStore(None)) as store:
             recorder = Recorder(writer, "meta", Secrets())
             queue = TaskQueue(store)
-            service = QueueService(queue, Lifecycle(task_acceptance="queue", queue_depth=QUEUE_DEPTH))
+            service = QueueService(queue, store, Lifecycle(task_acceptance="queue", queue_depth=QUEUE_DEPTH))
             worker = TaskWorker(queue, self, recorder, TaskEnvironment())
             card = Card(bare_capsule(self._start.capsule_name).manifest, [])
             recorder.start_session(self._start)

@@ -25,7 +25,7 @@ QUEUE_DEPTH = 8
 
 
 def load_capsules(paths: Sequence[Path], settings: Settings) -> list[Capsule]:
-    """Loads the manifests, with the defaults of `mur serve`. Raises MurError for one that cannot be served."""
+    """Loads the manifests, with the options of `mur serve`. Raises MurError for one that cannot be served."""
     capsules: dict[str, Capsule] = {}
     for path in paths:
         capsule = load_capsule(path, notifier())
@@ -34,21 +34,30 @@ def load_capsules(paths: Sequence[Path], settings: Settings) -> list[Capsule]:
             raise capsule.error("E-MAN-003", ("name",), f"is also the name in {other.document.path}", "rename one")
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
             raise capsule.error("E-MAN-003", ("name",), "cannot be part of a URL", "use letters, digits and . _ -")
-        if capsule.manifest.lifecycle.task_acceptance == "none":
+        if capsule.manifest.lifecycle.task_acceptance == "none" and not settings.sandboxes:
             key = ("lifecycle", "task_acceptance")
             raise capsule.error("E-MAN-003", key, "is none, so nobody could call it", "remove it to serve the capsule")
         _check_exposure(capsule, settings)
-        capsules[name] = _as_served(capsule, settings)
+        capsule = capsule.amended("sandbox", engine=settings.engine) if settings.engine else capsule
+        capsules[name] = replace(capsule.on_free_ports(), sessions=settings.sessions.resolve())
     return list(capsules.values())
 
 
-async def prepare(capsule: Capsule) -> None:
+def takes_tasks(capsule: Capsule, settings: Settings) -> bool:
+    """Whether a manifest is served over A2A. With `--sandboxes`, one that has no agent is only a template."""
+    manifest = capsule.manifest
+    has_agent = bool(manifest.inference or manifest.external_agent) and manifest.lifecycle.task_acceptance != "none"
+    return has_agent or not settings.sandboxes
+
+
+async def prepare(capsule: Capsule, *, with_agent: bool) -> None:
     """Pulls or builds a capsule's image, and raises MurError for whatever would keep all its sessions from starting."""
     notify = notifier(capsule=capsule.manifest.name)
-    check_support(capsule, notify, launching=True)
-    if not capsule.manifest.external_agent:
-        await open_driver(capsule, lambda _: None).close()
-    system_prompt(capsule, None, (await load_artifacts(capsule, notify)).artifacts)
+    check_support(capsule, notify, launching=with_agent)
+    if with_agent:
+        if not capsule.manifest.external_agent:
+            await open_driver(capsule, lambda _: None).close()
+        system_prompt(capsule, None, (await load_artifacts(capsule, notify)).artifacts)
     for subject, check in preflight_checks(capsule, notify).items():
         if subject != "mounts":  # a source may appear later, so each start looks for it
             check()
@@ -57,18 +66,19 @@ async def prepare(capsule: Capsule) -> None:
         await engine.prepare(wanted_image(capsule, capsule_secrets(capsule)))
 
 
-async def sweep_pods(capsules: Sequence[Capsule]) -> None:
-    """Deletes the Pods that this deployment's last server left."""
+async def sweep_pods(capsules: Sequence[Capsule], replica_id: str | None = None) -> None:
+    """Deletes the Pods of a dead replica. With no id, deletes those that this deployment's last lone server left."""
     if any(
         (capsule.manifest.sandbox.engine or os.environ.get("MURMUR_ENGINE")) == "kubernetes" for capsule in capsules
     ):
         from murmur.engines.kubernetes.engine import KubernetesEngine
 
         with closing(await KubernetesEngine.connect(notifier())) as engine:
-            await engine.sweep(whole_instance=True)
+            await (engine.delete_pods_of(replica_id) if replica_id else engine.sweep(whole_instance=True))
 
 
-def _as_served(capsule: Capsule, settings: Settings) -> Capsule:
+def as_served(capsule: Capsule, settings: Settings) -> Capsule:
+    """Returns a capsule with the lifecycle that it has by default under `mur serve`."""
     defaults = {
         "task_acceptance": "queue",
         "queue_depth": QUEUE_DEPTH,
@@ -77,9 +87,7 @@ def _as_served(capsule: Capsule, settings: Settings) -> Capsule:
         "input_timeout_secs": settings.idle_seconds,  # or a question that nobody answers would hold a session for good
     }
     written = capsule.manifest.lifecycle.model_fields_set
-    capsule = capsule.amended("lifecycle", **{key: value for key, value in defaults.items() if key not in written})
-    capsule = capsule.amended("sandbox", engine=settings.engine) if settings.engine else capsule
-    return replace(capsule.on_free_ports(), sessions=settings.sessions.resolve())
+    return capsule.amended("lifecycle", **{key: value for key, value in defaults.items() if key not in written})
 
 
 def _check_exposure(capsule: Capsule, settings: Settings) -> None:

@@ -6,22 +6,26 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
-from murmur.a2a.service import QueueService
+from murmur.agent.conversation.history import OpenStore
+from murmur.agent.conversation.store import ConversationStore
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
 from murmur.serve.outputs import ServedEnvironment
+from murmur.serve.quotas import Quotas
+from murmur.serve.records.service import Records
 from murmur.session.control.server import ControlServer
 from murmur.session.launch import LaunchOptions, launch
 from murmur.session.registry import RunningSession, registered
 from murmur.session.session import Session
-from murmur.tasks.queue import TaskQueue
-from murmur.tasks.store import TaskStore
-from murmur.tasks.task import IncomingMessage, TaskStatus
+from murmur.tasks.queue import StatusSink, TaskQueue
+from murmur.tasks.task import File, Task, TaskStatus
 from murmur.threads import in_thread
+from murmur.trace import events
 from murmur.trace.addresses import is_withheld
 from murmur.trace.writer import Observer
 from murmur.workspace.retention import remove_session
@@ -34,7 +38,10 @@ class ContextPlan:
     capsule: Capsule
     secrets: Secrets
     url: str  # the capsule's, on the server's port
-    store: TaskStore
+    store: StatusSink
+    conversations: OpenStore | None  # in place of the files in the home folder
+    quotas: Quotas
+    records: Records
     metrics: Metrics
     observers: Sequence[Observer]
     idle_seconds: int
@@ -50,7 +57,6 @@ class Context:
     def __init__(self, plan: ContextPlan, slots: asyncio.Semaphore) -> None:
         lifecycle = plan.capsule.manifest.lifecycle
         self.queue = TaskQueue(plan.store, plan.secrets.mask)
-        self.service = QueueService(self.queue, lifecycle)
         self.is_open = True
         self.has_slot = False
         self.idle_since: float | None = None
@@ -86,19 +92,18 @@ class Context:
 
     def assign(self, caller: str, context_id: str) -> None:
         """Gives the context to a caller. Raises MurError if its session cannot be published in the listings."""
+        self._labels |= {"caller": caller, "context_id": context_id}
         if self._session and self._entry and self._control:
             self._session.sandbox.recorder.writer.publish()
             self._entry.set_context(context_id)
             self._control.open()
-        self._labels |= {"caller": caller, "context_id": context_id}
+            self._plan.records.begin(caller, self._labels["capsule"], self._session.sandbox.layout.folder)
         self._waiting_since = time.monotonic()
         self._assigned.set()
 
-    def submit(self, message: IncomingMessage) -> TaskStatus:
-        status = self.service.submit(message)
-        if not status.is_final:
-            self.idle_since = None
-        return status
+    def add(self, task: Task, files: tuple[File, ...]) -> TaskStatus:
+        self.idle_since = None
+        return self.queue.add(task, files).status
 
     def drain(self) -> None:
         """Makes the session end as soon as it has no task."""
@@ -117,11 +122,13 @@ class Context:
         plan = self._plan
         # The session waits for tasks until it is stopped: this class decides when.
         capsule = plan.capsule.amended("lifecycle", task_acceptance="queue", after_task="sleep")
-        options = LaunchOptions(environment=ServedEnvironment)
+        environment = partial(ServedEnvironment, plan.quotas.tokens_error)
+        options = LaunchOptions(environment=environment, conversations=plan.conversations or ConversationStore)
+        observers = [self._count_tokens, *plan.observers]
         try:
             async with slots:
                 self.has_slot, self._waiting_since = True, time.monotonic()
-                async with launch(capsule, options, self.queue, self._notify, plan.observers) as session:
+                async with launch(capsule, options, self.queue, self._notify, observers) as session:
                     with registered(session.sandbox, plan.url) as entry:
                         async with ControlServer(session.sandbox) as control:
                             await self._run_session(session, entry, control)
@@ -129,7 +136,9 @@ class Context:
             self._cause = self._log_error(error)
         self.has_slot = False
         self._close_queue()
-        if self._session and not self._assigned.is_set():
+        if self._session and self._assigned.is_set():
+            plan.records.end(self._session.sandbox.layout.folder)
+        elif self._session:
             folder = self._session.sandbox.layout.folder
             await in_thread(lambda: remove_session(folder, notifier(**self._labels)))
 
@@ -139,6 +148,7 @@ class Context:
         if self._assigned.is_set():
             entry.set_context(self._labels["context_id"])
             control.open()
+            self._plan.records.begin(self._labels["caller"], self._labels["capsule"], session.sandbox.layout.folder)
         else:
             session.sandbox.recorder.writer.withhold()
         watching = asyncio.create_task(self._stop_when_idle())
@@ -168,6 +178,11 @@ class Context:
                         await self.queue.until_busy()
                     self.idle_since = None
         self.stop()
+
+    def _count_tokens(self, event: events.Event) -> None:
+        if isinstance(event, events.Inference):
+            tokens = max(event.input_tokens, 0) + max(event.output_tokens, 0)
+            self._plan.quotas.count_tokens(self._labels["caller"], tokens)
 
     def _notify(self, notice: Notice) -> None:
         notifier(**self._labels)(notice)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from murmur.errors import MurError
 from murmur.manifest.capsule import Capsule
 
-SERVER_FILES = 64  # its port, its log, and some room for callers that only ask
-CAPSULE_FILES = 2  # the task store
+SERVER_FILES = 72  # its port, its log, its database, and some room for callers that only ask
+CAPSULE_FILES = 1  # its lock
 SESSION_FILES = 16  # an idle one holds 13; the rest are for its caller, its model and its first connections
 HOOK_FILES = 8  # a hook may have a sandbox of its own
 

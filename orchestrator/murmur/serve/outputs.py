@@ -5,13 +5,14 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from murmur.a2a.files import MAX_FILE_BYTES, MAX_FILES
+from murmur.errors import MurError
 from murmur.file_names import as_text, name_list
 from murmur.sandbox.file_sync import FileSync
 from murmur.sandbox.recorded import RecordedSandbox
@@ -42,8 +43,10 @@ _SEARCH_ENDED = f"the search of out/ ends after {MAX_ENTRIES:,} entries or {MAX_
 class ServedEnvironment(CapsuleEnvironment):
     """The task environment of a served session: writes a task's attachments, and collects its output files."""
 
-    def __init__(self, sandbox: RecordedSandbox) -> None:
+    def __init__(self, quota_error: Callable[[str], MurError | None], sandbox: RecordedSandbox) -> None:
+        """`quota_error` is given a caller's name."""
         super().__init__(sandbox)
+        self._quota_error = quota_error
         self._outputs = OutputCollector(sandbox.layout.folder)
         self._running: Task | None = None
 
@@ -56,6 +59,9 @@ class ServedEnvironment(CapsuleEnvironment):
         folder = (layout.cwd / IN_FOLDER).relative_to(layout.folder)
         for file in files:
             self._sandbox.folder.write(f"{folder}/{file.name}", file.data)
+
+    def quota_error(self, task: Task) -> MurError | None:
+        return self._quota_error(task.caller)
 
     async def end(self, task: Task, outcome: Outcome) -> tuple[tuple[File, ...], list[str]]:
         # First, since the answer is about to replace any `result.txt` that the task has written.

@@ -1,6 +1,6 @@
 """What the operator of a server chooses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -18,3 +18,10 @@ class Settings:
     warm: int  # for each capsule
     idle_seconds: int
     drain_seconds: int
+    sandboxes: bool
+    images: tuple[str, ...]  # that a caller may pick for a sandbox
+    database: str | None = field(repr=False)
+    lease_seconds: int
+    replica_address: str | None
+    bucket: str | None
+    remove_sent: bool

@@ -2,14 +2,15 @@
 
 import math
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from murmur.agent.builtin import BuiltinAgent
 from murmur.agent.contract import SessionAgent
-from murmur.agent.conversation.history import History, Resumed, conversation_store
+from murmur.agent.conversation.history import History, OpenStore, Resumed, conversation_store
+from murmur.agent.conversation.store import ConversationStore
 from murmur.agent.tools.artifacts import ResolvedArtifacts, load_artifacts
 from murmur.drivers.builtin import open_driver
 from murmur.drivers.messages import Driver
@@ -18,7 +19,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.manifest.schema import Lifecycle
 from murmur.manifest.support import check_support
 from murmur.network.steps import POLICY_ONLY, Approver
-from murmur.sandbox.recorded import create_sandbox
+from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
 from murmur.session.first_task import task_from_argument, task_from_file
 from murmur.session.session import Session
 from murmur.session.task_environment import CapsuleEnvironment
@@ -45,7 +46,8 @@ class LaunchOptions:
     driver: Driver | None = None  # in place of the manifest's
     replies: "ReplySource | None" = None  # the same, for an external agent
     tasks: Sequence[Task] = ()  # in place of `task`; all are run, whatever the lifecycle
-    environment: type[CapsuleEnvironment] = CapsuleEnvironment
+    environment: Callable[[RecordedSandbox], CapsuleEnvironment] = CapsuleEnvironment
+    conversations: OpenStore = ConversationStore
     approver: Approver | None = None
 
 
@@ -63,7 +65,8 @@ async def launch(
         artifacts = await load_artifacts(capsule, notify)
         resumed = _resumed(capsule, options)
         tasks = _in_context(tasks, options, resumed, artifacts, lifecycle)
-        history = History(conversation_store(capsule), resumed, notify, threaded=lifecycle.conversation == "threaded")
+        store = conversation_store(capsule, options.conversations)
+        history = History(store, resumed, notify, threaded=lifecycle.conversation == "threaded")
         first_task_seconds = _first_task_seconds()
         source = replace(options.workspace, inputs=[task.file for task in tasks if task.file])
         agent: SessionAgent

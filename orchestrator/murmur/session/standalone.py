@@ -75,10 +75,11 @@ async def launch_standalone(
     async with AsyncExitStack() as stack:
         listening = stack.enter_context(port.listening or open_port(port.bind, manifest.network.internal_port))
         listener = Listener(listening, Access.from_environment() if port.tokens is None else Access(port.tokens))
-        queue = TaskQueue(stack.enter_context(closing(TaskStore(None))), capsule_secrets(capsule).mask)
+        store = stack.enter_context(closing(TaskStore(None)))
+        queue = TaskQueue(store, capsule_secrets(capsule).mask)
         session = await stack.enter_async_context(launch(capsule, options, queue, notify, observers))
         entry = stack.enter_context(registered(session.sandbox, listener.address))
         (await stack.enter_async_context(ControlServer(session.sandbox))).open()
-        service = QueueService(queue, manifest.lifecycle)
+        service = QueueService(queue, store, manifest.lifecycle)
         await stack.enter_async_context(listener.serving(Card(manifest, list(session.agent.tool_names)), service))
         yield StandaloneSession(session, entry, service, listener)

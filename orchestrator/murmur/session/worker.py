@@ -24,6 +24,10 @@ class TaskEnvironment:
     def attach(self, files: tuple[File, ...]) -> None:
         """Gives the running task the files that its caller has sent. Raises MurError."""
 
+    def quota_error(self, task: Task) -> MurError | None:
+        """Says why the task's caller may make no more model calls, or returns None."""
+        return None
+
     async def end(self, task: Task, outcome: Outcome) -> tuple[tuple[File, ...], list[str]]:
         """Returns the files that the task has made, and notes for its caller on those that are missing."""
         return (), []
@@ -84,9 +88,8 @@ class TaskWorker:
         task = replace(queued.task, text=mask(queued.task.text))
         scope = self._running = self._record_start(task)
         chain = (*(task.envelope.chain if task.envelope else ()), self._queue.id)
-        context = TaskContext(
-            scope, scope, partial(self._ask, queued), chain, _FollowUps(queued, self._environment, mask)
-        )
+        follow_ups, quota_error = _FollowUps(queued, self._environment, mask), self._environment.quota_error
+        context = TaskContext(scope, scope, partial(self._ask, queued), chain, follow_ups, partial(quota_error, task))
         outcome = Outcome("canceled") if queued.status.is_final else await self._run(queued, task, context)
         await self._agent.on_task_end(task, context, outcome)
         files, notes = await self._environment.end(task, outcome)

@@ -5,10 +5,26 @@ import os
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
+from typing import Protocol
 
 from murmur.tasks.history import HistoryMessage, extended
-from murmur.tasks.store import TaskStore
 from murmur.tasks.task import File, IncomingMessage, State, Task, TaskStatus
+
+
+class StatusSink(Protocol):
+    """Where a queue saves the status of its tasks."""
+
+    def add(self, caller: str, status: TaskStatus) -> None:
+        """Takes a new task. Raises MurError to refuse it."""
+
+    def save(self, caller: str, status: TaskStatus) -> None:
+        """Takes a change of a task."""
+
+
+def first_status(task: Task, mask: Callable[[str], str]) -> TaskStatus:
+    """The status of a task that has just been accepted."""
+    first = HistoryMessage(task.envelope.message_id if task.envelope else task.id, "user", mask(task.text))
+    return TaskStatus(task.id, task.context_id, "submitted", history=extended((), first))
 
 
 class QueuedTask:
@@ -44,11 +60,11 @@ class QueuedTask:
 class TaskQueue:
     """Holds tasks from their arrival to their end, and saves each change of state. It knows nothing of A2A."""
 
-    def __init__(self, store: TaskStore, mask: Callable[[str], str] = str) -> None:
+    def __init__(self, store: StatusSink, mask: Callable[[str], str] = str) -> None:
         """`mask` takes the secrets out of a caller's text, before that goes into a task's history."""
         self._mask = mask
         self.id = os.urandom(8).hex()  # sent along with each call, so that a cycle of calls can be detected
-        self.store = store
+        self._store = store
         self.open: dict[str, QueuedTask] = {}  # those that have not ended, by id, oldest first
         self.waiting: deque[QueuedTask] = deque()  # a canceled one keeps its place, so that the worker records it
         self.last_finished: Task | None = None
@@ -65,9 +81,8 @@ class TaskQueue:
 
     def add(self, task: Task, files: tuple[File, ...] = ()) -> QueuedTask:
         """Accepts a task. Raises MurError if it cannot be stored."""
-        first = HistoryMessage(task.envelope.message_id if task.envelope else task.id, "user", self._mask(task.text))
-        status = TaskStatus(task.id, task.context_id, "submitted", history=extended((), first))
-        self.store.add(task.caller, status)
+        status = first_status(task, self._mask)
+        self._store.add(task.caller, status)
         queued = self.open[task.id] = QueuedTask(task, status, files)
         self.waiting.append(queued)
         self._idle.clear()
@@ -158,4 +173,4 @@ class TaskQueue:
             del self.open[task.id]
         for follower in queued.followers:
             follower.put_nowait(status)
-        self.store.save(task.caller, status)
+        self._store.save(task.caller, status)

@@ -14,7 +14,9 @@ from murmur.tasks.task import State, TaskStatus
 if TYPE_CHECKING:
     import sqlite3
 
+# The file does not outlive its session, so it need not survive a crash.
 _SCHEMA = """
+PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -256;
 CREATE TABLE IF NOT EXISTS tasks (
     position INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, caller, context, state, changed, status
 );
@@ -59,11 +61,6 @@ class TaskStore:
     on a full disk, is held in memory and written with a later one.
     """
 
-    # The file does not outlive its session, so it need not survive a crash.
-    _SETTINGS = """
-    PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -256;
-    """
-
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._database: sqlite3.Connection | None = None
@@ -93,7 +90,7 @@ class TaskStore:
     def find_by_message(self, caller: str, message_id: str) -> TaskStatus | None:
         """Returns the task that a message went to, so that a message which is sent again is not acted on twice."""
         for status in self._unsaved_of(caller):
-            if message_id in _message_ids(status):
+            if message_id in message_ids(status):
                 return status
         rows = self._run("SELECT task FROM messages WHERE caller = ? AND id = ?", caller, message_id)
         return self.find(caller, rows[0][0]) if rows else None
@@ -103,7 +100,9 @@ class TaskStore:
         before = query.before or 1 << 62
         terms = (caller, query.context_id, query.state, query.since, json.dumps(list(self._unsaved)))
         ((total,),) = self._run(f"SELECT count(*) {_MATCHING}", *terms)
-        unsaved = list(enumerate(map(_encode, filter(query.matches, self._unsaved_of(caller))), _UNSAVED_POSITION))
+        unsaved = list(
+            enumerate(map(encode_status, filter(query.matches, self._unsaved_of(caller))), _UNSAVED_POSITION)
+        )
         paged = f"SELECT position, status {_MATCHING} AND position < ? ORDER BY position DESC LIMIT ?"
         rows = [row for row in reversed(unsaved) if row[0] < before] + self._run(paged, *terms, before, query.size + 1)
         statuses = [decode_status(text) for _, text in rows[: query.size]]
@@ -125,12 +124,10 @@ class TaskStore:
     def _write(self, caller: str, status: TaskStatus) -> None:
         with self._connected() as database, database:  # all of it or none
             database.execute("BEGIN")
-            self._write_rows(caller, status)
-
-    def _write_rows(self, caller: str, status: TaskStatus) -> None:
-        self._run(_SAVE, status.task_id, caller, status.context_id, status.state, status.changed, _encode(status))
-        for message_id in _message_ids(status):
-            self._run("INSERT OR IGNORE INTO messages VALUES (?, ?, ?)", caller, message_id, status.task_id)
+            text = encode_status(status)
+            self._run(_SAVE, status.task_id, caller, status.context_id, status.state, status.changed, text)
+            for message_id in message_ids(status):
+                self._run("INSERT OR IGNORE INTO messages VALUES (?, ?, ?)", caller, message_id, status.task_id)
 
     def _read(self, caller: str, task_id: str) -> TaskStatus | None:
         rows = self._run("SELECT status FROM tasks WHERE caller = ? AND id = ?", caller, task_id)
@@ -148,7 +145,7 @@ class TaskStore:
         try:
             if not self._database:
                 database = sqlite3.connect(self._path or "", isolation_level=None)
-                database.executescript(self._SETTINGS + _SCHEMA)
+                database.executescript(_SCHEMA)
                 self._database = database
             yield self._database
         except sqlite3.Error as error:
@@ -162,9 +159,9 @@ def decode_status(text: str) -> TaskStatus:
     return TaskStatus(**fields | {"history": tuple(HistoryMessage(**each) for each in fields.get("history", ()))})
 
 
-def _encode(status: TaskStatus) -> str:
+def encode_status(status: TaskStatus) -> str:
     return json.dumps({name: value for name, value in vars(status).items() if name != "files"}, default=vars)
 
 
-def _message_ids(status: TaskStatus) -> list[str]:
+def message_ids(status: TaskStatus) -> list[str]:
     return [message.id for message in status.history if message.role == "user"]

@@ -1,7 +1,7 @@
 """Loads and saves the messages of earlier tasks, in memory for this session and on disk for later ones."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from murmur.agent.conversation.store import ContextKey, ConversationStore, StoredTask, thread_to
@@ -10,6 +10,7 @@ from murmur.agent.transcript import with_missing_results
 from murmur.drivers.messages import Message
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
+from murmur.manifest.inference import ConversationRetention
 from murmur.tasks.task import Task
 from murmur.threads import in_thread
 
@@ -21,9 +22,12 @@ class Resumed(NamedTuple):
     messages: Sequence[Message]
 
 
-def conversation_store(capsule: Capsule) -> ConversationStore | None:
+OpenStore = Callable[[str, ConversationRetention | None], ConversationStore]
+
+
+def conversation_store(capsule: Capsule, open_store: OpenStore = ConversationStore) -> ConversationStore | None:
     context = capsule.manifest.context
-    return ConversationStore(context.record_store or capsule.manifest.name, context.retain) if context.record else None
+    return open_store(context.record_store or capsule.manifest.name, context.retain) if context.record else None
 
 
 class History:

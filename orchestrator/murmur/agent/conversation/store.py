@@ -61,7 +61,7 @@ class ConversationStore:
         try:
             with path.open("rb") as file:
                 file.seek(max(os.fstat(file.fileno()).st_size - MAX_READ_BYTES, 0))
-                tasks = [task for task in map(_parse, file) if task]
+                tasks = [task for task in map(parse_line, file) if task]
         except FileNotFoundError:
             return []
         except OSError as error:
@@ -69,9 +69,7 @@ class ConversationStore:
         return [task for task in tasks if not self._has_expired(task.time)]
 
     def add(self, key: ContextKey, task: StoredTask) -> None:
-        path, line = self._path(key), _line(task)
-        if len(line) > MAX_READ_BYTES:  # it could not be read back, and would hide all that came before it
-            raise MurError("E-IO-003", f"the task is over the limit of {MAX_READ_BYTES >> 20} MiB")
+        path, line = self._path(key), stored_line(task)
         try:
             self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             with lock_folder(self.folder):
@@ -115,12 +113,20 @@ def thread_to(last: StoredTask, tasks: Sequence[StoredTask]) -> list[Message]:
     return [message for task in reversed(chain) for message in (*task.seeds, *task.messages)]
 
 
+def stored_line(task: StoredTask) -> bytes:
+    """The line for a new task. Raises MurError if it is too long."""
+    line = _line(task)
+    if len(line) > MAX_READ_BYTES:  # it could not be read back, and would hide all that came before it
+        raise MurError("E-IO-003", f"the task is over the limit of {MAX_READ_BYTES >> 20} MiB")
+    return line
+
+
 def _line(task: StoredTask) -> bytes:
     written = {"messages": [*map(_stored_json, task.messages)], "seeds": [*map(message_json, task.seeds)]}
     return compact_json(task._asdict() | written) + b"\n"
 
 
-def _parse(line: bytes) -> StoredTask | None:
+def parse_line(line: bytes) -> StoredTask | None:
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         value = json.loads(line)
         messages, seeds = _messages(value["messages"]), _messages(value.get("seeds", ()))

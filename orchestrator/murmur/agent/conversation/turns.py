@@ -37,9 +37,9 @@ class TurnLoop:
         while context.task.spent.turns < self.max_turns:
             if context.follow_ups:
                 messages.append(text_message("user", context.follow_ups.take()))
-            if not budget_error(self.budget, context.task.spent):
+            if not self._exhausted(context):
                 await self.window.compact_if_needed(messages, turns.latest)  # which may itself call a model
-            if exhausted := budget_error(self.budget, context.task.spent):
+            if exhausted := self._exhausted(context):
                 return Outcome("budget_exhausted", error=exhausted)
 
             started = time.monotonic()
@@ -64,3 +64,6 @@ class TurnLoop:
                 return Outcome("ok", reply.message.text)
 
         return Outcome("max_turns_reached", error=turns_error(self.max_turns))
+
+    def _exhausted(self, context: TaskContext) -> MurError | None:
+        return budget_error(self.budget, context.task.spent) or context.quota_error()

@@ -83,7 +83,7 @@ class TaskTraffic:
             await self._turn_ended.wait()  # one of those may fail, and leave a turn for this request
         if most and task.spent.turns >= most:
             self.stop(Outcome("max_turns_reached", error=turns_error(most)))
-        elif exhausted := budget_error(limits.budget, task.spent):
+        elif exhausted := budget_error(limits.budget, task.spent) or self.context.quota_error():
             self.stop(Outcome("budget_exhausted", error=exhausted))
         if self.stopped.done():
             why = self.stopped.result()

@@ -10,9 +10,10 @@ from kubernetes_asyncio.client import Configuration
 from murmur.engines.contract import HOST_IMAGE, SESSION_LABEL, Build, Spec
 from murmur.engines.kubernetes import canary, status
 from murmur.engines.kubernetes.api import Json, Pods, load_access
-from murmur.engines.kubernetes.manifest import INSTANCE_LABEL, USER, pod_manifest, pod_name
+from murmur.engines.kubernetes.manifest import INSTANCE_LABEL, REPLICA_LABEL, USER, pod_manifest, pod_name
 from murmur.engines.kubernetes.pod import Pod
 from murmur.engines.kubernetes.settings import Settings, read_settings
+from murmur.engines.replica import current_replica
 from murmur.errors import MurError, Notice, Notify
 from murmur.network.streams import Dial
 
@@ -74,7 +75,7 @@ class KubernetesEngine:
             await canary.check_closed(address, dial)
 
     async def sweep(self, *, whole_instance: bool = False) -> None:
-        """Deletes the Pods that no session uses.
+        """Deletes the Pods that no session uses, but for those of other replicas.
 
         With `whole_instance`, it deletes every Pod of this deployment. That is for its one server, as it starts.
         """
@@ -83,8 +84,18 @@ class KubernetesEngine:
         try:
             with contextlib.suppress(MurError):
                 for pod in await pods.labelled(f"{SESSION_LABEL},{INSTANCE_LABEL}={self._settings.instance}"):
-                    if delete_all or status.is_left_over(pod):
+                    is_ours = pod["metadata"]["labels"].get(REPLICA_LABEL) in (None, current_replica.get())
+                    if delete_all or (is_ours and status.is_left_over(pod)):
                         await pods.delete(pod["metadata"]["name"])
+        finally:
+            await pods.close()
+
+    async def delete_pods_of(self, replica: str) -> None:
+        """Deletes every Pod of a replica that is dead. Raises MurError."""
+        pods = Pods(self._access, self._namespace)
+        try:
+            for pod in await pods.labelled(f"{SESSION_LABEL},{REPLICA_LABEL}={replica}"):
+                await pods.delete(pod["metadata"]["name"])
         finally:
             await pods.close()
 

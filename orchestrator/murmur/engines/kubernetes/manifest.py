@@ -6,10 +6,12 @@ from murmur.engines.bootstrap import PYTHON_VOLUME, STORAGE_VOLUME, copy_python_
 from murmur.engines.contract import SESSION_LABEL, Bind, Blank, Content, Spec, Stored
 from murmur.engines.kubernetes.api import CONTAINER, Json
 from murmur.engines.kubernetes.settings import Settings
+from murmur.engines.replica import current_replica
 from murmur_sandbox.protocol import ROOT_CAPABILITIES
 
 USER = (1000, 1000)
 INSTANCE_LABEL = "murmur.instance"
+REPLICA_LABEL = "murmur.replica"
 LOCK_CONTAINER = "network-lock"
 PYTHON_CONTAINER = "copy-python"
 FILL_CONTAINER = "fill-storage"
@@ -46,7 +48,7 @@ def pod_manifest(spec: Spec, command: list[str], settings: Settings, sent_bytes:
         "kind": "Pod",
         "metadata": {
             "name": pod_name(spec.session_id),
-            "labels": {SESSION_LABEL: spec.session_id[:63].rstrip("-_."), INSTANCE_LABEL: settings.instance},
+            "labels": _labels(spec, settings),
             "annotations": _NO_LOG_SHIPPING | settings.annotations | files,
         },
         "spec": {
@@ -80,6 +82,11 @@ def pod_manifest(spec: Spec, command: list[str], settings: Settings, sent_bytes:
             "affinity": settings.affinity,
         },
     }
+
+
+def _labels(spec: Spec, settings: Settings) -> Json:
+    labels = {SESSION_LABEL: spec.session_id[:63].rstrip("-_."), INSTANCE_LABEL: settings.instance}
+    return labels | ({REPLICA_LABEL: replica} if (replica := current_replica.get()) else {})
 
 
 def _container(

@@ -1,0 +1,83 @@
+"""Passes a call to another replica, and its answer back.
+
+The call keeps its caller's token, and the other replica checks that again. So replicas need no trust in each other.
+"""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+
+import httpx
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from murmur.a2a.app import PassedOn
+from murmur.serve.logs import log
+from murmur.serve.refusals import Refusal
+
+HOPS_HEADER = "murmur-hops"
+MAX_HOPS = 4  # replicas may disagree for a moment on which of them should take a call
+CONNECT_SECONDS = 2
+_OF_ONE_CONNECTION = {b"connection", b"date", b"expect", b"keep-alive", b"te", b"transfer-encoding", b"upgrade"}
+
+
+class HeldElsewhere(PassedOn):
+    """A call that another replica must take: the first of `addresses` that answers."""
+
+    def __init__(self, addresses: Sequence[str]) -> None:
+        super().__init__(self.forward)
+        self._addresses = addresses
+
+    async def forward(self, request: Request, body: bytes | None = None) -> Response:
+        """Sends the request on, and returns a response that streams the answer. Raises Refusal if there is none.
+
+        Give the `body` if it has been read.
+        """
+        hops = request.headers.get(HOPS_HEADER, "")
+        headers = [
+            *_passed_on(request.headers.raw, HOPS_HEADER.encode()),
+            (HOPS_HEADER.encode(), b"+" * (len(hops) + 1)),
+        ]
+        target = request.scope["raw_path"] + (b"?" + query if (query := request.scope["query_string"]) else b"")
+        has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
+        for address in self._addresses if len(hops) < MAX_HOPS else ():
+            outgoing = httpx.Request(
+                request.method,
+                f"http://{address}",
+                headers=headers,
+                content=request.stream() if body is None and has_body else body,
+                extensions={"target": target, "timeout": httpx.Timeout(None, connect=CONNECT_SECONDS).as_dict()},
+            )
+            try:
+                return _RelayedResponse(await _transport().handle_async_request(outgoing))
+            except httpx.TransportError as error:
+                log("a replica does not answer", logging.WARNING, address=address, cause=str(error))
+                if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                    break  # it may have acted on the call
+        raise Refusal(503, "the replica for this call does not answer; send it again shortly", 1)
+
+
+class _RelayedResponse(StreamingResponse):
+    def __init__(self, answer: httpx.Response) -> None:
+        super().__init__(answer.aiter_raw(), answer.status_code)
+        self.raw_headers = _passed_on(answer.headers.raw)
+        self._answer = answer
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with suppress(httpx.TransportError):  # the response stays unfinished, so its reader sees the break too
+                await super().__call__(scope, receive, send)
+        finally:
+            await self._answer.aclose()
+
+
+@cache
+def _transport() -> httpx.AsyncHTTPTransport:
+    """It keeps no idle connection, so a call never meets one that a stopping replica is closing."""
+    return httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=None, max_keepalive_connections=0))
+
+
+def _passed_on(headers: Iterable[tuple[bytes, bytes]], *dropped: bytes) -> list[tuple[bytes, bytes]]:
+    return [(name.lower(), value) for name, value in headers if name.lower() not in {*_OF_ONE_CONNECTION, *dropped}]

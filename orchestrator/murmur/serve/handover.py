@@ -1,0 +1,44 @@
+"""Lets a stopping replica's clients move to the others without losing a call."""
+
+import asyncio
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from murmur.serve.pool import ContextPool
+
+QUIET_SECONDS = 1
+_PROBES = ("/healthz", "/readyz", "/metrics")
+
+
+class Handover:
+    """ASGI middleware that knows when a draining replica is no longer called.
+
+    While the replica drains, each response closes its connection, so that the client's next one goes elsewhere.
+    """
+
+    def __init__(self, app: ASGIApp, pool: ContextPool) -> None:
+        self._app = app
+        self._pool = pool
+        self._under_way = 0
+        self._begun = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_last(message: Message) -> None:
+            if self._pool.is_draining and message["type"] == "http.response.start":
+                message = {**message, "headers": [*message.get("headers", ()), (b"connection", b"close")]}
+            await send(message)
+
+        counts = scope["path"] not in _PROBES
+        self._begun += counts
+        self._under_way += counts
+        try:
+            await self._app(scope, receive, send_last)
+        finally:
+            self._under_way -= counts
+
+    async def until_quiet(self) -> None:
+        """Waits until no call is under way, such as one that was forwarded, and none has come for a while."""
+        seen = None
+        while self._under_way or seen != self._begun:
+            seen = self._begun
+            await asyncio.sleep(QUIET_SECONDS)

@@ -1,0 +1,1 @@
+"""`mur serve --sandboxes`: the Python API over HTTP."""

@@ -1,0 +1,1 @@
+"""What a server keeps in its database, and shares with its replicas."""

@@ -1,0 +1,6 @@
+"""Alembic's entry point. It runs the migrations on the connection that `Database.migrate` gives it."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()
