@@ -131,7 +131,7 @@ class CapsuleService:
                 result = await replica.admit(caller, decide)
             except Refusal:
                 # A commit whose reply was lost may have taken effect.
-                if replica.database.is_shared and isinstance(result, TaskStatus) and not result.is_final:
+                if isinstance(result, TaskStatus) and not result.is_final:
                     self._abandon(task, LOST)
                 raise
             if isinstance(result, TaskStatus) and not result.is_final:

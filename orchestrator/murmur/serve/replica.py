@@ -82,6 +82,7 @@ class Replica:
         """Holds a place for a sandbox of the API, under `--max-sessions` and its caller's quota.
 
         Raises Refusal, or HeldElsewhere if another replica should start it. With `here`, as for a fork, none is asked.
+        A lone server raises MurError if its disk is full.
         """
         key = SessionKey(caller.name, "sandbox", sandbox_id, template)
         if not caller.may_use(template):
@@ -134,9 +135,11 @@ class Replica:
         try:
             return await self.database.write(locked)
         except DatabaseError as error:
+            if not self.database.is_shared:
+                raise
             log(error.message, logging.ERROR, code=error.code)
-            self.membership.lease.announce()
-            raise (database_away() if self.database.is_shared else Refusal(503, error.message, 1)) from None
+            self.membership.lease.announce()  # so that readiness fails at once
+            raise database_away() from None
 
     def check_holder(self, connection: Connection, key: SessionKey) -> None:
         """Raises HeldElsewhere if another replica holds this session."""
