@@ -12,7 +12,7 @@ imagePullSecrets: []
 #     files: {prompts/system.md: Be brief.}
 capsules: {}
 
-# An existing Secret. Each key is a caller's name, and its value is that caller's bearer token.
+# An existing Secret. Each key is a caller's name, and its value is that caller's bearer token. A change needs no restart.
 tokensSecret: ""
 
 # Variables for the manifests' ${…}, from existing Secrets.
@@ -26,6 +26,43 @@ serve:
   drainSeconds: 25
   auditStdout: false
   publicUrl: ""  # for the agent cards; that of the ingress if empty
+  sandboxes: false  # whether callers may start sandboxes of their own, with a capsule's manifest as the ceiling
+  images: []  # the images that such a sandbox may have, besides its capsule's
+  leaseSeconds: 15  # with a database: how long a replica may be silent before the others remove its Pods
+  stopDelaySeconds: 5  # in a rolling update: how long a replica still takes new work before it drains
+
+# More than one needs a database, and a persistence.mode other than `exclusive`.
+replicas: 1
+
+# PostgreSQL, for tasks, contexts, conversations, quotas and leases. Without it, they are on the claim.
+database:
+  secret: ""  # an existing Secret
+  key: url  # its key that holds a postgresql:// URL
+
+# S3-compatible storage, for the records of the sessions that have ended.
+bucket:
+  url: ""  # s3://BUCKET/PREFIX
+  secret: ""  # an existing Secret of AWS_* variables, such as the keys and the endpoint; none for workload identity
+
+# An existing Secret whose `seal.key` seals every replica's records. Without it, a key is made on the claim.
+sealKeySecret: ""
+
+# For several replicas only.
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# It takes the place of `replicas`.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  metrics:  # a replica is one Python process, and so can use about one core
+    - {type: Resource, resource: {name: cpu, target: {type: AverageValue, averageValue: 500m}}}
+  behavior:  # slow to shrink, because a replica that stops ends its sessions
+    scaleDown:
+      stabilizationWindowSeconds: 900
+      policies: [{type: Pods, value: 1, periodSeconds: 300}]
 
 # The sessions' Pods. Their limits come from each manifest's capabilities.resources.
 sandbox:
@@ -47,8 +84,12 @@ sandbox:
   affinity: {}
   annotations: {}
 
-# Traces and task states. The claim outlives `helm uninstall`.
+# Traces, and with no database the task states. The claim outlives `helm uninstall`.
 persistence:
+  # exclusive: a ReadWriteOnce claim, for one replica, which takes no calls while it is replaced.
+  # shared: a ReadWriteMany claim, for all replicas. It needs a database.
+  # none: no claim. It needs a database, a bucket and sealKeySecret.
+  mode: exclusive
   size: 10Gi
   storageClass: null  # null is the cluster's default class, and "" is none
   volumeName: ""

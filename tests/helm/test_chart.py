@@ -31,6 +31,13 @@ OPTIONS = {
     "stack": {"enabled": True},
     "ingress": {"enabled": True, "host": "agents.example.test", "className": "nginx", "tlsSecret": "certificate"},
 }
+DATABASE = {"database": {"secret": "postgres"}}
+REPLICATED = DATABASE | {
+    "replicas": 3,
+    "bucket": {"url": "s3://records/team", "secret": "s3"},
+    "sealKeySecret": "seal",
+    "persistence": {"mode": "none"},
+}
 INSTALL = ["install", "team", "--dry-run=client"]
 
 
@@ -70,11 +77,17 @@ class Rendered:
         return {each["name"]: each.get("value", each.get("valueFrom")) for each in self.container["env"]}
 
     @property
+    def mounts(self):
+        """The orchestrator's, by path, each with its volume."""
+        volumes = {each["name"]: each for each in self.pod["spec"]["volumes"]}
+        return {each["mountPath"]: each | volumes[each["name"]] for each in self.container["volumeMounts"]}
+
+    @property
     def settings(self):
         return Settings.model_validate_json(self.env["MURMUR_KUBERNETES"].replace("$$", "$"))  # as a kubelet does
 
 
-@pytest.mark.parametrize("values", [{}, OPTIONS], ids=["least", "options"])
+@pytest.mark.parametrize("values", [{}, OPTIONS, REPLICATED], ids=["least", "options", "replicated"])
 def test_the_chart_lints(values):
     done = helm("lint", "--strict", **values)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -85,9 +98,64 @@ def test_the_default_tag_is_the_version_of_mur():
     assert Rendered().container["image"] == f"registry.example.test/mur:{version}"
 
 
-def test_there_is_never_more_than_one_orchestrator():
-    spec = Rendered().one("Deployment")["spec"]
+@pytest.mark.parametrize("values", [{}, DATABASE], ids=["files", "database"])
+def test_an_exclusive_claim_never_has_more_than_one_orchestrator(values):
+    chart = Rendered(**values)
+    spec = chart.one("Deployment")["spec"]
     assert (spec["replicas"], spec["strategy"]) == (1, {"type": "Recreate"})
+    assert not chart.of("PodDisruptionBudget")
+    assert [each["name"] for each in chart.pod["spec"].get("initContainers", [])] == (["import"] if values else [])
+
+
+def test_replicas_are_replaced_only_once_others_are_ready_and_have_time_to_drain():
+    chart = Rendered(**REPLICATED, serve={"drainSeconds": 600, "stopDelaySeconds": 100})
+    spec, budget = chart.one("Deployment")["spec"], chart.one("PodDisruptionBudget")["spec"]
+    assert (spec["replicas"], spec["strategy"]["rollingUpdate"]["maxUnavailable"]) == (3, 0)
+    assert chart.container["lifecycle"]["preStop"]["exec"]["command"] == ["sleep", "100"]
+    assert chart.pod["spec"]["terminationGracePeriodSeconds"] > 700
+    assert budget == {"maxUnavailable": 1, "selector": spec["selector"]}
+
+
+def test_replicas_with_no_claim_share_the_database_the_bucket_and_the_seal_key():
+    chart = Rendered(**REPLICATED)
+    assert chart.env["MURMUR_DATABASE"] == {"secretKeyRef": {"name": "postgres", "key": "url"}}
+    assert chart.container["envFrom"] == [{"secretRef": {"name": "s3"}}]
+    assert {"--bucket=s3://records/team", "--remove-sent"} <= set(chart.container["args"])
+    assert chart.mounts["/var/lib/murmur/.murmur/keys"]["secret"]["secretName"] == "seal"
+    assert "subPath" not in chart.mounts["/etc/murmur/tokens"]
+    assert "persistentVolumeClaim" not in str(chart.pod)
+    assert not chart.of("PersistentVolumeClaim") + chart.of("Secret")
+
+
+def test_a_shared_claim_holds_the_sessions_and_the_seal_key_and_nothing_of_one_replicas_own():
+    chart = Rendered(**DATABASE, replicas=2, persistence={"mode": "shared"})
+    assert chart.one("PersistentVolumeClaim")["spec"]["accessModes"] == ["ReadWriteMany"]
+    on_claim = [each["subPath"] for each in chart.mounts.values() if "persistentVolumeClaim" in each]
+    assert on_claim == [".murmur/keys", "workdir"]
+
+
+def test_the_autoscaler_alone_sets_the_number_of_replicas():
+    chart = Rendered(**REPLICATED | {"replicas": 1}, autoscaling={"enabled": True, "maxReplicas": 7})
+    deployment, scaler = chart.one("Deployment"), chart.one("HorizontalPodAutoscaler")["spec"]
+    assert "replicas" not in deployment["spec"]
+    assert scaler["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
+    assert (scaler["minReplicas"], scaler["maxReplicas"]) == (2, 7)
+    assert chart.of("PodDisruptionBudget")
+
+
+def test_an_upgrade_that_reuses_values_needs_none_of_the_later_defaults():
+    later = ["replicas", "database", "bucket", "sealKeySecret", "disruptionBudget", "autoscaling", "persistence.mode"]
+    later += ["serve.sandboxes", "serve.images", "serve.leaseSeconds", "serve.stopDelaySeconds"]
+    assert Rendered(*(f"--set={name}=null" for name in later)).all == Rendered().all
+    unset = (f"--set={name}=null" for name in ("database.key", "disruptionBudget", "autoscaling", *later[-4:]))
+    assert Rendered(*unset, **REPLICATED).all == Rendered(**REPLICATED).all
+
+
+def test_sandboxes_are_served_with_their_images_and_their_paths():
+    chart = Rendered(**OPTIONS, serve={"sandboxes": True, "images": ["python:3.12", "node:22"]})
+    assert {"--sandboxes", "--image=python:3.12", "--image=node:22"} <= set(chart.container["args"])
+    (rule,) = chart.one("Ingress")["spec"]["rules"]
+    assert [each["path"] for each in rule["http"]["paths"]] == ["/capsules", "/records", "/sandboxes", "/openapi.json"]
 
 
 def test_the_service_selects_the_orchestrator_alone():
@@ -173,13 +241,13 @@ def test_every_setting_of_the_engine_has_a_value():
 
 
 def test_every_pod_of_the_chart_is_locked_down_and_placed_as_asked():
-    specs = Rendered(**OPTIONS, **PLACEMENT).pod_specs
+    specs = Rendered(**OPTIONS, **PLACEMENT, **DATABASE).pod_specs
     assert len(specs) == 3
     for spec in specs:
         assert {key: spec[key] for key in PLACEMENT} == PLACEMENT
         assert spec["securityContext"]["runAsNonRoot"]
         assert spec["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
-        for container in spec["containers"]:
+        for container in spec["containers"] + spec.get("initContainers", []):
             assert container["securityContext"] == {
                 "allowPrivilegeEscalation": False,
                 "readOnlyRootFilesystem": True,
@@ -245,10 +313,10 @@ def test_an_existing_claim_takes_the_place_of_the_charts():
     assert {"name": "data", "persistentVolumeClaim": {"claimName": "theirs"}} in chart.pod["spec"]["volumes"]
 
 
-def test_the_ingress_opens_the_capsules_alone_and_the_cards_name_it():
+def test_the_ingress_opens_only_what_needs_a_token_and_the_cards_name_it():
     chart = Rendered(**OPTIONS)
     spec = chart.one("Ingress")["spec"]
-    assert [path["path"] for rule in spec["rules"] for path in rule["http"]["paths"]] == ["/capsules"]
+    assert [path["path"] for rule in spec["rules"] for path in rule["http"]["paths"]] == ["/capsules", "/records"]
     assert spec["tls"] == [{"hosts": ["agents.example.test"], "secretName": "certificate"}]
     assert "--public-url=https://agents.example.test" in chart.container["args"]
 
@@ -309,7 +377,18 @@ def test_the_notes_give_each_capsules_address_and_say_what_an_open_network_means
         ({"image": {"tag": "sha256:0a"}}, "tag"),
         ({"ingress": {"enabled": True, "host": "https://agents.example.test"}}, "host"),
         ({"persistence": {"size": "10GB"}}, "size"),
-        ({"replicas": 2}, "replicas"),
+        ({"replicas": 2}, "more than one replica, or autoscaling, needs a database"),
+        ({"autoscaling": {"enabled": True}}, "needs a database"),
+        ({"persistence": {"mode": "shared"}}, "persistence.mode shared needs a database"),
+        ({"replicas": 0}, "replicas"),
+        (DATABASE | {"replicas": 2}, "set persistence.mode"),
+        (REPLICATED | {"bucket": None}, "set bucket.url"),
+        (REPLICATED | {"sealKeySecret": None}, "set sealKeySecret"),
+        (REPLICATED | {"autoscaling": {"enabled": True, "maxReplicas": 1}}, "minReplicas is above"),
+        ({"bucket": {"secret": "s3"}}, "needs bucket.url"),
+        ({"bucket": {"url": "records"}}, "url"),
+        ({"database": {"url": "postgresql://in:the@clear"}}, "url"),
+        ({"serve": {"images": ["python:3.12"]}}, "set serve.sandboxes"),
         ({"sandbox": {"networklock": False}}, "networklock"),
         ({"sandbox": {"networkLock": "false"}}, "networkLock"),
         ({"sandbox": {"namespace": "agents"}}, "must not be the release's own"),
@@ -337,5 +416,6 @@ def test_the_manual_names_every_value():
     manual = (ROOT / "docs" / "kubernetes.md").read_text()
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     groups = ("image", "serve", "sandbox", "persistence", "service", "ingress", "collector", "stack")
+    groups += ("database", "bucket", "disruptionBudget", "autoscaling")
     names = [name for name in values if name not in groups] + [name for group in groups for name in values[group]]
     assert [name for name in names if f"{name}`" not in manual and f".{name}." not in manual] == []

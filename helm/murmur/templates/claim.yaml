@@ -1,5 +1,6 @@
 {{- $given := .Values.persistence }}
-{{- if not $given.existingClaim }}
+{{- $mode := include "murmur.persistenceMode" . }}
+{{- if not (or $given.existingClaim (eq $mode "none")) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -8,7 +9,7 @@ metadata:
   labels: {{- include "murmur.labels" . | nindent 4 }}
   annotations: {{ merge (dict "helm.sh/resource-policy" "keep") $given.annotations | toJson }}
 spec:
-  accessModes: [ReadWriteOnce]
+  accessModes: [{{ ternary "ReadWriteMany" "ReadWriteOnce" (eq $mode "shared") }}]
   resources:
     requests: {storage: {{ quote $given.size }}}
   {{- if kindIs "string" $given.storageClass }}

@@ -1,4 +1,10 @@
 {{- $name := include "murmur.name" . }}
+{{- $mode := include "murmur.persistenceMode" . }}
+{{- $stopDelay := include "murmur.stopDelay" . | int }}
+{{- include "murmur.checkReplicas" . }}
+{{- if and .Values.serve.images (not .Values.serve.sandboxes) }}
+{{- fail "serve.images lists the images that a caller's sandbox may have: set serve.sandboxes too" }}
+{{- end }}
 {{- if and .Values.stack.enabled .Values.collector.endpoint }}
 {{- fail "spans go to one place: set collector.endpoint or stack.enabled, not both" }}
 {{- end }}
@@ -10,9 +16,17 @@ metadata:
   labels: {{- include "murmur.labels" . | nindent 4 }}
   annotations: {{ toJson .Values.annotations }}
 spec:
-  # A session lives in the process that started it, and a new server deletes its release's Pods.
-  replicas: 1
+  {{- if not (.Values.autoscaling).enabled }}
+  replicas: {{ .Values.replicas | default 1 | int }}
+  {{- end }}
+  {{- if include "murmur.rolls" . }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  {{- else }}
+  # The claim takes one server at a time.
   strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "murmur.selector" (list . "orchestrator") | nindent 6 }}
   template:
@@ -23,8 +37,29 @@ spec:
       {{- include "murmur.pod" . | nindent 6 }}
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
-      # Beyond the drain, it needs time to close traces and delete Pods.
-      terminationGracePeriodSeconds: {{ add .Values.serve.drainSeconds 30 }}
+      # Beyond the drain, it needs time to close traces, delete Pods and send the last records.
+      terminationGracePeriodSeconds: {{ add $stopDelay .Values.serve.drainSeconds 45 }}
+      {{- if and (.Values.database).secret (eq $mode "exclusive") }}
+      initContainers:
+        # Moves the tasks and conversations of a release that had no database, once.
+        - name: import
+          {{- include "murmur.container" . | nindent 10 }}
+          command: [sh, -c, "[ -e .imported ] || { mur database import && touch .imported; }"]
+          workingDir: /var/lib/murmur
+          env:
+            - {name: HOME, value: /var/lib/murmur}
+            {{- include "murmur.databaseEnv" . | nindent 12 }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/murmur}
+            - {name: tmp, mountPath: /tmp}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      {{- end }}
       containers:
         - name: orchestrator
           {{- include "murmur.container" . | nindent 10 }}
@@ -48,9 +83,31 @@ spec:
             {{- if .Values.serve.auditStdout }}
             - --audit-stdout
             {{- end }}
+            {{- if .Values.serve.sandboxes }}
+            - --sandboxes
+            {{- end }}
+            {{- range .Values.serve.images }}
+            - {{ printf "--image=%s" . | quote }}
+            {{- end }}
+            {{- if (.Values.database).secret }}
+            - --lease-seconds={{ .Values.serve.leaseSeconds | default 15 | int }}
+            {{- end }}
+            {{- with (.Values.bucket).url }}
+            - {{ printf "--bucket=%s" . | quote }}
+            {{- end }}
+            {{- if eq $mode "none" }}
+            - --remove-sent
+            {{- end }}
           workingDir: /var/lib/murmur
+          {{- with (.Values.bucket).secret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
           env:
             - {name: HOME, value: /var/lib/murmur}
+            {{- if (.Values.database).secret }}
+            {{- include "murmur.databaseEnv" . | nindent 12 }}
+            {{- end }}
             {{- include "murmur.engineEnv" . | nindent 12 }}
             {{- with ternary (printf "http://%s-tempo:4318" $name) .Values.collector.endpoint .Values.stack.enabled }}
             - name: OTEL_EXPORTER_OTLP_ENDPOINT
@@ -80,10 +137,29 @@ spec:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
             failureThreshold: 6
+          {{- if $stopDelay }}
+          # Nodes and ingresses go on sending calls to a Pod for a moment after it is told to stop.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, {{ quote $stopDelay }}]}
+          {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: data, mountPath: /var/lib/murmur}
+            {{- if or .Values.sealKeySecret (eq $mode "shared") }}
+            # Mounted by itself, or the runtime would make it for the mount below, and only root could write to it.
+            - {name: data, mountPath: /var/lib/murmur/.murmur, subPath: .murmur}
+            {{- end }}
+            {{- if .Values.sealKeySecret }}
+            - {name: seal-key, mountPath: /var/lib/murmur/.murmur/keys, readOnly: true}
+            {{- else if eq $mode "shared" }}
+            - {name: shared, mountPath: /var/lib/murmur/.murmur/keys, subPath: .murmur/keys}
+            {{- end }}
+            {{- if eq $mode "shared" }}
+            - {name: shared, mountPath: /var/lib/murmur/workdir, subPath: workdir}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
+            # With no subPath, so that a change to the Secret reaches the running server.
             - {name: tokens, mountPath: /etc/murmur/tokens, readOnly: true}
             {{- range $capsule, $_ := .Values.capsules }}
             - {name: capsule-{{ $capsule }}, mountPath: /etc/murmur/capsules/{{ $capsule }}, readOnly: true}
@@ -92,9 +168,21 @@ spec:
             - {{ toJson . }}
             {{- end }}
       volumes:
+        {{- if ne $mode "exclusive" }}
         - name: data
+          emptyDir: {}
+        {{- end }}
+        {{- if ne $mode "none" }}
+        - name: {{ ternary "shared" "data" (eq $mode "shared") }}
           persistentVolumeClaim:
-            claimName: {{ .Values.persistence.existingClaim | default $name | quote }}
+            claimName: {{ include "murmur.claim" . | quote }}
+        {{- end }}
+        {{- with .Values.sealKeySecret }}
+        - name: seal-key
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: seal.key, path: seal.key}]
+        {{- end }}
         - name: tmp
           emptyDir: {}
         - name: tokens

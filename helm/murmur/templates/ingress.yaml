@@ -20,10 +20,17 @@ spec:
       http:
         paths:
           # Not /, because /metrics needs no token.
-          - path: /capsules
-            pathType: Prefix
+          {{- $paths := list "/capsules" "/records" }}
+          {{- if .Values.serve.sandboxes }}
+          {{- $paths = concat $paths (list "/sandboxes" "/openapi.json") }}
+          {{- end }}
+          {{- range $paths }}
+          - path: {{ . }}
+            {{- /* Some controllers refuse a dot in a path of any other type. */}}
+            pathType: {{ ternary "ImplementationSpecific" "Prefix" (contains "." .) }}
             backend:
               service:
-                name: {{ include "murmur.name" . }}
+                name: {{ include "murmur.name" $ }}
                 port: {name: http}
+          {{- end }}
 {{- end }}
