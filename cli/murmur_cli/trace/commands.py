@@ -156,4 +156,25 @@ def key(as_json: AsJson = False) -> None:
     print_key(as_json)
 
 
+@app.command()
+def pull(
+    url: Annotated[str, typer.Argument(metavar="URL", help="A `mur serve`, or one of its capsules.")],
+    session: Annotated[
+        str | None, typer.Argument(metavar="[SESSION]", help="@N, an id, or the end of an id. By default, all.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="AGE", help="Only sessions this recent: 30m, 2h, 1d.")] = None,
+    workdir: Annotated[
+        Path | None, typer.Option("--workdir", metavar="DIR", help="Where the sessions go. By default, ./workdir.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fetch your ended sessions from a server, for the other commands to read.
+
+    Your token comes from MURMUR_A2A_TOKEN. A session that is here already is left as it is.
+    """
+    from murmur_cli.trace.pull import pull_sessions
+
+    pull_sessions(url, session, since, workdir, as_json)
+
+
 app.command()(export)

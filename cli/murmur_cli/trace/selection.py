@@ -42,7 +42,7 @@ def select_traces(addresses: Sequence[str], last: int | None, since: str | None,
             if value is not None:
                 raise MurError("E-TRC-002", f"{flag} cannot be combined with explicit session arguments")
         return list(dict.fromkeys(resolve_address(address, workdir) for address in addresses))
-    earliest = None if since is None else _milliseconds_ago(since)
+    earliest = None if since is None else milliseconds_ago(since)
     traces = require_traces(workdir)
     if earliest is not None:
         traces = [trace for trace in traces if (created_at(trace) or 0) >= earliest]
@@ -51,7 +51,7 @@ def select_traces(addresses: Sequence[str], last: int | None, since: str | None,
     return traces[-last:] if last else traces
 
 
-def _milliseconds_ago(age: str) -> float:
+def milliseconds_ago(age: str) -> float:
     if not (seconds := parse_age(age)):
         raise MurError("E-TRC-002", f"--since '{age}' is not an age", AGE_FORM)
     return (time.time() - seconds) * 1000

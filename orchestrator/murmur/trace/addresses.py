@@ -61,10 +61,10 @@ def resolve_address(address: str | None, workdir: Path | None = None, also: Sequ
 
     def search() -> list[Path]:
         found = find_traces(workdir) if also else require_traces(workdir)
-        by_id = {trace.parent.name: trace for trace in also}
+        others = {trace.parent.name: trace for trace in also}
         for trace in found:
-            by_id.pop(trace.parent.name, None)
-        return sorted([*found, *by_id.values()], key=lambda trace: trace.parent.name)
+            others.pop(trace.parent.name, None)
+        return sorted([*found, *others.values()], key=lambda trace: trace.parent.name)
 
     return _resolve("@1" if address is None else address, search)
 
@@ -111,7 +111,9 @@ def _resolve(address: str, search: Callable[[], Sequence[Path]]) -> Path:
         return Path(address, TRACE_FILE) if os.path.isdir(address) else Path(address)
     if not address:  # most likely an unset variable, which must not quietly mean the newest
         raise MurError("E-TRC-002", "the session address is empty", _SEE_LIST)
-    return by_ordinal(address, search()) if address.startswith("@") else _by_id(address, search())
+    if address.startswith("@"):
+        return by_ordinal(address, search())
+    return by_id(address, search(), lambda trace: trace.parent.name)
 
 
 def by_ordinal(address: str, sessions: Sequence[T]) -> T:
@@ -124,17 +126,18 @@ def by_ordinal(address: str, sessions: Sequence[T]) -> T:
     return sessions[-int(address[1:])]
 
 
-def _by_id(address: str, traces: Sequence[Path]) -> Path:
-    matches = [trace for trace in traces if trace.parent.name.lower().endswith(address.lower())]
+def by_id(address: str, sessions: Sequence[T], id_of: Callable[[T], str] = str, hint: str = _SEE_LIST) -> T:
+    """The one whose id is `address`, or ends in it. `hint` is for when there is none."""
+    matches = [each for each in sessions if id_of(each).lower().endswith(address.lower())]
     if len(matches) > 1:
-        ids = "".join(f"\n  {trace.parent.name}" for trace in matches[-MAX_NAMED:])
+        ids = "".join(f"\n  {id_of(each)}" for each in matches[-MAX_NAMED:])
         message = f"ambiguous: '{address}' matches {len(matches)} sessions{ids}"
         raise MurError("E-TRC-002", message, "give more of the id")
     if matches:
         return matches[0]
     if address.lower().startswith("ses_"):
-        raise MurError("E-TRC-002", f"session {address} not found", _SEE_LIST)
-    raise MurError("E-TRC-002", f"no session found matching suffix '{address}'", _SEE_LIST)
+        raise MurError("E-TRC-002", f"session {address} not found", hint)
+    raise MurError("E-TRC-002", f"no session found matching suffix '{address}'", hint)
 
 
 def _is_plain_file(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""`trace.retain`: removes a capsule's old sessions, and never one that is running."""
+"""`trace.retain`: removes a capsule's old sessions, and never one that is running or waits for a bucket."""
 
 import os
 import stat
@@ -15,10 +15,12 @@ from murmur.trace.addresses import created_at, traces_in
 from murmur.trace.events import TaskStart
 from murmur.trace.reader import is_running, read_events
 from murmur.trace.writer import TRACE_FILE
+from murmur.workspace.layout import LOGS_FOLDER
 from murmur.workspace.session_index import capsule_of, capsules_in
 from murmur.workspace.trees import remove_tree
 
 STARTING_SECONDS = 60  # a session's folder is made a moment before its trace is locked
+UNSENT_FILE = f"{LOGS_FOLDER}/unsent.json"  # which a server keeps there until the record is in its bucket
 
 
 def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify: Notify) -> None:
@@ -32,7 +34,7 @@ def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify
     removed = []
     for rank, (name, age) in enumerate(reversed(ages), 1):
         is_surplus, is_old = rank > (retain.max_sessions or rank), age > (retain.max_age or age)
-        if name == own.name or not (is_surplus or is_old):
+        if name == own.name or not (is_surplus or is_old) or is_unsent(own.parent / name):
             continue
         trace = own.parent / name / TRACE_FILE
         expired = is_surplus or age - _seconds_before_a_task(trace) > (retain.max_age or age)
@@ -43,6 +45,11 @@ def apply_retention(own: Path, capsule_name: str, retain: TraceRetention, notify
         remove_session(folder, notify)
     if removed and own.parent.name == PROJECT_FOLDER:
         _remove_snapshots(own.parent.parent, notify, removed)
+
+
+def is_unsent(session: Path) -> bool:
+    """Whether a session's record has yet to reach the bucket of the server that ran it."""
+    return os.path.lexists(session / UNSENT_FILE)
 
 
 def _never_started(folder: Path) -> bool:

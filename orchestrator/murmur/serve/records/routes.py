@@ -1,0 +1,107 @@
+"""`/records`: lists and gives a caller's own records, from this server's disk and from the bucket."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from murmur.a2a.errors import RpcError
+from murmur.errors import MurError
+from murmur.serve.logs import log
+from murmur.serve.records import disk
+from murmur.serve.records.bucket import Bucket, BucketError
+from murmur.serve.records.protocol import PAGE_SESSIONS, RECORDS_PATH, SEAL_KEY_HEADER, SESSION_ID
+from murmur.threads import in_thread
+from murmur.trace.archive import PIECE_BYTES
+from murmur.trace.seal_key import PublicKey, existing_key
+
+Identify = Callable[[Mapping[str, str]], str]  # a request's caller, by name. Raises RpcError
+
+
+class RecordRoutes:
+    """The routes of `/records`. Every look-up starts from the caller's name, so none can reach another's record."""
+
+    def __init__(self, sessions: Path, bucket: Bucket | None, identify: Identify) -> None:
+        self._index = disk.CallerIndex(sessions)
+        self._bucket = bucket
+        self._identify = identify
+        self.routes = [
+            Route(RECORDS_PATH, partial(self._answer, self._list)),
+            Route(RECORDS_PATH + "/{session_id}", partial(self._answer, self._get)),
+        ]
+
+    async def _answer(self, handle: Callable[[str, Request], Awaitable[Response]], request: Request) -> Response:
+        try:
+            response = await handle(self._identify(request.headers), request)
+        except RpcError as error:
+            return _refusal(error.http_status, str(error))
+        except MurError as error:  # its message names the operator's paths and endpoint
+            log(error.message, logging.ERROR, code=error.code, hint=error.hint)
+            if isinstance(error, BucketError):
+                return _refusal(503, "the bucket is away")
+            return _refusal(500, "a record cannot be read, which the server's log describes")
+        response.headers["cache-control"] = "no-store"
+        return response
+
+    async def _list(self, caller: str, request: Request) -> Response:
+        after = request.query_params.get("after", "")
+        if after and not SESSION_ID.fullmatch(after):
+            return _refusal(400, "`after` is not a session's id")
+
+        def ended_here() -> list[str]:
+            ended = filter(disk.has_ended, self._index.sessions_of(caller, after))
+            return [session.name for session in islice(ended, PAGE_SESSIONS + 1)]
+
+        # The disk comes first: a record leaves it only once it is in the bucket.
+        ids, is_complete = await in_thread(ended_here), True
+        try:
+            ids += await self._bucket.session_ids(caller, after, PAGE_SESSIONS + 1) if self._bucket else []
+        except BucketError as error:
+            log(error.message, logging.ERROR, code=error.code, hint=error.hint)
+            is_complete = False
+        ids = sorted(set(ids))
+        page = {"sessions": ids[:PAGE_SESSIONS], "more": len(ids) > PAGE_SESSIONS, "complete": is_complete}
+        return JSONResponse(page)
+
+    async def _get(self, caller: str, request: Request) -> Response:
+        if SESSION_ID.fullmatch(session_id := request.path_params["session_id"]):
+            session = self._index.folder / session_id
+            if disk.caller_of(session) == caller:
+                if not disk.has_ended(session):
+                    return _refusal(409, f"session {session_id} is still running")
+                try:
+                    archive = await in_thread(lambda: disk.archive_of(session))
+                    return _archive(os.fstat(archive.fileno()).st_size, _pieces(archive))
+                except MurError as error:
+                    if error.code != "E-IO-001":  # or it was removed just now, and may be in the bucket
+                        raise
+            if self._bucket and (found := await self._bucket.get(caller, session_id)):
+                return _archive(*found)
+        return _refusal(404, "you have no ended session with this id")
+
+
+def _archive(size: int, pieces: AsyncIterator[bytes]) -> Response:
+    headers = {"content-length": str(size)}
+    with suppress(MurError):
+        if key := existing_key():
+            headers[SEAL_KEY_HEADER] = str(PublicKey.of(key))
+    return StreamingResponse(pieces, headers=headers, media_type="application/gzip")
+
+
+async def _pieces(file: IO[bytes]) -> AsyncIterator[bytes]:
+    with file:
+        while piece := file.read(PIECE_BYTES):
+            yield piece
+
+
+def _refusal(status: int, message: str) -> Response:
+    headers = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "5"}}.get(status)
+    return JSONResponse({"error": {"message": message}}, status, headers)
