@@ -18,7 +18,7 @@ test: .venv/.dev  ## Every test but those of the other test- targets. Pass pytes
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
-test-cluster: .venv/.dev  ## The Kubernetes engine and the chart, on a real cluster. Needs root, Docker and micromamba.
+test-cluster: .venv/.integrations  ## The Kubernetes engine, the chart and its replicas, on a real cluster. Needs root, Docker and micromamba.
 	@$(BIN)/python -m tests.prepare
 	@set -e; exports=$$(tests/cluster/cluster up); eval "$$exports"; tests/cluster/images; \
 		$(BIN)/pytest -n 2 --dist loadfile -m cluster $(ARGS)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -59,10 +60,12 @@ class Release:
 
     name = "murmur"
 
-    def __init__(self):
+    def __init__(self, access_mode="ReadWriteOnce"):
         assert NODE in os.environ.get("KUBECONFIG", ""), "these tests are for `make test-cluster` alone"
         self.namespace = f"chart-{os.urandom(4).hex()}"
         self.sandboxes = f"{self.namespace}-murmur-sandboxes"
+        self.chart = CHART
+        self._access_mode = access_mode
         self.disk = f"/var/lib/{self.namespace}"
         self.values = {
             "image": IMAGE,
@@ -76,7 +79,7 @@ class Release:
     def __enter__(self):
         on_node("mkdir", self.disk)
         here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
-        volume = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": self.disk}}
+        volume = {"capacity": {"storage": "1Gi"}, "accessModes": [self._access_mode], "local": {"path": self.disk}}
         self.create("Namespace", self.namespace)
         self.kubectl("label", "namespace", self.namespace, "pod-security.kubernetes.io/enforce=restricted")
         self.create("Secret", "callers", stringData=TOKENS)
@@ -99,9 +102,10 @@ class Release:
     def helm(self, *arguments, **options):
         return run("helm", "--namespace", self.namespace, *arguments, **options)
 
-    def create(self, kind, name, labels=None, **fields):
+    def create(self, kind, name, labels=None, namespace=None, **fields):
         given = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": labels}} | fields
-        return json.loads(self.kubectl("create", "--filename=-", "--output=json", input=json.dumps(given)))
+        place = f"--namespace={namespace or self.namespace}"
+        return json.loads(self.kubectl("create", place, "--filename=-", "--output=json", input=json.dumps(given)))
 
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "--output=json"))
@@ -109,21 +113,25 @@ class Release:
     def install(self, **values):
         """Or upgrades. `values` are laid over those that it has."""
         self.values = merged(self.values, values)
-        self.helm("upgrade", "--install", self.name, CHART, "--values=-", input=json.dumps(self.values))
+        self.helm("upgrade", "--install", self.name, self.chart, "--values=-", input=json.dumps(self.values))
         patiently(self._is_rolled_out)
         self.url = self.outside("murmur")
         patiently(self.is_ready)
 
     def _is_rolled_out(self):
-        for pod in self.get("pods", "--selector=app.kubernetes.io/component=orchestrator")["items"]:
-            for container in pod["status"].get("containerStatuses", []):
+        """And the old Pods are gone."""
+        pods = self.orchestrators()
+        staying = [pod["status"] for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        for status in staying:
+            for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
                 assert not container["restartCount"], container["lastState"]
-        return "successfully" in self.kubectl("rollout", "status", "deployment/murmur", "--watch=false")
+        rollout = self.kubectl("rollout", "status", "deployment/murmur", "--watch=false")
+        return "successfully" in rollout and len(staying) == len(pods) == self.values.get("replicas", 1)
 
-    def outside(self, service):
+    def outside(self, *service):
         """The URL at which this machine reaches a Service's first port."""
         node = self.get("node", "node")["status"]["addresses"][0]["address"]
-        return f"http://{node}:{self.get('service', service)['spec']['ports'][0]['nodePort']}"
+        return f"http://{node}:{self.get('service', *service)['spec']['ports'][0]['nodePort']}"
 
     def is_ready(self):
         try:
@@ -131,8 +139,11 @@ class Release:
         except httpx.TransportError:
             return False
 
+    def orchestrators(self):
+        return self.get("pods", "--selector=app.kubernetes.io/component=orchestrator")["items"]
+
     def orchestrator(self):
-        (pod,) = self.get("pods", "--selector=app.kubernetes.io/component=orchestrator")["items"]
+        (pod,) = self.orchestrators()
         return pod
 
     def inside(self, *command):
@@ -156,18 +167,17 @@ class Release:
             self.in_session(name, "timeout 100 sh -c 'until [ -e /tmp/held ]; do sleep 0.2; done'")
         return names
 
-    def call(self, capsule, method, caller="alice", **params):
+    def call(self, capsule, method, caller="alice", http=None, **params):
+        """On a new connection, unless `http` is a client that keeps one."""
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         headers = {"Authorization": f"Bearer {TOKENS[caller]}"}
-        reply = httpx.post(
-            f"{self.url}/capsules/{capsule}/", json=request, headers=headers, timeout=200, trust_env=False
-        )
-        return reply.json()
+        post = http.post if http else partial(httpx.post, trust_env=False, verify=False)  # loading CAs is slow
+        return post(f"{self.url}/capsules/{capsule}/", json=request, headers=headers, timeout=200).json()
 
-    def send(self, capsule, *, blocking=True, **fields):
+    def send(self, capsule, *, blocking=True, http=None, **fields):
         parts = [{"kind": "text", "text": "Go."}]
         message = {"kind": "message", "role": "user", "messageId": str(uuid.uuid4()), "parts": parts} | fields
-        reply = self.call(capsule, "message/send", message=message, configuration={"blocking": blocking})
+        reply = self.call(capsule, "message/send", http=http, message=message, configuration={"blocking": blocking})
         assert "result" in reply, reply
         return reply["result"]
 
