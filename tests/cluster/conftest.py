@@ -1,0 +1,22 @@
+from importlib.util import find_spec
+
+import pytest
+
+from tests.cluster.release import HOLD, scripted
+from tests.cluster.stores import REPLICATED, release_with_stores
+
+collect_ignore = [] if find_spec("inspect_ai") else ["test_inspect.py"]
+
+
+@pytest.fixture(scope="session")
+def replicated():
+    """Two replicas with no claim, on real PostgreSQL and S3, which also serve sandboxes."""
+    capsules = {
+        "worker": scripted("echo $((6 * 7))", answer="It is 42."),
+        "holder": scripted(HOLD),
+        "checks": scripted(sandbox={"user": "root"}),
+    }
+    serve = {"sandboxes": True, "drainSeconds": 60}
+    with release_with_stores() as release:
+        release.install(**REPLICATED, capsules=capsules, serve=serve, sandbox={"allowRoot": True})
+        yield release

@@ -1,0 +1,119 @@
+"""Several replicas on Pods, with real PostgreSQL and S3."""
+
+import json
+import time
+
+import httpx
+import pytest
+
+from tests.a2a.capsules import answer_of
+from tests.cluster.load import load
+from tests.cluster.release import TOKENS, Release, on_node, patiently, scripted
+from tests.cluster.stores import DATABASE, REPLICATED, Stores, release_with_stores
+from tests.serve.served import state_of
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
+
+
+@pytest.fixture
+def release(replicated):
+    patiently(lambda: is_whole(replicated) and not replicated.session_pods())
+    return replicated
+
+
+def is_whole(release):
+    return release.get("deployment", "murmur")["status"].get("readyReplicas") == 2
+
+
+def pulled(project, release, task):
+    """The session of a task, once `mur trace pull` has it."""
+
+    def found():
+        done = project.mur("trace", "pull", release.url, env={"MURMUR_A2A_TOKEN": TOKENS["alice"]})
+        assert done.returncode == 0, done.stderr
+        return next((each for each in project.sessions() if task["id"] in str(each.events("task_start"))), None)
+
+    return patiently(found, 60)
+
+
+def signal(pod, name):
+    container = pod["status"]["containerStatuses"][0]["containerID"].split("://")[1]
+    on_node("ctr", "-n", "k8s.io", "tasks", "kill", f"--signal={name}", container)
+
+
+def test_helm_test_passes(release):
+    assert "a sandbox runs, and its network is closed" in release.helm("test", release.name, "--logs")
+
+
+def test_an_upgrade_under_load_refuses_no_call_and_loses_no_record(release, project):
+    old = {pod["metadata"]["name"] for pod in release.orchestrators()}
+    key = release.inside("mur", "trace", "key").strip()
+
+    with load(release, "worker", callers=4) as outcomes:
+        patiently(lambda: len(outcomes) >= 8)
+        release.install(capsules={"worker": scripted("echo $((6 * 7))", answer="It is still 42.")})
+        so_far = len(outcomes)
+        patiently(lambda: len(outcomes) >= so_far + 8)
+
+    print(f"{len(outcomes)} tasks")
+    assert not old & {pod["metadata"]["name"] for pod in release.orchestrators()}
+    assert [each for each in outcomes if isinstance(each, Exception) or state_of(each) != "completed"] == []
+    assert (answer_of(outcomes[0]), answer_of(outcomes[-1])) == ("It is 42.", "It is still 42.")
+    assert answer_of(release.ended("worker", outcomes[0])) == "It is 42."
+
+    def unrecorded():
+        pulled(project, release, outcomes[0])
+        ended = [event["task_id"] for session in project.sessions() for event in session.events("task_end")]
+        assert len(ended) == len(set(ended))
+        return {task["id"] for task in outcomes} - set(ended)
+
+    patiently(lambda: not unrecorded(), 60)
+    for session in (pulled(project, release, outcomes[0]), pulled(project, release, outcomes[-1])):
+        assert project.mur("trace", "verify", session.id, "--key", key).returncode == 0
+    theirs = project.mur("trace", "pull", release.url, "--json", env={"MURMUR_A2A_TOKEN": TOKENS["bob"]})
+    assert json.loads(theirs.stdout)["pulled"] + json.loads(theirs.stdout)["present"] == []
+
+
+def test_a_new_caller_is_let_in_with_no_restart(release):
+    def status():
+        return httpx.get(f"{release.url}/records", headers={"authorization": "Bearer token-of-cy"}, trust_env=False)
+
+    before = release.orchestrators()
+    assert status().status_code == 401
+
+    release.kubectl("patch", "secret", "callers", "--patch", json.dumps({"stringData": {"cy": "token-of-cy"}}))
+    release.kubectl("annotate", "pods", "--all", "nudge=1")  # or the kubelet takes a minute or two
+
+    patiently(lambda: all(status().is_success for _ in range(10)))
+    assert [pod["status"] for pod in release.orchestrators()] == [pod["status"] for pod in before]
+
+
+def test_a_release_with_one_server_keeps_its_claim_and_its_tasks_on_the_way_to_several():
+    with release_with_stores() as release:
+        release.install(capsules={"worker": scripted("true", answer="First.")})
+        task = release.send("worker")
+        single = release.values
+
+        with pytest.raises(AssertionError, match="first upgrade with database.secret alone"):
+            release.install(**REPLICATED)
+        release.values = single
+        release.install(**DATABASE)
+        release.install(**REPLICATED)
+
+        assert answer_of(release.ended("worker", task)) == "First."
+        assert answer_of(release.send("worker", contextId=task["contextId"])) == "First."
+        assert release.get("persistentvolumeclaim", "murmur")["status"]["phase"] == "Bound"
+        assert on_node("grep", "-rlF", "--include=trace.jsonl", task["id"], release.disk)
+
+
+def test_replicas_on_a_shared_claim_need_no_bucket_and_have_one_seal_key(project):
+    with Release("ReadWriteMany") as release, Stores(release):
+        release.install(**DATABASE, replicas=2, persistence={"mode": "shared"}, capsules={"worker": scripted("true")})
+        task = release.send("worker")
+
+        release.install(podLabels={"round": "second"})
+
+        session = pulled(project, release, task)
+        for pod in release.orchestrators():
+            key = release.kubectl("exec", pod["metadata"]["name"], "--", "mur", "trace", "key").strip()
+            assert project.mur("trace", "verify", session.id, "--key", key).returncode == 0
