@@ -1,7 +1,6 @@
 """Several replicas on Pods, with real PostgreSQL and S3."""
 
 import json
-import time
 
 import httpx
 import pytest
@@ -94,7 +93,7 @@ def test_a_release_with_one_server_keeps_its_claim_and_its_tasks_on_the_way_to_s
         task = release.send("worker")
         single = release.values
 
-        with pytest.raises(AssertionError, match="first upgrade with database.secret alone"):
+        with pytest.raises(AssertionError, match="this release keeps its tasks on its claim"):
             release.install(**REPLICATED)
         release.values = single
         release.install(**DATABASE)

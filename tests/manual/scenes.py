@@ -13,6 +13,7 @@ from tests.support.engines import has_engine, require
 from tests.support.github import GitHub
 from tests.support.project import Project, bash
 from tests.support.providers import KEY, Anthropic
+from tests.support.s3 import BUCKET, S3
 from tests.support.servers import free_port
 from tests.support.stack import Stack
 
@@ -165,6 +166,15 @@ def seals(scene):
     """It starts from an empty folder."""
 
 
+def records(scene):
+    serve(scene)
+    scene.capsule("reviewer", "pong", lifecycle={"after_task": "exit"})
+    (folder := scene.project.home / "s3").mkdir()
+    scene.project.env |= scene.held.enter_context(S3(folder)).env
+    ended = "timeout 60 sh -c 'until ls workdir/*/logs/caller.json; do sleep 0.1; done'"
+    scene.substitutions |= {"acme-agents": BUCKET, '"Say pong."': f'"Say pong." && {ended}'}
+
+
 def serve(scene):
     scene.capsule("reviewer", "pong")
     scene.capsule("triage", "pong")
@@ -216,6 +226,7 @@ SCENES = {
     "rigs.md": rigs,
     "running.md": running,
     "seals.md": seals,
+    "records.md": records,
     "serve.md": serve,
     "topology.md": topology,
     "trace-format.md": trace_format,

@@ -2,51 +2,50 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route
 
-from murmur.a2a.errors import RpcError
 from murmur.errors import MurError
+from murmur.serve.callers import Callers
 from murmur.serve.logs import log
 from murmur.serve.records import disk
-from murmur.serve.records.bucket import Bucket, BucketError
 from murmur.serve.records.protocol import PAGE_SESSIONS, RECORDS_PATH, SEAL_KEY_HEADER, SESSION_ID
+from murmur.serve.refusals import Refusal
 from murmur.threads import in_thread
 from murmur.trace.archive import PIECE_BYTES
 from murmur.trace.seal_key import PublicKey, existing_key
 
-Identify = Callable[[Mapping[str, str]], str]  # a request's caller, by name. Raises RpcError
+if TYPE_CHECKING:
+    from murmur.serve.records.bucket import Bucket
 
 
 class RecordRoutes:
     """The routes of `/records`. Every look-up starts from the caller's name, so none can reach another's record."""
 
-    def __init__(self, sessions: Path, bucket: Bucket | None, identify: Identify) -> None:
+    def __init__(self, sessions: Path, bucket: "Bucket | None", callers: Callers) -> None:
         self._index = disk.CallerIndex(sessions)
         self._bucket = bucket
-        self._identify = identify
-        self.routes = [
+        self._callers = callers
+        self.routes: list[BaseRoute] = [
             Route(RECORDS_PATH, partial(self._answer, self._list)),
             Route(RECORDS_PATH + "/{session_id}", partial(self._answer, self._get)),
         ]
 
     async def _answer(self, handle: Callable[[str, Request], Awaitable[Response]], request: Request) -> Response:
         try:
-            response = await handle(self._identify(request.headers), request)
-        except RpcError as error:
+            response = await handle(self._callers.identify(request.headers).name, request)
+        except Refusal as error:
             return _refusal(error.http_status, str(error))
-        except MurError as error:  # its message names the operator's paths and endpoint
-            log(error.message, logging.ERROR, code=error.code, hint=error.hint)
-            if isinstance(error, BucketError):
-                return _refusal(503, "the bucket is away")
+        except MurError as error:
+            _log(error)
             return _refusal(500, "a record cannot be read, which the server's log describes")
         response.headers["cache-control"] = "no-store"
         return response
@@ -64,8 +63,8 @@ class RecordRoutes:
         ids, is_complete = await in_thread(ended_here), True
         try:
             ids += await self._bucket.session_ids(caller, after, PAGE_SESSIONS + 1) if self._bucket else []
-        except BucketError as error:
-            log(error.message, logging.ERROR, code=error.code, hint=error.hint)
+        except MurError as error:
+            _log(error)
             is_complete = False
         ids = sorted(set(ids))
         page = {"sessions": ids[:PAGE_SESSIONS], "more": len(ids) > PAGE_SESSIONS, "complete": is_complete}
@@ -83,9 +82,18 @@ class RecordRoutes:
                 except MurError as error:
                     if error.code != "E-IO-001":  # or it was removed just now, and may be in the bucket
                         raise
-            if self._bucket and (found := await self._bucket.get(caller, session_id)):
-                return _archive(*found)
+            try:
+                if self._bucket and (found := await self._bucket.get(caller, session_id)):
+                    return _archive(*found)
+            except MurError as error:
+                _log(error)
+                return _refusal(503, "the bucket is away")
         return _refusal(404, "you have no ended session with this id")
+
+
+def _log(error: MurError) -> None:
+    """A caller is told less, since the message names the operator's paths or endpoint."""
+    log(error.message, logging.ERROR, code=error.code, hint=error.hint)
 
 
 def _archive(size: int, pieces: AsyncIterator[bytes]) -> Response:

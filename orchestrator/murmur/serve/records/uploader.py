@@ -46,6 +46,13 @@ class Uploader:
         self._waiting[session] = None
         self._has_work.set()
 
+    async def check_bucket(self) -> None:
+        """Logs a wrong name or key at the start, and not only once a session has ended."""
+        try:
+            await self._bucket.session_ids("", "", 1)
+        except BucketError as error:
+            log(error.message, logging.ERROR, code=error.code, hint=error.hint)
+
     async def search(self) -> None:
         """Queues the records that a server has left in the folder. Raises MurError."""
         for session in await in_thread(lambda: disk.unsent_in(self._sessions)):
