@@ -1,22 +1,36 @@
 """Where a row is measured: a project of its own, the floor, the job, and rounds of contenders."""
 
 import compileall
+import json
 import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 
 import murmur
 import murmur_cli
 import murmur_sandbox
+from tests.benchmarks.overhead.running import Running
 from tests.prepare import TEST_IMAGE
 from tests.serve.served import Served
 from tests.support.engines import containers_of, processes_of
-from tests.support.project import MUR, Project, bash
+from tests.support.project import MUR, Project, Recorded, bash
 
 FLOOR = ["docker", "run", "--rm", "--network", "none", TEST_IMAGE, "true"]
 RUN = [MUR, "run", "--task", "Go."]
 JOB_COMMANDS = 20
+
+BARE_SPAWNS = """
+import json, subprocess, sys, time
+
+def spawn(command):
+    began = time.perf_counter()
+    output = subprocess.run(["/bin/bash", "-c", command], capture_output=True).stdout
+    return time.perf_counter() - began, output.decode()
+
+print(json.dumps([spawn(command) for command in sys.argv[1:]]))
+"""
 
 
 def compile_mur():
@@ -69,6 +83,24 @@ class Bench(ExitStack):
 
     def floor(self, copies=1):
         return self.time(FLOOR, copies)[0]
+
+    def bare_spawn(self):
+        """The seconds in which a Python in a plain container runs one of the job's commands, as their median."""
+        _, printed = self.time([*FLOOR[:-1], "python3", "-c", BARE_SPAWNS, *echoes()])
+        seconds, outputs = zip(*json.loads(printed), strict=True)
+        check_echoes(outputs)
+        return median(seconds)
+
+    def library(self):
+        """A running Python that has the functions of `with_mur.py`."""
+        return Running(self, Path(__file__).with_name("with_mur.py"))
+
+    def check_job(self, folder, outputs, engine="docker"):
+        """That a sandbox of the library did the job, recorded each command, and is gone."""
+        session = Recorded(Path(folder))
+        check_echoes(outputs)
+        assert session.exit_codes == [0] * JOB_COMMANDS
+        self.check_over(session, engine)
 
     def script(self, commands, **manifest):
         """Writes a capsule whose model asks for each command in a turn of its own."""

@@ -17,7 +17,7 @@ def chart(figures):
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {bottom + 34}" role="img" '
         f'font-family="system-ui, Helvetica, Arial, sans-serif" font-size="14" fill="{INK}">',
         '<rect width="100%" height="100%" rx="8" fill="#fff"/>',
-        '<text x="20" y="30" font-size="16" font-weight="600">Start a sandbox, run 20 commands, and exit</text>',
+        '<text x="20" y="30" font-size="16" font-weight="600">Start a sandbox, run 20 commands, and end it</text>',
         f'<text x="20" y="50" fill="{FAINT}">In floors. A bar is the median, and a line the range.</text>',
         *(_bar(figure, TOP + PITCH * place + PITCH // 2, scale) for place, figure in enumerate(figures)),
         f'<path d="M{floor} {TOP}V{bottom + 4}" stroke="{INK}" stroke-dasharray="2 3"/>',

@@ -46,7 +46,10 @@ def duration(seconds):
     return f"{digits(seconds)} s" if seconds >= 1 else f"{digits(seconds * 1000)} ms"
 
 
-def table(figures):
-    head = ["Measure", "Median", "Range", "Rounds", "From", "Target", "Met"]
-    lines = [head, ["---"] * len(head), *(figure.cells() for figure in figures)]
+def table(rows):
+    """`rows` has the cells of each row's figures, by the row's name."""
+    head = ["Row", "Measure", "Median", "Range", "Rounds", "From", "Target", "Met"]
+    lines = [head, ["---"] * len(head)]
+    for name, figures in rows.items():
+        lines += (["" if place else f"`{name}`", *cells] for place, cells in enumerate(figures))
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

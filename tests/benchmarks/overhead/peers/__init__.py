@@ -1,7 +1,6 @@
 """The peers. Each has an environment of its own, outside the checkout, and a program here that does the job with it."""
 
 import asyncio
-import json
 import os
 import platform
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 from murmur.engines.docker.container import Container
 from murmur.engines.docker.daemon import Daemon
 from tests.benchmarks.overhead.bench import check_echoes, echoes
+from tests.benchmarks.overhead.running import Running
 from tests.prepare import TEST_IMAGE
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests" / "peers"
@@ -34,7 +34,6 @@ class Peer:
     version: str
     program: str
     also_needs: tuple[str, ...] = ()
-    has_server: bool = False  # which must be in the image
 
     def __str__(self):
         return f"{self.name} {self.version}"
@@ -43,18 +42,8 @@ class Peer:
     def requirement(self):
         return f"{self.name.lower()}=={self.version}"
 
-    def contender(self, bench):
-        """Installs it if need be. Returns a function that does the job in a cold process, and gives the seconds."""
-        image = self._image_with_server() if self.has_server else TEST_IMAGE
-        command = [self._python(), "-P", Path(__file__).with_name(self.program), image, *echoes()]
-
-        def job():
-            seconds, printed = bench.time(command)
-            container, outputs = json.loads(printed.splitlines()[-1])
-            check_echoes(outputs)
-            return seconds + _seconds_to_remove(container)
-
-        return job
+    def _running(self, bench):
+        return Running(bench, Path(__file__).with_name(self.program), self._python())
 
     def _python(self):
         folder = CACHE / f"{self.name.lower()}-{self.version}-python{platform.python_version()}"  # the same as ours
@@ -65,6 +54,41 @@ class Peer:
             subprocess.run([python, *PIP_INSTALL, "--compile", self.requirement, *self.also_needs], check=True)
             installed.touch()
         return python
+
+
+class ProcessPeer(Peer):
+    """One that restricts a process of the host."""
+
+    def contender(self, bench):
+        """Installs it if need be. Returns a function that does the job in a running Python, and gives the seconds."""
+        python, outside = self._running(bench), bench.folder / "outside"
+        _, outputs = python.call("job", [f"echo in > file && cat file; echo out > {outside}"])
+        assert (outputs, outside.exists()) == (["in\n"], False), f"{self} isolates nothing on this kernel"
+
+        def job():
+            seconds, outputs = python.call("job", echoes())
+            check_echoes(outputs)
+            return seconds
+
+        return job
+
+
+@dataclass(frozen=True)
+class ContainerPeer(Peer):
+    """One that starts a container."""
+
+    has_server: bool = False  # which must be in the image
+
+    def contender(self, bench):
+        """Installs it if need be. Returns a function that does the job in a running Python, and gives the seconds."""
+        python, image = self._running(bench), self._image_with_server() if self.has_server else TEST_IMAGE
+
+        def job():
+            seconds, (container, outputs) = python.call("job", image, echoes())
+            check_echoes(outputs)
+            return seconds + _seconds_to_remove(container)
+
+        return job
 
     def _image_with_server(self):
         base = _docker("image", "inspect", "--format", "{{.Id}}", TEST_IMAGE).removeprefix("sha256:")[:12]
@@ -80,10 +104,11 @@ class Peer:
         return image
 
 
-PEERS = (
-    Peer("SWE-ReX", "1.4.0", "with_swe_rex.py", also_needs=("aiohttp",), has_server=True),  # it omits to declare that
-    Peer("mini-swe-agent", "2.4.6", "with_mini_swe_agent.py"),
+CONTAINER_PEERS = (
+    ContainerPeer("SWE-ReX", "1.4.0", "with_swe_rex.py", ("aiohttp",), has_server=True),  # it omits to declare that
+    ContainerPeer("mini-swe-agent", "2.4.6", "with_mini_swe_agent.py"),
 )
+PROCESS_PEERS = (ProcessPeer("nono-py", "0.16.0", "with_nono.py"), ProcessPeer("sandlock", "0.9.0", "with_sandlock.py"))
 
 
 def _seconds_to_remove(container):

@@ -1,16 +1,9 @@
-"""The job, with mini-swe-agent. Takes an image and the commands, and prints the container's id and their outputs."""
-
-import json
-import sys
+"""The job, with mini-swe-agent. Gives the container's id, and the outputs."""
 
 from minisweagent.environments.docker import DockerEnvironment
 
 
-def job(image, *commands):
+def job(image, commands):
     # Both are faster than its defaults, which are a bridge network and a login shell.
     environment = DockerEnvironment(image=image, run_args=["--rm", "--network", "none"], interpreter=["bash", "-c"])
-    outputs = [environment.execute({"command": each})["output"] for each in commands]
-    print(json.dumps([environment.container_id, outputs]))
-
-
-job(*sys.argv[1:])
+    return environment.container_id, [environment.execute({"command": each})["output"] for each in commands]

@@ -1,15 +1,19 @@
-"""The job, with SWE-ReX. Takes an image and the commands, and prints the container's name and their outputs."""
+"""The job, with SWE-ReX. Gives the container's name, and the outputs."""
 
 import asyncio
-import json
 import logging
-import sys
 
 from swerex.deployment.docker import DockerDeployment
 from swerex.runtime.abstract import Command
 
+logging.disable(logging.INFO)  # it draws its progress with Rich, which takes time
 
-async def job(image, *commands):
+
+def job(image, commands):
+    return asyncio.run(_job(image, commands))
+
+
+async def _job(image, commands):
     deployment = DockerDeployment(image=image, pull="never")
     await deployment.start()
     container = deployment.container_name
@@ -18,8 +22,4 @@ async def job(image, *commands):
         replies = [await deployment.runtime.execute(Command(command=["bash", "-c", each])) for each in commands]
     finally:
         await deployment.stop()
-    print(json.dumps([container, [reply.stdout for reply in replies]]))
-
-
-logging.disable(logging.INFO)  # it draws its progress with Rich, which takes time
-asyncio.run(job(*sys.argv[1:]))
+    return container, [reply.stdout for reply in replies]

@@ -2,10 +2,12 @@
 
 import asyncio
 import os
-import threading
+import ssl
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 from unittest import mock
+
+import trustme
 
 from murmur.manifest.capsule import load_capsule
 from murmur.sandbox.recorded import create_sandbox
@@ -13,6 +15,7 @@ from murmur.trace.events import SessionStart
 from murmur.workspace.workspace import WorkspaceSource
 from murmur_sandbox.protocol import Run
 from tests.benchmarks.overhead.figures import digits, ratio
+from tests.support.servers import Server
 
 BLOCK = bytes(1 << 20)
 BLOCKS = 256
@@ -32,25 +35,42 @@ class Zeros(BaseHTTPRequestHandler):
 
 
 def measure(bench):
-    def through_the_gate():
+    def through_the_gate(entry, url):
+        curl = f"curl -sSf -o /dev/null -w '%{{size_download}} %{{time_total}}' {url}"
+        bench.script([curl], capabilities={"network": {"allow": [entry]}})
         _, (session,) = bench.run()
         size, seconds = session.stdouts[0].split()
-        assert (int(size), session.event("network")["decision"]) == (SIZE, "allowed")
+        event = session.event("network")
+        assert (int(size), event["decision"], "rule" in event) == (SIZE, "allowed", entry.startswith("GET"))
         return SIZE / float(seconds)
 
     def bare():
         with mock.patch.dict(os.environ, bench.project.env, clear=True):
             return asyncio.run(_channel_rate(bench.project.folder))
 
-    server = bench.enter_context(HTTPServer(("127.0.0.1", 0), Zeros))
-    threading.Thread(target=server.serve_forever).start()
-    bench.callback(server.shutdown)
-    place = f"localhost:{server.server_port}"
-    curl = f"curl -sSf -o /dev/null -w '%{{size_download}} %{{time_total}}' http://{place}/"
-    bench.script([curl], capabilities={"network": {"allow": [place]}})
-    gate, channel = bench.interleave(3, through_the_gate, bare)
+    plain, secure = f"localhost:{_serve(bench)}", f"https://localhost:{_serve(bench, _trusted_tls(bench))}/"
+    gate, opened, channel = bench.interleave(
+        5, lambda: through_the_gate(plain, f"http://{plain}/"), lambda: through_the_gate(f"GET {secure}", secure), bare
+    )
     unit = "of the bare channel's rate"
-    return [ratio("A download through the gate", gate, channel, unit, _megabytes_a_second, at_least=0.8)]
+    return [
+        ratio("A download through the gate", gate, channel, unit, _megabytes_a_second, at_least=0.85),
+        ratio("The same with TLS opened", opened, channel, unit, _megabytes_a_second, at_least=0.5),
+    ]
+
+
+def _serve(bench, tls=None):
+    server = Server(Zeros, tls)
+    bench.callback(server.close)
+    return server.port
+
+
+def _trusted_tls(bench):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("localhost").configure_cert(context)
+    authority.cert_pem.write_to_path(bench.folder / "authority.pem")
+    bench.project.env["SSL_CERT_FILE"] = str(bench.folder / "authority.pem")
+    return context
 
 
 async def _channel_rate(folder):

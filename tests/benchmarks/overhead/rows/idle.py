@@ -4,13 +4,16 @@ import ctypes
 import re
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
 from tests.benchmarks.overhead.bench import check_echoes, echoes
 from tests.benchmarks.overhead.figures import Figure
+from tests.serve.served import state_of
 
 SESSIONS = 20
+MANY = 1000
 WATCH_SECONDS = 5
 NO_CPU = 0.01  # percent of a core: below this, the server's own ticking hides it
 
@@ -35,6 +38,30 @@ def measure(bench):
         Figure("An idle session's runtime", [median(map(_megabytes, runtimes))], "MB", at_most=20, detail=of),
         Figure("An idle session, in `mur serve`", [memory], "MB", at_most=2, detail=of),
         Figure("An idle session's CPU, in both", [max(busy, 0)], "% of a core", at_most=NO_CPU, detail=of),
+    ]
+
+
+def thousand(bench):
+    """On bubblewrap, where each has run one command. Only the server is watched."""
+
+    def add_session(_=None):
+        task = caller.send(blocking=True)
+        assert state_of(task) == "completed", task
+
+    bench.project.env["MURMUR_ENGINE"] = "bubblewrap"
+    bench.script(echoes(1))
+    served = bench.serve("--max-sessions", MANY + 1)
+    caller, server = served.caller(), served.process.pid
+    add_session()
+    memory_before, busy_before = _megabytes(server), _percent_busy([server])
+    with ThreadPoolExecutor(3) as callers:
+        list(callers.map(add_session, range(MANY)))
+    busy = (_percent_busy([server]) - busy_before) / MANY
+    memory = (_megabytes(server) - memory_before) / MANY
+    assert served.gauge("sessions") == MANY + 1
+    return [
+        Figure(f"One of {MANY:,} idle sandboxes, in `mur serve`", [memory], "MB", at_most=0.5, detail="on bubblewrap"),
+        Figure("Its CPU there", [max(busy, 0)], "% of a core", at_most=NO_CPU, detail="on bubblewrap"),
     ]
 
 

@@ -1,39 +1,15 @@
-"""A turn: from one reply of the model to the next, with a command between them."""
+"""Whether a turn slows as a session grows. It is from one reply of the model to the next, with a command between."""
 
-import json
 from itertools import pairwise
 from statistics import median
 
-from tests.benchmarks.overhead.bench import FLOOR, JOB_COMMANDS, check_echoes, echoes
+from tests.benchmarks.overhead.bench import check_echoes, echoes
 from tests.benchmarks.overhead.figures import ratio
 
 AROUND = 5  # turns on each side of the tenth and the thousandth, since one alone is noise
 
-BARE_SPAWNS = """
-import json, subprocess, sys, time
 
-def spawn(command):
-    began = time.perf_counter()
-    output = subprocess.run(["/bin/bash", "-c", command], capture_output=True).stdout
-    return time.perf_counter() - began, output.decode()
-
-print(json.dumps([spawn(command) for command in sys.argv[1:]]))
-"""
-
-
-def one(bench):
-    def bare():
-        _, printed = bench.time([*FLOOR[:-1], "python3", "-c", BARE_SPAWNS, *echoes()])
-        seconds, outputs = zip(*json.loads(printed), strict=True)
-        check_echoes(outputs)
-        return median(seconds)
-
-    bench.script(echoes())
-    turns, spawns = bench.interleave(9, lambda: median(_turns(bench, JOB_COMMANDS)), bare)
-    return [ratio("One turn with a command", turns, spawns, "bare spawns", at_most=2)]
-
-
-def thousandth(bench):
+def measure(bench):
     count = 1000 + AROUND
     bench.script(echoes(count))
     (sessions,) = bench.interleave(3, lambda: _turns(bench, count), warm_up=False)
