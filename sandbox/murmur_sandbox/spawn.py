@@ -1,4 +1,4 @@
-"""Starts programs, with limits that bind them and not the runtime."""
+"""Starts programs, with their limits."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ from murmur_sandbox.users import become, find_account
 
 if TYPE_CHECKING:
     from typing import NoReturn
+
+# The runtime can live with these, so it sets them once and commands inherit them.
+_HARMLESS_LIMITS = {resource.RLIMIT_CORE}
 
 
 class OomScore:
@@ -52,25 +55,40 @@ def find_binary(name: str, env: dict[str, str]) -> str:
 
 
 class Spawner:
-    """Forks and executes commands. It works out all it can first: after a fork, each page that is touched is copied."""
+    """Starts commands. One that needs nothing done between fork and exec is spared the copy of the runtime's memory."""
 
     def __init__(self, settings: Configure, oom_score: OomScore) -> None:
         self._cwd = settings.cwd
         # Linux would count the user's processes outside the sandbox too.
         processes = {"RLIMIT_NPROC": settings.processes} if is_gvisor() else {}
-        self._limits = list(_within_hard_limits(settings.rlimits | processes))
+        limits = dict(_within_hard_limits(settings.rlimits | processes))
+        for harmless in limits.keys() & _HARMLESS_LIMITS:
+            resource.setrlimit(harmless, limits.pop(harmless))
+        self._limits = list(limits.items())  # those that would starve the runtime, so each child sets them
         self._oom_score = oom_score
         for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored, lambda *_: None)  # unlike being ignored, a handler ends at exec
 
     def spawn(self, binary: str, run: Run, stdio: tuple[int, int, int]) -> int:
         """Returns the new process's id, which is also that of its session. Raises OSError if it cannot fork."""
-        # The child could set its own score only if it were dumpable, and it holds a copy of our memory.
+        # The child could set its own score only if it were dumpable, and it holds our memory.
         self._oom_score.maximize()
         try:
+            if "/" in binary and not (self._limits or run.terminal or run.user):
+                # After a failure nothing has run. The child of a fork then says which step it was.
+                with contextlib.suppress(OSError, ValueError, NotImplementedError):
+                    return self._spawn_directly(binary, run, stdio)
             return os.fork() or self._become(binary, run, stdio)
         finally:
             self._oom_score.restore()
+
+    def _spawn_directly(self, binary: str, run: Run, stdio: tuple[int, int, int]) -> int:
+        redirections = [(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(stdio)]
+        os.chdir(os.path.join(self._cwd, run.cwd))  # Python has no such action for the child
+        try:
+            return os.posix_spawn(binary, run.argv, run.env, file_actions=redirections, setsid=True)
+        finally:
+            os.chdir("/")
 
     def _become(self, binary: str, run: Run, stdio: tuple[int, int, int]) -> NoReturn:
         status, subject = 126, run.argv[0]

@@ -42,6 +42,7 @@ def _path(module: str) -> Path:
     return Path(protocol.__file__).parent / f"{module}.py"
 
 
+@cache
 def _source(module: str) -> str:
     return _path(module).read_text(encoding="utf-8")
 

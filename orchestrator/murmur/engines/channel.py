@@ -38,6 +38,15 @@ class Stream:
     def at_eof(self) -> bool:
         return (self._ended or self._closed) and not self.unread
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether all its data has arrived, so that no read has to wait."""
+        return self._ended
+
+    @property
+    def has_message(self) -> bool:
+        return bool(self._messages)
+
     async def read(self) -> bytes:
         await self._until(lambda: self.unread or self._ended)
         data = bytes(self.unread)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from murmur.engines.channel import Channel, Stream
 from murmur.engines.contract import SeesMemoryKills
@@ -17,6 +17,7 @@ from murmur_sandbox.protocol import Exited, Resize, Run, Signal, Started
 LATE_SECONDS = 15  # past a deadline and its grace, a runtime that has said nothing is starved or subverted
 KILLED = 137
 
+M = TypeVar("M")
 Writer = Callable[[bytes], Awaitable[object]]
 
 
@@ -83,7 +84,7 @@ class Command:
         self._observer = observer
         self._started, self._started_at = time.monotonic(), time.time()
         self._ended: float | None = None
-        self._is_closed = False
+        self._has_started = self._is_closed = False
         self.stdin = channel.open()  # it also carries the command's messages
         self.stdout = channel.open()
         self.stderr = channel.open()
@@ -112,7 +113,15 @@ class Command:
 
         Raises what those three raise, and MurError if the sandbox is lost.
         """
-        steps = (self._wait(), self._copy(self.stdout, stdout), self._copy(self.stderr, stderr))
+        if not stdin:
+            await self._follow(self._hear_start)
+            # All that a quick command has to say arrives at once, and then nothing needs a task of its own.
+            if self.stdin.has_message and self.stdout.is_complete and self.stderr.is_complete:
+                await self._follow(self._hear_exit)
+                await self._copy(self.stdout, stdout)
+                await self._copy(self.stderr, stderr)
+                return
+        steps = (self._follow(self._hear_exit), self._copy(self.stdout, stdout), self._copy(self.stderr, stderr))
         needed = {asyncio.create_task(step) for step in steps}
         tasks = needed | ({asyncio.create_task(self._feed(stdin))} if stdin else set())
         pending = tasks
@@ -162,15 +171,29 @@ class Command:
             (stream.close if is_in_use else stream.abandon)()  # a frame would wake the runtime for nothing
         self.on_close()
 
-    async def _wait(self) -> None:
+    async def _hear_start(self) -> None:
+        self.binary = shorten((await self._expect(Started)).binary, 4096)
+        self._has_started = True
+
+    async def _hear_exit(self) -> None:
+        if not self._has_started:
+            await self._hear_start()
+        self.exited = await self._expect(Exited)
+        self._ended = time.monotonic()
+        if self._observer and await self._observer.had_memory_kill(self._started_at):
+            self.exited = self.exited._replace(oom_killed=True)
+        self.on_exit()
+
+    async def _expect(self, kind: type[M]) -> M:
+        if self.stdin.has_message or not self._run.deadline:
+            return await self.stdin.expect(kind)
+        async with asyncio.timeout(self._run.deadline + LATE_SECONDS):
+            return await self.stdin.expect(kind)
+
+    async def _follow(self, hear: Callable[[], Awaitable[None]]) -> None:
+        """Waits for news of the command. Raises MurError if the sandbox is lost or silent."""
         try:
-            async with asyncio.timeout(self._run.deadline and self._run.deadline + LATE_SECONDS):
-                self.binary = shorten((await self.stdin.expect(Started)).binary, 4096)
-                self.exited = await self.stdin.expect(Exited)
-                self._ended = time.monotonic()
-            if self._observer and await self._observer.had_memory_kill(self._started_at):
-                self.exited = self.exited._replace(oom_killed=True)
-            self.on_exit()
+            await hear()
         except TimeoutError:
             hint = "a command may have starved it; see capabilities.resources"
             raise MurError("E-RUN-011", "the sandbox stopped answering", hint) from None
@@ -187,6 +210,8 @@ class Command:
 
     async def _read(self, stream: Stream) -> bytes:
         """Nothing at the stream's end. An honest runtime ends it as soon as the command has exited."""
+        if stream.is_complete:
+            return await stream.read()
         had_exited = False
         while not had_exited:
             had_exited = self.exited is not None

@@ -133,7 +133,7 @@ class Spec:
         """The folders in memory that anyone may write to and run from. A mount over /var/tmp takes its place."""
         if self.keeps_image_temp:
             return ["/dev/shm"]
-        is_taken = any(PurePosixPath("/var/tmp").is_relative_to(mount.target) for mount in self.mounts)
+        is_taken = any(str(mount.target) in ("/", "/var", "/var/tmp") for mount in self.mounts)
         return ["/tmp", "/dev/shm"] if is_taken else ["/tmp", "/var/tmp", "/dev/shm"]
 
 

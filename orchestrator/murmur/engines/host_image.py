@@ -1,5 +1,6 @@
 """The image `host`: an empty root, with this machine's programs mounted read-only."""
 
+import fnmatch
 import glob
 import os
 import stat
@@ -36,6 +37,8 @@ _ETC = {
 }
 # What their packages generate outside /etc.
 _VAR = "cache/fontconfig lib/gems lib/ghc lib/ghostscript lib/sgml-base lib/texmf lib/xkb lib/xml-core"
+_COPIED_BYTES = 16 << 10  # up to this size a file is copied, which costs bubblewrap far less than a mount
+_LOADER_CACHE = "/etc/ld.so.cache"  # Python may need it to start, also in a sandbox that is given no `Content`
 
 
 def root_links() -> dict[str, str]:
@@ -61,25 +64,44 @@ def host_mounts(left_to: Sequence[PurePosixPath] = ()) -> list[Mount]:
     No configuration is mounted at or below a path in `left_to`, where the manifest has a mount of its own.
     """
     links = root_links()
-    folders = [Path("/", name) for name in ("usr", *_ROOTS) if name not in links]
-    patterns = [f"/etc/{name}" for names in _ETC.values() for name in names.split()]
-    patterns += [f"/var/{name}" for name in _VAR.split()]
-    found = (Path(path) for pattern in patterns for path in sorted(glob.glob(pattern)))
-    named = {path: path.resolve() for path in found if not any(map(path.is_relative_to, left_to))}
-    public = {path: source for path, source in named.items() if source.exists() and _is_public(source.stat())}
-    return [
-        *(Bind(PurePosixPath(path), path.resolve()) for path in folders if path.exists()),
-        *(Bind(PurePosixPath(path), source) for path, source in public.items()),
-        *(cover for path, source in public.items() if path.parts[1] == "etc" for cover in _covers(path, source)),
-        Content(PurePosixPath("/etc/nsswitch.conf"), b"passwd: files\ngroup: files\nhosts: files dns\n"),
-    ]
+    folders = (f"/{name}" for name in ("usr", *_ROOTS) if name not in links)
+    mounts: list[Mount] = [Bind(PurePosixPath(path), Path(path).resolve()) for path in folders if os.path.exists(path)]
+    for path in (*_matches("/etc", " ".join(_ETC.values())), *_matches("/var", _VAR)):
+        target = PurePosixPath(path)
+        if not any(map(target.is_relative_to, left_to)):
+            with suppress(OSError):  # a link that leads nowhere
+                mounts += _configuration(target, path)
+    return [*mounts, Content(PurePosixPath("/etc/nsswitch.conf"), b"passwd: files\ngroup: files\nhosts: files dns\n")]
+
+
+def _matches(folder: str, patterns: str) -> Iterator[str]:
+    """The paths in a folder that match these globs. Unlike `glob`, it lists the folder only once."""
+    names = sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else []
+    for pattern in patterns.split():
+        first, _, rest = pattern.partition("/")
+        is_glob = "*" in first or "[" in first
+        for name in fnmatch.filter(names, first) if is_glob else [first] if first in names else []:
+            yield from sorted(glob.glob(f"{folder}/{name}/{rest}")) if rest else [f"{folder}/{name}"]
+
+
+def _configuration(target: PurePosixPath, path: str) -> list[Mount]:
+    """The mounts that show one of this machine's files or folders, as far as everyone may read it."""
+    status = os.stat(path)
+    if not _is_public(status):
+        return []
+    is_data = stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IXOTH
+    if is_data and status.st_size <= _COPIED_BYTES and path != _LOADER_CACHE:
+        with open(path, "rb", buffering=0) as file:
+            return [Content(target, file.readall())]
+    source = os.path.realpath(path)
+    return [Bind(target, Path(source)), *(_covers(path, source) if path.startswith("/etc/") else ())]
 
 
 def _is_public(status: os.stat_result) -> bool:
     return bool(status.st_mode & stat.S_IROTH)
 
 
-def _covers(target: Path, source: Path) -> Iterator[Mount]:
+def _covers(target: str, source: str) -> Iterator[Mount]:
     """Mounts that hide what not everyone may read below a folder. The sandbox of its owner, such as root, could."""
     with suppress(OSError), os.scandir(source) as entries:
         for entry in entries:
@@ -88,4 +110,4 @@ def _covers(target: Path, source: Path) -> Iterator[Mount]:
             if not _is_public(entry.stat()):
                 yield (Blank if entry.is_dir() else Content)(PurePosixPath(target, entry.name))
             elif entry.is_dir():
-                yield from _covers(target / entry.name, Path(entry.path))
+                yield from _covers(f"{target}/{entry.name}", entry.path)

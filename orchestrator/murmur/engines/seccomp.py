@@ -5,6 +5,7 @@ Bubblewrap is given it. Under Podman, whose profile is looser, and gVisor, which
 
 import errno
 import struct
+from functools import cache
 
 # Per machine: its AUDIT_ARCH, and its numbers for the calls below.
 _MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
@@ -40,6 +41,7 @@ def seccomp_programs() -> dict[str, bytes]:
     return {machine: program for machine in _MACHINES if (program := seccomp_program(machine))}
 
 
+@cache
 def seccomp_program(machine: str) -> bytes | None:
     """The filter as classic BPF, or None for an architecture whose system call numbers are not listed here."""
     if machine not in _MACHINES:

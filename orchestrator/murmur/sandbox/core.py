@@ -107,7 +107,13 @@ class SandboxCore:
         return {name: value for name, value in environment.items() if name not in dropped}
 
     def spawn(
-        self, run: Run, line: str, scope: Scope, *, background: bool = False, amend: Callable[[Shell], Shell] = replace
+        self,
+        run: Run,
+        line: str,
+        scope: Scope,
+        *,
+        background: bool = False,
+        amend: Callable[[Shell], Shell] = lambda event: event,
     ) -> Command:
         """Starts a command, which is recorded as `line` when it is closed, or when the sandbox is.
 
@@ -117,8 +123,9 @@ class SandboxCore:
 
         def record() -> None:
             del self._commands[command]
-            shown = self.secrets.mask_command(line, [*likely_credentials(run.env)])
-            scope.record(replace(amend(command.event(shown)), stopped=background and not command.exited))
+            given = [*likely_credentials(run.env)]  # the recorder masks all else, and does not know of these
+            event = amend(command.event(self.secrets.mask_command(line, given) if given else line))
+            scope.record(replace(event, stopped=True) if background and not command.exited else event)
 
         command = self.runtime.run(run)
         command.on_close = record

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from murmur.errors import MurError, Notice
 from murmur.manifest.capabilities import PEERS_KEY
@@ -108,10 +109,16 @@ def _host_warnings(capsule: Capsule, name: str) -> Iterator[Notice]:
 def likely_credentials(variables: Mapping[str, str], *, any_long_value: bool = False) -> Iterator[str]:
     """The values of the variables whose names suggest a credential, and the passwords in the URLs of any."""
     for name, value in variables.items():
-        if len(value) <= MAX_EXPANDED_BYTES:
-            is_likely = _CREDENTIAL_NAME.search(name) or (any_long_value and not _SETTING.fullmatch(value))
+        is_likely = _is_credential_name(name) or (any_long_value and not _SETTING.fullmatch(value))
+        if (is_likely or "@" in value) and len(value) <= MAX_EXPANDED_BYTES:
             found = [*([value.strip()] if is_likely and not _is_existing_path(value) else []), *url_credentials(value)]
             yield from (each for each in found if not _PLAIN_WORD.fullmatch(each))
+
+
+@lru_cache(maxsize=1024)
+def _is_credential_name(name: str) -> bool:
+    """Each command's record asks this of each of its variables."""
+    return bool(_CREDENTIAL_NAME.search(name))
 
 
 def _value(capsule: Capsule, name: str) -> str:

@@ -1,6 +1,7 @@
 """The events of `trace.jsonl`. Each field has a default, because older traces lack many of them."""
 
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import Any, ClassVar, Literal, dataclass_transform
 
 FORMAT_VERSION = 1
@@ -50,11 +51,16 @@ class Event(_Frozen):
     def to_json(self) -> dict[str, Any]:
         """The event as the object of its line, without the fields that have no value."""
         line: dict[str, Any] = {"event_type": self.event_type}
-        for each in fields(self):
-            value, written = getattr(self, each.name), each.metadata.get("written")
+        for name, written in _when_written(type(self)):
+            value = getattr(self, name)
             if written == "always" or (value if written == "when true" else value is not None):
-                line[each.name] = value
+                line[name] = value
         return line
+
+
+@cache
+def _when_written(kind: type[Event]) -> list[tuple[str, str | None]]:
+    return [(each.name, each.metadata.get("written")) for each in fields(kind)]
 
 
 class TurnEvent(Event):

@@ -97,8 +97,9 @@ class Recorder:
         )
 
     def append(self, event: E, parent_id: str | None) -> E:
-        if commands := _COMMAND_FIELDS.get(type(event)):
-            event = replace(event, **{name: self.secrets.mask_command(getattr(event, name)) for name in commands})
+        for name in _COMMAND_FIELDS.get(type(event), ()):
+            if (masked := self.secrets.mask_command(value := getattr(event, name))) != value:
+                event = replace(event, **{name: masked})  # type: ignore[arg-type]
         if self.secrets:
             names = (each.name for each in fields(event) if each.metadata.get("masked", True))
             event = replace(event, **{name: self.secrets.mask_json(getattr(event, name)) for name in names})

@@ -111,7 +111,8 @@ class Workspace:
         declared = [*self._declared, *source.programs]
         self._system = host_mounts(left_to=[each.target for each in declared]) if image == HOST_IMAGE else []
         views = [*declared, *(each for each in self._system if isinstance(each, Bind))]
-        if any(murmur_home().resolve().is_relative_to(view.source) for view in views):  # a home under /usr
+        home = murmur_home().resolve()
+        if {home, *home.parents} & {view.source for view in views}:  # a home under /usr
             with suppress(OSError):
                 murmur_home().mkdir(exist_ok=True)  # now, since only what exists can be hidden
         self.protection = Protection(layout.workdir, [self._view, *views])

@@ -30,7 +30,7 @@ def bwrap_arguments(spec: Spec, seccomp: bytes, pass_data: Callable[[bytes], str
     """The options for `bwrap` that set up the sandbox.
 
     `pass_data` returns the number of an inherited descriptor that holds the given bytes. `has_size` says whether this
-    version of bubblewrap has --size.
+    version of bubblewrap has --size, and so the older --perms too.
     """
 
     def tmpfs(path: str, size: int) -> list[str]:
@@ -46,11 +46,17 @@ def bwrap_arguments(spec: Spec, seccomp: bytes, pass_data: Callable[[bytes], str
     for folder in spec.temp_folders:
         arguments += tmpfs(folder, spec.limits.memory_bytes // 2)
     read_only = ["/dev", "/"]  # last, once the mount points in them have been made
+    folders = [*spec.temp_folders, "/dev", "/proc"]
+    folders += (str(each.target) for each in spec.mounts if not isinstance(each, Content))
+    outside_root = tuple(f"{folder}/" for folder in folders)
     for mount in spec.mounts:
         target = str(mount.target)
         match mount:
             case Bind(_, source, writable):
                 arguments += ["--bind" if writable else "--ro-bind", str(source), target]
+            case Content(_, data) if has_size and not target.startswith(outside_root):
+                # The root becomes read-only, so this needs no mount. For each, bubblewrap reads the whole mount table.
+                arguments += ["--perms", "0444", "--file", pass_data(data), target]
             case Content(_, data):
                 arguments += ["--ro-bind-data", pass_data(data), target]
             case Blank():

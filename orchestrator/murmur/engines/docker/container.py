@@ -21,6 +21,7 @@ from murmur_sandbox.protocol import WINDOW
 
 _OUTPUT_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
+EXIT_SECONDS = 1
 SIZE_SECONDS = 600  # some storage drivers walk the whole image
 
 
@@ -145,6 +146,11 @@ class Container(SocketAttachment):
             self._notify(Notice("warning", f"cannot remove the container: {explain(error)}", hint))
 
     def _remove(self) -> None:
+        # A program of ours exits as its stdin closes, and the container removes itself. To kill it takes Docker longer.
+        if self._has_output and not self._daemon.is_podman:
+            with contextlib.suppress(OSError):
+                self._wait_until_removed(EXIT_SECONDS)
+                return
         try:
             self._daemon.api.remove_container(self._name, force=True, v=True)
             return

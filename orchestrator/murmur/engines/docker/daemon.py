@@ -6,9 +6,10 @@ import re
 import shutil
 import ssl
 import sys
+import time
 import warnings
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from murmur.locations import murmur_home
 
 DEFAULT_ADDRESS = "unix:///var/run/docker.sock"
 PING_SECONDS = 10
+REPORT_SECONDS = 30
 CALL_SECONDS = 120  # a busy daemon starts containers one after another
 
 # Podman's `info` denies limits that it has on cgroup v2, and claims some that it ignores when rootless on v1.
@@ -69,6 +71,19 @@ class DaemonAddress:
         return self.url.startswith("ssh:")
 
 
+@dataclass
+class _Report:
+    """What a daemon has said about itself."""
+
+    info: dict[str, Any]
+    socket: object = None  # tells this daemon from a later one at the same path
+    made: float = field(default_factory=time.monotonic)
+    is_swept: bool = False
+
+
+_reports: dict[str, _Report] = {}  # by the paths of their sockets
+
+
 class Daemon:
     """A Docker or Podman daemon: docker-py's client for it, and what it reports about itself.
 
@@ -82,13 +97,34 @@ class Daemon:
         self.api = self.client.api
         self._seen_folders: dict[Path, bool] = {}
         try:
-            self.info: dict[str, Any] = {**self.api.info()}
-            if self.is_podman:
-                controllers = self.get("/libpod/info").json()["host"].get("cgroupControllers") or []
-                self.info |= {feature: controller in controllers for feature, controller in _CONTROLLERS.items()}
+            self._report = self._recent_report()
         except BaseException:
             self.close()
             raise
+        self.info: dict[str, Any] = dict(self._report.info)
+
+    def _recent_report(self) -> _Report:
+        """A local daemon is asked once in a while, and not for each sandbox: it runs three programs to answer."""
+        if not self.socket_path:
+            return _Report(self._ask_info())
+        status = os.stat(self.socket_path)
+        socket = (status.st_ino, status.st_ctime_ns, self.api.api_version)
+        report = _reports.get(self.socket_path)
+        if not report or report.socket != socket or time.monotonic() - report.made > REPORT_SECONDS:
+            report = _reports[self.socket_path] = _Report(self._ask_info(), socket)
+        return report
+
+    def _ask_info(self) -> dict[str, Any]:
+        info = {**self.api.info()}
+        if "BuildahVersion" in info:
+            controllers = self.get("/libpod/info").json()["host"].get("cgroupControllers") or []
+            info |= {feature: controller in controllers for feature, controller in _CONTROLLERS.items()}
+        return info
+
+    def claim_sweep(self) -> bool:
+        """Whether the caller is to look for orphans. That lists every container, so it too is done once in a while."""
+        is_due, self._report.is_swept = not self._report.is_swept, True
+        return is_due
 
     @classmethod
     def connect(cls) -> "Daemon":

@@ -132,7 +132,7 @@ class DockerEngine:
         self.daemon.close()
 
     def _remove_orphans(self) -> None:
-        if self.removes_orphans:
+        if self.removes_orphans and self.daemon.claim_sweep():
             owners.remove_orphans(self.daemon)
 
     def _settings(
