@@ -5,7 +5,7 @@ import os
 import shlex
 import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, get_args
@@ -23,14 +23,41 @@ from murmur.workspace.workspace import WorkspaceSource
 
 StrPath = str | os.PathLike[str]
 Content = str | bytes | IO[bytes] | IO[str]
+Pieces = list[bytes] | AsyncIterator[bytes]  # a list, if all of it is at hand and it is small
 
 PIECE_BYTES = 1 << 20
+SMALL_BYTES = 64 << 10
 MAX_RESOURCE = (1 << 62) - 1  # as in a manifest
 SCRIPT_CHARACTERS = 30_000  # Linux takes 128 KiB in one argument, and a character is up to four bytes
 
 
+class _NotGiven(tuple[str, ...]):
+    """An empty `allow` that the caller did not write. On a server, one that it did write means no network."""
+
+
+NOT_GIVEN = _NotGiven()
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    """A command, and how it is to be run. A str is for `sh -c`."""
+
+    command: str | list[str]
+    cwd: str | None
+    env: dict[str, str]
+    timeout: float | None
+    user: str | None
+
+
 def bad_argument(name: str, problem: str, hint: str | None = None) -> MurError:
     return MurError("E-API-001", f"{name}: {problem}", hint)
+
+
+def refuse(problem: str, **arguments: object) -> None:
+    """Raises MurError for the first of these arguments that was given."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise bad_argument(name, problem, "leave it out")
 
 
 def make_capsule(
@@ -55,9 +82,7 @@ def make_capsule(
             raise bad_argument("engine", f"there is no engine {engine!r}", f"pass one of {', '.join(names)}")
         capsule = capsule.amended("sandbox", engine=engine)
     if image is not None:
-        if not _text(image, "image").strip():
-            raise bad_argument("image", "it is empty", "leave it out for the default image")
-        capsule = capsule.amended("sandbox", image=image, dockerfile=None)
+        capsule = capsule.amended("sandbox", image=to_name(image, "image"), dockerfile=None)
     if dockerfile is not None:
         if image is not None:
             raise bad_argument("dockerfile", "image is given too", "pass only one of them")
@@ -65,7 +90,7 @@ def make_capsule(
             raise bad_argument("dockerfile", f"{path} is not a file", "pass the path of the Dockerfile itself")
         capsule = capsule.amended("sandbox", image=None, dockerfile=DockerfileSection(path=str(path)))
     if resources is not None:
-        capsule = capsule.amended("capabilities", "resources", **_to_resources(resources))
+        capsule = capsule.amended("capabilities", "resources", **to_resources(resources))
     if user is not None:
         capsule = capsule.amended("sandbox", user=to_user(user))
     if sessions is not None:
@@ -73,15 +98,38 @@ def make_capsule(
     return capsule.allowing([entry.text for entry in to_entries(allow) if entry not in capsule.policy.entries], "allow")
 
 
-def make_source(capsule: Capsule, workdir: StrPath | None, *, copy: bool, in_image: bool) -> WorkspaceSource:
+def make_source(workdir: StrPath | None, *, copy: bool, in_image: bool) -> WorkspaceSource:
     if to_flag(copy, "copy") and workdir is None:
         raise bad_argument("copy", "there is no workdir to copy", 'pass the folder too, as in workdir="."')
     if to_flag(in_image, "in_image") and workdir is not None:
         raise bad_argument("in_image", "workdir is given too", "pass only one of them, or upload() the folder")
-    if in_image and not capsule.manifest.sandbox.user:
-        raise bad_argument("in_image", "with no user, the image's files are read-only", 'pass user="root" too')
     folder = None if workdir is None else to_host_path(workdir, "workdir")
     return WorkspaceSource(folder, start_empty=True, in_image=in_image, copy=copy)
+
+
+def check_in_image(capsule: Capsule, *, in_image: bool) -> None:
+    if in_image and not capsule.manifest.sandbox.user:
+        raise bad_argument("in_image", "with no user, the image's files are read-only", 'pass user="root" too')
+
+
+def to_name(text: str, name: str) -> str:
+    if not (text := _text(text, name)).strip():
+        raise bad_argument(name, "it is empty", "leave it out for the default")
+    return text
+
+
+def to_command_line(
+    command: str | Sequence[StrPath],
+    cwd: StrPath | None,
+    env: Mapping[str, str] | None,
+    timeout: float | None,
+    user: str | None,
+) -> CommandLine:
+    checked = _text(command, "command") if isinstance(command, str) else _texts(command, "command")
+    if isinstance(checked, list) and not (checked and checked[0]):
+        raise bad_argument("command", "it is empty", 'pass ["program", "argument"], or a str for sh')
+    folder, seconds = None if cwd is None else to_path(cwd, "cwd"), None if timeout is None else to_seconds(timeout)
+    return CommandLine(checked, folder, to_environment(env), seconds, to_user(user))
 
 
 def to_entries(allow: Sequence[str]) -> list[PolicyEntry]:
@@ -90,18 +138,15 @@ def to_entries(allow: Sequence[str]) -> list[PolicyEntry]:
     return list(dict.fromkeys(require_entry(text, "allow") for text in texts))
 
 
-def to_argv(command: str | Sequence[StrPath]) -> tuple[list[str], str]:
+def to_argv(command: str | list[str]) -> tuple[list[str], str]:
     """What to run, and how the trace shows it."""
-    if isinstance(command, str):
-        script = _text(command, "command")
-        parts = [script[start : start + SCRIPT_CHARACTERS] for start in range(0, len(script), SCRIPT_CHARACTERS)]
-        if len(parts) < 2:
-            return ["sh", "-c", script], script
-        joined = "".join(f"${{{number}}}" for number in range(1, len(parts) + 1))
-        return ["sh", "-c", f'eval "set --; {joined}"', "sh", *parts], script
-    if not (argv := _texts(command, "command")) or not argv[0]:
-        raise bad_argument("command", "it is empty", 'pass ["program", "argument"], or a str for sh')
-    return argv, shlex.join(argv)
+    if not isinstance(command, str):
+        return command, shlex.join(command)
+    parts = [command[start : start + SCRIPT_CHARACTERS] for start in range(0, len(command), SCRIPT_CHARACTERS)]
+    if len(parts) < 2:
+        return ["sh", "-c", command], command
+    joined = "".join(f"${{{number}}}" for number in range(1, len(parts) + 1))
+    return ["sh", "-c", f'eval "set --; {joined}"', "sh", *parts], command
 
 
 def to_environment(env: Mapping[str, str] | None) -> dict[str, str]:
@@ -165,7 +210,7 @@ def to_bytes(data: str | bytes, name: str) -> bytes:
     return data.encode(errors="replace") if isinstance(data, str) else bytes(data)
 
 
-def to_pieces(content: Content, name: str) -> AsyncIterator[bytes]:
+def to_pieces(content: Content, name: str) -> Pieces:
     """Text, bytes or an open file, a piece at a time, so that none is copied whole."""
 
     async def slices(whole: str | bytes) -> AsyncIterator[bytes]:
@@ -177,13 +222,13 @@ def to_pieces(content: Content, name: str) -> AsyncIterator[bytes]:
             yield to_bytes(piece, name)
 
     if isinstance(content, str | bytes | bytearray | memoryview):
-        return slices(content)
+        return [to_bytes(content, name)] if len(content) <= SMALL_BYTES else slices(content)
     if not hasattr(content, "read"):
         raise bad_argument(name, f"it must be str, bytes or an open file, not {type(content).__name__}")
     return reads(content)
 
 
-def _to_resources(resources: Mapping[str, int]) -> dict[str, int]:
+def to_resources(resources: Mapping[str, int]) -> dict[str, int]:
     if not isinstance(resources, Mapping):
         raise bad_argument("resources", f"it must be a dict, not {type(resources).__name__}")
     for key in resources:
@@ -204,4 +249,8 @@ def _text(value: StrPath, name: str) -> str:
         raise bad_argument(name, f"it must be a str, not {type(text).__name__}")
     if "\0" in text:
         raise bad_argument(name, "it holds a NUL character")
+    try:
+        os.fsencode(text)
+    except UnicodeError:
+        raise bad_argument(name, "it holds half of a surrogate pair") from None
     return str.__str__(text)  # a subclass, such as an enum's member, could not be sent

@@ -8,7 +8,7 @@ from typing import Self
 
 from murmur.engines.contract import ImageInfo
 from murmur.sandbox.api import MAX_OUTPUT, MAX_READ, AsyncSandbox
-from murmur.sandbox.arguments import Content, StrPath
+from murmur.sandbox.arguments import NOT_GIVEN, Content, StrPath
 from murmur.sandbox.process import AsyncProcess, AsyncReader, AsyncWriter, ExecResult
 from murmur.threads import LoopThread
 
@@ -26,7 +26,7 @@ class Sandbox:
         self,
         *,
         image: str | None = None,
-        allow: Sequence[str] = (),
+        allow: Sequence[str] = NOT_GIVEN,
         workdir: StrPath | None = None,
         env: Mapping[str, str] | None = None,
         engine: str | None = None,
@@ -37,6 +37,11 @@ class Sandbox:
         dockerfile: StrPath | None = None,
         resources: Mapping[str, int] | None = None,
         in_image: bool = False,
+        url: str | None = None,
+        token: str | None = None,
+        template: str | None = None,
+        lifetime: float | None = None,
+        attach: str | None = None,
     ) -> None:
         self._inner = AsyncSandbox(
             image=image,
@@ -51,6 +56,11 @@ class Sandbox:
             dockerfile=dockerfile,
             resources=resources,
             in_image=in_image,
+            url=url,
+            token=token,
+            template=template,
+            lifetime=lifetime,
+            attach=attach,
         )
         self._thread = LoopThread()
         self._is_new = True
@@ -103,6 +113,11 @@ class Sandbox:
     def close(self) -> None:
         """Kills all that still runs, and returns when the sandbox is gone and its trace is complete."""
         self.__exit__(None, None, None)
+
+    def detach(self) -> None:
+        """Leaves a server's sandbox running, for `attach` to take up before its `lifetime` has passed."""
+        self._thread.run(self._inner.detach(), must_finish=True)
+        self.close()
 
     def exec(
         self,

@@ -1,22 +1,22 @@
 """File calls on a session's sandbox. Each acts as a user of the sandbox, inside it, and is one event of the trace."""
 
 import errno
-import io
 import os
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
+from murmur.engines.command import Writer
 from murmur.engines.contract import Bind
-from murmur.errors import MurError, Notice
-from murmur.sandbox.host_files import Extractor, open_source, real_path
+from murmur.errors import MurError
+from murmur.sandbox.host_files import HostFiles
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.sandbox.transfer import Record, data_records, file_records, get, put
-from murmur.text import shorten
+from murmur.sandbox.transfer import Record, data_records, file_records, get, put, put_exactly
 from murmur.trace.events import FileTransfer
 from murmur.trace.recorder import Scope, elapsed_ms
-from murmur_sandbox.programs.files import DATA, FILE, HEADER, SKIPPED, pack
+from murmur.workspace.layout import WORKSPACE
+from murmur_sandbox.programs.files import DATA, FILE, HEADER
 
 
 class Files:
@@ -26,19 +26,19 @@ class Files:
         self._sandbox = sandbox
         self._scope = scope
         self._user = sandbox.choose_user(user)
+        workspace = sandbox.workspace
+        self._host = HostFiles(sandbox.layout, workspace.protection, workspace.unwritable, sandbox.notify)
 
-    async def read(self, path: str, max_bytes: int) -> bytes:
-        content = io.BytesIO()
-
-        def keep(record: Record) -> None:
+    async def read(self, path: str, max_bytes: int, write: Writer) -> None:
+        async def pass_on(record: Record) -> None:
             moved.count(record.tag, len(record.detail))
             if moved.size > max_bytes:
-                raise OSError(errno.EFBIG, f"File is over max_bytes, which is {max_bytes:,}", inside)
-            content.write(record.detail if record.tag == DATA else b"")
+                raise too_large(max_bytes, inside)
+            if record.tag == DATA:
+                await write(record.detail)
 
         with self._recording("read", path) as (inside, moved):
-            await get(self._sandbox.runtime, inside, keep, folders=False, user=self._user)
-        return content.getvalue()
+            await get(self._sandbox.runtime, inside, pass_on, folders=False, user=self._user)
 
     async def write(self, path: str, content: AsyncIterable[bytes]) -> None:
         async def records() -> AsyncIterator[bytes]:
@@ -52,28 +52,11 @@ class Files:
             await put(self._sandbox.runtime, inside, records(), user=self._user)
 
     async def upload(self, source: Path, target: str) -> None:
-        def records(fd: int) -> Iterator[bytes]:
-            try:
-                for each in pack(fd, excluded=excluded):
-                    if each.startswith(SKIPPED):
-                        skipped.append(os.fsdecode(each[HEADER.size :]))
-                    else:
-                        yield moved.counted(each)
-            except OSError as error:
-                name = os.fsdecode(error.filename) if isinstance(error.filename, bytes) else ""
-                raise OSError(error.errno, error.strerror, str(source / name)) from None
-
-        skipped: list[str] = []
         with self._recording("upload", target) as (inside, moved):
-            real = real_path(source, self._sandbox.workspace.protection)
             target_here = self._on_host(inside)
-            self._refuse(target_here == real, source, inside)
-            # The session's folder often lies in the folder that is uploaded, and the target in that.
-            left_out = [path for path in (*self._records(), target_here) if path and path.is_relative_to(real)]
-            excluded = {bytes(path.relative_to(real)) for path in left_out}
-            with open_source(real) as fd:
-                await put(self._sandbox.runtime, inside, records(fd), user=self._user)
-        self._warn("pipes, sockets and devices were not uploaded", skipped)
+            self._refuse(target_here == self._host.real_path(source), source, inside)
+            with self._host.reading(source, target_here) as records:
+                await put(self._sandbox.runtime, inside, map(moved.counted, records), user=self._user)
 
     async def download(self, source: str, target: Path) -> None:
         def write(record: Record) -> None:
@@ -82,16 +65,33 @@ class Files:
 
         sandbox = self._sandbox
         with self._recording("download", source) as (inside, moved):
-            real = real_path(target, sandbox.workspace.protection)
             source_here = self._on_host(inside)
-            self._refuse(bool(source_here and real.is_relative_to(source_here)), target, inside)
+            self._refuse(bool(source_here and self._host.real_path(target).is_relative_to(source_here)), target, inside)
             room = sandbox.capsule.manifest.capabilities.resources.workdir_max_bytes
-            protected = [*self._records(), *sandbox.workspace.unwritable]
-            with closing(Extractor(real, room, [*protected, *map(Path.resolve, protected)])) as extractor:
+            with self._host.writing(target, room) as extractor:
                 await get(sandbox.runtime, inside, write, folders=True, user=self._user)
-                extractor.finish()
-        self._warn("pipes, sockets, devices and links that lead outside were not downloaded", extractor.skipped)
-        self._warn("the download left protected paths as they were", sorted(extractor.refused))
+
+    async def upload_records(self, records: AsyncIterable[Record], target: str) -> None:
+        """An upload whose source is on another machine."""
+        with self._recording("upload", target) as (inside, moved):
+            encoded = (moved.counted(each.encoded) async for each in records)
+            await put(self._sandbox.runtime, inside, encoded, user=self._user)
+
+    async def download_records(self, source: str, write: Writer) -> None:
+        """A download whose target is on another machine."""
+        with self._recording("download", source) as (inside, moved):
+            runtime = self._sandbox.runtime
+            await get(runtime, inside, lambda each: write(moved.counted(each.encoded)), folders=True, user=self._user)
+
+    async def fill_workspace(self, records: AsyncIterable[Record], errors: dict[str, str], most_errors: int) -> None:
+        """Lays a keeper's records over the working folder. `errors` gets the reason for each name that is refused."""
+
+        def on_error(reply: Record) -> None:
+            if len(errors) < most_errors:
+                errors[reply.name.partition("/")[2]] = str(reply.as_error("").strerror).lower()
+
+        with self._recording("upload", str(WORKSPACE)) as (_, moved):
+            await put_exactly(self._sandbox.runtime, (moved.counted(each.encoded) async for each in records), on_error)
 
     def _on_host(self, inside: str) -> Path | None:
         """Where the host has a path of the sandbox, if that lies in a folder which both share."""
@@ -101,23 +101,11 @@ class Files:
         is_shared = not self._sandbox.file_sync
         return mount.source / place.relative_to(mount.target) if is_shared and isinstance(mount, Bind) else None
 
-    def _records(self) -> list[Path]:
-        """The folders of this session and of those beside it, or the one above if it holds nothing else."""
-        layout, found = self._sandbox.layout, []
-        for above in (folder.parent for folder in (layout.folder, layout.trace_copy) if folder):
-            sessions = list(above.glob("ses_*"))
-            found += sessions + ([] if set(above.iterdir()) - {*sessions, above / ".gitignore"} else [above])
-        return found
-
     def _refuse(self, overlaps: bool, path: Path, inside: str) -> None:
         """A copy onto itself does nothing, and one into itself would never end."""
         if overlaps:
             where = f"{self._on_host(inside)} is the sandbox's {os.path.normpath(inside)}"
             raise OSError(errno.EINVAL, f"The target lies in the source, since {where}", str(path))
-
-    def _warn(self, message: str, names: list[str]) -> None:
-        if names:
-            self._sandbox.notify(Notice("warning", f"{message}: {shorten(', '.join(map(repr, names)), 500)}"))
 
     @contextmanager
     def _recording(self, operation: str, path: str) -> Iterator[tuple[str, "_Moved"]]:
@@ -142,6 +130,10 @@ class Files:
                     error=problem,
                 )
             )
+
+
+def too_large(max_bytes: int, path: str) -> OSError:
+    return OSError(errno.EFBIG, f"File is over max_bytes, which is {max_bytes:,}", path)
 
 
 class _Moved:

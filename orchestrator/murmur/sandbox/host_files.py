@@ -2,36 +2,83 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
 
-from murmur.errors import MurError
+from murmur.errors import MurError, Notice, Notify
 from murmur.links import stays_inside
 from murmur.sandbox.transfer import Record
+from murmur.text import shorten
 from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.layout import Layout
 from murmur.workspace.protection import Protection
-from murmur_sandbox.programs.files import DATA, ENTRY_BYTES, FILE, FOLDER, LINK
+from murmur_sandbox.programs.files import DATA, ENTRY_BYTES, FILE, FOLDER, HEADER, LINK, SKIPPED, pack
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def real_path(path: Path, protection: Protection) -> Path:
-    """Resolves the user's own links. Raises MurError for one that lies where a sandbox can write."""
-    return [Path("/"), *protection.walk(path.absolute())][-1]
+class HostFiles:
+    """This machine's files, as one session's uploads read them and its downloads write them. Errors are OSError."""
 
+    def __init__(self, layout: Layout, protection: Protection, unwritable: Collection[Path], notify: Notify) -> None:
+        self._layout, self._protection, self._unwritable, self._notify = layout, protection, unwritable, notify
 
-@contextmanager
-def open_source(path: Path) -> Iterator[int]:
-    """Opens the file or folder at a real path."""
-    with _named(path), _open_folder(path.parent.parts[1:], create=False) as parent:
-        fd = os.open(path.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=parent)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+    def real_path(self, path: Path) -> Path:
+        """Resolves the user's own links. Raises MurError for one that lies where a sandbox can write."""
+        return [Path("/"), *self._protection.walk(path.absolute())][-1]
+
+    @contextmanager
+    def reading(self, source: Path, target_here: Path | None = None) -> Iterator[Iterator[bytes]]:
+        """Gives the records of a file or a folder. `target_here` is where the copy goes, if this machine sees that."""
+
+        def records() -> Iterator[bytes]:
+            try:
+                for each in pack(fd, excluded=excluded):
+                    if each.startswith(SKIPPED):
+                        skipped.append(os.fsdecode(each[HEADER.size :]))
+                    else:
+                        yield each
+            except OSError as error:
+                name = os.fsdecode(error.filename) if isinstance(error.filename, bytes) else ""
+                raise OSError(error.errno, error.strerror, str(source / name)) from None
+
+        real = self.real_path(source)
+        skipped: list[str] = []
+        # The session's folder often lies in the folder that is uploaded, and the target in that.
+        left_out = [path for path in (*self._records(), target_here) if path and path.is_relative_to(real)]
+        excluded = {bytes(path.relative_to(real)) for path in left_out}
+        with _named(real), _open_folder(real.parent.parts[1:], create=False) as parent:
+            fd = os.open(real.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=parent)
+        try:
+            yield records()
+        finally:
+            os.close(fd)
+        self._warn("pipes, sockets and devices were not uploaded", skipped)
+
+    @contextmanager
+    def writing(self, target: Path, room: int) -> Iterator["Extractor"]:
+        """Gives what takes the records of a download, of at most `room` bytes."""
+        protected = [*self._records(), *self._unwritable]
+        with closing(Extractor(self.real_path(target), room, [*protected, *map(Path.resolve, protected)])) as extractor:
+            yield extractor
+            extractor.finish()
+        self._warn("pipes, sockets, devices and links that lead outside were not downloaded", extractor.skipped)
+        self._warn("the download left protected paths as they were", sorted(extractor.refused))
+
+    def _records(self) -> list[Path]:
+        """The folders of this session and of those beside it, or the one above if it holds nothing else."""
+        layout, found = self._layout, []
+        for above in (folder.parent for folder in (layout.folder, layout.trace_copy) if folder):
+            sessions = list(above.glob("ses_*"))
+            found += sessions + ([] if set(above.iterdir()) - {*sessions, above / ".gitignore"} else [above])
+        return found
+
+    def _warn(self, message: str, names: list[str]) -> None:
+        if names:
+            self._notify(Notice("warning", f"{message}: {shorten(', '.join(map(repr, names)), 500)}"))
 
 
 class Extractor:

@@ -5,7 +5,7 @@ import errno
 import os
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
 from murmur.errors import MurError, Notice, Notify
@@ -36,13 +36,12 @@ async def reserved_ports(capsule: Capsule) -> AsyncIterator["Ports"]:
         yield ports
 
 
-class Ports:
-    """The published ports of one sandbox. A port can be reserved before that is up: its connections wait."""
+class Listeners:
+    """Ports on this machine's loopback, each of which leads to a port of one sandbox, by way of `connect`."""
 
-    def __init__(self) -> None:
-        self._gate: asyncio.Future[Gate] = asyncio.get_running_loop().create_future()
+    def __init__(self, connect: Callable[[int], Awaitable[ByteStream]]) -> None:
+        self._connect = connect
         self._servers: dict[int, asyncio.Server] = {}  # by the sandbox's port
-        self._answered: set[int] = set()
         self._connections: set[asyncio.Task[None]] = set()
         self._publishing = asyncio.Lock()
         self._room = asyncio.Semaphore(MAX_CONNECTIONS)
@@ -63,25 +62,17 @@ class Ports:
             hint = f"put another before the sandbox's, as in `-p 0:{inside}`, where 0 takes any free one"
             raise MurError("E-RUN-010", f"port {host} of this machine {reason}", hint) from None
 
-    def open(self, gate: Gate, scope: Scope, notify: Notify) -> None:
-        """Lets connections in, and says where the reserved ports are."""
-        self._gate.set_result(gate)
-        for port in self._servers:
-            scope.record(PortExposed(port=port, host_port=self._host_port(port)))
-            notify(Notice("note", f"port {port} of the sandbox is at {self._url(port)}"))
-
-    async def expose(self, port: int, scope: Scope) -> str:
-        """Publishes a port, unless it is published already, and returns its URL."""
+    async def publish(self, port: int, announce: Callable[[int], Awaitable[object]]) -> str:
+        """Publishes a port, unless it is published already, and returns its URL. `announce` is given the new port."""
         async with self._publishing:
             if port not in self._servers:
                 await self.reserve(PortMapping(0, port))
-                scope.record(PortExposed(port=port, host_port=self._host_port(port)))
+                try:
+                    await announce(self._host_port(port))
+                except BaseException:
+                    self._servers.pop(port).close()
+                    raise
         return self._url(port)
-
-    def check_entry(self, entry: PolicyEntry) -> None:
-        """Raises MurError if an entry would lead a published port to this machine's."""
-        for port in self._servers:
-            _check_free_inside(Policy((entry,)), port)
 
     def close(self) -> None:
         for server in self._servers.values():
@@ -104,12 +95,43 @@ class Ports:
     async def _forward(self, client: ByteStream, port: int) -> None:
         try:
             async with self._room:
-                with closing(await self._dial(port)) as server:
+                with closing(await self._connect(port)) as server:
                     await splice(client, server)
         except* OSError:
             pass  # either end may go at any time, and the other is then closed
 
-    async def _dial(self, port: int) -> ByteStream:
+
+class Ports(Listeners):
+    """The published ports of a sandbox that runs here. One can be reserved before that is up: its connections wait."""
+
+    def __init__(self) -> None:
+        super().__init__(self.dial)
+        self.published_elsewhere: set[int] = set()  # by a caller of `mur serve`, on its own machine
+        self._gate: asyncio.Future[Gate] = asyncio.get_running_loop().create_future()
+        self._answered: set[int] = set()
+
+    def open(self, gate: Gate, scope: Scope, notify: Notify) -> None:
+        """Lets connections in, and says where the reserved ports are."""
+        self._gate.set_result(gate)
+        for port in self._servers:
+            scope.record(PortExposed(port=port, host_port=self._host_port(port)))
+            notify(Notice("note", f"port {port} of the sandbox is at {self._url(port)}"))
+
+    async def expose(self, port: int, scope: Scope) -> str:
+        """Publishes a port, unless it is published already, and returns its URL."""
+
+        async def record(host_port: int) -> None:
+            scope.record(PortExposed(port=port, host_port=host_port))
+
+        return await self.publish(port, record)
+
+    def check_entry(self, entry: PolicyEntry) -> None:
+        """Raises MurError if an entry would lead a published port to this machine's."""
+        for port in (*self._servers, *self.published_elsewhere):
+            _check_free_inside(Policy((entry,)), port)
+
+    async def dial(self, port: int) -> ByteStream:
+        """Connects to a server in the sandbox. Raises OSError."""
         gate = await asyncio.shield(self._gate)
         async with asyncio.timeout(START_SECONDS):
             while True:

@@ -2,17 +2,72 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
-from murmur.engines.command import Command
+from murmur.engines.command import KILLED, Command, Writer
 from murmur.errors import MurError
 from murmur.sandbox.arguments import to_bytes, to_signal_name
 
 MAX_IN_TRANSIT = 16 << 20  # more than a pipe and the channel hold of an output when its command exits
 
 Supervise = Callable[[Coroutine[Any, Any, None]], Awaitable[None]]
+
+
+class RunningCommand(Protocol):
+    """A command in the background, here or on a server. Once its sandbox has ended, its calls raise MurError."""
+
+    @property
+    def exit_code(self) -> int | None:
+        """None until it is known to have exited."""
+
+    @property
+    def timed_out(self) -> bool: ...
+
+    async def follow(self, stdout: Writer, stderr: Writer, on_exit: Callable[[], object]) -> None:
+        """Passes on its output, until it has exited and both outputs have ended. Call it once, and at once."""
+
+    async def write(self, data: bytes) -> None:
+        """Raises ConnectionError once it takes no more input."""
+
+    async def end_input(self) -> None: ...
+
+    async def signal(self, name: str) -> None: ...
+
+
+class LocalCommand:
+    """The `RunningCommand` of a sandbox that this process runs."""
+
+    def __init__(self, command: Command, supervise: Supervise) -> None:
+        self._command = command
+        self._supervise = supervise
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._command.exit_code if self._command.exited else None
+
+    @property
+    def timed_out(self) -> bool:
+        return self._command.timed_out
+
+    async def follow(self, stdout: Writer, stderr: Writer, on_exit: Callable[[], object]) -> None:
+        self._command.on_exit = on_exit
+        with closing(self._command):
+            await self._supervise(self._command.communicate(stdout, stderr))
+
+    async def write(self, data: bytes) -> None:
+        await self._supervise(self._command.stdin.write(data))
+
+    async def end_input(self) -> None:
+        self._command.stdin.write_eof()
+
+    async def signal(self, name: str) -> None:
+        async def send() -> None:
+            self._command.signal(name)
+
+        await self._supervise(send())
 
 
 @dataclass(frozen=True)
@@ -119,14 +174,19 @@ class AsyncReader:
 class AsyncWriter:
     """The stdin of a running command."""
 
-    def __init__(self, command: Command, supervise: Supervise) -> None:
+    def __init__(self, command: RunningCommand) -> None:
         self._command = command
-        self._supervise = supervise
         self._is_closed = False
 
     async def write(self, data: str | bytes) -> None:
         """Waits while the command is behind. Raises BrokenPipeError once it takes no more."""
-        await self._supervise(self._write(to_bytes(data, "data")))
+        data = to_bytes(data, "data")
+        try:
+            if self._is_closed:
+                raise BrokenPipeError
+            await self._command.write(data)
+        except ConnectionError:
+            raise BrokenPipeError("the command has ended, or its stdin is closed") from None
 
     async def flush(self) -> None:
         """Does nothing, since no write is buffered. It is here for code that was written for a file."""
@@ -134,34 +194,25 @@ class AsyncWriter:
     async def close(self) -> None:
         """Tells the command that its input has ended."""
         self._is_closed = True
-        self._command.stdin.write_eof()
-
-    async def _write(self, data: bytes) -> None:
-        try:
-            if self._is_closed:
-                raise BrokenPipeError
-            await self._command.stdin.write(data)
-        except ConnectionError:
-            raise BrokenPipeError("the command has ended, or its stdin is closed") from None
+        await self._command.end_input()
 
 
 class AsyncProcess:
     """A command that runs in the background, as `AsyncSandbox.spawn` gives it. It is killed when the sandbox closes."""
 
-    def __init__(self, command: Command, max_output: int, supervise: Supervise) -> None:
-        self.stdin = AsyncWriter(command, supervise)
+    def __init__(self, command: RunningCommand, max_output: int) -> None:
+        self.stdin = AsyncWriter(command)
         self.stdout = AsyncReader(max_output)
         self.stderr = AsyncReader(max_output)
         self._command = command
-        self._supervise = supervise
         self._failure: MurError | None = None
-        command.on_exit = self._on_exit
         self._following = asyncio.create_task(self._follow())
 
     @property
     def exit_code(self) -> int | None:
         """None while it runs."""
-        return self._command.exit_code if self._command.exited or self._following.done() else None
+        code = self._command.exit_code
+        return KILLED if code is None and self._following.done() else code
 
     @property
     def timed_out(self) -> bool:
@@ -173,18 +224,16 @@ class AsyncProcess:
             raise TimeoutError(f"the command is still running after {timeout:g} s")
         if self._failure:
             raise self._failure
-        return self._command.exit_code
+        assert self.exit_code is not None
+        return self.exit_code
 
     async def signal(self, sig: int | str = "SIGTERM") -> None:
         """Signals the command's process group. Nothing happens if it has ended."""
-        await self._supervise(self._send(to_signal_name(sig)))
+        await self._command.signal(to_signal_name(sig))
 
     async def kill(self) -> None:
         """Kills the command, and all that it has started."""
         await self.signal("SIGKILL")
-
-    async def _send(self, name: str) -> None:
-        self._command.signal(name)
 
     def _on_exit(self) -> None:
         self.stdout._take_the_rest()
@@ -192,10 +241,7 @@ class AsyncProcess:
 
     async def _follow(self) -> None:
         try:
-            try:
-                await self._supervise(self._command.communicate(self.stdout._write, self.stderr._write))
-            finally:
-                self._command.close()
+            await self._command.follow(self.stdout._write, self.stderr._write, self._on_exit)
         except MurError as error:
             self._failure = error
         finally:

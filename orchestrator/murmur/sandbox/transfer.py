@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import inspect
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import closing
@@ -9,11 +10,13 @@ from itertools import chain
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from murmur.engines.bootstrap import keeper_bundle
 from murmur.engines.command import OutputBuffer
 from murmur.engines.runtime import RuntimeClient
 from murmur.errors import MurError
 from murmur.text import stderr_tail
 from murmur_sandbox.programs.files import DATA, ERROR, FILE, FOLDER, HEADER, MAX_RECORD, SKIPPED, pack, record
+from murmur_sandbox.programs.storage import END
 from murmur_sandbox.protocol import Run
 
 STALL_SECONDS = 60  # a command can stop the program that moves the files
@@ -30,6 +33,10 @@ class Record(NamedTuple):
     def is_below_root(self) -> bool:
         """Whether its name is a plain path below the transfer's root. The root's own name, which is empty, is not."""
         return not {"", ".", ".."} & set(self.name.split("/"))
+
+    @property
+    def encoded(self) -> bytes:
+        return record(DATA, self.detail) if self.tag == DATA else record(self.tag, os.fsencode(self.name), self.detail)
 
     def as_error(self, root: str) -> OSError:
         """The exception that an ERROR record stands for. `root` is the path that its name starts from."""
@@ -75,15 +82,30 @@ async def overlay_tree(runtime: RuntimeClient, root: str, target: PurePosixPath,
     await transfer(runtime, ["overlay", root], on_record, chain(above, own))
 
 
+async def put_exactly(
+    runtime: RuntimeClient, records: AsyncIterable[bytes], on_error: Callable[[Record], object]
+) -> None:
+    """Writes a keeper's records, whose names are from `/` and whose files keep their times. An error stops nothing."""
+
+    async def with_program() -> AsyncIterator[bytes]:
+        yield keeper_bundle()
+        async for each in records:
+            yield each
+        yield record(END)
+
+    argv = [*runtime.program_command("boot"), "/"]
+    await _exchange(runtime, argv, lambda reply: reply.tag == ERROR and on_error(reply), with_program(), None)
+
+
 async def get(
     runtime: RuntimeClient, path: str, on_record: Callable[[Record], object], *, folders: bool, user: str | None = None
 ) -> None:
     """Reads what is at an absolute path. Raises OSError for the first file that cannot be read."""
 
-    def checked(reply: Record) -> None:
+    def checked(reply: Record) -> object:
         if reply.tag == ERROR:
             raise reply.as_error(path)
-        on_record(reply)
+        return on_record(reply)
 
     await transfer(runtime, ["get" if folders else "get-file", path], checked, user=user)
 
@@ -96,14 +118,30 @@ async def transfer(
     *,
     user: str | None = None,
 ) -> None:
-    """Runs the program: sends it `records`, and passes on those that it answers with. Raises MurError if it fails."""
+    """Runs the program: sends it `records`, and passes on those that it answers with. Raises MurError if it fails.
+
+    If `on_record` returns an awaitable, the transfer waits for that.
+    """
+    await _exchange(runtime, [*runtime.program_command("programs/files"), *arguments], on_record, records, user)
+
+
+async def _exchange(
+    runtime: RuntimeClient,
+    argv: list[str],
+    on_record: Callable[[Record], object],
+    records: Iterable[bytes] | AsyncIterable[bytes],
+    user: str | None,
+) -> None:
     unread, stderr, loop = bytearray(), OutputBuffer(0, 4096), asyncio.get_running_loop()
 
     async def receive(data: bytes) -> None:
         stall.reschedule(loop.time() + STALL_SECONDS)
         unread.extend(data)
         for each in take_records(unread):
-            on_record(each)
+            if inspect.isawaitable(taking := on_record(each)):
+                stall.reschedule(None)
+                await taking
+                stall.reschedule(loop.time() + STALL_SECONDS)
 
     async def send() -> AsyncIterator[bytes]:
         async for piece in pieces(records):
@@ -112,7 +150,6 @@ async def transfer(
             stall.reschedule(None)  # the caller's own source may take as long as it likes
         stall.reschedule(loop.time() + STALL_SECONDS)
 
-    argv = [*runtime.program_command("programs/files"), *arguments]
     run = Run(argv, runtime.environment, has_input=True, cwd="/", user=user)
     with closing(runtime.run(run)) as command:
         try:
@@ -137,6 +174,17 @@ async def pieces(source: Iterable[bytes] | AsyncIterable[bytes]) -> AsyncIterato
     else:
         for piece in source:
             yield piece
+
+
+async def read_records(source: AsyncIterable[bytes]) -> AsyncIterator[Record]:
+    """The records in a stream of bytes. Raises MurError if it ends inside one."""
+    unread = bytearray()
+    async for piece in source:
+        unread += piece
+        for each in take_records(unread):
+            yield each
+    if unread:
+        raise MurError("E-IO-003", "a file transfer was cut short, in the middle of a record")
 
 
 def take_records(buffer: bytearray) -> Iterator[Record]:

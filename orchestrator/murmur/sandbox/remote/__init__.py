@@ -1,0 +1,1 @@
+"""The client of `mur serve --sandboxes`, and the wire format that the two share."""

@@ -1,0 +1,484 @@
+"""A sandbox of the Python API that a server runs. docs/remote-sandboxes.md is its manual."""
+
+import asyncio
+import re
+import shutil
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self, TypeVar, cast
+
+from murmur.engines.command import Writer
+from murmur.engines.contract import ImageInfo
+from murmur.errors import MurError, Notice, io_error
+from murmur.file_names import name_list
+from murmur.manifest.capsule import Capsule, bare_capsule
+from murmur.network.entries import PolicyEntry
+from murmur.sandbox import arguments
+from murmur.sandbox.arguments import CommandLine, Pieces, StrPath
+from murmur.sandbox.backend import Backend, CommandEnd, no_folder_to_fork, notify_logger
+from murmur.sandbox.core import SandboxEndedError
+from murmur.sandbox.credentials import capsule_secrets
+from murmur.sandbox.files import too_large
+from murmur.sandbox.host_files import HostFiles
+from murmur.sandbox.ports import Listeners
+from murmur.sandbox.remote import wire
+from murmur.sandbox.remote.calls import Call, Link, RemoteCommand, RemoteStream
+from murmur.sandbox.remote.connection import Connection, ServerAddress
+from murmur.sandbox.remote.record import TraceCopy
+from murmur.sandbox.remote.workdir import SentFolder
+from murmur.sandbox.transfer import Record, take_records
+from murmur.threads import in_thread, together, wait_uninterrupted
+from murmur.trace.recorder import ExitStatus, Scope
+from murmur.workspace.folder import SessionFolder
+from murmur.workspace.layout import Layout
+from murmur.workspace.protected_paths import ProtectionLevel, own_code, protected_paths
+from murmur.workspace.protection import Protection
+from murmur.workspace.views import workdir_warnings, workspace_view
+from murmur.workspace.workspace import Workspace, WorkspaceSource, open_workspace
+
+FIRST_PATIENCE_SECONDS = 3  # a wrong address should be reported soon
+PULL_SECONDS = 30  # between two fetches of a workdir's changes, so that little is lost with the server
+
+T = TypeVar("T")
+
+_UNRECORDED = cast(Scope, SimpleNamespace(record=lambda _: None))  # only the server writes the trace
+
+
+class RemoteSandbox(Backend):
+    """Starts a sandbox on a server or attaches to one, and renews it until it is closed."""
+
+    _link: Link  # once the server has given an id
+    _layout: Layout
+
+    def __init__(
+        self,
+        address: ServerAddress,
+        settings: wire.Settings,
+        capsule: Capsule,
+        source: WorkspaceSource,
+        attach: str | None = None,
+    ) -> None:
+        """`capsule` grants nothing. It says where this machine keeps the record, and how much it takes back."""
+        super().__init__()
+        self._address, self._settings, self._attach = address, settings, attach
+        self._capsule, self._source = capsule, source
+        self._listeners = Listeners(self._connect)
+        self._workspace: Workspace | None = None  # with a workdir
+        self._sent: SentFolder | None = None
+        self._sent_bytes = 0
+        self._stored: str | None = None  # the latest call whose changes were stored
+        self._pulling = asyncio.Lock()
+        self._parent: Self | None = None
+        self._is_detaching = False
+
+    @classmethod
+    def of_arguments(
+        cls,
+        url: str,
+        token: str | None,
+        attach: str | None,
+        source: WorkspaceSource,
+        sessions: StrPath | None,
+        template: str | None,
+        image: str | None,
+        user: str | None,
+        allow: Sequence[str],
+        env: Mapping[str, str] | None,
+        resources: Mapping[str, int] | None,
+        lifetime: float | None,
+    ) -> Self:
+        """Checks the arguments of `AsyncSandbox`."""
+        given: dict[str, Any] = {
+            "template": None if template is None else arguments.to_name(template, "template"),
+            "image": None if image is None else arguments.to_name(image, "image"),
+            "user": arguments.to_user(user),
+            "allow": None if allow is arguments.NOT_GIVEN else [each.text for each in arguments.to_entries(allow)],
+            "env": None if env is None else arguments.to_environment(env),
+            "resources": None if resources is None else arguments.to_resources(resources),
+            "in_image": source.in_image or None,
+            "lifetime": lifetime,
+        }
+        if lifetime is not None and (type(lifetime) not in (int, float) or not 1 <= lifetime <= wire.MAX_LIFETIME_SECONDS):
+            problem = f"{lifetime!r} is not a number of seconds from 1 to {wire.MAX_LIFETIME_SECONDS:,}"
+            raise arguments.bad_argument("lifetime", problem)
+        if attach is not None:
+            arguments.refuse("a sandbox that is attached to has started already", **given, workdir=source.folder)
+            if not re.fullmatch(wire.SESSION_ID, arguments.to_name(attach, "attach")):
+                raise arguments.bad_argument("attach", f"{attach!r} is not a session's id", "pass box.session_id")
+        capsule = bare_capsule("sandbox", Path.cwd()).amended("capabilities", "resources", **given["resources"] or {})
+        if sessions is not None:
+            capsule = replace(capsule, sessions=arguments.to_host_path(sessions, "sessions"))
+        given["keeps_files"] = bool(source.folder) or None
+        settings = wire.Settings(**{name: value for name, value in given.items() if value is not None})
+        return cls(ServerAddress.parse(url, token), settings, capsule, source, attach)
+
+    @property
+    def session_id(self) -> str:
+        self._check_started()
+        return self._layout.session_id
+
+    @property
+    def trace(self) -> Path:
+        self._check_started()
+        assert self._link.trace
+        return self._link.trace.path
+
+    @property
+    def allow(self) -> list[str]:
+        return list(self._settings.allow or ())
+
+    async def run(self, line: CommandLine, cap: int, stdin: Pieces | None, out: Writer, err: Writer) -> CommandEnd:
+        request = wire.Exec(kind="exec", max_output=min(cap, arguments.MAX_RESOURCE), **vars(line))
+        state = await self._call(lambda: self._link.run(request, stdin, out, err))
+        if not state.exit:
+            raise self._link.connection.broke_protocol("no exit code for a command")
+        return CommandEnd(**state.exit.model_dump())
+
+    async def spawn(self, line: CommandLine) -> RemoteCommand:
+        return RemoteCommand(self._link, await self._call(lambda: self._begin(wire.Spawn(kind="spawn", **vars(line)))))
+
+    async def read_file(self, path: str, max_bytes: int, user: str | None, write: Writer) -> None:
+        async def counted(data: bytes) -> None:
+            nonlocal room
+            if (room := room - len(data)) < 0:
+                raise too_large(max_bytes, path)
+            await write(data)
+
+        room = min(max_bytes, arguments.MAX_RESOURCE)
+        request = wire.ReadFile(kind="read", path=path, user=user, max_bytes=room)
+        await self._call(lambda: self._link.run(request, None, counted))
+
+    async def write_file(self, path: str, content: Pieces, user: str | None) -> None:
+        await self._call(lambda: self._link.run(wire.WriteFile(kind="write", path=path, user=user), content))
+
+    async def upload(self, source: Path, target: str, user: str | None) -> None:
+        async def run() -> None:
+            # The call comes first, so that the trace also has an upload whose source cannot be read.
+            async with self._link.calling(wire.Upload(kind="upload", path=target, user=user)) as call:
+                with self._host.reading(source) as records:
+                    await call.finish(_in_batches(records), None, None)
+
+        await self._call(run)
+
+    async def download(self, source: str, target: Path, user: str | None) -> None:
+        async def run() -> None:
+            async with self._link.calling(wire.Download(kind="download", path=source, user=user)) as call:
+                with self._host.writing(target, self._room) as extractor:
+                    await self._receive(call, extractor.add)
+
+        await self._call(run)
+
+    async def expose(self, port: int) -> str:
+        async def announce(host_port: int) -> None:
+            await self._link.ask(wire.Traced, "POST", "/ports", wire.PublishedPort(port=port, host_port=host_port))
+
+        return await self._call(lambda: self._listeners.publish(port, announce))
+
+    async def set_allow(self, wanted: list[PolicyEntry]) -> None:
+        allow = wire.Allow(allow=[entry.text for entry in wanted])
+        self._settings = (await self._call(lambda: self._link.ask(wire.SandboxState, "PUT", "/allow", allow))).settings
+
+    async def image_info(self) -> ImageInfo:
+        image = await self._call(lambda: self._link.connection.ask(wire.Image, "GET", f"{self._link.path}/image"))
+        return ImageInfo(**image.model_dump())
+
+    async def pull_workspace(self) -> None:
+        await self._call(self._pull)
+
+    async def fork(self) -> Self:
+        """The files pass through this process, so the fork is a sandbox like any other, which any replica may hold."""
+        if self._settings.in_image:
+            raise no_folder_to_fork()
+
+        async def run() -> Self:
+            await self._pull()
+            source = replace(self._source, copy=bool(self._workspace), fork_of=self._workspace)
+            settings = self._settings.model_copy(update={"keeps_files": bool(self._workspace)})
+            fork = type(self)(self._address, settings, self._capsule, source)
+            fork._parent = self
+            await fork.start()
+            return fork
+
+        return await self._call(run)
+
+    async def detach(self) -> None:
+        self._check_started()
+        if self._link.ending:
+            raise SandboxEndedError(self._link.ending)
+        self._is_detaching = True
+        await self.close()
+
+    def _user_workspace(self) -> tuple[Workspace | None, bool]:
+        return self._workspace, self._source.copy
+
+    @property
+    def _room(self) -> int:
+        return self._capsule.manifest.capabilities.resources.workdir_max_bytes
+
+    @cached_property
+    def _host(self) -> HostFiles:
+        capsule, layout = self._capsule, self._layout
+        if self._workspace:
+            return HostFiles(layout, self._workspace.protection, self._workspace.unwritable, notify_logger)
+        protected = protected_paths(capsule, layout, capsule_secrets(capsule), ())
+        unwritable = [*own_code(), *(each.path for each in protected if each.guard >= ProtectionLevel.READ_ONLY)]
+        return HostFiles(layout, Protection(layout.workdir, []), unwritable, notify_logger)
+
+    async def _call(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """Every call goes through here, so that each ends when the sandbox does."""
+        self._check_started()
+        self._check_loop()
+        return await self._link.supervise(work())
+
+    async def _begin(self, request: wire.Spawn | wire.Connect) -> Call:
+        """Starts a call that goes on in the background."""
+        call = Call(self._link)
+        try:
+            await call.start(request)
+            call.check()
+        except BaseException:
+            await call.close()
+            raise
+        return call
+
+    async def _connect(self, port: int) -> RemoteStream:
+        try:
+            return RemoteStream(self._link, await self._call(lambda: self._begin(wire.Connect(kind="connect", port=port))))
+        except MurError as error:
+            raise ConnectionRefusedError(error.message) from None
+
+    async def _receive(self, call: Call, on_record: Callable[[Record], object]) -> None:
+        """Passes on the records that a call gives. `on_record` may block, and has returned when this does."""
+
+        def pass_on() -> None:
+            for each in take_records(unread):
+                on_record(each)
+
+        async def write(data: bytes) -> None:
+            unread.extend(data)
+            await _whole_in_thread(pass_on)
+
+        unread = bytearray()
+        await call.finish(None, write, None)
+        if unread:
+            raise self._link.connection.broke_protocol("only a part of a record")
+
+    async def _live(self, ready: asyncio.Future[None]) -> None:
+        if self._source.folder:  # before the server is asked for anything
+            workspace_view(self._capsule, Layout.plan(self._capsule, self._source.folder))
+        async with AsyncExitStack() as held:
+            connection = Connection(self._address)
+            held.push_async_callback(connection.close)
+            # If this were cut short, nobody would know the id of the sandbox that it has started.
+            opening = asyncio.create_task(self._open(connection))
+            try:
+                await wait_uninterrupted(opening)
+                state = opening.result()
+                self._settings = state.settings
+                renewing = asyncio.create_task(self._renew(state))
+                held.push_async_callback(_cancel, renewing)
+                await self._prepare(state, held.enter_context(ExitStack()))
+            except BaseException:
+                if not opening.exception():
+                    await wait_uninterrupted(asyncio.create_task(self._abandon()))
+                raise
+            self._is_up, self._parent = True, None
+            ready.set_result(None)
+            closed = asyncio.create_task(self._closing.wait())
+            try:
+                await asyncio.wait([closed, renewing], return_when=asyncio.FIRST_COMPLETED)
+            except asyncio.CancelledError:  # its loop is ending
+                self.exit_status = ExitStatus("canceled")
+                raise
+            finally:
+                closed.cancel()
+                finishing = asyncio.create_task(self._finish(renewing))
+                await wait_uninterrupted(finishing)
+            finishing.result()
+
+    async def _open(self, connection: Connection) -> wire.SandboxState:
+        patience = FIRST_PATIENCE_SECONDS
+        if self._attach:
+            state = await connection.ask(wire.SandboxState, "GET", f"/{self._attach}", patience=patience)
+        else:
+            state = await connection.ask(wire.SandboxState, "POST", "", self._settings, patience=patience)
+        self._link = Link(connection, self._attach or state.id)
+        return state
+
+    async def _prepare(self, state: wire.SandboxState, held: ExitStack) -> None:
+        """Makes the session's folder on this machine, waits for the sandbox, and sends it the files."""
+        link, source = self._link, self._source
+        layout = self._layout = Layout.plan(self._capsule, source.folder, start_empty=True, session_id=state.id)
+        if source.folder:
+            await self._open_workspace(held)
+        elif not layout.folder.exists():  # as it does when this machine has used the sandbox before
+            SessionFolder(layout).close()
+        link.trace = link.trace or held.enter_context(closing(TraceCopy(layout)))
+        while (state := await link.ask(wire.SandboxState, "GET", "", wait=wire.MAX_WAIT_SECONDS)).status == "starting":
+            pass
+        if state.status != "running":
+            raise SandboxEndedError(_ending_of(state))
+        if self._sent:
+            await self._fill(_in_batches(map(self._counted, self._sent.records())))
+        elif self._parent:
+            await self._fill(self._parent._whole_workspace())
+
+    async def _open_workspace(self, held: ExitStack) -> None:
+        capsule, layout = self._capsule, self._layout
+        for warning in workdir_warnings(capsule, layout):
+            notify_logger(warning)
+        source = replace(self._source, sent_because="the sandbox is on a server", keeps_volumes=False)
+        workspace = held.enter_context(closing(open_workspace(capsule, layout, source, "", notify_logger)))
+        SessionFolder(layout).close()
+        try:
+            self._link.trace = held.enter_context(closing(TraceCopy(layout)))
+            mounts = workspace.mount(capsule_secrets(capsule), held).mounts
+        except MurError:
+            for made in filter(None, (layout.folder, layout.trace_copy)):
+                shutil.rmtree(made, ignore_errors=True)
+            raise
+        await workspace.begin()
+        self._workspace, self._sent = workspace, SentFolder(mounts, notify_logger)
+
+    def _counted(self, record: bytes) -> bytes:
+        self._sent_bytes += max(len(record), 4096)
+        return record
+
+    async def _fill(self, records: AsyncIterator[bytes]) -> None:
+        state = await self._link.run(wire.Fill(kind="fill"), records)
+        if state.left_out:
+            names = name_list([f"{name} ({why})" for name, why in state.left_out.items()])
+            notify_logger(Notice("warning", f"cannot write in the sandbox: {names}"))
+
+    async def _whole_workspace(self) -> AsyncIterator[bytes]:
+        async with self._link.calling(wire.Changes(kind="changes", whole=True)) as call:
+            while not call.state.done and not call.state.has_output:
+                await call.update()
+            if call.state.stdout:
+                yield call.state.stdout
+            while call.state.has_output and (data := await call.read("stdout")):
+                yield data
+            while not call.state.done:
+                await call.update()
+            call.check()
+
+    async def _pull(self) -> None:
+        """Stores what has changed in the private copy of the workdir."""
+        if not (sent := self._sent):
+            return
+        async with self._pulling:
+            with closing(sent.writer(self._sent_bytes + self._room)) as writer:
+                async with self._link.calling(wire.Changes(kind="changes", since=self._stored)) as call:
+                    await self._receive(call, lambda change: writer.add(sent.routed(change)))
+                await _whole_in_thread(writer.finish)
+            if writer.failure:
+                raise io_error(writer.failure, "store the sandbox's changes")
+            self._stored = call.id
+        sent.warn(writer)
+
+    async def _renew(self, state: wire.SandboxState) -> ExitStatus:
+        """Keeps the sandbox alive, and returns as soon as it has ended or is out of reach."""
+        link, loop = self._link, asyncio.get_running_loop()
+        wait, pull_at = min(wire.MAX_WAIT_SECONDS, state.settings.lifetime / 3), loop.time() + PULL_SECONDS
+        heard_at = loop.time()
+        while state.status != "ended":
+            try:
+                state = await link.ask(wire.SandboxState, "POST", "/renew", wire.Renewal(calls=[*link.open_calls]), wait=wait)
+                heard_at = loop.time()
+            except MurError as error:
+                if error.code != "E-API-004" or loop.time() > heard_at + state.settings.lifetime:
+                    return ExitStatus("failed", error=error)
+                await asyncio.sleep(1)
+            if self._is_up and self._sent and not link.ending and not self._pulling.locked() and loop.time() > pull_at:
+                pull_at = loop.time() + PULL_SECONDS
+                link.begin(self._pull_quietly())
+        return _ending_of(state)
+
+    async def _pull_quietly(self) -> None:
+        with suppress(MurError, OSError):  # the last pull reports what is wrong
+            await self._pull()
+
+    async def _abandon(self) -> None:
+        """Gives up a sandbox that did not start."""
+        await self._link.end(ExitStatus("canceled"))
+        if not self._attach:
+            self.exit_status = ExitStatus("canceled")
+            with suppress(MurError):
+                await self._stop()
+                await self._remove()
+
+    async def _finish(self, renewing: asyncio.Task[ExitStatus]) -> None:
+        """Ends the calls, stops the sandbox, takes its last changes and its trace, and only then has it removed."""
+        link, has_ended = self._link, renewing.done() and not renewing.cancelled()
+        self._listeners.close()
+        await link.end(renewing.result() if has_ended else ExitStatus("canceled"))
+        failure = None
+        try:
+            if self._is_detaching:
+                calls = link.open_calls.values()
+                await together(*(call.part("POST", "/release") for call in calls))
+                await self._pull()
+            else:
+                state = await self._stop()
+                failure = state.error.as_mur_error() if state.error and state.failed_to_stop else None
+                await self._pull()
+                await self._remove()
+        except (MurError, OSError) as error:
+            failure = error if isinstance(error, MurError) else io_error(error, "fetch the sandbox's changes")
+            if self._workspace:
+                message = f"the sandbox's last changes may be missing: {failure.message}"
+                notify_logger(Notice("warning", message, failure.hint))
+        if self._workspace:
+            await self._workspace.finalize(_UNRECORDED)
+            for notice in self._workspace.exit_notices:
+                notify_logger(notice)
+            failure = failure or self._workspace.failure
+        if failure and not has_ended:  # otherwise each call is told the reason
+            raise SandboxEndedError(ExitStatus("failed", error=failure))
+
+    async def _stop(self) -> wire.SandboxState:
+        status = self.exit_status
+        stop = wire.Stop.model_validate({"outcome": status.status, "problem": (status.problem or "")[:300]})
+        while (state := await self._link.ask(wire.SandboxState, "POST", "/stop", stop)).status != "ended":
+            pass
+        return state
+
+    async def _remove(self) -> None:
+        with suppress(MurError):  # all is here, and the server removes it by itself in the end
+            await self._link.connection.send("DELETE", self._link.path, patience=FIRST_PATIENCE_SECONDS)
+
+
+def _ending_of(state: wire.SandboxState) -> ExitStatus:
+    return ExitStatus("failed", error=state.error.as_mur_error()) if state.error else ExitStatus("canceled")
+
+
+async def _cancel(task: asyncio.Task[Any]) -> None:
+    task.cancel()
+    await wait_uninterrupted(task)
+
+
+async def _whole_in_thread(call: Callable[[], T]) -> T:
+    """As `in_thread`, but a cancellation waits for the call, whose files the caller is about to close."""
+    task = asyncio.create_task(in_thread(call))
+    await wait_uninterrupted(task)
+    return task.result()
+
+
+async def _in_batches(records: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Reads records on a thread, and joins them into pieces that each fill a request."""
+
+    def gather() -> None:
+        while len(batch) < wire.MAX_INPUT_BYTES and (each := next(records, None)):
+            batch.extend(each)
+
+    batch = bytearray()
+    while True:
+        await _whole_in_thread(gather)
+        if not batch:
+            return
+        yield bytes(batch[: wire.MAX_INPUT_BYTES])
+        del batch[: wire.MAX_INPUT_BYTES]
