@@ -20,6 +20,22 @@ from murmur_sandbox.programs.files import DATA, ENTRY_BYTES, FILE, FOLDER, HEADE
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
+def real_path(path: Path, protection: Protection) -> Path:
+    """Resolves the user's own links. Raises MurError for one that lies where a sandbox can write."""
+    return [Path("/"), *protection.walk(path.absolute())][-1]
+
+
+@contextmanager
+def open_source(path: Path) -> Iterator[int]:
+    """Opens the file or folder at a real path."""
+    with _named(path), _open_folder(path.parent.parts[1:], create=False) as parent:
+        fd = os.open(path.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
 class HostFiles:
     """This machine's files, as one session's uploads read them and its downloads write them. Errors are OSError."""
 
@@ -27,8 +43,7 @@ class HostFiles:
         self._layout, self._protection, self._unwritable, self._notify = layout, protection, unwritable, notify
 
     def real_path(self, path: Path) -> Path:
-        """Resolves the user's own links. Raises MurError for one that lies where a sandbox can write."""
-        return [Path("/"), *self._protection.walk(path.absolute())][-1]
+        return real_path(path, self._protection)
 
     @contextmanager
     def reading(self, source: Path, target_here: Path | None = None) -> Iterator[Iterator[bytes]]:
@@ -50,12 +65,8 @@ class HostFiles:
         # The session's folder often lies in the folder that is uploaded, and the target in that.
         left_out = [path for path in (*self._records(), target_here) if path and path.is_relative_to(real)]
         excluded = {bytes(path.relative_to(real)) for path in left_out}
-        with _named(real), _open_folder(real.parent.parts[1:], create=False) as parent:
-            fd = os.open(real.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=parent)
-        try:
+        with open_source(real) as fd:
             yield records()
-        finally:
-            os.close(fd)
         self._warn("pipes, sockets and devices were not uploaded", skipped)
 
     @contextmanager

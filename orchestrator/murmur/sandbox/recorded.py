@@ -52,7 +52,8 @@ async def create_sandbox(
 
     If it is refused, nothing is left behind.
     """
-    layout, secrets = Layout.plan(capsule, source.folder, start_empty=source.start_empty), capsule_secrets(capsule)
+    layout = Layout.plan(capsule, source.folder, start_empty=source.start_empty, session_id=source.session_id)
+    secrets = capsule_secrets(capsule)
     for warning in (
         *secret_warnings(capsule),
         *withheld_variables(capsule, secrets),
@@ -95,7 +96,7 @@ async def create_sandbox(
 
 
 def _brings_files(capsule: Capsule, source: WorkspaceSource) -> bool:
-    return bool(source.folder or source.fork_of or capsule.manifest.sandbox.mounts)
+    return bool(source.folder or source.fork_of or source.keeps_files or capsule.manifest.sandbox.mounts)
 
 
 class RecordedSandbox(SandboxCore):

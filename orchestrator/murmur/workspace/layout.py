@@ -31,12 +31,14 @@ class Layout:
     has_skills: bool = False
 
     @classmethod
-    def plan(cls, capsule: Capsule, workdir: Path | None, *, start_empty: bool = False) -> "Layout":
+    def plan(
+        cls, capsule: Capsule, workdir: Path | None, *, start_empty: bool = False, session_id: str | None = None
+    ) -> "Layout":
         """Chooses a new session's id and paths, and creates nothing.
 
         With no `workdir`, the session's folder is the workdir, or with `start_empty` a new folder in that.
         """
-        session_id, scope = new_id("ses"), capsule.manifest.capabilities.filesystem.scope
+        session_id, scope = session_id or new_id("ses"), capsule.manifest.capabilities.filesystem.scope
         has_skills = any(artifact.runtime == "skill" for artifact in capsule.manifest.artifacts)
         if workdir is None:
             folder = (capsule.sessions or capsule.folder / SESSIONS_FOLDER).resolve() / session_id

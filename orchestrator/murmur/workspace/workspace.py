@@ -50,6 +50,8 @@ class WorkspaceSource:
     programs: Sequence[Bind] = ()  # an external agent's. An engine with no disk of the host's leaves them out
     keeps_volumes: bool = True  # if not, they start empty, and still hide the user's folders of the same names
     kept_home: str | None = None  # the name under which the home is kept for the folder's later sessions
+    session_id: str | None = None  # the id that the session is to have, if that is settled
+    keeps_files: bool = False  # whether a fresh one's files must reach the host as they change, even from a Pod
 
 
 @dataclass(frozen=True)

@@ -390,7 +390,7 @@ class RemoteSandbox(Backend):
                 state = await link.ask(wire.SandboxState, "POST", "/renew", wire.Renewal(calls=[*link.open_calls]), wait=wait)
                 heard_at = loop.time()
             except MurError as error:
-                if error.code != "E-API-004" or loop.time() > heard_at + state.settings.lifetime:
+                if error.code not in ("E-API-004", "E-API-007") or loop.time() > heard_at + state.settings.lifetime:
                     return ExitStatus("failed", error=error)
                 await asyncio.sleep(1)
             if self._is_up and self._sent and not link.ending and not self._pulling.locked() and loop.time() > pull_at:
