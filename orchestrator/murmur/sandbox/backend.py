@@ -42,7 +42,7 @@ class Backend(ABC):
         self.exit_status = ExitStatus("ok")  # what its user says of its own work; set it before `close`
         self._life: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
-        self._is_up = False  # whether it ever was
+        self.is_up = False  # whether it ever was
 
     @property
     def is_closing(self) -> bool:
@@ -70,7 +70,7 @@ class Backend(ABC):
         self._closing.set()
         if not self._life or self._life.done():
             return
-        if not self._is_up and not self._life.cancelling():
+        if not self.is_up and not self._life.cancelling():
             self._life.cancel()
         await wait_uninterrupted(self._life)
         if not self._life.cancelled():
@@ -103,7 +103,7 @@ class Backend(ABC):
         return await in_thread(partial(apply_session, *place, notify_logger, with_ignored=ignored, force=force))
 
     def _check_started(self) -> None:
-        if not self._is_up:
+        if not self.is_up:
             problem = "the sandbox did not start" if self._life and self._life.done() else "the sandbox is not started"
             raise MurError("E-API-002", problem, "use it in a `with` block, or call start()")
 
@@ -113,7 +113,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def _live(self, ready: asyncio.Future[None]) -> None:
-        """The sandbox's whole life. It sets `_is_up` and `ready` once calls may come, and lasts until `_closing`."""
+        """The sandbox's whole life. It sets `is_up` and `ready` once calls may come, and lasts until `_closing`."""
 
     @abstractmethod
     def _user_workspace(self) -> tuple[Workspace | None, bool]:

@@ -44,6 +44,7 @@ class LocalSandbox(Backend):
         observers: Sequence[Observer] = (),
     ) -> None:
         super().__init__()
+        self.on_folder: Callable[[Path], object] = lambda _: None  # is told of its session's, before the start
         self._capsule, self._source, self._env = capsule, source, env
         self._notify, self._observers = notify, observers
         self._is_at_last_checks = False
@@ -181,12 +182,13 @@ class LocalSandbox(Backend):
 
     async def _live(self, ready: asyncio.Future[None]) -> None:
         def end_task(status: ExitStatus) -> None:
-            if self._is_up:
+            if self.is_up:
                 self.task.end(status)
 
         try:
             async with create_sandbox(self._capsule, self._source, self._notify, self._observers) as core:
                 self.core = core
+                self.on_folder(core.layout.folder)
                 try:
                     async with core.running(SessionStart(), end_task, self._env):
                         core.exit_status = await self._serve(ready)
@@ -205,7 +207,7 @@ class LocalSandbox(Backend):
         core = self.core
         self.task = core.recorder.start_task(TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api"))
         core.record_connection = self.task.record
-        self._is_up = True
+        self.is_up = True
         ready.set_result(None)
         await core.supervise(self._closing.wait())
         core.ports.close()

@@ -152,7 +152,7 @@ class Call:
     async def read(self, stream: Stream) -> bytes:
         """Returns the next bytes of an output, or none at its end."""
         while stream not in self._ended:
-            path, query = f"{self._link.path}{self._path}/{stream}", {"offset": self._read[stream]}
+            path, query = f"{self._link.path}{self._path}/output/{stream}", {"offset": self._read[stream]}
             data, is_end = await self._link.connection.send("GET", path, query=query)
             self._read[stream] += len(data)
             if is_end:

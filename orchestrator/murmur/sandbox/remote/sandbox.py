@@ -3,10 +3,10 @@
 import asyncio
 import re
 import shutil
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self, TypeVar, cast
@@ -26,12 +26,13 @@ from murmur.sandbox.files import too_large
 from murmur.sandbox.host_files import HostFiles
 from murmur.sandbox.ports import Listeners
 from murmur.sandbox.remote import wire
+from murmur.sandbox.remote.batches import in_batches, whole_in_thread
 from murmur.sandbox.remote.calls import Call, Link, RemoteCommand, RemoteStream
 from murmur.sandbox.remote.connection import Connection, ServerAddress
 from murmur.sandbox.remote.record import TraceCopy
 from murmur.sandbox.remote.workdir import SentFolder
 from murmur.sandbox.transfer import Record, take_records
-from murmur.threads import in_thread, together, wait_uninterrupted
+from murmur.threads import together, wait_uninterrupted
 from murmur.trace.recorder import ExitStatus, Scope
 from murmur.workspace.folder import SessionFolder
 from murmur.workspace.layout import Layout
@@ -102,7 +103,9 @@ class RemoteSandbox(Backend):
             "in_image": source.in_image or None,
             "lifetime": lifetime,
         }
-        if lifetime is not None and (type(lifetime) not in (int, float) or not 1 <= lifetime <= wire.MAX_LIFETIME_SECONDS):
+        if lifetime is not None and (
+            type(lifetime) not in (int, float) or not 1 <= lifetime <= wire.MAX_LIFETIME_SECONDS
+        ):
             problem = f"{lifetime!r} is not a number of seconds from 1 to {wire.MAX_LIFETIME_SECONDS:,}"
             raise arguments.bad_argument("lifetime", problem)
         if attach is not None:
@@ -160,7 +163,7 @@ class RemoteSandbox(Backend):
             # The call comes first, so that the trace also has an upload whose source cannot be read.
             async with self._link.calling(wire.Upload(kind="upload", path=target, user=user)) as call:
                 with self._host.reading(source) as records:
-                    await call.finish(_in_batches(records), None, None)
+                    await call.finish(in_batches(records), None, None)
 
         await self._call(run)
 
@@ -247,7 +250,9 @@ class RemoteSandbox(Backend):
 
     async def _connect(self, port: int) -> RemoteStream:
         try:
-            return RemoteStream(self._link, await self._call(lambda: self._begin(wire.Connect(kind="connect", port=port))))
+            return RemoteStream(
+                self._link, await self._call(lambda: self._begin(wire.Connect(kind="connect", port=port)))
+            )
         except MurError as error:
             raise ConnectionRefusedError(error.message) from None
 
@@ -260,7 +265,7 @@ class RemoteSandbox(Backend):
 
         async def write(data: bytes) -> None:
             unread.extend(data)
-            await _whole_in_thread(pass_on)
+            await whole_in_thread(pass_on)
 
         unread = bytearray()
         await call.finish(None, write, None)
@@ -286,7 +291,7 @@ class RemoteSandbox(Backend):
                 if not opening.exception():
                     await wait_uninterrupted(asyncio.create_task(self._abandon()))
                 raise
-            self._is_up, self._parent = True, None
+            self.is_up, self._parent = True, None
             ready.set_result(None)
             closed = asyncio.create_task(self._closing.wait())
             try:
@@ -323,7 +328,7 @@ class RemoteSandbox(Backend):
         if state.status != "running":
             raise SandboxEndedError(_ending_of(state))
         if self._sent:
-            await self._fill(_in_batches(map(self._counted, self._sent.records())))
+            await self._fill(in_batches(map(self._counted, self._sent.records())))
         elif self._parent:
             await self._fill(self._parent._whole_workspace())
 
@@ -374,7 +379,7 @@ class RemoteSandbox(Backend):
             with closing(sent.writer(self._sent_bytes + self._room)) as writer:
                 async with self._link.calling(wire.Changes(kind="changes", since=self._stored)) as call:
                     await self._receive(call, lambda change: writer.add(sent.routed(change)))
-                await _whole_in_thread(writer.finish)
+                await whole_in_thread(writer.finish)
             if writer.failure:
                 raise io_error(writer.failure, "store the sandbox's changes")
             self._stored = call.id
@@ -387,13 +392,15 @@ class RemoteSandbox(Backend):
         heard_at = loop.time()
         while state.status != "ended":
             try:
-                state = await link.ask(wire.SandboxState, "POST", "/renew", wire.Renewal(calls=[*link.open_calls]), wait=wait)
+                state = await link.ask(
+                    wire.SandboxState, "POST", "/renew", wire.Renewal(calls=[*link.open_calls]), wait=wait
+                )
                 heard_at = loop.time()
             except MurError as error:
                 if error.code not in ("E-API-004", "E-API-007") or loop.time() > heard_at + state.settings.lifetime:
                     return ExitStatus("failed", error=error)
                 await asyncio.sleep(1)
-            if self._is_up and self._sent and not link.ending and not self._pulling.locked() and loop.time() > pull_at:
+            if self.is_up and self._sent and not link.ending and not self._pulling.locked() and loop.time() > pull_at:
                 pull_at = loop.time() + PULL_SECONDS
                 link.begin(self._pull_quietly())
         return _ending_of(state)
@@ -459,26 +466,3 @@ def _ending_of(state: wire.SandboxState) -> ExitStatus:
 async def _cancel(task: asyncio.Task[Any]) -> None:
     task.cancel()
     await wait_uninterrupted(task)
-
-
-async def _whole_in_thread(call: Callable[[], T]) -> T:
-    """As `in_thread`, but a cancellation waits for the call, whose files the caller is about to close."""
-    task = asyncio.create_task(in_thread(call))
-    await wait_uninterrupted(task)
-    return task.result()
-
-
-async def _in_batches(records: Iterator[bytes]) -> AsyncIterator[bytes]:
-    """Reads records on a thread, and joins them into pieces that each fill a request."""
-
-    def gather() -> None:
-        while len(batch) < wire.MAX_INPUT_BYTES and (each := next(records, None)):
-            batch.extend(each)
-
-    batch = bytearray()
-    while True:
-        await _whole_in_thread(gather)
-        if not batch:
-            return
-        yield bytes(batch[: wire.MAX_INPUT_BYTES])
-        del batch[: wire.MAX_INPUT_BYTES]

@@ -21,7 +21,6 @@ from murmur.workspace.git.private_dir import SANDBOX_GIT_ROOT
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.layout import WORKSPACE
 from murmur_sandbox.programs.files import DATA, FOLDER, record
-from murmur_sandbox.programs.storage import GROWTH
 from murmur_sandbox.programs.tree import Tree
 
 # Where the history goes, since only the working folder can be written to. Git is told to overlook that folder.
@@ -63,7 +62,7 @@ class SentFolder:
 
     def routed(self, change: Record) -> Record:
         """The change, under its name in the mount that it lies in. One that lies in no writable mount has no effect."""
-        if change.tag in (DATA, GROWTH):
+        if change.tag == DATA:
             return change
         above = change.name
         while above and above not in self._mounts:
@@ -109,7 +108,9 @@ class SentFolder:
                 if first.tag != FOLDER or top != WORKSPACE.name or rest:
                     yield first._replace(name=top + os.fsdecode(rest)).encoded
                 if is_git_folder and rest[1:] in _NAMING_GIT_ROOT:
-                    records = (record(DATA, _relocated(each.detail)) for each in take_records(bytearray().join(records)))
+                    records = (
+                        record(DATA, _relocated(each.detail)) for each in take_records(bytearray().join(records))
+                    )
                 yield from records
         except OSError as error:
             raise io_error(error, f"read {mount.source}") from None
