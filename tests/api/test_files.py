@@ -11,7 +11,7 @@ from murmur.sandbox import transfer
 from murmur.sandbox.host_files import Extractor
 from murmur.sandbox.transfer import Record
 from murmur_sandbox.programs.files import DATA, FILE, FOLDER, LINK
-from tests.api.conftest import recorded
+from tests.api.conftest import local_only, recorded
 
 
 def listing(folder):
@@ -162,6 +162,7 @@ def test_the_current_folder_can_be_uploaded_though_the_sessions_are_recorded_in_
     assert box.exec("find . -mindepth 1; cat logs/app.log").stdout == "./logs\n./logs/app.log\nmine"
 
 
+@local_only
 def test_a_transfer_that_a_command_has_stopped_is_an_error(box, monkeypatch):
     monkeypatch.setattr(transfer, "STALL_SECONDS", 1)
     box.exec("truncate -s 1G big")
@@ -172,12 +173,12 @@ def test_a_transfer_that_a_command_has_stopped_is_an_error(box, monkeypatch):
 
 def test_100_mib_pass_each_way_in_flat_memory(python):
     program = """
-import filecmp, os, resource
+import filecmp, json, os, resource
 from murmur import Sandbox
 
 with open("large", "wb") as file:
     file.writelines(os.urandom(1 << 20) for _ in range(100))
-with Sandbox() as box:
+with Sandbox(**json.loads(os.environ["WHERE"])) as box:
     box.write_file("small", "to load all that is needed")
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     box.upload("large", "one")

@@ -3,8 +3,8 @@
 import pytest
 
 from murmur import ImageInfo, MurError
-from tests.api.conftest import recorded
-from tests.contract.conftest import with_images
+from tests.api.conftest import local_only, recorded
+from tests.contract.conftest import ENGINES
 from tests.prepare import TEST_IMAGE
 
 DOCKERFILE = f"""FROM {TEST_IMAGE}
@@ -27,7 +27,7 @@ def test_a_dockerfile_takes_the_place_of_the_manifests_image_and_can_be_worked_i
     assert open_box(dockerfile="task/Dockerfile").exec("test -e /workspace/kept").exit_code == 1
 
 
-@with_images
+@pytest.mark.parametrize("engine", [ENGINES[0], ENGINES[2], "docker-served"], indirect=True)
 def test_in_the_image_paths_are_from_the_root_and_there_is_no_folder_to_fork(open_box):
     box = open_box(user="root", in_image=True)
     box.write_file("srv/a", "written")
@@ -43,6 +43,7 @@ def test_what_an_image_does_not_say_is_none(box):
     assert (image.name, image.entrypoint) == (recorded(box).event("session_start")["image"], None)
 
 
+@local_only
 def test_each_limit_that_is_given_overrides_the_manifests(in_project, open_box):
     resources = {"max_open_files": 100, "cpu_seconds": 50}
     in_project.write("murmur.yaml", {"name": "a", "version": "1", "capabilities": {"resources": resources}})

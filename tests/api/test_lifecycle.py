@@ -12,13 +12,14 @@ import pytest
 
 import murmur
 from murmur import AsyncSandbox, MurError, Sandbox
-from tests.api.conftest import recorded
+from tests.api.conftest import SERVED, local_only, on_one_engine, recorded
 from tests.support.engines import containers_of, processes_of
 from tests.support.folders import git
 from tests.support.project import eventually
 
 ONE_ENGINE = pytest.mark.parametrize("engine", ["bubblewrap"])
 LOCAL_ENGINES = pytest.mark.parametrize("engine", ["docker", "bubblewrap"])
+LOCAL_AND_SERVED = pytest.mark.parametrize("engine", ["docker", "bubblewrap", SERVED], indirect=True)
 
 
 def calls_on(box):
@@ -35,6 +36,7 @@ def calls_on(box):
     ]
 
 
+@local_only
 def test_with_no_arguments_it_grants_nothing_and_records_where_mur_exec_does(in_project, serve, monkeypatch):
     server = serve()
     in_project.scripted(capabilities={"network": {"allow": [f"localhost:{server.port}"]}})
@@ -46,6 +48,7 @@ def test_with_no_arguments_it_grants_nothing_and_records_where_mur_exec_does(in_
     assert not in_project.sandboxes_of(recorded(box))
 
 
+@local_only
 def test_a_manifest_gives_set_up_limits_and_secrets_which_no_event_shows(in_project, monkeypatch):
     sandbox = {"setup": "echo $GREETING > ready", "secrets": {"TOKEN": {"value": "${TOKEN}", "agent": True}}}
     in_project.scripted(sandbox=sandbox, capabilities={"limits": {"deadline_seconds": 2}})
@@ -72,9 +75,9 @@ def test_a_secret_that_must_be_quoted_in_a_command_line_is_masked(in_project, mo
 
 
 @pytest.mark.parametrize("sessions", [None, "records"])
-def test_a_workdir_is_changed_in_place_and_can_be_undone(in_project, sessions):
+def test_a_workdir_is_changed_in_place_and_can_be_undone(in_project, sessions, where):
     file = in_project.write("file", "before")
-    with Sandbox(workdir=".", sessions=sessions) as box:
+    with Sandbox(workdir=".", sessions=sessions, **where) as box:
         box.write_file("file", "after")
         assert box.exec("find . -name trace.jsonl -writable; ls records").stdout == ""
     assert box.trace == in_project.folder / (sessions or ".murmur") / box.session_id / "trace.jsonl"
@@ -83,8 +86,8 @@ def test_a_workdir_is_changed_in_place_and_can_be_undone(in_project, sessions):
     assert (file.read_text(), box.trace.exists()) == ("before", True)
 
 
-def test_a_call_before_the_start_or_after_the_end_is_a_clear_error(in_project):
-    box = Sandbox(sessions="records")
+def test_a_call_before_the_start_or_after_the_end_is_a_clear_error(in_project, where):
+    box = Sandbox(sessions="records", **where)
     for call in (*calls_on(box), lambda: box.trace):
         with pytest.raises(MurError, match="not started"):
             call()
@@ -104,12 +107,12 @@ def test_a_call_before_the_start_or_after_the_end_is_a_clear_error(in_project):
     assert (box.trace.parents[1].name, recorded(box).exit_codes.count(137)) == ("records", 2)
 
 
-@LOCAL_ENGINES
+@LOCAL_AND_SERVED
 def test_a_sandbox_that_dies_fails_each_call_with_the_reason_and_closes_its_trace(box, engine):
     process = box.spawn("sleep 1000")
     with ThreadPoolExecutor() as threads:
         running = threads.submit(box.exec, "touch busy; sleep 1000")
-        eventually((box.trace.parent / "workspace/busy").exists)
+        eventually(lambda: not box.exec(["ls", "busy"]).exit_code)
         if engine == "docker":
             subprocess.run(["docker", "kill", containers_of(box.session_id)[0]["Id"]], check=True, capture_output=True)
         else:
@@ -131,7 +134,7 @@ def test_a_start_that_fails_says_why_and_leaves_nothing_running(in_project):
     assert (session.event("session_end")["exit_status"], in_project.sandboxes_of(session)) == ("failed", [])
 
 
-@ONE_ENGINE
+@on_one_engine
 def test_a_bad_argument_is_named_and_the_sandbox_goes_on(box):
     failures = {
         "engine: there is no": lambda: Sandbox(engine="lxc"),
@@ -171,8 +174,8 @@ def test_a_bad_argument_is_named_and_the_sandbox_goes_on(box):
     assert box.exec("echo fine").stdout == "fine\n"
 
 
-def test_a_cancelled_call_kills_its_command_and_a_cancelled_caller_leaves_nothing(in_project):
-    box = AsyncSandbox()
+def test_a_cancelled_call_kills_its_command_and_a_cancelled_caller_leaves_nothing(in_project, where):
+    box = AsyncSandbox(**where)
 
     async def caller():
         async with box:
@@ -196,10 +199,10 @@ def test_a_cancelled_call_kills_its_command_and_a_cancelled_caller_leaves_nothin
     asyncio.run(cancel_again_and_again())
 
 
-@LOCAL_ENGINES
-def test_a_start_can_be_cancelled_at_any_moment(in_project):
+@LOCAL_AND_SERVED
+def test_a_start_can_be_cancelled_at_any_moment(in_project, where):
     async def cancel_after(seconds):
-        box = AsyncSandbox()
+        box = AsyncSandbox(**where)
         starting = asyncio.create_task(box.start())
         await asyncio.wait([starting], timeout=seconds)
         was_cancelled = starting.cancel()
@@ -225,6 +228,7 @@ def test_a_start_can_be_cancelled_at_any_moment(in_project):
     ],
     ids=["blocking", "async"],
 )
+@local_only
 def test_ctrl_c_or_a_kill_of_the_caller_leaves_no_sandbox(python, program, number):
     process = python.start(f"import asyncio, murmur\n{program}")
     assert process.stdout.readline() == "\n", process.stderr.read()
@@ -261,37 +265,38 @@ except KeyboardInterrupt:
 def test_the_library_prints_nothing_and_leaves_the_process_as_it_was(python):
     python.write("murmur.yaml", {"name": "a", "version": "1", "a_key_to_warn_of": 1})
     program = """
-import asyncio, gc, logging, os, resource, signal, sys, threading
+import asyncio, gc, json, logging, os, resource, signal, sys, threading
 
 def state():
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     limits = resource.getrlimit(resource.RLIMIT_NOFILE), gc.get_threshold(), sys.getrecursionlimit()
     return handlers, limits, dict(os.environ), os.getcwd(), logging.root.handlers[:], logging.root.level
 
-before = state()
+before, where = state(), json.loads(os.environ["WHERE"])
 from murmur import Sandbox
 
 async def as_in_a_notebook():
-    with Sandbox(manifest=".") as box:
+    with Sandbox(**where or {"manifest": "."}) as box:
         return box.exec("echo inside").stdout
 
-with Sandbox(manifest=".") as box:
+with Sandbox(**where or {"manifest": "."}) as box:
     assert state() == before
 assert asyncio.run(as_in_a_notebook()) == "inside\\n"
 assert "murmur" not in [thread.name for thread in threading.enumerate()]
-Sandbox().start().spawn("sleep 1000")  # and never closed
+Sandbox(**where).start().spawn("sleep 1000")  # and never closed
+assert where or not {"murmur.sandbox.remote", "fastapi"} & sys.modules.keys()
 """
     done = python.mur(program)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
     assert [session.events()[-1]["exit_status"] for session in python.sessions()] == ["ok"] * 3
 
 
-@ONE_ENGINE
+@on_one_engine
 def test_a_forked_child_neither_uses_nor_ends_its_parents_sandbox(python):
     program = """
-import os, sys, warnings, murmur
+import json, os, sys, warnings, murmur
 warnings.simplefilter("ignore", DeprecationWarning)
-with murmur.Sandbox() as box:
+with murmur.Sandbox(**json.loads(os.environ["WHERE"])) as box:
     if not os.fork():
         try:
             box.exec("true")
@@ -381,6 +386,7 @@ except murmur.MurError as error:
     assert python.sessions()[0].event("session_end")["exit_status"] == "failed"
 
 
+@local_only
 def test_a_manifests_scope_volumes_and_size_limit_hold_in_the_empty_working_folder(in_project, engine):
     grants = {"filesystem": {"scope": "src"}, "resources": {"workdir_max_bytes": 5 << 20}}
     in_project.scripted(sandbox={"volumes": ["src/cache"]}, capabilities=grants)

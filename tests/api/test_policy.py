@@ -3,7 +3,7 @@
 import pytest
 
 from murmur import MurError, Sandbox
-from tests.api.conftest import recorded
+from tests.api.conftest import local_only, on_one_engine, recorded
 
 HOLD = """
 import socket, sys
@@ -23,6 +23,7 @@ def changes(box):
     return [(event["decision"], event["entry"]) for event in recorded(box).events("approval")]
 
 
+@local_only
 def test_the_entries_are_replaced_and_each_change_is_recorded(in_project, serve):
     listed, kept, later = places = [f"localhost:{serve().port}" for _ in range(3)]
     in_project.write("murmur.yaml", {"name": "a", "version": "1", "capabilities": {"network": {"allow": [listed]}}})
@@ -37,8 +38,8 @@ def test_the_entries_are_replaced_and_each_change_is_recorded(in_project, serve)
     assert changes(box) == expected
 
 
-def test_a_sandbox_that_began_with_no_network_can_be_given_some(box, serve):
-    place = f"localhost:{serve().port}"
+def test_a_sandbox_that_began_with_no_network_can_be_given_some(open_box, serve):
+    box, place = open_box(allow=[]), f"localhost:{serve().port}"
     box.set_allow([place])
     assert reached(box, place) == [place]
 
@@ -56,7 +57,7 @@ def test_only_the_connections_of_a_removed_entry_are_cut_and_a_fork_does_not_get
     assert staying.exit_code is None
 
 
-@pytest.mark.parametrize("engine", ["bubblewrap"])
+@on_one_engine
 def test_if_an_entry_is_refused_nothing_changes(open_box, serve):
     place = f"localhost:{serve().port}"
     box = open_box(allow=[place])

@@ -1,5 +1,6 @@
 """An environment for Harbor: `harbor run --env murmur.integrations.harbor:MurEnvironment`. See docs/harbor.md."""
 
+import asyncio
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,20 @@ from murmur import AsyncSandbox, ImageInfo, MurError
 SESSIONS_FOLDER = "mur"  # in a trial's own
 MIB = 1 << 20
 ANY_NAME = "*.*"  # the entry for the whole internet
+ROOM_SECONDS = 2  # between two tries at a server that has no room
 
 
 class MurEnvironmentOptions(EnvironmentOptions):
     """What `--ek` may set."""
 
     manifest: str | None = None
+    url: str | None = None  # of a `mur serve --sandboxes`. Its token comes from MURMUR_A2A_TOKEN
+    template: str | None = None
+
+
+def _origin(options: MurEnvironmentOptions) -> dict[str, Any]:
+    """The arguments that say what a sandbox is made from, and where."""
+    return {"manifest": options.manifest, "url": options.url, "template": options.template}
 
 
 def _is_own(host: str) -> bool:
@@ -48,9 +57,9 @@ class MurEnvironment(BaseEnvironment):
 
     @classmethod
     def preflight(cls, kwargs: dict[str, Any] | None = None) -> None:
-        """Reports a bad manifest once, before any trial starts."""
+        """Reports a bad manifest or URL once, before any trial starts."""
         try:
-            AsyncSandbox(manifest=cls.parse_options(kwargs).manifest)
+            AsyncSandbox(**_origin(cls.parse_options(kwargs)))
         except MurError as error:
             raise SystemExit(f"error[{error.code}]: {error.message}\n{error.hint or ''}".strip()) from None
 
@@ -74,7 +83,7 @@ class MurEnvironment(BaseEnvironment):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._sandbox = AsyncSandbox(manifest=self.options.manifest)  # `start` puts the task's own in its place
+        self._sandbox = AsyncSandbox(**_origin(self.options))  # `start` puts the task's own in its place
         self._public = self._sandbox.allow or [ANY_NAME]
         self._image = ImageInfo("")
 
@@ -89,19 +98,24 @@ class MurEnvironment(BaseEnvironment):
             raise ValueError(f"mur cannot run {compose}: give the task a Dockerfile, or use `--env docker`")
         name = self.task_env_config.docker_image
         is_prebuilt = should_use_prebuilt_docker_image(self.environment_dir, docker_image=name, force_build=force_build)
-        policies = self.network_policy, *self._phase_network_policies
-        self._sandbox = AsyncSandbox(
-            manifest=self.options.manifest,
-            image=name if is_prebuilt else None,
-            dockerfile=None if is_prebuilt else self.environment_dir / DOCKERFILE_NAME,
+        arguments = _origin(self.options) | {
+            "image": name if is_prebuilt else None,
+            "resources": self._limits(),
+            "user": "root",
+            "in_image": True,
+            "sessions": self.trial_paths.trial_dir / SESSIONS_FOLDER,
+        }
+        if not self.options.url:
             # Clients are told of the proxy and the certificates only at the start, so that has every phase's entries.
-            allow=[entry for policy in policies for entry in self._entries(policy)],
-            resources=self._limits(),
-            user="root",
-            in_image=True,
-            sessions=self.trial_paths.trial_dir / SESSIONS_FOLDER,
-        )
-        await self._sandbox.start()
+            policies = self.network_policy, *self._phase_network_policies
+            allow = [entry for policy in policies for entry in self._entries(policy)]
+            dockerfile = None if is_prebuilt else self.environment_dir / DOCKERFILE_NAME
+            self._sandbox = await AsyncSandbox(**arguments, dockerfile=dockerfile, allow=allow).start()
+        elif is_prebuilt:
+            self._sandbox = await self._start_when_there_is_room(arguments)
+            self._public = self._sandbox.allow  # the template's, which is all that there can be
+        else:
+            raise ValueError("a mur server builds no image: give the task a docker_image that the server lists")
         await self._apply_network_policy(self.network_policy)
         self._image = await self._sandbox.image_info()
         await self._sandbox.exec(["mkdir", "-p", self._workdir])
@@ -111,6 +125,17 @@ class MurEnvironment(BaseEnvironment):
             command = [*self._image.entrypoint, "sh", "-c", "sleep infinity"]
             await self._sandbox.spawn(command, cwd=self._image.workdir, env=self._startup_env(), user=self._image.user)
         await self._upload_environment_dir_after_start()
+
+    async def _start_when_there_is_room(self, arguments: dict[str, Any]) -> AsyncSandbox:
+        """Harbor may run more trials at once than the token's quota or the server has room for."""
+        while True:
+            try:
+                return await AsyncSandbox(**arguments).start()
+            except MurError as error:
+                if error.code != "E-API-007":
+                    raise
+                self.logger.debug(f"waiting for a sandbox: {error.message}")
+            await asyncio.sleep(ROOM_SECONDS)
 
     async def stop(self, delete: bool) -> None:
         await self._sandbox.close()

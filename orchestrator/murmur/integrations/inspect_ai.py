@@ -1,12 +1,14 @@
 """The sandbox `mur` for Inspect AI, which finds this module by its entry point. docs/inspect.md is its manual."""
 
+import asyncio
 import errno
+import logging
 import os
 import re
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 from inspect_ai.log import transcript
 from inspect_ai.util import (
@@ -20,15 +22,46 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
     sandboxenv,
 )
+from pydantic import BaseModel
 
 from murmur import AsyncSandbox, MurError
 
 MANIFEST_FILE = "murmur.yaml"
 NOT_EXECUTABLE = 126  # as an exit code
+ROOM_SECONDS = 2  # between two tries at a server that has no room
+
+_log = logging.getLogger(__name__)
+
+
+class MurServer(BaseModel, frozen=True, extra="forbid"):
+    """The configuration for sandboxes on a `mur serve --sandboxes`. The fields are `murmur.Sandbox`'s arguments.
+
+    It has no token, since Inspect writes it to its log. That comes from MURMUR_A2A_TOKEN.
+    """
+
+    url: str
+    template: str | None = None
+    image: str | None = None
+    user: str | None = None
+    allow: tuple[str, ...] | None = None
+
+
+def _server_of(config: SandboxEnvironmentConfigType | None) -> MurServer | None:
+    """MURMUR_SERVER moves a task that names no server to one, as `inspect eval --sandbox` has no way to."""
+    if isinstance(config, MurServer):
+        return config
+    if not (url := os.environ.get("MURMUR_SERVER")):
+        return None
+    if config is not None:
+        problem = f"MURMUR_SERVER is set, and a server cannot be given the task's {config}"
+        raise MurError("E-API-001", problem, "name a template or an image of the server's with MurServer, or unset it")
+    return MurServer(url=url, template=os.environ.get("MURMUR_TEMPLATE") or None)
 
 
 def _make_sandbox(config: SandboxEnvironmentConfigType | None) -> AsyncSandbox:
     """The sandbox for a manifest, a Dockerfile, or nothing. Unless a manifest decides, commands run as root."""
+    if server := _server_of(config):
+        return AsyncSandbox(**server.model_dump(exclude_none=True))
     if config is None:
         return AsyncSandbox(user="root")
     name = Path(config).name if isinstance(config, str) else ""
@@ -42,6 +75,8 @@ def _make_sandbox(config: SandboxEnvironmentConfigType | None) -> AsyncSandbox:
 
 async def _start_sandbox(config: SandboxEnvironmentConfigType | None) -> AsyncSandbox:
     """With no configuration, it does without root where the only image is `host`, as under bubblewrap."""
+    if server := _server_of(config):
+        return await _start_when_there_is_room(server)
     try:
         return await _make_sandbox(config).start()
     except MurError as error:
@@ -56,6 +91,21 @@ async def _start_sandbox(config: SandboxEnvironmentConfigType | None) -> AsyncSa
     return sandbox
 
 
+async def _start_when_there_is_room(server: MurServer) -> AsyncSandbox:
+    """Inspect may run more samples at once than the token's quota or the server has room for."""
+    has_waited = False
+    while True:
+        try:
+            return await _make_sandbox(server).start()
+        except MurError as error:
+            if error.code != "E-API-007":
+                raise
+            if not has_waited:
+                _log.warning("a sample waits for its sandbox: %s", error.message)
+        has_waited = True
+        await asyncio.sleep(ROOM_SECONDS)
+
+
 @sandboxenv(name="mur")
 class MurSandboxEnvironment(SandboxEnvironment):
     """Gives each sample a sandbox and a trace of its own."""
@@ -67,6 +117,10 @@ class MurSandboxEnvironment(SandboxEnvironment):
     @classmethod
     def config_files(cls) -> list[str]:
         return [MANIFEST_FILE, "Dockerfile"]
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> MurServer:
+        return MurServer(**config)
 
     @classmethod
     def default_concurrency(cls) -> int:

@@ -27,7 +27,7 @@ class MurEnvironmentConfig(BaseModel):
     interpreter: list[str] = ["bash", "-c"]
 
     image: str | None = None
-    allow: list[str] | str = []
+    allow: list[str] | str | None = None
     workdir: Path | None = None
     engine: str | None = None
     manifest: Path | None = None
@@ -36,6 +36,8 @@ class MurEnvironmentConfig(BaseModel):
     dockerfile: Path | None = None
     resources: dict[str, int] | None = None
     in_image: bool = False
+    url: str | None = None  # its token comes from MURMUR_A2A_TOKEN, since these keys are saved with the trajectory
+    template: str | None = None
 
 
 class MurEnvironment:
@@ -43,7 +45,8 @@ class MurEnvironment:
 
     def __init__(self, **settings: Any) -> None:
         self.config = MurEnvironmentConfig(**settings)
-        self._sandbox = Sandbox(**self.config.model_dump(exclude={"cwd", "timeout", "interpreter"})).start()
+        arguments = self.config.model_dump(exclude={"cwd", "timeout", "interpreter"}, exclude_none=True)
+        self._sandbox = Sandbox(**arguments).start()
         # mini-swe-agent's runners never call `cleanup`. The collector may run on the sandbox's own thread, which
         # could not wait for itself. At exit, a sandbox closes by itself.
         weakref.finalize(self, threading.Thread(target=self._sandbox.close).start).atexit = False

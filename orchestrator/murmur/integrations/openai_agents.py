@@ -11,7 +11,7 @@ from functools import partial
 from itertools import count
 from os import PathLike
 from pathlib import Path
-from typing import IO, Literal, cast
+from typing import IO, Any, Literal, cast
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
@@ -249,16 +249,19 @@ class MurSandboxClient(BaseSandboxClient[None]):
         self,
         *,
         image: str | None = None,
-        allow: Sequence[str] = (),
+        allow: Sequence[str] | None = None,
         engine: str | None = None,
         manifest: str | PathLike[str] | None = None,
         sessions: str | PathLike[str] | None = None,
         user: str | None = None,
         exposed_ports: Sequence[int] = (),
+        url: str | None = None,
+        token: str | None = None,
+        template: str | None = None,
     ) -> None:
-        self._make_sandbox = partial(
-            AsyncSandbox, image=image, allow=allow, engine=engine, manifest=manifest, sessions=sessions, user=user
-        )
+        given: dict[str, Any] = {"image": image, "engine": engine, "manifest": manifest, "sessions": sessions}
+        given |= {"user": user, "url": url, "token": token, "template": template}
+        self._make_sandbox = partial(AsyncSandbox, **given, **({} if allow is None else {"allow": allow}))
         self._make_sandbox()  # checks the arguments
         self._exposed_ports = tuple(exposed_ports)
         self._sessions: WeakValueDictionary[uuid.UUID, _Session] = WeakValueDictionary()

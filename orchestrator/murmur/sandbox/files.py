@@ -16,7 +16,7 @@ from murmur.sandbox.transfer import Record, data_records, file_records, get, put
 from murmur.trace.events import FileTransfer
 from murmur.trace.recorder import Scope, elapsed_ms
 from murmur.workspace.layout import WORKSPACE
-from murmur_sandbox.programs.files import DATA, FILE, HEADER
+from murmur_sandbox.programs.files import DATA, ERROR, FILE, FOLDER, HEADER, LINK, SKIPPED
 
 
 class Files:
@@ -90,8 +90,15 @@ class Files:
             if len(errors) < most_errors:
                 errors[reply.name.partition("/")[2]] = str(reply.as_error("").strerror).lower()
 
+        async def entries() -> AsyncIterator[bytes]:
+            async for each in records:
+                if each.tag == DATA or (each.tag in (FOLDER, FILE, LINK) and each.name != WORKSPACE.name):
+                    yield moved.counted(each.encoded)
+                elif each.tag in (ERROR, SKIPPED):  # of the sandbox that this is a fork of
+                    on_error(each if each.tag == ERROR else each._replace(detail=b"EFBIG"))
+
         with self._recording("upload", str(WORKSPACE)) as (_, moved):
-            await put_exactly(self._sandbox.runtime, (moved.counted(each.encoded) async for each in records), on_error)
+            await put_exactly(self._sandbox.runtime, entries(), on_error)
 
     def _on_host(self, inside: str) -> Path | None:
         """Where the host has a path of the sandbox, if that lies in a folder which both share."""

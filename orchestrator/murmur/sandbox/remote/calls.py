@@ -103,7 +103,7 @@ class Link:
 
 
 class Call:
-    """One call. Its reads and writes go by offsets, so one that is cancelled or sent twice loses and repeats nothing."""
+    """One call. Its reads and writes go by offsets, so one that is sent twice loses and repeats nothing."""
 
     state: wire.CallState  # once it has started
 

@@ -47,7 +47,7 @@ class ServerAddress:
 
     @classmethod
     def parse(cls, url: str, token: str | None) -> Self:
-        """With no token, it takes the environment's. Raises MurError, which repeats neither: a URL may hold a password."""
+        """With no token, it takes the environment's. A MurError repeats neither, since a URL may hold a password."""
         try:
             parts = urlsplit(to_name(url, "url").strip())
             is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
