@@ -1,21 +1,46 @@
-"""Serves sandboxes to callers."""
+"""Serves sandboxes to callers. docs/remote-sandboxes.md is its manual."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
-from starlette.routing import BaseRoute
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
 
 from murmur.manifest.capsule import Capsule
+from murmur.sandbox.remote import wire
 from murmur.serve.replica import Replica
+from murmur.serve.sandboxes.app import make_app, openapi_document
+from murmur.serve.sandboxes.entrance import Entrance
+from murmur.serve.sandboxes.registry import Registry
 
 
 class SandboxService:
     """`templates` are all the served manifests, without the lifecycle defaults of served capsules."""
 
     def __init__(self, templates: Sequence[Capsule], replica: Replica) -> None:
-        self.routes: list[BaseRoute] = []
+        self._registry = Registry(templates, replica)
+        self._app = make_app()
+        entrance = Entrance(self._app, self._registry, replica)
+        self.routes: list[BaseRoute] = [
+            Route(wire.ROOT, entrance),
+            Route(wire.ROOT + "/{rest:path}", entrance),
+            Route("/openapi.json", self._get_document),
+        ]
 
     async def drain(self, seconds: float) -> None:
         """Gives the sandboxes `seconds` to be closed, then ends the rest. Returns when all are gone."""
+        await self._registry.wait(seconds)
+        self.stop_all("its server shut down")
+        await self._registry.wait(None)
 
     def stop_all(self, cause: str) -> None:
-        """Ends every sandbox now, because this replica has lost its lease. New ones may start later."""
+        """Ends every sandbox now, as when this replica has lost its lease. New ones may start later."""
+        self._registry.fail_all(cause)
+
+    @cached_property
+    def _document(self) -> str:
+        return openapi_document(self._app)
+
+    async def _get_document(self, request: Request) -> Response:
+        return Response(self._document, media_type="application/json")

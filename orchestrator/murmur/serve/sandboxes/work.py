@@ -1,0 +1,136 @@
+"""What each kind of call does in a sandbox. All that a caller names is inside that, and never on the server."""
+
+import asyncio
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+
+from murmur.engines.command import KILLED
+from murmur.errors import MurError
+from murmur.sandbox import arguments
+from murmur.sandbox.arguments import CommandLine
+from murmur.sandbox.core import SandboxEndedError
+from murmur.sandbox.local import LocalSandbox
+from murmur.sandbox.remote import wire
+from murmur.sandbox.remote.changes import ChangeFinder
+from murmur.sandbox.transfer import read_records
+from murmur.serve.sandboxes.calls import Call
+from murmur.serve.sandboxes.ceiling import Template
+from murmur.threads import together
+
+MAX_LEFT_OUT = 100
+
+
+class CallWork:
+    """Does the calls of one sandbox that has started. Each raises MurError or OSError."""
+
+    def __init__(self, box: LocalSandbox, template: Template, settings: wire.Settings) -> None:
+        self._box, self._template, self._settings = box, template, settings
+
+    async def do(self, request: wire.AnyCall, call: Call) -> None:
+        box = self._box
+        match request:
+            case wire.Exec():
+                stdin = None if request.input == b"" else call.input.pieces()
+                end = await box.run(
+                    self._line(request), request.max_output, stdin, call.stdout.write, call.stderr.write
+                )
+                call.exit = wire.CommandEnd(**asdict(end))
+            case wire.Spawn():
+                await self._spawn(request, call)
+            case wire.ReadFile():
+                await box.read_file(_path(request), request.max_bytes, self._user(request.user), call.stdout.write)
+            case wire.WriteFile():
+                await box.write_file(_path(request), call.input.pieces(), self._user(request.user))
+            case wire.Upload():
+                path, user = _path(request), self._user(request.user)
+                await box.call(lambda: box.files(user).upload_records(read_records(call.input.pieces()), path))
+            case wire.Download():
+                path, user = _path(request), self._user(request.user)
+                await box.call(lambda: box.files(user).download_records(path, call.stdout.write))
+            case wire.Fill():
+                self._check_has_folder()
+                await box.call(lambda: self._fill(call))
+            case wire.Changes():
+                self._check_has_folder()
+                await self._changes(request, call)
+            case wire.Connect():
+                await box.call(lambda: self._connect(request.port, call))
+
+    @cached_property
+    def _finder(self) -> ChangeFinder:
+        return ChangeFinder(self._box.core.layout.workdir)
+
+    def _line(self, request: wire.Exec | wire.Spawn) -> CommandLine:
+        line = arguments.to_command_line(request.command, request.cwd, request.env, request.timeout, request.user)
+        return replace(line, user=self._user(line.user), timeout=self._template.timeout(line.timeout))
+
+    def _user(self, user: str | None) -> str | None:
+        self._template.check_user(user := arguments.to_user(user))
+        return user
+
+    def _check_has_folder(self) -> None:
+        if self._settings.in_image:
+            raise MurError("E-API-002", "a sandbox with in_image has no working folder")
+
+    async def _spawn(self, request: wire.Spawn, call: Call) -> None:
+        async def feed() -> None:
+            with suppress(ConnectionError, MurError):
+                async for piece in call.input.pieces():
+                    await command.write(piece)
+                await command.end_input()
+            call.input.close()
+
+        def on_exit() -> None:
+            exit_code = KILLED if command.exit_code is None else command.exit_code
+            call.exit = wire.CommandEnd(exit_code=exit_code, timed_out=command.timed_out)
+            call.changed.notify()
+
+        command = call.command = await self._box.spawn(self._line(request))
+        call.mark_started()
+        feeding = asyncio.create_task(feed())
+        try:
+            await command.follow(call.stdout.write, call.stderr.write, on_exit)
+        finally:
+            feeding.cancel()
+
+    async def _fill(self, call: Call) -> None:
+        await self._box.files(None).fill_workspace(read_records(call.input.pieces()), call.left_out, MAX_LEFT_OUT)
+        if self._settings.keeps_files:
+            await self._box.core.pull_workspace()
+            await self._finder.begin()
+
+    async def _changes(self, request: wire.Changes, call: Call) -> None:
+        try:
+            await self._box.pull_workspace()
+        except SandboxEndedError:
+            if not self._settings.keeps_files:
+                raise
+            await self._box.until_gone()  # it is bringing the last of its work to the disk
+        core = self._box.core
+        finder = ChangeFinder(core.layout.workdir) if request.whole else self._finder
+        await finder.write_changes(call.id, request.since, 2 * core.spec.limits.workdir_bytes, call.stdout.write)
+
+    async def _connect(self, port: int, call: Call) -> None:
+        async def send() -> None:
+            with suppress(OSError):  # the server may still be answering
+                async for piece in call.input.pieces():
+                    await server.write(piece)
+                server.write_eof()
+            call.input.close()
+
+        async def receive() -> None:
+            while data := await server.read():
+                await call.stdout.write(data)
+            call.stdout.finish()
+
+        ports = self._box.core.ports
+        if port not in ports.published_elsewhere:
+            raise arguments.bad_argument("port", f"{port} is not published", "publish it first")
+        with closing(await ports.dial(port)) as server:
+            call.mark_started()
+            await together(send(), receive())
+
+
+def _path(request: wire.ReadFile | wire.WriteFile | wire.Upload | wire.Download) -> str:
+    return arguments.to_path(request.path, "path")
