@@ -61,12 +61,12 @@ def test_only_the_connections_of_a_removed_entry_are_cut_and_a_fork_does_not_get
 def test_if_an_entry_is_refused_nothing_changes(open_box, serve):
     place = f"localhost:{serve().port}"
     box = open_box(allow=[place])
-    box.expose(8000)
+    box.expose(8001)
     refusals = {
         "ht tp": "allow 'ht tp'",
         "localhost": "needs a port",
         "GET https://a.test/docs/**": "the sandbox began with none",
-        "localhost:8000": "port 8000 of the sandbox",
+        "localhost:8001": "port 8001 of the sandbox",
     }
     for entry, words in refusals.items():
         with pytest.raises(MurError, match=words):

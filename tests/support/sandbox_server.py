@@ -32,7 +32,7 @@ class SandboxServer(Served):
 
     def __init__(self, project, held):
         self.ports = [self._reserve(held) for _ in range(4)]
-        listed = [f"localhost:{port}" for port in (*self.ports, 8000)]
+        listed = [f"localhost:{port}" for port in (*self.ports, 8001)]
         strict = {
             "capabilities": {
                 "network": {"allow": ["*.wild.test", "GET https://rules.test/docs/**", "192.0.2.0/24:80", listed[0]]},

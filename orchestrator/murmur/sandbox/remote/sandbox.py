@@ -142,7 +142,8 @@ class RemoteSandbox(Backend):
         return CommandEnd(**state.exit.model_dump())
 
     async def spawn(self, line: CommandLine) -> RemoteCommand:
-        return RemoteCommand(self._link, await self._call(lambda: self._begin(wire.Spawn(kind="spawn", **vars(line)))))
+        call = await self._call(lambda: self._begin(wire.Spawn(kind="spawn", **vars(line))))
+        return RemoteCommand(self._link, call)
 
     async def read_file(self, path: str, max_bytes: int, user: str | None, write: Writer) -> None:
         async def counted(data: bytes) -> None:
