@@ -40,6 +40,7 @@ ON_ANY_ENGINE = tuple(
         ),
         *("hooks/test_compaction", "hooks/test_conversations", "hooks/test_grafana", "hooks/test_spending"),
         *("rig/test_cases", "rig/test_edges", "rig/test_recording", "serve/test_contexts", "serve/test_operating"),
+        *("serve/test_callers", "serve/test_replicas", "serve/test_database", "serve/test_records"),
         *("telemetry/test_topology", "telemetry/test_trace_export", "tools/test_native", "cli/test_policy"),
         *("telemetry/test_beta", "telemetry/test_real_replies", "session/test_memory", "session/test_replay"),
         *("telemetry/test_atif", "telemetry/test_external_agent_spans", "session/test_result_json"),

@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 from tests.serve.served import TOKENS, Served
+from tests.support.postgres import Postgres
 
 
 @pytest.fixture
@@ -9,11 +12,40 @@ def server(project):
     started = []
     project.write("tokens", TOKENS)
 
-    def start(*arguments, paths=(".",)):
-        started.append(Served(project, [*paths, "--drain-seconds", 0, "--warm", 0, *arguments]))
+    def start(*arguments, paths=(".",), name="serve"):
+        started.append(Served(project, [*paths, "--drain-seconds", 0, "--warm", 0, *arguments], name))
         return started[-1]
 
     yield start
     for each in started:
         if each.process.poll() is None:
             each.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as started:
+        yield started
+
+
+@pytest.fixture
+def database(project, postgres):
+    """Gives the project's servers an empty PostgreSQL database to share."""
+    url = project.env["MURMUR_DATABASE"] = postgres.new_database()
+    return url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def each_database(request):
+    if request.param == "postgresql":
+        request.getfixturevalue("database")
+
+
+@pytest.fixture
+def replicas(server, database):
+    """Starts several replicas, with tokens."""
+
+    def start(count, *arguments, **options):
+        return [server("--tokens", "tokens", *arguments, name=f"replica-{n}", **options) for n in range(count)]
+
+    return start

@@ -25,12 +25,12 @@ def state_of(task):
 
 
 class Served:
-    def __init__(self, project, arguments):
+    def __init__(self, project, arguments, name="serve"):
         self.project = project
-        self._log, self._stdout = project.home / "serve.log", project.home / "serve.out"
+        self._log, self._stdout = project.home / f"{name}.log", project.home / f"{name}.out"
         with self._log.open("w") as log, self._stdout.open("w") as stdout:
             self.process = project.start("serve", "--port", 0, *arguments, stdout=stdout, stderr=log)
-        eventually(lambda: self.process.poll() is not None or '"listening"' in self._log.read_text())
+        eventually(lambda: self.process.poll() is not None or '"listening"' in self._log.read_text(), 90)
         assert self.process.poll() is None, self._log.read_text()
         self.url = self.logged("listening")[0]["url"]
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)

@@ -9,6 +9,7 @@ from tests.serve.served import attached, files_of, state_of
 from tests.support.project import Project, bash, eventually
 
 
+@pytest.mark.usefixtures("each_database")
 def test_a_context_keeps_its_files_and_history_and_shares_neither(project, server):
     project.scripted([bash("echo x >> tally; cp tally out/"), "done"])
     served = server("--tokens", "tokens")
@@ -23,6 +24,7 @@ def test_a_context_keeps_its_files_and_history_and_shares_neither(project, serve
     assert served.session_of(theirs).event("a2a_task_received")["caller"] == "bo"
 
 
+@pytest.mark.usefixtures("each_database")
 def test_a_caller_finds_only_its_own_tasks(project, server):
     project.scripted([HELD, "done"])
     served = server("--tokens", "tokens")
@@ -35,6 +37,7 @@ def test_a_caller_finds_only_its_own_tasks(project, server):
     assert ada.send(messageId="same")["id"] == task["id"] != bo.send(messageId="same")["id"]
 
 
+@pytest.mark.usefixtures("each_database")
 def test_each_capsule_has_its_own_path_card_and_tasks(project, server):
     for name in ("left", "right"):
         Project(project.folder / name, project.home).scripted([f"I am {name}"], name=name)
@@ -49,6 +52,7 @@ def test_each_capsule_has_its_own_path_card_and_tasks(project, server):
     assert [served.http.post(path, json={}).status_code for path in ("/", "/left", "/capsules/up/")] == [404] * 3
 
 
+@pytest.mark.usefixtures("each_database")
 def test_an_idle_session_ends_and_its_context_can_go_on_in_a_new_one(project, server):
     project.scripted()
     served = server("--idle-seconds", 1)
@@ -89,6 +93,24 @@ def test_beyond_the_limits_a_message_is_rejected_and_an_idle_session_makes_room(
     assert not project.sandboxes_of(session)
 
 
+@pytest.mark.usefixtures("each_database")
+def test_ids_may_hold_any_text_and_tasks_are_listed_by_page_state_and_context(project, server):
+    project.scripted([bash("echo made > 'out/a\\b'"), "nul \0 in the answer"])
+    caller, odd = server().caller(), ["a\0b", "a\\0b", "'; --ü"]
+    sent = [caller.send(blocking=True, contextId=name, messageId=name) for name in odd]
+    assert [caller.send(messageId=name) for name in odd] == sent
+    assert (answer_of(sent[0]), files_of(caller.get(sent[0]))) == ("nul \0 in the answer", {"a\\b": b"made\n"})
+    assert caller.call("tasks/get", id="\0")["error"]["code"] == -32001
+
+    def listed(**query):
+        page = caller.call("tasks/list", **query)["result"]
+        return [each["contextId"] for each in page["tasks"]], page["totalSize"], page["nextPageToken"]
+
+    first, total, token = listed(pageSize=2, status="completed")
+    assert (first, total, listed(pageSize=2, pageToken=token)) == (odd[:0:-1], 3, (odd[:1], 3, ""))
+    assert (listed(contextId=odd[0]), listed(status="failed")) == ((odd[:1], 1, ""), ([], 0, ""))
+
+
 def test_twenty_contexts_work_at_once(project, server):
     project.scripted([HELD, "done"])
     served = server()
@@ -101,6 +123,7 @@ def test_twenty_contexts_work_at_once(project, server):
         caller.until(task, "completed")
 
 
+@pytest.mark.usefixtures("each_database")
 def test_a_question_is_answered_with_a_file_or_times_out(project, server):
     project.scripted([ask("Which?"), bash("cp in/this out/"), "thanks"], artifacts=ASKS)
     caller = server("--idle-seconds", 3).caller()
@@ -128,6 +151,7 @@ def test_a_sandbox_that_dies_fails_only_its_own_context(project, server):
         caller.until(task, "completed")
 
 
+@pytest.mark.usefixtures("each_database")
 def test_a_session_that_cannot_start_fails_its_task_with_the_cause(project, server):
     project.scripted()
     caller = server("--max-sessions", 1).caller()

@@ -70,9 +70,10 @@ def test_sigterm_lets_accepted_tasks_end_and_takes_no_more(project, server):
 
 
 @pytest.mark.parametrize(("ending", "cause"), [("kill", "died"), ("terminate", "shut down")])
+@pytest.mark.usefixtures("each_database")
 def test_after_a_restart_finished_tasks_are_there_and_the_rest_have_failed(project, server, ending, cause):
     project.scripted([bash("echo kept > out/file"), "done", HELD])
-    served = server()
+    served = server("--lease-seconds", 5)
     caller = served.caller()
     finished = caller.send(blocking=True, contextId="one", messageId="first")
     running, queued = caller.send(contextId="one"), caller.send(contextId="one")
@@ -84,6 +85,8 @@ def test_after_a_restart_finished_tasks_are_there_and_the_rest_have_failed(proje
     again = server().caller()
     assert again.get(finished) == finished == again.send(messageId="first")
     assert files_of(finished) == {"file": b"kept\n"}
+    if "MURMUR_DATABASE" in project.env:  # there, the last server may be alive until its lease has run out
+        again.until(queued, "failed")
     for task in map(again.get, (running, queued)):
         assert (state_of(task), note_of(task)) == ("failed", f"the server {cause} before it ended")
 
@@ -165,6 +168,10 @@ def test_a_second_server_cannot_take_a_capsules_tasks(project, server):
         (["--sessions", "script.yaml"], {}, "cannot write to script.yaml"),
         (["--public-url", "ftp://agents.test"], {}, "--public-url"),
         ([], {"lifecycle": {"task_acceptance": "none"}}, "nobody could call it"),
+        (["--database", "mysql://u:hush@127.0.0.1/x"], {}, "is not one of PostgreSQL"),
+        (["--database", "postgresql://127.0.0.1:port/x"], {}, "is not one of PostgreSQL"),
+        (["--replica-address", "127.0.0.1:1"], {}, "it needs --database"),
+        (["--image", "any"], {}, "it needs --sandboxes"),
         ([], {"inference": None}, "E-RUN-004"),
         (["--sessions", "data/traces"], {"sandbox": {"mounts": [{"source": "data", "target": "/data"}]}}, "would show"),
     ],
@@ -184,6 +191,10 @@ def test_what_cannot_be_served_is_refused_at_the_start(project, arguments, manif
         ("ada: hush hush\n", "holds a space"),
         ("ada: hush\r\nbo: 'hush'\r\n", "tokens:2: another caller has the same token"),
         ("ada: hush\nada: hush2\n", "named twice"),
+        ("ada: hush hush=1\n", "followed by something other than capsules="),
+        ("ada: hush sessions=-1\n", "sessions takes a whole number"),
+        ("ada: hush capsules=a, b\n", "with a comma, and no space"),
+        ("ada: hush sessions=1 sessions=2\n", "given twice"),
     ],
 )
 def test_a_bad_tokens_file_is_refused_without_showing_a_token(project, text, expected):

@@ -12,6 +12,7 @@ from murmur.serve.state.database import Database, DatabaseError
 from murmur.serve.state.leases import ReplicaInfo
 
 RENEWALS = 5  # in the time of one lease
+RETRY_SECONDS = 0.5
 OWN_SHARE = 0.9  # of that time, after which a replica gives up, so that it does so before the others act
 
 
@@ -60,7 +61,9 @@ class Lease:
         try:
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._has_news.wait(), self._seconds / RENEWALS)
+                    await asyncio.wait_for(
+                        self._has_news.wait(), self._seconds / RENEWALS if self.is_healthy else RETRY_SECONDS
+                    )
                 self._has_news.clear()
                 await self._renew_or_retake()
         finally:
