@@ -27,7 +27,7 @@ def test_any_replica_takes_any_call_for_a_context(project, replicas):
     done = there.send(blocking=True, taskId=asking["id"], parts=[attached("this", b"one")])
     assert (files_of(done), here.get(done), there.get(done)) == ({"this": b"one"}, done, done)
 
-    streamed = request("message/stream", message=message(contextId=done["contextId"]))
+    streamed = request("message/stream", message=message(kind="message", contextId=done["contextId"]))
     with there.http.stream("POST", there.url, json=streamed) as response:
         events = (json.loads(line[6:])["result"] for line in response.iter_lines() if line.startswith("data: "))
         held = next(events)
@@ -97,13 +97,16 @@ def test_a_replica_that_was_frozen_past_its_lease_stops_its_sessions_and_changes
     frozen.process.send_signal(signal.SIGSTOP)
     try:
         frozen.release(running)
-        failed = other.caller("ada").until(running, "failed")
+        ada = other.caller("ada")
+        assert ada.http.post(ada.url, json=request("tasks/cancel", id=waiting["id"])).status_code == 503
+        failed = ada.until(running, "failed")
     finally:
         frozen.process.send_signal(signal.SIGCONT)
     eventually(lambda: frozen.logged("the lease is held again"))
     eventually(lambda: not any(map(project.sandboxes_of, sessions)))
     assert frozen.caller("ada").get(running) == failed
-    assert not frozen.logged("task completed") + frozen.logged("task failed")
+    ends = [line for each in (frozen, other) for line in each.logged() if line["message"].startswith("task ")]
+    assert sorted(line["task_id"] for line in ends) == [running["id"], waiting["id"]]
     frozen.await_held(frozen.caller("ada").send())
 
 
@@ -124,7 +127,8 @@ def test_a_draining_replica_finishes_its_tasks_and_hands_over_all_new_ones(proje
     assert draining.process.wait(timeout=60) == 0
     assert answer_of(other.caller("ada").get(running)) == "done"
     assert [holders(both, task) for task in (fresh, running)] == [[1], [0, 1]]
-    other.process.kill()
+    for task in (fresh, following.result()):
+        other.release(task)
 
 
 def test_without_the_database_work_is_refused_until_it_is_back_and_no_result_is_lost(project, replicas, postgres):

@@ -3,10 +3,12 @@
 The call keeps its caller's token, and the other replica checks that again. So replicas need no trust in each other.
 """
 
+import asyncio
 import logging
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import cache, partial
+from typing import Any
 
 import httpx
 from starlette.requests import Request
@@ -24,11 +26,16 @@ _OF_ONE_CONNECTION = {b"connection", b"date", b"expect", b"keep-alive", b"te", b
 
 
 class HeldElsewhere(PassedOn):
-    """A call that another replica must take: the first of `addresses` that answers."""
+    """A call that another replica must take: the first of `addresses` that answers.
 
-    def __init__(self, addresses: Sequence[str]) -> None:
+    A call may take hours, and a replica that hangs or loses its machine closes no connection. So the call is given up
+    when `until_dead` returns for that replica's address.
+    """
+
+    def __init__(self, addresses: Sequence[str], until_dead: Callable[[str], Coroutine[Any, Any, None]]) -> None:
         super().__init__(self.forward)
         self._addresses = addresses
+        self._until_dead = until_dead
 
     async def forward(self, request: Request, body: bytes | None = None) -> Response:
         """Sends the request on, and returns a response that streams the answer. Raises Refusal if there is none.
@@ -50,9 +57,11 @@ class HeldElsewhere(PassedOn):
                 content=request.stream() if body is None and has_body else body,
                 extensions={"target": target, "timeout": httpx.Timeout(None, connect=CONNECT_SECONDS).as_dict()},
             )
+            while_alive = partial(_until, partial(self._until_dead, address))
             try:
-                return _RelayedResponse(await _transport().handle_async_request(outgoing))
-            except httpx.TransportError as error:
+                async with while_alive():
+                    return _RelayedResponse(await _transport().handle_async_request(outgoing), while_alive)
+            except (httpx.TransportError, TimeoutError) as error:
                 log("a replica does not answer", logging.WARNING, address=address, cause=str(error))
                 if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
                     break  # it may have acted on the call
@@ -60,17 +69,36 @@ class HeldElsewhere(PassedOn):
 
 
 class _RelayedResponse(StreamingResponse):
-    def __init__(self, answer: httpx.Response) -> None:
+    def __init__(self, answer: httpx.Response, while_alive: Callable[[], AbstractAsyncContextManager[None]]) -> None:
         super().__init__(answer.aiter_raw(), answer.status_code)
         self.raw_headers = _passed_on(answer.headers.raw)
         self._answer = answer
+        self._while_alive = while_alive
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            with suppress(httpx.TransportError):  # the response stays unfinished, so its reader sees the break too
-                await super().__call__(scope, receive, send)
+            # After a break, the response stays unfinished, so that its reader sees the break too.
+            with suppress(httpx.TransportError, TimeoutError):
+                async with self._while_alive():
+                    await super().__call__(scope, receive, send)
         finally:
             await self._answer.aclose()
+
+
+@asynccontextmanager
+async def _until(wait: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """Raises TimeoutError if `wait` returns before the block has ended."""
+
+    async def expire() -> None:
+        await wait()
+        deadline.reschedule(0)
+
+    async with asyncio.timeout(None) as deadline:
+        expiring = asyncio.create_task(expire())
+        try:
+            yield
+        finally:
+            expiring.cancel()
 
 
 @cache

@@ -65,6 +65,14 @@ class Membership:
             with suppress(DatabaseError):  # the lease then runs out by itself
                 await self._remove_self()
 
+    async def until_dead(self, address: str) -> None:
+        """Waits until the replica at this address has no lease."""
+        while True:
+            await asyncio.sleep(self._seconds / RENEWALS)
+            with suppress(DatabaseError):
+                if not await self._database.read(leases.is_live, address):
+                    return
+
     async def _remove_dead(self, delete_pods: Callable[[str], Awaitable[object]]) -> None:
         since = self.lease.reachable_since
         # When the database is back, every lease may have run out. Their replicas get time to store what they finished.

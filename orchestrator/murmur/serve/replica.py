@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -66,7 +67,7 @@ class Replica:
             self.writes,
             self.store,
             settings.lease_seconds,
-            lambda: ReplicaInfo(self.id, address, list(capsules), self.pool.room, self.pool.is_draining),
+            lambda: ReplicaInfo(self.id, address, list(capsules), settings.max_sessions, self.pool.is_draining),
         )
         self.admission = asyncio.Lock()  # held from the checks on new work until its session has it
         self._releasing: set[asyncio.Task[None]] = set()
@@ -114,7 +115,7 @@ class Replica:
         key = {"caller": caller.name, "kind": "sandbox", "name": sandbox_id}
         try:
             if address := await self.database.read(sessions.other_holder, self.id, **key):
-                raise HeldElsewhere([address])
+                raise HeldElsewhere([address], self.membership.until_dead)
         except DatabaseError:
             raise database_away() from None
 
@@ -144,15 +145,17 @@ class Replica:
     def check_holder(self, connection: Connection, key: SessionKey) -> None:
         """Raises HeldElsewhere if another replica holds this session."""
         if address := sessions.other_holder(connection, self.id, **key._asdict()):
-            raise HeldElsewhere([address])
+            raise HeldElsewhere([address], self.membership.until_dead)
 
     def check_room(self, connection: Connection, key: SessionKey, *, here: bool = False) -> None:
         """Raises HeldElsewhere if a new session should start on another replica, or Refusal if it can start on none."""
         if self.pool.room > 0 and not self.pool.is_draining:
             return
         peers = [] if here else leases.peers(connection, self.id, key.capsule)
-        if addresses := [each.address for each in peers if each.room > 0 or self.pool.is_draining]:
-            raise HeldElsewhere(addresses)
+        busy = sessions.busy_counts(connection)
+        room = Counter({each.address: each.max_sessions - busy[each.id] for each in peers})
+        if addresses := [address for address, places in room.most_common() if places > 0 or self.pool.is_draining]:
+            raise HeldElsewhere(addresses, self.membership.until_dead)
         if self.pool.is_draining:
             raise Refusal(503, "the server is shutting down; send it again shortly", 1)
         problem = f"the server is at its limit of sessions ({self.settings.max_sessions}), and all are busy"

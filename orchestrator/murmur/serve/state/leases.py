@@ -1,4 +1,4 @@
-"""The replicas' leases: which replicas are alive, where they listen, and what room they have."""
+"""The replicas' leases: which replicas are alive, where they listen, and what they host."""
 
 from dataclasses import asdict, dataclass
 
@@ -15,7 +15,7 @@ class ReplicaInfo:
     id: str
     address: str  # host:port
     capsules: list[str]
-    room: int
+    max_sessions: int
     is_draining: bool
 
 
@@ -25,8 +25,8 @@ def take(connection: Connection, replica: ReplicaInfo, seconds: float) -> None:
 
 def renew(connection: Connection, replica: ReplicaInfo, seconds: float) -> bool:
     """Extends a lease. Returns False if it has run out, since another replica may have acted on that."""
-    is_live = (replicas.c.id == replica.id) & (replicas.c.expires > now(connection))
-    renewal = update(replicas).where(is_live).values(**asdict(replica), expires=now(connection) + seconds)
+    is_alive = (replicas.c.id == replica.id) & (replicas.c.expires > now(connection))
+    renewal = update(replicas).where(is_alive).values(**asdict(replica), expires=now(connection) + seconds)
     return connection.execute(renewal).rowcount > 0
 
 
@@ -42,18 +42,24 @@ def remove_expired(connection: Connection, replica_id: str) -> bool:
 
 def live_ids(connection: Connection, own_id: str) -> Select[str]:
     """A subquery for the replicas that are alive. Servers that share a SQLite file are not replicas of each other."""
-    is_live = (
+    is_alive = (
         replicas.c.expires > now(connection) if connection.dialect.name == "postgresql" else replicas.c.id == own_id
     )
-    return select(replicas.c.id).where(is_live)
+    return select(replicas.c.id).where(is_alive)
 
 
 def peers(connection: Connection, own_id: str, capsule: str) -> list[ReplicaInfo]:
-    """The other replicas that take new work for a capsule. The one with the most room comes first."""
+    """The other replicas that take new work for a capsule."""
     others = (replicas.c.id != own_id) & replicas.c.id.in_(live_ids(connection, own_id)) & ~replicas.c.is_draining
-    rows = connection.execute(select(replicas).where(others).order_by(replicas.c.room.desc()))
-    found = (ReplicaInfo(row.id, row.address, row.capsules, row.room, row.is_draining) for row in rows)
+    rows = connection.execute(select(replicas).where(others))
+    found = (ReplicaInfo(row.id, row.address, row.capsules, row.max_sessions, row.is_draining) for row in rows)
     return [each for each in found if capsule in each.capsules]
+
+
+def is_live(connection: Connection, address: str) -> bool:
+    """Whether a replica with a lease listens at this address."""
+    found = select(replicas.c.id).where(replicas.c.address == address, replicas.c.expires > now(connection))
+    return connection.scalar(found) is not None
 
 
 def expired(connection: Connection) -> list[str]:

@@ -1,9 +1,10 @@
 """Which replica holds each session, and how many sessions a caller has."""
 
 import time
+from collections import Counter
 from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, delete, exists, select
+from sqlalchemy import ColumnElement, Connection, and_, delete, exists, func, select
 
 from murmur.serve.state.database import put
 from murmur.serve.state.leases import live_ids
@@ -41,19 +42,29 @@ def other_holder(connection: Connection, own_id: str, /, **key: str) -> str | No
 
 def of_caller(connection: Connection, caller: str, own_id: str) -> dict[SessionKey, bool]:
     """A caller's sessions, each with whether it is busy. The busy ones come first, and then the latest to be used."""
-    has_open_task = exists().where(
-        tasks.c.replica == sessions.c.replica,
-        tasks.c.caller == caller,
-        tasks.c.capsule == sessions.c.capsule,
-        tasks.c.context == sessions.c.name,
-    )
-    is_busy = ((sessions.c.kind == "sandbox") | has_open_task).label("is_busy")
+    is_busy = _is_busy().label("is_busy")
     query = (
         select(sessions, is_busy)
         .where(sessions.c.caller == caller, sessions.c.replica.in_(live_ids(connection, own_id)))
         .order_by(is_busy.desc(), sessions.c.used.desc())
     )
     return {SessionKey(caller, row.kind, row.name, row.capsule): bool(row.is_busy) for row in connection.execute(query)}
+
+
+def busy_counts(connection: Connection) -> Counter[str]:
+    """How many busy sessions each replica has."""
+    rows = connection.execute(select(sessions.c.replica, func.count()).where(_is_busy()).group_by(sessions.c.replica))
+    return Counter({replica: count for replica, count in rows})
+
+
+def _is_busy() -> ColumnElement[bool]:
+    """A sandbox is always busy, and a context while it has a task."""
+    return (sessions.c.kind == "sandbox") | exists().where(
+        tasks.c.replica == sessions.c.replica,
+        tasks.c.caller == sessions.c.caller,
+        tasks.c.capsule == sessions.c.capsule,
+        tasks.c.context == sessions.c.name,
+    )
 
 
 def _matches(key: dict[str, str]) -> ColumnElement[bool]:

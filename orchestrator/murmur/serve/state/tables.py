@@ -42,7 +42,7 @@ replicas = Table(
     Column("address", Text, nullable=False),
     Column("capsules", JSON, nullable=False),
     Column("expires", Double, nullable=False),  # by the database's clock
-    Column("room", Integer, nullable=False),  # for more sessions
+    Column("max_sessions", Integer, nullable=False),
     Column("is_draining", Boolean, nullable=False),
 )
 

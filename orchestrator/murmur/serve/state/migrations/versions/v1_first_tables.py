@@ -14,7 +14,7 @@ def upgrade() -> None:
         Column("address", Text, nullable=False),
         Column("capsules", JSON, nullable=False),
         Column("expires", Double, nullable=False),
-        Column("room", Integer, nullable=False),
+        Column("max_sessions", Integer, nullable=False),
         Column("is_draining", Boolean, nullable=False),
     )
     op.create_table(
