@@ -22,6 +22,7 @@ from murmur.serve.settings import Settings
 from murmur.session.preflight import preflight_checks
 
 QUEUE_DEPTH = 8
+_CHECKS_OF_AN_AGENT = ("model", "prompt", "peers", "driver", "script")
 
 
 def load_capsules(paths: Sequence[Path], settings: Settings) -> list[Capsule]:
@@ -59,7 +60,8 @@ async def prepare(capsule: Capsule, *, with_agent: bool) -> None:
             await open_driver(capsule, lambda _: None).close()
         system_prompt(capsule, None, (await load_artifacts(capsule, notify)).artifacts)
     for subject, check in preflight_checks(capsule, notify).items():
-        if subject != "mounts":  # a source may appear later, so each start looks for it
+        # A mount's source may appear later, so each start looks for it.
+        if subject != "mounts" and (with_agent or subject not in _CHECKS_OF_AN_AGENT):
             check()
     with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine:
         check_engine_support(capsule, engine, notify)

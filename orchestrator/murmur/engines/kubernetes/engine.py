@@ -81,11 +81,13 @@ class KubernetesEngine:
         """
         pods = Pods(self._access, self._namespace)
         delete_all = whole_instance and self._settings.instance != Settings().instance
+        selector = f"{SESSION_LABEL},{INSTANCE_LABEL}={self._settings.instance}"
+        if not delete_all:
+            selector += f",{REPLICA_LABEL}={replica}" if (replica := current_replica.get()) else f",!{REPLICA_LABEL}"
         try:
             with contextlib.suppress(MurError):
-                for pod in await pods.labelled(f"{SESSION_LABEL},{INSTANCE_LABEL}={self._settings.instance}"):
-                    is_ours = pod["metadata"]["labels"].get(REPLICA_LABEL) in (None, current_replica.get())
-                    if delete_all or (is_ours and status.is_left_over(pod)):
+                for pod in await pods.labelled(selector):
+                    if delete_all or status.is_left_over(pod):
                         await pods.delete(pod["metadata"]["name"])
         finally:
             await pods.close()

@@ -54,7 +54,7 @@ def of_caller(connection: Connection, caller: str, own_id: str) -> dict[SessionK
 def busy_counts(connection: Connection) -> Counter[str]:
     """How many busy sessions each replica has."""
     rows = connection.execute(select(sessions.c.replica, func.count()).where(_is_busy()).group_by(sessions.c.replica))
-    return Counter({replica: count for replica, count in rows})
+    return Counter(dict(rows.tuples().all()))
 
 
 def _is_busy() -> ColumnElement[bool]:
