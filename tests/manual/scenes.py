@@ -11,6 +11,7 @@ from tests.manual.pages import PAGES, REPOSITORY, Page
 from tests.prepare import TEST_IMAGE
 from tests.support.engines import has_engine, require
 from tests.support.github import GitHub
+from tests.support.postgres import Postgres
 from tests.support.project import Project, bash
 from tests.support.providers import KEY, Anthropic
 from tests.support.s3 import BUCKET, S3
@@ -93,6 +94,10 @@ def attempts(scene):
     scene.project.write(scene.project.home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.com\n")
 
 
+def callers(scene):
+    serve(scene)
+
+
 def commits(scene):
     scene.project.scripted([bash(f"{FIX} && git commit -am Fix"), "Fixed."])
     scene.repository()
@@ -138,6 +143,13 @@ def observability(scene):
 
 def python(scene):
     """It starts from an empty folder."""
+
+
+def replicas(scene):
+    scene.capsule("reviewer", "pong", "pong again")
+    url = scene.held.enter_context(closing(Postgres())).new_database()
+    scene.substitutions["postgresql://mur:PASSWORD@db.example.com/mur"] = url
+    scene.substitutions |= {"8081": str(free_port()), "8082": str(free_port())}
 
 
 def repositories(scene):
@@ -214,6 +226,7 @@ SCENES = {
     "agents.md": agents,
     "artifacts.md": artifacts,
     "attempts.md": attempts,
+    "callers.md": callers,
     "commits.md": commits,
     "context.md": context,
     "copies.md": copies,
@@ -222,6 +235,7 @@ SCENES = {
     "network.md": network,
     "observability.md": observability,
     "python.md": python,
+    "replicas.md": replicas,
     "repositories.md": repositories,
     "rigs.md": rigs,
     "running.md": running,

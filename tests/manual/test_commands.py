@@ -20,7 +20,12 @@ NOT_RUN = {
     r"docker build |kubectl |helm ": "it needs a cluster: `make test-cluster` builds the images and installs the chart",
     r"export MURMUR_KUBERNETES=|mur run --engine kubernetes ": "it needs a cluster too",
 }
-MEANT_TO_FAIL = {r"mur trace diff .* --fail-on ": 1, r"mur doctor": 1, r"mur trace verify \./copy": 1}
+MEANT_TO_FAIL = {
+    r"mur trace diff .* --fail-on ": 1,
+    r"mur doctor": 1,
+    r"mur trace verify \./copy": 1,
+    r"mur send \S+/triage ": 1,
+}
 UNTIL_STOPPED = {r"mur rig up": "The rig is up", r"mur serve ": "listening"}  # and what it says when it is ready
 
 
