@@ -10,7 +10,7 @@ from tests.support.engines import has_engine
 from tests.support.project import Project
 from tests.support.servers import Server, Web
 
-pytest_plugins = ["tests.support.browser", "tests.support.sandbox_server"]
+pytest_plugins = ["tests.support.browser", "tests.support.postgres", "tests.support.sandbox_server"]
 
 PATIENT = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
 if examples := os.environ.get("FUZZ_EXAMPLES"):  # `make fuzz`

@@ -15,6 +15,7 @@ from tests.a2a.capsules import delegate
 from tests.artifacts.samples import succeeds
 from tests.rig.rigs import case, rig_test, scripted, write_rig
 from tests.serve.served import Served, attached
+from tests.support.postgres import Postgres
 from tests.support.project import Project, bash
 from tests.support.providers import KEY, Anthropic, Gemini
 from tests.support.small_agent import TASK, write_agent_capsule
@@ -26,6 +27,7 @@ AGENT_SAMPLE = SAMPLES / "external-agent.tar.xz"  # the first with an external a
 SEAL_SAMPLE = SAMPLES / "seals.tar.xz"  # the first with seals, their key, and a second terminal
 COPY_SAMPLE = SAMPLES / "copies.tar.xz"  # the first with private copies
 EVALUATION_SAMPLE = SAMPLES / "evaluation.tar.xz"  # the first with an evaluation
+DATABASE_SAMPLE = SAMPLES / "databases.tar.xz"  # the first with a server's database, and its callers' records
 PLACE = "/srv"  # snapshots and volumes belong to a workdir's path, so a sample is always opened at the same one
 
 
@@ -87,6 +89,18 @@ def write_served_task(project):
     task = served.caller(capsule="served").send(blocking=True, parts=[{"text": "Copy."}, attached("given.txt", b"ab")])
     project.write("task-id", task["id"])
     served.stop()
+
+
+def write_shared_database(project):
+    """A dump of PostgreSQL, with a task, its file, its conversation and its tokens. Also a caller's record."""
+    project.scripted([bash("echo ab > out/made.txt"), "Made."], name="shared")
+    project.write("tokens", "ada: token-of-ada capsules=shared sessions=2 daily-tokens=1_000_000\n")
+    with closing(Postgres()) as postgres:
+        url = postgres.new_database()
+        served = Served(project, [".", "--database", url, "--tokens", "tokens", "--sessions", "records"])
+        served.caller("ada", "shared").send(blocking=True, messageId="first", contextId="one")
+        served.stop()
+        project.write("dump.sql", postgres.client("pg_dump", url, "--no-owner"))
 
 
 def write_sandbox_session(project):
@@ -166,6 +180,7 @@ PARTS = {
     "project": write_project,
     "rig": write_recorded_rig,
     "served": write_served_task,
+    "shared": write_shared_database,
     "api": write_sandbox_session,
     "deltas": write_deltas,
     "attachments": write_attachments,

@@ -42,6 +42,8 @@ ROUTES = (
     "GET /.well-known/agent-card.json",
     "GET /capsules/tester/.well-known/agent-card.json",
     "POST /capsules/tester/",
+    "GET /records",
+    "GET /openapi.json",
 )
 JSON_COMMANDS = ("list", "show", "show --body response --turn 1", "steps", "diff @1 @1", "report", "view -o page.html")
 
@@ -97,10 +99,12 @@ def _json(scratch):
 
 def _served(project):
     project.scripted()
-    served = Served(project, ["."])
+    served = Served(project, [".", "--sandboxes"])
     for route in ROUTES:
         if served.http.request(*route.split(), json={}).status_code == 200:
             yield f"route {route.replace('tester', '<name>')}"
+    for path, methods in served.http.get("/openapi.json").json()["paths"].items():
+        yield from (f"route {method.upper()} {path}" for method in methods)
     metrics = served.http.get("/metrics").text
     served.stop()
     yield from (f"metric {name}" for name in re.findall(r"^# TYPE (murmur\S+)(?<!_created) ", metrics, re.MULTILINE))

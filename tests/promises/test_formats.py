@@ -15,6 +15,7 @@ from tests.promises.sample import (
     AGENT_SAMPLE,
     API_SAMPLE,
     COPY_SAMPLE,
+    DATABASE_SAMPLE,
     DELTA_SAMPLE,
     EVALUATION_SAMPLE,
     SAMPLES,
@@ -26,6 +27,7 @@ from tests.promises.sample import (
 from tests.rig.rigs import rig_test
 from tests.serve.served import Served, files_of
 from tests.support.folders import contents
+from tests.support.postgres import query
 from tests.support.project import bash
 from tests.support.providers import KEY, Anthropic, Gemini
 
@@ -183,13 +185,49 @@ def test_a_rig_and_its_recording(root):
     assert "replayed)" in rig_test(project_in(root, "rig")).stdout
 
 
-def test_a_servers_tasks(root):
-    with closing(sqlite3.connect(root / "home/.murmur/serve/served.db")) as journal, journal:
+@pytest.mark.parametrize("into", ["sqlite", "postgresql"])
+def test_a_servers_tasks(root, into, request):
+    (stored,) = (
+        path for name in ("served.db", "state.sqlite") if (path := root / "home/.murmur/serve" / name).exists()
+    )
+    with closing(sqlite3.connect(stored)) as journal, journal:
         journal.execute("UPDATE tasks SET changed = ?", [time.time()])  # a server forgets a task after a week
+        journal.execute("UPDATE tasks SET status = json_set(status, '$.changed', changed)")
     with closing(project_in(root, "served")) as project:
-        served = Served(project, ["."])
+        if into == "postgresql":
+            project.env["MURMUR_DATABASE"] = request.getfixturevalue("postgres").new_database()
+            assert "imported 1 task and" in project.mur("database", "import").stdout
+        served = Served(project, [".", "--warm", 0])
         task = served.caller(capsule="served").get({"id": (project.folder / "task-id").read_text()})
         served.stop()
     assert (task["artifacts"][0]["parts"][0]["text"], files_of(task)) == ("Copied.", {"made.txt": b"ab"})
     if (root / "agent").exists():  # earlier samples are of servers that kept no history
         assert task["history"][0]["parts"][0]["text"].startswith("Copy.")
+
+
+def test_a_capsules_own_task_file_stays_until_its_tasks_are_forgotten(tmp_path):
+    stored = unpack(SAMPLES / "0.1.0.tar.xz", tmp_path) / "home/.murmur/serve/served.db"
+    with closing(project_in(tmp_path, "served")) as project:
+        for days, stays in ((6, True), (8, False)):
+            with closing(sqlite3.connect(stored)) as journal, journal:
+                journal.execute("UPDATE tasks SET changed = ?", [time.time() - days * 86400])
+            Served(project, [".", "--warm", 0]).stop()
+            assert stored.exists() == stays
+
+
+def test_a_shared_database_and_a_callers_record(tmp_path, postgres):
+    with closing(project_in(unpack(DATABASE_SAMPLE, tmp_path), "shared")) as project:
+        url = project.env["MURMUR_DATABASE"] = postgres.new_database()
+        postgres.client("psql", url, "--set=ON_ERROR_STOP=1", "--file", project.folder / "dump.sql")
+        query(url, f"UPDATE tasks SET changed = {time.time()}")
+        (recorded,) = project.sessions()
+        served = Served(project, [".", "--tokens", "tokens", "--sessions", "records", "--warm", 0])
+        ada = served.caller("ada", "shared")
+        assert files_of(ada.send(messageId="first")) == {"made.txt": b"ab\n"}
+        session = served.session_of(ada.send(blocking=True, contextId="one"))
+        assert len(session.events("inference")[0]["message_ids"]) == 5
+        pulled = project.mur(
+            "trace", "pull", served.url, "--workdir", "pulled", env={"MURMUR_A2A_TOKEN": "token-of-ada"}
+        )
+        assert pulled.stdout == f"pulled/{recorded.id}\n"
+        served.stop()

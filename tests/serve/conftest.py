@@ -1,9 +1,6 @@
-from contextlib import closing
-
 import pytest
 
 from tests.serve.served import TOKENS, Served
-from tests.support.postgres import Postgres
 
 
 @pytest.fixture
@@ -20,19 +17,6 @@ def server(project):
     for each in started:
         if each.process.poll() is None:
             each.stop()
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with closing(Postgres()) as started:
-        yield started
-
-
-@pytest.fixture
-def database(project, postgres):
-    """Gives the project's servers an empty PostgreSQL database to share."""
-    url = project.env["MURMUR_DATABASE"] = postgres.new_database()
-    return url
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -6,10 +6,12 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
 import asyncpg
+import pytest
 
 from tests.prepare import find_postgres
 from tests.support.engines import require
@@ -53,6 +55,10 @@ class Postgres:
         query(self._url("postgres"), f"CREATE DATABASE {name}")
         return self._url(name)
 
+    def client(self, program, *arguments):
+        """Runs one of PostgreSQL's clients, and returns what it prints."""
+        return subprocess.check_output([self._programs / program, *arguments], env={}, text=True)
+
     def close(self):
         if self.is_running:
             self.stop("immediate")
@@ -75,3 +81,16 @@ def query(url, statement):
             await connection.close()
 
     return asyncio.run(fetch())
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as started:
+        yield started
+
+
+@pytest.fixture
+def database(project, postgres):
+    """Gives the project's servers an empty PostgreSQL database to share."""
+    url = project.env["MURMUR_DATABASE"] = postgres.new_database()
+    return url
