@@ -44,7 +44,7 @@ bucket:
   url: ""  # s3://BUCKET/PREFIX
   secret: ""  # an existing Secret of AWS_* variables, such as the keys and the endpoint; none for workload identity
 
-# An existing Secret whose `seal.key` seals every replica's records. Without it, a key is made on the claim.
+# An existing Secret whose `seal.key` seals every replica's records. Without it, a key is made on an exclusive claim.
 sealKeySecret: ""
 
 # For several replicas only.
@@ -87,7 +87,7 @@ sandbox:
 # Traces, and with no database the task states. The claim outlives `helm uninstall`.
 persistence:
   # exclusive: a ReadWriteOnce claim, for one replica, which takes no calls while it is replaced.
-  # shared: a ReadWriteMany claim, for all replicas. It needs a database.
+  # shared: a ReadWriteMany claim, for all replicas. It needs a database and sealKeySecret.
   # none: no claim. It needs a database, a bucket and sealKeySecret.
   mode: exclusive
   size: 10Gi

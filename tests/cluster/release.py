@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 import uuid
+from copy import copy
 from functools import partial
 from pathlib import Path
 
@@ -113,6 +114,7 @@ class Release:
     def install(self, **values):
         """Or upgrades. `values` are laid over those that it has."""
         self.values = merged(self.values, values)
+        self._earlier = {pod["metadata"]["name"] for pod in self.orchestrators()}
         self.helm("upgrade", "--install", self.name, self.chart, "--values=-", input=json.dumps(self.values))
         patiently(self._is_rolled_out)
         self.url = self.outside("murmur")
@@ -121,8 +123,8 @@ class Release:
     def _is_rolled_out(self):
         """And the old Pods are gone."""
         pods = self.orchestrators()
-        staying = [pod["status"] for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-        for status in staying:
+        staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        for status in (pod["status"] for pod in pods if pod["metadata"]["name"] not in self._earlier):
             for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
                 assert not container["restartCount"], container["lastState"]
         rollout = self.kubectl("rollout", "status", "deployment/murmur", "--watch=false")
@@ -133,9 +135,21 @@ class Release:
         node = self.get("node", "node")["status"]["addresses"][0]["address"]
         return f"http://{node}:{self.get('service', *service)['spec']['ports'][0]['nodePort']}"
 
+    def at(self, pod):
+        """This release as one replica answers, through a Service of that Pod's own."""
+        name = pod["metadata"]["name"]
+        if not self.kubectl("get", "service", name, "--ignore-not-found"):
+            self.kubectl("label", "pod", name, f"only={name}")
+            spec = {"type": "NodePort", "selector": {"only": name}, "ports": [{"port": 8080}]}
+            self.create("Service", name, spec=spec)
+        replica = copy(self)
+        replica.url = self.outside(name)
+        patiently(replica.is_ready)
+        return replica
+
     def is_ready(self):
         try:
-            return httpx.get(f"{self.url}/readyz", trust_env=False).is_success
+            return httpx.get(f"{self.url}/readyz", trust_env=False, verify=False).is_success
         except httpx.TransportError:
             return False
 
@@ -191,7 +205,7 @@ class Release:
     def session_of(self, task, folder):
         """A copy of its trace, under `folder`."""
         path = Path(self.inside("grep", "-rlF", "--include=trace.jsonl", task["id"], "workdir").strip())
-        copy = folder / path
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_text(self.inside("cat", path))
-        return Recorded(copy.parent)
+        trace = folder / path
+        trace.parent.mkdir(parents=True, exist_ok=True)
+        trace.write_text(self.inside("cat", path))
+        return Recorded(trace.parent)

@@ -31,7 +31,14 @@ class Stores:
         self.namespace = f"{release.namespace}-stores"
 
     def __enter__(self):
-        release = self._release
+        try:
+            self._install(self._release)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _install(self, release):
         release.create("Namespace", self.namespace)
         patiently(lambda: release.get("serviceaccounts", "--namespace", self.namespace)["items"])
         password = [{"name": "POSTGRES_PASSWORD", "value": PASSWORD}]
@@ -48,7 +55,6 @@ class Stores:
         release.create(
             "Secret", "seal", stringData={"seal.key": f"ed25519-private:{b64encode(os.urandom(32)).decode()}"}
         )
-        return self
 
     def __exit__(self, *_):
         self._release.kubectl("delete", "namespace", self.namespace, "--wait=false")
@@ -61,7 +67,7 @@ class Stores:
         """Returns its address, since this cluster has no DNS."""
         probe = {"tcpSocket": {"port": port}, "periodSeconds": 2}
         container |= {"name": name, "imagePullPolicy": "Never", "readinessProbe": probe}
-        pod = {"containers": [container], "terminationGracePeriodSeconds": 1}
+        pod = {"containers": [container], "terminationGracePeriodSeconds": 1, "enableServiceLinks": False}
         self._release.create("Pod", name, {"app": name}, self.namespace, spec=pod)
         spec = {"type": "NodePort", "selector": {"app": name}, "ports": [{"port": port}]}
         service = self._release.create("Service", name, None, self.namespace, spec=spec)

@@ -1,6 +1,7 @@
 """Several replicas on Pods, with real PostgreSQL and S3."""
 
 import json
+import time
 
 import httpx
 import pytest
@@ -73,6 +74,38 @@ def test_an_upgrade_under_load_refuses_no_call_and_loses_no_record(release, proj
     assert json.loads(theirs.stdout)["pulled"] + json.loads(theirs.stdout)["present"] == []
 
 
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
+def test_a_dead_replicas_pods_go_once_its_lease_has_run_out_and_the_others_stay(release, project, fault):
+    """A frozen replica is the harder case: its Pods go on running, and it wakes up afterwards."""
+    replicas = release.orchestrators()
+    doomed, spared = (release.at(pod).send("holder", blocking=False) for pod in replicas)
+    release.await_held(2)
+    dead = release.stores.sql(f"SELECT id FROM replicas WHERE address = '{replicas[0]['status']['podIP']}:8080'")
+    owners = {name: pod["metadata"]["labels"]["murmur.replica"] for name, pod in release.session_pods().items()}
+    (its_pod,), (other_pod,) = ([name for name in owners if (owners[name] == dead) is its] for its in (True, False))
+
+    signal(replicas[0], fault)
+    try:
+        # The node, the database and this test have one clock.
+        expires = float(release.stores.sql(f"SELECT expires FROM replicas WHERE id = '{dead}'"))
+        assert time.time() < expires - 5, "too late to tell"
+        patiently(
+            lambda: (pod := release.session_pods().get(its_pod)) is None or "deletionTimestamp" in pod["metadata"]
+        )
+        assert time.time() > expires
+        survivor = release.at(replicas[1])
+        assert state_of(survivor.ended("holder", doomed)) == "failed"
+    finally:
+        if fault == "SIGSTOP":
+            signal(replicas[0], "SIGCONT")
+
+    release.in_session(other_pod, "touch /tmp/go")
+    assert state_of(survivor.ended("holder", spared)) == "completed"
+    patiently(lambda: is_whole(release) and release.is_ready())
+    assert state_of(release.at(replicas[0]).ended("holder", doomed)) == "failed"
+    assert pulled(project, release, doomed)
+
+
 def test_a_new_caller_is_let_in_with_no_restart(release):
     def status():
         return httpx.get(f"{release.url}/records", headers={"authorization": "Bearer token-of-cy"}, trust_env=False)
@@ -96,7 +129,7 @@ def test_a_release_with_one_server_keeps_its_claim_and_its_tasks_on_the_way_to_s
         with pytest.raises(AssertionError, match="this release keeps its tasks on its claim"):
             release.install(**REPLICATED)
         release.values = single
-        release.install(**DATABASE)
+        release.install(**DATABASE, sealKeySecret="seal")
         release.install(**REPLICATED)
 
         assert answer_of(release.ended("worker", task)) == "First."
@@ -107,7 +140,10 @@ def test_a_release_with_one_server_keeps_its_claim_and_its_tasks_on_the_way_to_s
 
 def test_replicas_on_a_shared_claim_need_no_bucket_and_have_one_seal_key(project):
     with Release("ReadWriteMany") as release, Stores(release):
-        release.install(**DATABASE, replicas=2, persistence={"mode": "shared"}, capsules={"worker": scripted("true")})
+        on_node("chown", "10001", release.disk)
+        release.install(
+            **REPLICATED | {"bucket": None, "persistence": {"mode": "shared"}}, capsules={"worker": scripted("true")}
+        )
         task = release.send("worker")
 
         release.install(podLabels={"round": "second"})

@@ -127,11 +127,12 @@ def test_replicas_with_no_claim_share_the_database_the_bucket_and_the_seal_key()
     assert not chart.of("PersistentVolumeClaim") + chart.of("Secret")
 
 
-def test_a_shared_claim_holds_the_sessions_and_the_seal_key_and_nothing_of_one_replicas_own():
-    chart = Rendered(**DATABASE, replicas=2, persistence={"mode": "shared"})
+def test_a_shared_claim_holds_the_sessions_and_no_replicas_home_folder():
+    chart = Rendered(**REPLICATED | {"bucket": None, "persistence": {"mode": "shared"}})
     assert chart.one("PersistentVolumeClaim")["spec"]["accessModes"] == ["ReadWriteMany"]
-    on_claim = [each["subPath"] for each in chart.mounts.values() if "persistentVolumeClaim" in each]
-    assert on_claim == [".murmur/keys", "workdir"]
+    (on_claim,) = [path for path, each in chart.mounts.items() if "persistentVolumeClaim" in each]
+    assert f"--sessions={on_claim}/workdir" in chart.container["args"]
+    assert on_claim != chart.env["HOME"]
 
 
 def test_the_autoscaler_alone_sets_the_number_of_replicas():

@@ -26,8 +26,8 @@ IDENTITIES = {
 }
 OPTIONS = [
     *("server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
-    *("-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0", "-volume.preStopSeconds=0"),
-    *("-master.raftHashicorp", "-master.electionTimeout=1s"),
+    *("-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0", "-volume.preStopSeconds=0"),
+    "-master.peers=none",
 ]
 
 
@@ -46,7 +46,8 @@ def store_at(endpoint):
         with suppress(obstore.exceptions.BaseError, FileNotFoundError):
             return store.put("ready", b"yes")
 
-    eventually(takes_objects, 120)
+    for _ in range(2):  # it takes one object at once, and the next only 15 s after its start
+        eventually(takes_objects, 120)
     return store
 
 

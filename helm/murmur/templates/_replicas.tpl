@@ -35,8 +35,8 @@ for a value that the old release lacked, so each of these values is read in a wa
 {{- fail "bucket.secret needs bucket.url, such as s3://BUCKET/PREFIX" -}}
 {{- else if and (eq $mode "none") (not (.Values.bucket).url) -}}
 {{- fail "with persistence.mode none, traces would go with their Pod: set bucket.url" -}}
-{{- else if and (eq $mode "none") (not .Values.sealKeySecret) -}}
-{{- fail "with persistence.mode none, each Pod would seal with a key of its own, and take it along: set sealKeySecret" -}}
+{{- else if and $rolls (not .Values.sealKeySecret) -}}
+{{- fail "each replica would seal with a key of its own, and take it along: set sealKeySecret" -}}
 {{- end -}}
 {{- if and $rolls .Release.IsUpgrade -}}
 {{- $running := lookup "apps/v1" "Deployment" .Release.Namespace (include "murmur.name" .) -}}

@@ -1,5 +1,7 @@
 {{- $name := include "murmur.name" . }}
 {{- $mode := include "murmur.persistenceMode" . }}
+{{- /* Replicas that share a claim keep only the sessions on it, and each has a home folder of its own. */}}
+{{- $folder := ternary "/srv/murmur" "/var/lib/murmur" (eq $mode "shared") }}
 {{- $stopDelay := include "murmur.stopDelay" . | int }}
 {{- include "murmur.checkReplicas" . }}
 {{- if and .Values.serve.images (not .Values.serve.sandboxes) }}
@@ -71,7 +73,7 @@ spec:
             - --engine=kubernetes
             - --bind=0.0.0.0
             - --port=8080
-            - --sessions=/var/lib/murmur/workdir
+            - --sessions={{ $folder }}/workdir
             - --tokens=/etc/murmur/tokens
             - --max-sessions={{ int .Values.serve.maxSessions }}
             - --warm={{ int .Values.serve.warm }}
@@ -98,7 +100,7 @@ spec:
             {{- if eq $mode "none" }}
             - --remove-sent
             {{- end }}
-          workingDir: /var/lib/murmur
+          workingDir: {{ $folder }}
           {{- with (.Values.bucket).secret }}
           envFrom:
             - secretRef: {name: {{ quote . }}}
@@ -146,17 +148,13 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: data, mountPath: /var/lib/murmur}
-            {{- if or .Values.sealKeySecret (eq $mode "shared") }}
+            {{- if .Values.sealKeySecret }}
             # Mounted by itself, or the runtime would make it for the mount below, and only root could write to it.
             - {name: data, mountPath: /var/lib/murmur/.murmur, subPath: .murmur}
-            {{- end }}
-            {{- if .Values.sealKeySecret }}
             - {name: seal-key, mountPath: /var/lib/murmur/.murmur/keys, readOnly: true}
-            {{- else if eq $mode "shared" }}
-            - {name: shared, mountPath: /var/lib/murmur/.murmur/keys, subPath: .murmur/keys}
             {{- end }}
             {{- if eq $mode "shared" }}
-            - {name: shared, mountPath: /var/lib/murmur/workdir, subPath: workdir}
+            - {name: shared, mountPath: {{ $folder }}}
             {{- end }}
             - {name: tmp, mountPath: /tmp}
             # With no subPath, so that a change to the Secret reaches the running server.
