@@ -48,6 +48,7 @@ class Command:
         self.captures: list[Capture] = []
         self.streams: list[Stream] = []
         self.terminal: int | None = None
+        self._outputs: list[tuple[int, int]] = []  # the stream and the pipe of each
         self._sessions: set[int] = set()  # kept from TERM to KILL, when their parents may be gone
         output, errors = number + STDOUT_OFFSET, number + STDERR_OFFSET
         if run.terminal:
@@ -64,10 +65,13 @@ class Command:
             Stream(channel, number, None, feed)
         else:
             stdin = os.open(os.devnull, os.O_RDONLY)
-        self.captures = [Capture(channel, output, out, run.cap), Capture(channel, errors, err, run.cap)]
+        self._outputs = [(output, out), (errors, err)]
         if run.merged:
             os.dup2(stdout, stderr, inheritable=False)
         self.stdio = (stdin, stdout, stderr)
+
+    def capture(self, channel: Channel, cap: int | None) -> None:
+        self.captures = [Capture(channel, number, fd, cap) for number, fd in self._outputs]
 
     def resize(self, size: Resize) -> None:
         if self.terminal is not None:
@@ -142,19 +146,23 @@ class Commands:
 
     def run(self, number: int, run: Run) -> None:
         binary = find_binary(run.argv[0], run.env)
-        self._channel.send_soon(report_frame(number, Started(binary[:MAX_PATH])))
         command = Command(self._channel, number, run)
-        command.purged = self._is_overrun()
-        if command.purged:
+        refused_forks = self._cgroup.refused_forks.read()
+        if refused_forks > self._refused_forks and self._is_crowded():  # by what earlier commands have left behind
+            command.purged = True
             self.purge()
+            refused_forks = self._cgroup.refused_forks.read()
         command.oom_kills_before = self._cgroup.oom_kills.read()
-        command.refused_forks_before = self._refused_forks = self._cgroup.refused_forks.read()
+        command.refused_forks_before = self._refused_forks = refused_forks
         try:
             command.pid = self._spawner.spawn(binary, run, command.stdio)
         except OSError:
             command.purged = True
             self.purge()
             command.pid = self._spawner.spawn(binary, run, command.stdio)
+        # The rest is done while the program loads.
+        self._channel.send_soon(report_frame(number, Started(binary[:MAX_PATH])))
+        command.capture(self._channel, run.cap)
         for fd in set(command.stdio):
             os.close(fd)
         self._running[command.pid] = command
@@ -162,12 +170,8 @@ class Commands:
         if run.deadline:
             self._channel.loop.set_timer(command, run.deadline, lambda: self._expire(command))
 
-    def _is_overrun(self) -> bool:
-        """Whether what earlier commands left behind has hit the process limit, and still crowds it."""
-        cgroup = self._cgroup
-        return cgroup.refused_forks.read() > self._refused_forks and cgroup.processes.read() > max(
-            cgroup.process_limit // 2, 1
-        )
+    def _is_crowded(self) -> bool:
+        return self._cgroup.processes.read() > max(self._cgroup.process_limit // 2, 1)
 
     def purge(self) -> None:
         while True:  # under gVisor, a child that is being forked escapes the signal

@@ -48,7 +48,7 @@ def find_binary(name: str, env: dict[str, str]) -> str:
     """The path that PATH gives for a name, or the name itself."""
     if "/" not in name:
         for folder in env.get("PATH", os.defpath).split(":"):
-            path = os.path.join(folder, name)
+            path = f"{folder.rstrip('/')}/{name}" if folder else name
             if os.access(path, os.X_OK) and os.path.isfile(path):
                 return path
     return name

@@ -10,7 +10,9 @@ from murmur.agent.gateway.checks import parse_body, remove_hosted
 from murmur.agent.gateway.formats.anthropic import AnthropicFormat
 from murmur.agent.gateway.formats.chat import ChatFormat
 from murmur.agent.gateway.formats.responses import ResponsesFormat
+from murmur.agent.gateway.reading import RequestReader
 from murmur.agent.gateway.refusals import RefusedError
+from murmur.secrets import Secrets
 
 URL = "https://unlisted.test/x"
 OWN = {"type": "function", "name": "f", "parameters": {"properties": {"url": {"type": "string"}, "tools": []}}}
@@ -138,9 +140,10 @@ items = st.lists(st.dictionaries(st.sampled_from(NAMES.split()), values, max_siz
 )
 def test_any_request_is_read_or_refused(body):
     for wire in (AnthropicFormat(), ChatFormat(), ResponsesFormat()):
-        assert [message.id for message in wire.read(body).messages] == [
-            message.id for message in wire.read(body).messages
-        ]
+        reader = RequestReader(Secrets())
+        first, remembered = reader.read(wire, body), reader.read(wire, body)
+        fresh = RequestReader(Secrets()).read(wire, body)
+        assert len({tuple(message.id for message in each.messages) for each in (first, remembered, fresh)}) == 1
     try:
         remove_hosted(body, None)
     except RefusedError:

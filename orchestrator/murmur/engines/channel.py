@@ -12,6 +12,7 @@ from murmur_sandbox import protocol
 from murmur_sandbox.protocol import CHUNK, WINDOW, Frame, Kind, ProtocolError, Report, Request
 
 MAX_BACKLOG = 128 << 20  # a chunk from every connection is less; more means that the sandbox is not reading
+PAUSE_BYTES = 4096
 MAX_UNREAD_MESSAGES = 2  # Started and Exited
 
 M = TypeVar("M")
@@ -177,12 +178,14 @@ class Channel:
             self._reading.result()
 
     async def _read(self) -> None:
-        decoder = protocol.FrameDecoder()
+        decoder, since_pause = protocol.FrameDecoder(), 0
         try:
             while data := await self.attachment.read():
                 for frame in decoder.feed(data):
                     self._dispatch(frame)
-                await asyncio.sleep(0)  # a flood must not hold up other sessions
+                if (since_pause := since_pause + len(data)) > PAUSE_BYTES:  # a flood must not hold up other sessions
+                    since_pause = 0
+                    await asyncio.sleep(0)
         except ProtocolError as error:
             self.violation = str(error)
         finally:

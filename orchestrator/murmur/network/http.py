@@ -18,11 +18,13 @@ from murmur.network.streams import ByteStream, Lookahead, splice
 from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 
 MAX_HEAD_BYTES = 128 << 10  # above what servers take
+BYPASS_BYTES = 1 << 20  # a longer body goes round the parser
 UNKNOWN = Destination("?", None)
 
 Mask = Callable[[bytes], bytes]
 
 _HEAD_TOO_LARGE = HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE
+_WITHOUT_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 _FAILURES = {DeniedError: HTTPStatus.FORBIDDEN, UnreachableError: HTTPStatus.BAD_GATEWAY}
 
 
@@ -32,6 +34,7 @@ class _Peer:
     def __init__(self, stream: ByteStream, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.stream = stream
         self.http = h11.Connection(role, max_incomplete_event_size=MAX_HEAD_BYTES)
+        self.has_bypassed = False  # whether a response's whole body has gone round h11, which still waits for it
 
     async def receive(self) -> object:
         while (event := self.http.next_event()) is h11.NEED_DATA:
@@ -43,8 +46,15 @@ class _Peer:
             await self.stream.write(data)
 
     @property
+    def has_surplus(self) -> bool:
+        """Whether it has sent more than its message."""
+        return not self.has_bypassed and bool(self.http.trailing_data[0])
+
+    @property
     def is_reusable(self) -> bool:
-        return self.http.states == {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}
+        """Once either side has asked to close, h11 calls the client's state MUST_CLOSE in place of DONE."""
+        states = self.http.states
+        return states[h11.CLIENT] is h11.DONE and (self.has_bypassed or states[h11.SERVER] is h11.DONE)
 
 
 class HttpExchange:
@@ -73,7 +83,11 @@ class HttpExchange:
                     return await self._open_tunnel(request)
                 if not await self._forward(request):
                     break
-                self._client.http.start_next_cycle()
+                if self._client.has_bypassed:
+                    self._stream.unread(self._client.http.trailing_data[0])
+                    self._client = _Peer(self._stream, h11.SERVER)
+                else:
+                    self._client.http.start_next_cycle()
         except h11.RemoteProtocolError as error:
             denial = self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
             if error.error_status_hint == _HEAD_TOO_LARGE:
@@ -157,7 +171,7 @@ class HttpExchange:
         try:
             async with asyncio.TaskGroup() as both:
                 sending = both.create_task(self._send_request(server, head))
-                await self._return_response(server, destination, mask)
+                await self._return_response(server, head, destination, mask)
                 sending.cancel()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -167,7 +181,7 @@ class HttpExchange:
             await self._stream.write(server.http.trailing_data[0])
             await splice(self._stream, upstream)
             return False
-        self._reused = server.is_reusable and not server.http.trailing_data[0]
+        self._reused = server.is_reusable and not server.has_surplus
         if not self._reused:
             self._close_upstream()
         if not self._client.is_reusable:
@@ -192,7 +206,7 @@ class HttpExchange:
                 with suppress(OSError):
                     server.stream.write_eof()
 
-    async def _return_response(self, server: _Peer, destination: Destination, mask: Mask) -> None:
+    async def _return_response(self, server: _Peer, request: h11.Request, destination: Destination, mask: Mask) -> None:
         while server.http.their_state in (h11.IDLE, h11.SEND_RESPONSE, h11.SEND_BODY):
             try:
                 event = _returned(await server.receive(), mask)
@@ -209,6 +223,20 @@ class HttpExchange:
             if isinstance(event, h11.EndOfMessage) and self._client.http.their_http_version != b"1.1":
                 event = h11.EndOfMessage()  # HTTP/1.0 has no trailers
             await self._client.send(event)
+            if isinstance(event, h11.Response) and (size := _plain_body_size(request, event)) > BYPASS_BYTES:
+                await self._copy_body(server, size)
+                return
+
+    async def _copy_body(self, server: _Peer, size: int) -> None:
+        """Passes on a body of a known size as it arrives. In h11, each piece would be copied three times."""
+        data = server.http.trailing_data[0]
+        while len(data) < size:
+            await self._stream.write(data)
+            size -= len(data)
+            if not (data := await server.stream.read()):
+                raise ConnectionResetError  # as the server did, so that the client does not take the body for whole
+        await self._stream.write(data[:size])
+        self._client.has_bypassed, server.has_bypassed = True, len(data) == size
 
     async def _refuse(self, status: HTTPStatus, why: Exception | str) -> None:
         if self._client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
@@ -224,6 +252,14 @@ class HttpExchange:
         upstream, self._upstream, self._reused = self._upstream, None, False
         if upstream:
             upstream.close()
+
+
+def _plain_body_size(request: h11.Request, response: h11.Response) -> int:
+    """The size of a response's body if its head states that, and otherwise 0. h11 has checked the headers."""
+    headers = dict(response.headers)
+    if request.method == b"HEAD" or response.status_code in _WITHOUT_BODY or b"transfer-encoding" in headers:
+        return 0
+    return int(headers.get(b"content-length", 0))
 
 
 def _returned(event: object, mask: Mask) -> object:

@@ -5,9 +5,11 @@ import os
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol, cast
 
 from murmur_sandbox.protocol import CHUNK, WINDOW
+
+MAX_PIECES = 1024  # held unread, since each costs memory beyond its bytes
 
 
 class ByteStream(Protocol):
@@ -27,79 +29,93 @@ class ByteStream(Protocol):
     def close(self) -> None: ...
 
 
-class _Reader(asyncio.StreamReader):
-    """A reader that gives what arrived before a reset first, since that is often the server's reason for it."""
+class SocketStream(asyncio.Protocol):
+    """A `ByteStream` over a socket of the host. Unlike asyncio's streams, it passes what arrives on without a copy.
 
-    failure: BaseException | None = None
+    It gives what arrived before a reset first, since that is often the server's reason for it.
+    """
 
-    def set_exception(self, exc: BaseException) -> None:
-        self.failure = exc
-        self.feed_eof()
+    _transport: asyncio.Transport
 
-
-class _Protocol(asyncio.StreamReaderProtocol):
-    """Also gives the reader what the socket still holds when a write fails, which asyncio would drop."""
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._socket = transport.get_extra_info("socket")
-        super().connection_made(transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        with suppress(OSError):
-            while exc and (data := os.read(self._socket.fileno(), CHUNK)):
-                self.data_received(data)
-        super().connection_lost(exc)
-
-
-class SocketStream:
-    """A `ByteStream` over a socket of the host."""
-
-    def __init__(self, reader: _Reader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
+    def __init__(self, on_connect: Callable[["SocketStream"], None] = lambda _: None) -> None:
+        self._on_connect = on_connect
+        self._unread: list[bytes] = []
+        self._unread_bytes = 0
+        self._has_ended = False
+        self._failure: Exception | None = None
+        self._readable, self._writable = asyncio.Event(), asyncio.Event()
+        self._writable.set()
 
     @classmethod
     async def connect(cls, host: str, port: int) -> "SocketStream":
-        return await cls._open(host=host, port=port)
+        return (await asyncio.get_running_loop().create_connection(cls, host, port))[1]
 
     @classmethod
     async def of(cls, connected: socket.socket) -> "SocketStream":
-        return await cls._open(sock=connected)
-
-    @classmethod
-    async def _open(cls, **where: Any) -> "SocketStream":
-        loop = asyncio.get_running_loop()
-        reader = _Reader(limit=CHUNK)
-        transport, protocol = await loop.create_connection(lambda: _Protocol(reader), **where)
-        return cls(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
+        return (await asyncio.get_running_loop().create_connection(cls, sock=connected))[1]
 
     @classmethod
     async def listen(cls, host: str, port: int, on_accept: Callable[["SocketStream"], None]) -> asyncio.Server:
-        def connection() -> _Protocol:
-            reader = _Reader(limit=CHUNK)
-            return _Protocol(reader, lambda _, writer: on_accept(cls(reader, writer)))
-
-        return await asyncio.get_running_loop().create_server(connection, host, port)
+        return await asyncio.get_running_loop().create_server(lambda: cls(on_accept), host, port)
 
     @property
     def at_eof(self) -> bool:
-        return self._reader.at_eof()
+        return self._has_ended and not self._unread
 
     async def read(self) -> bytes:
-        data = await self._reader.read(WINDOW)  # all that it holds, which spares a copy
-        if not data and self._reader.failure:
-            raise ConnectionResetError(str(self._reader.failure))
+        while not self._unread and not self._has_ended:
+            self._readable.clear()
+            await self._readable.wait()
+        if not self._unread and self._failure:
+            raise ConnectionResetError(str(self._failure))
+        data, self._unread, self._unread_bytes = b"".join(self._unread), [], 0
+        self._transport.resume_reading()
         return data
 
     async def write(self, data: bytes) -> None:
-        self._writer.write(data)
-        await self._writer.drain()
+        if not self._transport.is_closing():
+            self._transport.write(data)
+        if self._transport.is_closing():  # also if that write has just failed
+            raise ConnectionResetError("the connection is lost")
+        await self._writable.wait()
+        if self._failure:
+            raise ConnectionResetError(str(self._failure))
 
     def write_eof(self) -> None:
-        self._writer.write_eof()
+        self._transport.write_eof()
 
     def close(self) -> None:
-        self._writer.close()
+        self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._on_connect(self)
+
+    def data_received(self, data: bytes) -> None:
+        self._unread.append(data)
+        self._unread_bytes += len(data)
+        self._readable.set()
+        if self._unread_bytes > WINDOW // 2 or len(self._unread) > MAX_PIECES:
+            self._transport.pause_reading()
+
+    def eof_received(self) -> bool:
+        self._has_ended = True
+        self._readable.set()
+        return True  # the other direction stays open
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        with suppress(OSError):  # when a write fails, asyncio would drop what the socket still holds
+            while exc and (data := os.read(self._transport.get_extra_info("socket").fileno(), CHUNK)):
+                self._unread.append(data)
+        self._failure = exc
+        self.eof_received()
+        self._writable.set()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
 
 
 Dial = Callable[[str, int], Awaitable[ByteStream]]  # connects from inside a sandbox

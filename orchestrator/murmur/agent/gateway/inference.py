@@ -61,7 +61,7 @@ class Exchange:
 
     async def infer(self, wire: WireFormat, data: bytes) -> web.StreamResponse:
         body, data = self._checked(data)
-        asked = wire.read(self._traffic.secrets.mask_json(body))
+        asked = self._traffic.reader.read(wire, body)
         async with self._traffic.turn(asked):
             if not self._access.client:
                 return await self._play(wire, asked, body)

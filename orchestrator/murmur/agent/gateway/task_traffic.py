@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from murmur.agent.contract import TaskContext
 from murmur.agent.gateway.formats.contract import ModelRequest
+from murmur.agent.gateway.reading import RequestReader
 from murmur.agent.gateway.refusals import RefusedError
 from murmur.agent.spending import budget_error, turns_error
 from murmur.agent.turn_recorder import TurnRecorder, call_event
@@ -43,6 +44,7 @@ class TaskTraffic:
     def __init__(self, sandbox: RecordedSandbox, context: TaskContext) -> None:
         self.context = context
         self.secrets = sandbox.secrets
+        self.reader = RequestReader(sandbox.secrets)
         self.stopped: asyncio.Future[Outcome | MurError] = asyncio.get_running_loop().create_future()
         self.last_reply = ""
         self.last_failure: str | None = None  # why the latest request for a reply got none

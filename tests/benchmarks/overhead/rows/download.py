@@ -41,7 +41,7 @@ def measure(bench):
         _, (session,) = bench.run()
         size, seconds = session.stdouts[0].split()
         event = session.event("network")
-        assert (int(size), event["decision"], "rule" in event) == (SIZE, "allowed", entry.startswith("GET"))
+        assert (int(size), event["decision"], "method" in event) == (SIZE, "allowed", entry.startswith("GET"))
         return SIZE / float(seconds)
 
     def bare():

@@ -1,6 +1,6 @@
 """Anthropic's Messages API, from a server's side."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from murmur.agent.gateway.formats.contract import (
     ModelRequest,
@@ -30,11 +30,13 @@ class AnthropicFormat:
     """The `WireFormat` of Messages."""
 
     api: Api = AnthropicApi()
+    conversation = "messages"
 
-    def read(self, body: Json) -> ModelRequest:
-        system = content_blocks(PROVIDER, body.get("system"))
-        messages = [Message("system", (block,)) for block in system]
-        messages += [message for turn in objects(body.get("messages")) for message in _messages(turn)]
+    def read_item(self, item: Json) -> Iterable[Message]:
+        return _messages(item)
+
+    def read(self, body: Json, said: list[Message]) -> ModelRequest:
+        messages = [*(Message("system", (block,)) for block in content_blocks(PROVIDER, body.get("system"))), *said]
         return ModelRequest.of(
             body, (tool_schema(tool, "input_schema") for tool in objects(body.get("tools"))), messages
         )

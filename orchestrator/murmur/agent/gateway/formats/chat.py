@@ -1,7 +1,7 @@
 """OpenAI's Chat Completions API, from a server's side."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from murmur.agent.gateway.formats.contract import (
     ModelRequest,
@@ -27,10 +27,14 @@ class ChatFormat:
     """The `WireFormat` of Chat Completions."""
 
     api: Api = OpenAiApi()
+    conversation = "messages"
 
-    def read(self, body: Json) -> ModelRequest:
+    def read_item(self, item: Json) -> Iterable[Message]:
+        return [_message(item)]
+
+    def read(self, body: Json, said: list[Message]) -> ModelRequest:
         tools = (tool_schema(_function(tool), "parameters") for tool in objects(body.get("tools")))
-        return ModelRequest.of(body, tools, map(_message, objects(body.get("messages"))))
+        return ModelRequest.of(body, tools, said)
 
     def with_calls(self, reply: Reply) -> Reply:
         return reply

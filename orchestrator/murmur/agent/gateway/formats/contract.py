@@ -23,14 +23,14 @@ class ModelRequest:
 
     @classmethod
     def of(cls, body: Json, tools: Iterable[ToolSchema], messages: Iterable[Message]) -> "ModelRequest":
-        """The system messages at the start become the prompt. A message's id is from its content, so it lasts."""
+        """The system messages at the start become the prompt."""
         system: list[str] = []
         rest: list[Message] = []
         for message in messages:
             if message.role == "system" and not rest:
                 system.append(message.text)
             else:
-                rest.append(replace(message, id=f"msg_{message.body.sha[:32]}"))
+                rest.append(identified(message))
         prefix = PromptPrefix("\n\n".join(filter(None, system)), tuple(sorted(tools, key=lambda tool: tool.name)))
         return cls(str(body.get("model") or ""), prefix, rest)
 
@@ -39,8 +39,13 @@ class WireFormat(Protocol):
     """One model API, from a server's side. Its `api` has the client's side, and reads the provider's replies."""
 
     api: Api
+    conversation: str  # the field of a request that lists its items
 
-    def read(self, body: Json) -> ModelRequest: ...
+    def read_item(self, item: Json) -> Iterable[Message]:
+        """The messages in one item of a conversation."""
+
+    def read(self, body: Json, said: list[Message]) -> ModelRequest:
+        """`said` is what the request's items hold. `body` need list only those items that hold no message."""
 
     def with_calls(self, reply: Reply) -> Reply:
         """The reply, with a `Call` for every kind of call that the agent is to carry out."""
@@ -50,6 +55,12 @@ class WireFormat(Protocol):
 
     def stream(self, reply: Reply, body: Json) -> Iterator[bytes]:
         """A reply as server-sent events."""
+
+
+def identified(message: Message) -> Message:
+    """The message with an id that comes from its content, and so lasts from one request to the next."""
+    lasting = f"msg_{message.body.sha[:32]}"
+    return message if message.id == lasting else replace(message, id=lasting)
 
 
 def objects(value: object) -> list[Json]:

@@ -1,7 +1,7 @@
 """OpenAI's Responses API, from a server's side. A tool in a namespace is named `namespace.tool`."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
@@ -27,17 +27,19 @@ class ResponsesFormat:
     """The `WireFormat` of Responses."""
 
     api: Api = ResponsesApi()
+    conversation = "input"
 
-    def read(self, body: Json) -> ModelRequest:
-        given = body.get("input")
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
+    def read_item(self, item: Json) -> Iterable[Message]:
+        return [] if item.get("type") == "additional_tools" else [_message(item)]
+
+    def read(self, body: Json, said: list[Message]) -> ModelRequest:
+        if isinstance(text := body.get("input"), str):
+            said = [Message("user", content_blocks(PROVIDER, text))]
         messages = [Message("system", content_blocks(PROVIDER, body.get("instructions")))]
-        said = (_message(item) for item in items if item.get("type") != "additional_tools")
         for is_reply, group in groupby(said, lambda message: message.role == "assistant"):
             run = list(group)  # a reply comes back as an item for each of its blocks
-            messages += (
-                [Message("assistant", tuple(block for each in run for block in each.content))] if is_reply else run
-            )
+            blocks = (block for each in run for block in each.content)
+            messages += [Message("assistant", tuple(blocks))] if is_reply and len(run) > 1 else run
         return ModelRequest.of(body, (schema for schema, _ in _offered_tools(body)), messages)
 
     def with_calls(self, reply: Reply) -> Reply:
