@@ -51,16 +51,16 @@ class Event(_Frozen):
     def to_json(self) -> dict[str, Any]:
         """The event as the object of its line, without the fields that have no value."""
         line: dict[str, Any] = {"event_type": self.event_type}
-        for name, written in _when_written(type(self)):
+        for name, written in self._when_written():
             value = getattr(self, name)
             if written == "always" or (value if written == "when true" else value is not None):
                 line[name] = value
         return line
 
-
-@cache
-def _when_written(kind: type[Event]) -> list[tuple[str, str | None]]:
-    return [(each.name, each.metadata.get("written")) for each in fields(kind)]
+    @classmethod
+    @cache
+    def _when_written(cls) -> list[tuple[str, str | None]]:
+        return [(each.name, each.metadata.get("written")) for each in fields(cls)]
 
 
 class TurnEvent(Event):

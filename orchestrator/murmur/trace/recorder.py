@@ -99,7 +99,7 @@ class Recorder:
     def append(self, event: E, parent_id: str | None) -> E:
         for name in _COMMAND_FIELDS.get(type(event), ()):
             if (masked := self.secrets.mask_command(value := getattr(event, name))) != value:
-                event = replace(event, **{name: masked})  # type: ignore[arg-type]
+                event = replace(event, **{name: masked})
         if self.secrets:
             names = (each.name for each in fields(event) if each.metadata.get("masked", True))
             event = replace(event, **{name: self.secrets.mask_json(getattr(event, name)) for name in names})

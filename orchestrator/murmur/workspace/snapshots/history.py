@@ -231,6 +231,13 @@ def remove_expired(workdir: Path, session_ids: Collection[str]) -> None:
             store.remove(expired, lazily=True)
 
 
+def remove_snapshots_of(workdir: Path, session_id: str) -> None:
+    """Removes one session's snapshots, even if the work in its copy was never applied."""
+    if _with_stores(workdir):
+        with open_store(workdir) as store:
+            store.remove([session_id], lazily=True)
+
+
 def _running(store: Store, workdir: Path) -> list[str]:
     unfinished = (each for each, record in store.records().items() if not record.after and not record.copy)
     return [each for each in unfinished if is_running(_session_folder(workdir, each) / TRACE_FILE)]
