@@ -54,6 +54,12 @@ def run(
     ] = False,
     require: Require = None,
     output: Output = None,
+    url: Annotated[
+        str | None,
+        typer.Option(
+            "--url", metavar="URL", help="Run the trials on this server. DIR and --variant then name its capsules."
+        ),
+    ] = None,
     engine: EngineOption = None,
     no_env_file: NoEnvFileOption = False,
     as_json: AsJson = False,
@@ -69,7 +75,7 @@ def run(
     requirements, address = _parsed(require), None
     if resume and baseline and (names_evaluation(str(baseline)) or not baseline.exists()):
         address, baseline = str(baseline), None
-    request = Request(baseline, variant or (), dataset, repeat, engine, max_usd, max_tokens, not no_env_file)
+    request = Request(baseline, variant or (), dataset, repeat, engine, max_usd, max_tokens, not no_env_file, url)
     notify_once = lru_cache(show_notice)  # each launch repeats its manifest's warnings
     if resume:
         folder = resolve_evaluation(address, baseline.parent if baseline and baseline.is_file() else baseline)

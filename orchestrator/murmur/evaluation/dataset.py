@@ -13,10 +13,10 @@ from pydantic import Field, model_validator
 
 from murmur.agent.checks import CHECK_SECONDS, Check
 from murmur.errors import MurError, MurErrors, Notice, Notify
-from murmur.evaluation.digests import path_digest, value_digest
 from murmur.manifest.document import Document, Key
 from murmur.manifest.fields import CheckCommand, Count, NonBlankText, Section, missing
 from murmur.manifest.validation import MAX_REPORTED, unknown_keys, validate
+from murmur.session.digests import path_digest, value_digest
 from murmur.text import parse_json, read_text
 
 DATASET_FILE = "eval.jsonl"

@@ -29,6 +29,7 @@ class Request:
     max_usd: float | None = None
     max_tokens: int | None = None
     env_file: bool = True
+    url: str | None = None
 
     def over(self, settings: Settings) -> Settings:
         given = {name: getattr(self, name) for name in vars(settings)}
@@ -48,7 +49,7 @@ class Evaluation:
 def plan_evaluation(request: Request, notify: Notify) -> Evaluation:
     """Plans a new evaluation, which is to be stored among its baseline's sessions. Raises MurError."""
     settings, manifests = request.over(Settings()), [request.baseline or Path(), *request.variants]
-    arms = load_arms(manifests, settings.engine, notify, env_file=request.env_file)
+    arms = _arms(manifests, settings, notify, env_file=request.env_file)
     home = arms[0].capsule.folder
     default = next(filter(os.path.exists, (Path(DATASET_FILE), home / DATASET_FILE)), Path(DATASET_FILE))
     path = request.dataset or default
@@ -61,7 +62,7 @@ def plan_resumption(record: Record, request: Request, notify: Notify) -> Evaluat
     old = record.plan
     settings, (baseline, *variants) = request.over(old.settings), [Path(arm.manifest) for arm in old.arms]
     manifests = [request.baseline or baseline, *(request.variants or variants)]
-    arms = load_arms(manifests, settings.engine, notify, env_file=request.env_file)
+    arms = _arms(manifests, settings, notify, env_file=request.env_file)
     path = request.dataset or Path(old.dataset)
     base = Path(old.base) if str(path.absolute()) == old.dataset else None
     dataset = read_dataset(path, notify, base, private_paths(arms, path))
@@ -72,11 +73,20 @@ def plan_resumption(record: Record, request: Request, notify: Notify) -> Evaluat
     return evaluation
 
 
+def _arms(manifests: Sequence[Path], settings: Settings, notify: Notify, *, env_file: bool) -> list[Arm]:
+    if settings.url is None:
+        return load_arms(manifests, settings.engine, notify, env_file=env_file)
+
+    from murmur.evaluation.served import load_served_arms  # its HTTP client is slow to load
+
+    if settings.engine:
+        raise MurError("E-API-001", "--engine: with --url, the server decides that", "leave it out")
+    return load_served_arms(settings.url, manifests)
+
+
 def _evaluation(folder: Path, settings: Settings, arms: Sequence[Arm], dataset: Dataset) -> Evaluation:
-    for capsule in (arm.capsule for arm in arms) if settings.max_usd else ():
-        if not (capsule.manifest.inference and capsule.manifest.inference.pricing):
-            hint = "add it, in USD per million tokens, or cap the spending with --max-tokens"
-            raise capsule.error("E-MAN-001", ("inference", "pricing"), "is required by --max-usd", hint)
+    for arm in arms if settings.max_usd else ():
+        arm.require_prices()
     cases = tuple(
         PlannedCase(case.id, shorten(" ".join(case.task.split()), TITLE_CHARACTERS), bool(case.check), case.digest)
         for case in dataset.cases

@@ -53,6 +53,7 @@ class Settings:
     engine: str | None = None
     max_usd: float | None = None
     max_tokens: int | None = None
+    url: str | None = None  # of the server whose capsules the arms are
 
 
 class Trial(NamedTuple):

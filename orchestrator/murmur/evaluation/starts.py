@@ -10,9 +10,9 @@ from pathlib import Path
 from murmur.errors import MurError, io_error
 from murmur.evaluation.arms import private_paths
 from murmur.evaluation.dataset import Case
-from murmur.evaluation.digests import value_digest
 from murmur.evaluation.planning import Evaluation
 from murmur.locations import PROJECT_FOLDER, STARTS_FOLDER
+from murmur.session.digests import value_digest
 from murmur.threads import in_thread
 from murmur.workspace.copies.folder import PrivateCopy
 from murmur.workspace.copies.tree import TreeCopier

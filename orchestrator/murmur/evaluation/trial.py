@@ -13,7 +13,7 @@ from murmur.evaluation.dataset import Case
 from murmur.evaluation.record import Result, Trial, Verdict
 from murmur.evaluation.scoring import Score, score_session
 from murmur.manifest.scorers import Scorer
-from murmur.session.attempt import Attempt, AttemptResult, run_attempt
+from murmur.session.attempt import Attempt, AttemptResult
 from murmur.tasks.task import Task
 from murmur.threads import in_thread
 from murmur.trace.summary import summarize
@@ -28,7 +28,7 @@ async def run_trial(
     if dataset_id := arm.capsule.manifest.observability.eval.dataset_id:
         ids["MURMUR_DATASET_ID"] = dataset_id
     attempt = Attempt(Task(case.task), workdir, case.check, hook_variables=ids, keep_copy=False, keep_commits=False)
-    ended = await run_attempt(arm.capsule, attempt, notify, [observer], stop)
+    ended = await arm.run(attempt, notify, [observer], stop)
     if stop.is_set() and (ended.status == "canceled" or ended.fault):  # Ctrl-C may reach a sandbox before it does us
         return None
     result = Result(

@@ -21,7 +21,7 @@ from murmur.sandbox.process import LocalCommand
 from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
 from murmur.sandbox.transfer import pieces
 from murmur.trace.events import SessionStart, TaskStart
-from murmur.trace.recorder import ExitStatus, TaskScope
+from murmur.trace.recorder import ExitStatus, Scope, TaskScope
 from murmur.trace.writer import TRACE_FILE, Observer
 from murmur.workspace.workspace import Workspace, WorkspaceSource
 from murmur_sandbox.protocol import Run
@@ -33,7 +33,7 @@ class LocalSandbox(Backend):
     """A `RecordedSandbox` whose trace has one task, which holds all the calls."""
 
     core: RecordedSandbox  # once its session has a folder
-    task: TaskScope  # once it is up
+    scope: Scope  # which records its calls, once it is up
 
     def __init__(
         self,
@@ -44,9 +44,9 @@ class LocalSandbox(Backend):
         observers: Sequence[Observer] = (),
     ) -> None:
         super().__init__()
-        self.on_folder: Callable[[Path], object] = lambda _: None  # is told of its session's, before the start
         self._capsule, self._source, self._env = capsule, source, env
         self._notify, self._observers = notify, observers
+        self._task: TaskScope | None = None
         self._is_at_last_checks = False
 
     @property
@@ -79,7 +79,7 @@ class LocalSandbox(Backend):
         return await self.core.supervise(checked())
 
     def files(self, user: str | None) -> Files:
-        return Files(self.core, self.task, user)
+        return Files(self.core, self.scope, user)
 
     async def run(self, line: CommandLine, cap: int, stdin: Pieces | None, out: Writer, err: Writer) -> CommandEnd:
         async def run() -> CommandEnd:
@@ -111,7 +111,7 @@ class LocalSandbox(Backend):
         await self.call(lambda: self.files(user).download(source, target))
 
     async def expose(self, port: int) -> str:
-        return await self.call(lambda: self.core.ports.expose(port, self.task))
+        return await self.call(lambda: self.core.ports.expose(port, self.scope))
 
     async def set_allow(self, wanted: list[PolicyEntry]) -> None:
         async def run() -> None:
@@ -176,19 +176,18 @@ class LocalSandbox(Backend):
             user=user,
         )
         try:
-            return core.spawn(run, shown, self.task, background=cap is None)
+            return core.spawn(run, shown, self.scope, background=cap is None)
         except ValueError as error:
             raise bad_argument("command", f"it is too long: {error}", "pass the data as input") from None
 
     async def _live(self, ready: asyncio.Future[None]) -> None:
         def end_task(status: ExitStatus) -> None:
-            if self.is_up:
-                self.task.end(status)
+            if self._task:
+                self._task.end(status)
 
         try:
             async with create_sandbox(self._capsule, self._source, self._notify, self._observers) as core:
                 self.core = core
-                self.on_folder(core.layout.folder)
                 try:
                     async with core.running(SessionStart(), end_task, self._env):
                         core.exit_status = await self._serve(ready)
@@ -205,8 +204,9 @@ class LocalSandbox(Backend):
     async def _serve(self, ready: asyncio.Future[None]) -> ExitStatus:
         """Lets calls in, until the sandbox is closed."""
         core = self.core
-        self.task = core.recorder.start_task(TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api"))
-        core.record_connection = self.task.record
+        start = TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api")
+        self.scope = self._task = core.recorder.start_task(start)
+        core.record_connection = self.scope.record
         self.is_up = True
         ready.set_result(None)
         await core.supervise(self._closing.wait())

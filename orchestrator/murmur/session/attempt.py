@@ -1,7 +1,7 @@
 """An attempt: one task, run in a private copy and then judged by a check. Any number may run at once."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,6 +18,7 @@ from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.control.server import ControlServer
 from murmur.session.launch import LaunchOptions, launch
 from murmur.session.session import Session
+from murmur.session.task_environment import CapsuleEnvironment
 from murmur.tasks.outcome import Outcome
 from murmur.tasks.queue import TaskQueue
 from murmur.tasks.store import TaskStore
@@ -31,6 +32,7 @@ from murmur.workspace.snapshots.line_counts import LineCounts
 from murmur.workspace.workspace import WorkspaceSource
 
 Fault = Literal["mur", "provider"]
+Step = Callable[[RecordedSandbox], Awaitable[None]]
 
 CHECK_LOG = "check"
 
@@ -49,6 +51,11 @@ class Attempt:
     keep_copy: bool = True  # if not, only its changes are kept, without what git ignores
     keep_commits: bool = True  # as a branch of the folder's repository, where later attempts can read them
     number: int | None = None  # among several at the same task; its commands find it in MURMUR_ATTEMPT
+    # For a server, whose caller has the files:
+    source: WorkspaceSource | None = None  # in place of a copy of `folder`
+    before_task: Step | None = None  # it has the sandbox to itself, after set-up
+    before_check: Step | None = None  # the same, once the agent's processes are gone
+    environment: Callable[[RecordedSandbox], CapsuleEnvironment] = CapsuleEnvironment
 
 
 @dataclass(frozen=True)
@@ -132,10 +139,10 @@ class _AttemptRun:
 
     async def run(self) -> None:
         attempt = self._attempt
+        copy = WorkspaceSource(attempt.folder, copy=attempt.folder is not None, returns_commits=attempt.keep_commits)
         options = LaunchOptions(
-            workspace=WorkspaceSource(
-                attempt.folder, copy=attempt.folder is not None, returns_commits=attempt.keep_commits
-            ),
+            workspace=attempt.source or copy,
+            environment=attempt.environment,
             system_prompt=attempt.system_prompt,
             tasks=[Task(attempt.task.text, file=attempt.task.file)],
         )
@@ -160,7 +167,9 @@ class _AttemptRun:
         def on_ready() -> None:
             self._work = CopyWork(layout.workdir, layout.session_id) if layout.has_user_folder else None
 
-        async def look_for_program() -> None:
+        async def prepare() -> None:
+            if self._attempt.before_task:
+                await self._attempt.before_task(sandbox)
             if check := self._attempt.check:
                 self._lacked_program = await lacks_program(sandbox, check)
 
@@ -168,7 +177,7 @@ class _AttemptRun:
             control.open()
             judge = partial(self._judge, sandbox)
             outcome = await session.run(
-                on_ready, beforehand=look_for_program, afterwards=judge, variables=variables, attempt=number
+                on_ready, beforehand=prepare, afterwards=judge, variables=variables, attempt=number
             )
         if not isinstance(sandbox.exit_status, Outcome):  # the session was cut short, during the task or after it
             self._update(status=outcome.status)
@@ -192,6 +201,8 @@ class _AttemptRun:
             await sandbox.pull_workspace()
             await in_thread(self._work.pause)
         try:
+            if self._attempt.before_check:
+                await self._attempt.before_check(sandbox)
             await deliver_files(sandbox, check.files)
         except MurError as error:
             self._update(error=self._masked(error), fault="mur")

@@ -1,9 +1,11 @@
 """A server's end of a sent folder: it finds what has changed in a sandbox's working folder, on its own disk."""
 
 import asyncio
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from murmur.engines.command import Writer
 from murmur.sandbox.remote.batches import in_batches, whole_in_thread
@@ -20,6 +22,7 @@ class ChangeFinder:
         self._keeper = Keeper(lambda _: bytes(folder))
         self._turn = asyncio.Lock()
         self._latest: str | None = None  # the name of the latest answer, if it was given whole
+        self._frozen: IO[bytes] | None = None
         self._tell(TRACK, _ROOT)
 
     async def begin(self) -> None:
@@ -27,9 +30,31 @@ class ChangeFinder:
         async with self._turn:
             await whole_in_thread(partial(self._tell, START))
 
+    async def freeze(self, room: int, spare: Path) -> None:
+        """Leaves all later changes out of the answers. Until `close`, those so far are kept in the folder `spare`."""
+
+        def keep() -> None:
+            try:
+                file.writelines(self._changes(room))
+            finally:
+                self._tell(END)
+
+        async with self._turn:
+            file = self._frozen = tempfile.TemporaryFile(dir=spare)  # noqa: SIM115
+            await whole_in_thread(keep)
+
+    def close(self) -> None:
+        if self._frozen:
+            self._frozen.close()
+
     async def write_changes(self, name: str, since: str | None, room: int, write: Writer) -> None:
         """Writes a keeper's records, of up to `room` bytes. `since` names the latest answer that was stored."""
         async with self._turn:
+            if file := self._frozen:
+                file.seek(0)
+                async for batch in in_batches(iter(partial(file.read, 1 << 20), b"")):
+                    await write(batch)
+                return
             if since and since == self._latest:
                 self._tell(RECEIVED)
             self._latest = None

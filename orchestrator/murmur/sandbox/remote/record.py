@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from murmur.errors import io_error
@@ -12,9 +13,10 @@ from murmur.workspace.layout import Layout
 class TraceCopy:
     """Writes the pieces of a trace, which may come twice. Its lock marks the session as running, until it is closed."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, on_line: Callable[[bytes], object] | None = None) -> None:
         self.path = (layout.trace_copy or layout.folder) / TRACE_FILE
         self.size = 0
+        self._on_line, self._line = on_line, bytearray()
         self._files: list[int] = []
         try:
             for folder in filter(None, (layout.folder, layout.trace_copy)):
@@ -37,7 +39,13 @@ class TraceCopy:
                     written += os.pwrite(file, data[written:], offset + written)
         except OSError as error:
             raise io_error(error, f"write {self.path}") from None
-        self.size = offset + len(data)
+        new, self.size = data[self.size - offset :], offset + len(data)
+        if self._on_line:
+            *ends, rest = new.split(b"\n")
+            for end in ends:
+                self._on_line(bytes(self._line + end))
+                self._line.clear()
+            self._line += rest
 
     def close(self) -> None:
         while self._files:

@@ -4,7 +4,7 @@ import asyncio
 import re
 import shutil
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from contextlib import AsyncExitStack, ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -62,9 +62,15 @@ class RemoteSandbox(Backend):
         capsule: Capsule,
         source: WorkspaceSource,
         attach: str | None = None,
+        on_line: Callable[[bytes], object] | None = None,
     ) -> None:
-        """`capsule` grants nothing. It says where this machine keeps the record, and how much it takes back."""
+        """`capsule` grants nothing. It says where this machine keeps the record, and how much it takes back.
+
+        `on_line` is given each line of the trace, within about a second.
+        """
         super().__init__()
+        self.attempt_result: wire.AttemptResult | None = None
+        self._on_line = on_line
         self._address, self._settings, self._attach = address, settings, attach
         self._capsule, self._source = capsule, source
         self._listeners = Listeners(self._connect)
@@ -209,6 +215,22 @@ class RemoteSandbox(Backend):
 
         return await self._call(run)
 
+    async def run_agent(self, check_files: Path | None) -> None:
+        """Lets the agent of an attempt work, and returns when the sandbox is gone. Then see `attempt_result`."""
+
+        async def begin() -> None:
+            with self._host.reading(check_files) if check_files else nullcontext(iter(())) as records:
+                await self._link.run(wire.BeginAttempt(kind="attempt"), in_batches(records))
+
+        try:
+            with suppress(SandboxEndedError):  # the agent may be done before this has heard that it has begun
+                await self._call(begin)
+        except OSError as error:
+            raise io_error(error, f"send {error.filename or check_files}") from None
+        await self.until_gone()
+        if not self.attempt_result and self._link.ending:
+            raise SandboxEndedError(self._link.ending)
+
     async def detach(self) -> None:
         self._check_started()
         if self._link.ending:
@@ -323,7 +345,7 @@ class RemoteSandbox(Backend):
             await self._open_workspace(held)
         elif not layout.folder.exists():  # as it does when this machine has used the sandbox before
             SessionFolder(layout).close()
-        link.trace = link.trace or held.enter_context(closing(TraceCopy(layout)))
+        link.trace = link.trace or held.enter_context(closing(TraceCopy(layout, self._on_line)))
         while (state := await link.ask(wire.SandboxState, "GET", "", wait=wire.MAX_WAIT_SECONDS)).status == "starting":
             pass
         if state.status != "running":
@@ -341,7 +363,7 @@ class RemoteSandbox(Backend):
         workspace = held.enter_context(closing(open_workspace(capsule, layout, source, "", notify_logger)))
         SessionFolder(layout).close()
         try:
-            self._link.trace = held.enter_context(closing(TraceCopy(layout)))
+            self._link.trace = held.enter_context(closing(TraceCopy(layout, self._on_line)))
             mounts = workspace.mount(capsule_secrets(capsule), held).mounts
         except MurError:
             for made in filter(None, (layout.folder, layout.trace_copy)):
@@ -389,8 +411,8 @@ class RemoteSandbox(Backend):
     async def _renew(self, state: wire.SandboxState) -> ExitStatus:
         """Keeps the sandbox alive, and returns as soon as it has ended or is out of reach."""
         link, loop = self._link, asyncio.get_running_loop()
-        wait, pull_at = min(wire.MAX_WAIT_SECONDS, state.settings.lifetime / 3), loop.time() + PULL_SECONDS
-        heard_at = loop.time()
+        wait = min(1 if self._on_line else wire.MAX_WAIT_SECONDS, state.settings.lifetime / 3)
+        heard_at, pull_at = loop.time(), loop.time() + PULL_SECONDS
         while state.status != "ended":
             try:
                 state = await link.ask(
@@ -432,6 +454,7 @@ class RemoteSandbox(Backend):
                 await self._pull()
             else:
                 state = await self._stop()
+                self.attempt_result = state.attempt
                 failure = state.error.as_mur_error() if state.error and state.failed_to_stop else None
                 await self._pull()
                 await self._remove()

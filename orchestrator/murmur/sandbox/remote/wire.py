@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 
 from murmur.errors import MurError
 from murmur.sandbox.arguments import MAX_RESOURCE
+from murmur.trace.recorder import StatusName
 
 ROOT = "/sandboxes"
 END_HEADER = "Murmur-End"  # on the last piece of an output
@@ -93,6 +94,48 @@ class Refused(Body):
     error: Failure
 
 
+class Check(Request):
+    """A command that judges an agent's work by its exit code."""
+
+    command: list[str]
+    timeout: Annotated[float, Field(gt=0, le=MAX_LIFETIME_SECONDS)] = 600
+
+
+class Attempt(Request):
+    """One task for the template's own agent."""
+
+    task: str
+    case_id: str | None = None
+    """For its hooks."""
+    check: Check | None = None
+
+
+class CheckResult(Body):
+    """How a check went."""
+
+    status: Literal["pass", "fail", "timed_out", "error", "not_run"]
+    exit_code: int | None = None
+    output: str = ""
+
+
+class AttemptResult(Body):
+    """How an attempt went."""
+
+    status: StatusName
+    error: Failure | None = None
+    fault: Literal["mur", "provider"] | None = None
+    """Whose failure it was, if not the agent's own."""
+    check: CheckResult | None = None
+    done_check_met: bool | None = None
+    answer: str = ""
+    turns: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    seconds: float = 0
+
+
 class Settings(Request):
     """What a sandbox is to be. What is left out is as in the template."""
 
@@ -114,6 +157,8 @@ class Settings(Request):
     """Whether the server keeps the working folder for `changes` calls, also once the sandbox has stopped."""
     lifetime: Lifetime = LIFETIME_SECONDS
     """The seconds after the latest request at which the sandbox is removed."""
+    attempt: Attempt | None = None
+    """With one, an `attempt` call sets the template's agent to work, and the sandbox ends when that is judged."""
 
 
 class TracePiece(Body):
@@ -139,11 +184,27 @@ class SandboxState(Traced):
     """It is also the id of its session."""
     status: Literal["starting", "running", "stopping", "ended"]
     settings: Settings
-    """As they stand, with `template` and `allow` filled in."""
+    """As they stand, with `template` and `allow` filled in, and without `attempt`."""
     error: Failure | None = None
     """Why it ended, unless it was asked to."""
     failed_to_stop: bool = False
     """Whether `error` came from the last checks, once it was asked to stop."""
+    attempt: AttemptResult | None = None
+    """Once it has ended, if it was for an attempt."""
+
+
+class Agent(Body):
+    """A template that has an agent, and so takes attempts."""
+
+    name: str
+    model: str | None = None
+    agent: str | None = None
+    """The name of an external agent."""
+    digest: str
+    """It changes with the manifest, and with the files that this names."""
+    is_priced: bool = False
+    eval: dict[str, Any] = {}
+    """The manifest's `observability.eval`."""
 
 
 class Offer(Body):
@@ -151,6 +212,7 @@ class Offer(Body):
 
     templates: list[str]
     images: list[str]
+    agents: list[Agent] = []
 
 
 class Renewal(Request):
@@ -281,7 +343,13 @@ class Connect(_TakesInput):
     port: Port
 
 
-AnyCall = Exec | Spawn | ReadFile | WriteFile | Upload | Download | Fill | Changes | Connect
+class BeginAttempt(_TakesInput):
+    """Lets the agent start. The input is the records of a folder, which is laid over its work before the check."""
+
+    kind: Literal["attempt"]
+
+
+AnyCall = Exec | Spawn | ReadFile | WriteFile | Upload | Download | Fill | Changes | Connect | BeginAttempt
 
 
 class CommandEnd(Body):

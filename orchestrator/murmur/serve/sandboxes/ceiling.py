@@ -13,6 +13,7 @@ from murmur.network.paths import ANY_PATH, path_matches
 from murmur.network.policy import Policy, Verdict
 from murmur.sandbox import arguments
 from murmur.sandbox.remote import wire
+from murmur.session.fingerprint import fingerprint
 from murmur.text import shorten
 
 _ROOT = ("root", "0")
@@ -25,16 +26,19 @@ def refused(name: str, problem: str, hint: str) -> MurError:
 class Template:
     """A served manifest. Each method raises MurError for what is more than it grants."""
 
-    def __init__(self, capsule: Capsule, images: Collection[str]) -> None:
+    def __init__(self, capsule: Capsule, images: Collection[str], *, has_agent: bool) -> None:
         self.name = capsule.manifest.name
         self.capsule = capsule
         self._images = images
+        self.agent = _described(capsule) if has_agent else None
 
     def narrowed(self, settings: wire.Settings) -> Capsule:
         """The capsule of one caller's sandbox."""
         base, section = self.capsule, self.capsule.manifest.sandbox
         capsule: Capsule = _NarrowedCapsule(base.manifest, base.document, base.variables, base.sessions, base)
         capsule = capsule.amended("sandbox", ports=[])  # they would be on the server's loopback, for anyone there
+        if settings.attempt and not self.agent:
+            raise refused("attempt", f"the template {self.name} has no agent", "use one with `inference`")
         if settings.image is not None and settings.image != section.image:
             if settings.image not in self._images:
                 hint = f"pick one of {', '.join(self._images)}" if self._images else "leave it out"
@@ -125,6 +129,18 @@ class _NarrowedCapsule(Capsule):
         """The set-up is the operator's, and has the template's whole policy."""
         assert self.template
         return self.template.setup_policy if self.manifest.sandbox.setup.run else self.policy
+
+
+def _described(capsule: Capsule) -> wire.Agent:
+    manifest, (model, digest) = capsule.manifest, fingerprint(capsule)
+    return wire.Agent(
+        name=manifest.name,
+        model=model,
+        agent=manifest.external_agent.name if manifest.external_agent else None,
+        digest=digest,
+        is_priced=bool(manifest.inference and manifest.inference.pricing),
+        eval=manifest.observability.eval.model_dump(mode="json", exclude_unset=True),
+    )
 
 
 def _covers(ceiling: PolicyEntry, entry: PolicyEntry) -> bool:

@@ -8,6 +8,7 @@ from murmur.errors import MurError
 from murmur.manifest.capsule import Capsule
 from murmur.sandbox.arguments import bad_argument
 from murmur.sandbox.remote import wire
+from murmur.serve.capsules import takes_tasks
 from murmur.serve.logs import log
 from murmur.serve.replica import Replica
 from murmur.serve.sandboxes.ceiling import Template, refused
@@ -24,14 +25,18 @@ class Registry:
 
     def __init__(self, templates: Sequence[Capsule], replica: Replica) -> None:
         self._replica = replica
-        self._templates = {each.manifest.name: Template(each, replica.settings.images) for each in templates}
+        self._templates = {
+            each.manifest.name: Template(each, replica.settings.images, has_agent=takes_tasks(each, replica.settings))
+            for each in templates
+        }
         self._lives: dict[ServedSandbox, asyncio.Task[None]] = {}
         self._held: dict[tuple[str, str], ServedSandbox] = {}
         self._ended: dict[tuple[str, str], MurError] = {}
 
     def offer(self, caller: Caller) -> wire.Offer:
         names = list(filter(caller.may_use, self._templates))
-        return wire.Offer(templates=names, images=list(self._replica.settings.images))
+        agents = [agent for name in names if (agent := self._templates[name].agent)]
+        return wire.Offer(templates=names, images=list(self._replica.settings.images), agents=agents)
 
     async def start(self, caller: Caller, settings: wire.Settings) -> ServedSandbox:
         """Returns as soon as the sandbox has a place. Raises MurError, Refusal or HeldElsewhere."""

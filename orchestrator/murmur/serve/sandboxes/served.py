@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from functools import partial
 from typing import Literal
 
 from murmur.errors import MurError
@@ -15,13 +14,14 @@ from murmur.sandbox.local import LocalSandbox
 from murmur.sandbox.remote import wire
 from murmur.serve.logs import log, notifier
 from murmur.serve.replica import Replica
+from murmur.serve.sandboxes.attempts import AttemptSandbox, described
 from murmur.serve.sandboxes.calls import Call, Calls
 from murmur.serve.sandboxes.ceiling import Template
 from murmur.serve.sandboxes.pipes import Changed
 from murmur.serve.sandboxes.work import CallWork
 from murmur.serve.tokens import Caller
 from murmur.threads import wait_uninterrupted
-from murmur.trace.events import PortExposed
+from murmur.trace.events import Event, PortExposed, SessionStart
 from murmur.trace.recorder import ExitStatus
 from murmur.trace.writer import TRACE_FILE
 from murmur.workspace.layout import Layout
@@ -46,13 +46,14 @@ class ServedSandbox:
         self.cause: MurError | None = None  # why the server has ended it
         self._settings, self._replica = settings, replica
         self._env = arguments.to_environment(settings.env)
-        self._folder = Layout.plan(capsule, None, session_id=self.id).folder
+        layout = Layout.plan(capsule, None, start_empty=True, session_id=self.id)
+        self._folder = layout.folder
         self._secrets = capsule_secrets(capsule)
         self._labels = {"capsule": template.name, "caller": caller.name, "session_id": self.id}
         self._wanted_at = time.monotonic()
         self._stopping, self._removing = asyncio.Event(), asyncio.Event()
         self._error: wire.Failure | None = None
-        self._failed_to_stop = False
+        self._failed_to_stop = self._has_record = False
         # Volumes would carry one caller's files into another's sandbox.
         source = WorkspaceSource(
             start_empty=True,
@@ -61,16 +62,23 @@ class ServedSandbox:
             session_id=self.id,
             keeps_files=settings.keeps_files,
         )
-        observers = [replica.metrics.observer(template.name), *replica.observers]
-        self.box = LocalSandbox(capsule, source, {}, notifier(**self._labels), observers)
-        self._work = CallWork(self.box, template, settings)
+        observers = [self._observe, replica.metrics.observer(template.name), *replica.observers]
+        notify = notifier(**self._labels)
+        self.box = (
+            AttemptSandbox(capsule, source, notify, observers, settings.attempt, replica.quotas, caller.name)
+            if settings.attempt
+            else LocalSandbox(capsule, source, {}, notify, observers)
+        )
+        self._work = CallWork(self.box, template, settings, layout.workdir)
 
     def state(self, trace_offset: int | None) -> wire.SandboxState:
-        settings = self._settings.model_copy(update={"template": self.template.name, "allow": self.box.allow})
+        current = {"template": self.template.name, "allow": self.box.allow, "attempt": None}
+        result = self.box.result if isinstance(self.box, AttemptSandbox) and self.status == "ended" else None
         return wire.SandboxState(
             id=self.id,
             status=self.status,
-            settings=settings,
+            settings=self._settings.model_copy(update=current),
+            attempt=result and described(result, self._explain),
             error=self._error,
             failed_to_stop=self._failed_to_stop,
             trace=self.trace_piece(trace_offset),
@@ -112,7 +120,7 @@ class ServedSandbox:
         async def record() -> None:
             if published.port not in box.core.ports.published_elsewhere:
                 box.core.ports.published_elsewhere.add(published.port)
-                box.task.record(PortExposed(port=published.port, host_port=published.host_port))
+                box.scope.record(PortExposed(port=published.port, host_port=published.host_port))
 
         box = await self.until_started()
         await box.call(record)
@@ -156,7 +164,8 @@ class ServedSandbox:
             finally:
                 expiring.cancel()
                 await self.calls.close()
-                if self._folder.exists():
+                self._work.close()
+                if self._has_record:
                     self._replica.records.end(self._folder)
 
     async def _run(self) -> None:
@@ -181,7 +190,6 @@ class ServedSandbox:
 
     async def _start(self) -> None:
         began = time.monotonic()
-        self.box.on_folder = partial(self._replica.records.begin, self.caller.name, self.template.name)
         try:
             await self.box.start()
         except Exception as error:
@@ -206,6 +214,11 @@ class ServedSandbox:
         problem = f"the sandbox's lifetime ran out: the server heard nothing from its caller for {lifetime:g} s"
         self.fail(MurError("E-API-006", problem, "start another, with a longer lifetime"))
         self._removing.set()
+
+    def _observe(self, event: Event) -> None:
+        if isinstance(event, SessionStart):
+            self._has_record = True
+            self._replica.records.begin(self.caller.name, self.template.name, self._folder)
 
     def _set_status(self, status: Literal["running", "stopping", "ended"]) -> None:
         self.status = status

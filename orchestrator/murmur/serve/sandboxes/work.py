@@ -3,10 +3,11 @@
 import asyncio
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import partial
+from pathlib import Path
 
 from murmur.engines.command import KILLED
-from murmur.errors import MurError
+from murmur.errors import MurError, io_error
 from murmur.sandbox import arguments
 from murmur.sandbox.arguments import CommandLine
 from murmur.sandbox.core import SandboxEndedError
@@ -14,6 +15,7 @@ from murmur.sandbox.local import LocalSandbox
 from murmur.sandbox.remote import wire
 from murmur.sandbox.remote.changes import ChangeFinder
 from murmur.sandbox.transfer import read_records
+from murmur.serve.sandboxes.attempts import AttemptSandbox
 from murmur.serve.sandboxes.calls import Call
 from murmur.serve.sandboxes.ceiling import Template
 from murmur.threads import together
@@ -24,8 +26,14 @@ MAX_LEFT_OUT = 100
 class CallWork:
     """Does the calls of one sandbox that has started. Each raises MurError or OSError."""
 
-    def __init__(self, box: LocalSandbox, template: Template, settings: wire.Settings) -> None:
+    def __init__(self, box: LocalSandbox, template: Template, settings: wire.Settings, workdir: Path) -> None:
         self._box, self._template, self._settings = box, template, settings
+        self._finder = ChangeFinder(workdir)
+        if isinstance(box, AttemptSandbox) and settings.keeps_files:
+            box.before_check = self._freeze_changes
+
+    def close(self) -> None:
+        self._finder.close()
 
     async def do(self, request: wire.AnyCall, call: Call) -> None:
         box = self._box
@@ -56,10 +64,24 @@ class CallWork:
                 await self._changes(request, call)
             case wire.Connect():
                 await box.call(lambda: self._connect(request.port, call))
+            case wire.BeginAttempt():
+                if not isinstance(box, AttemptSandbox):
+                    raise MurError("E-API-002", "the sandbox was not started for an attempt")
+                await box.call(partial(box.begin, call.input.pieces()))
 
-    @cached_property
-    def _finder(self) -> ChangeFinder:
-        return ChangeFinder(self._box.core.layout.workdir)
+    @property
+    def _room(self) -> int:
+        """A sandbox may pass its limit for a moment, or by having been sent the files."""
+        return 2 * self._box.core.spec.limits.workdir_bytes
+
+    async def _freeze_changes(self) -> None:
+        """What the check writes is not the agent's work."""
+        core = self._box.core
+        await core.pull_workspace()
+        try:
+            await self._finder.freeze(self._room, core.layout.folder.parent)
+        except OSError as error:
+            raise io_error(error, "keep the agent's changes") from None
 
     def _line(self, request: wire.Exec | wire.Spawn) -> CommandLine:
         line = arguments.to_command_line(request.command, request.cwd, request.env, request.timeout, request.user)
@@ -109,7 +131,7 @@ class CallWork:
             await self._box.until_gone()  # it is bringing the last of its work to the disk
         core = self._box.core
         finder = ChangeFinder(core.layout.workdir) if request.whole else self._finder
-        await finder.write_changes(call.id, request.since, 2 * core.spec.limits.workdir_bytes, call.stdout.write)
+        await finder.write_changes(call.id, request.since, self._room, call.stdout.write)
 
     async def _connect(self, port: int, call: Call) -> None:
         async def send() -> None:
