@@ -12,7 +12,6 @@ import pytest
 from murmur import Sandbox
 from tests.contract.conftest import ENGINES, project, user  # noqa: F401
 from tests.support.project import Recorded
-from tests.support.sandbox_server import sandbox_server  # noqa: F401
 
 SERVED = "bubblewrap-served"
 local_only = pytest.mark.parametrize("engine", ENGINES)

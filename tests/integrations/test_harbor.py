@@ -182,3 +182,17 @@ def test_an_interrupted_job_leaves_a_closed_trace_and_no_sandbox(project, beyond
     process.communicate(timeout=60)
     (session,) = project.sessions()
     assert (session.events()[-1]["event_type"], project.sandboxes_of(session)) == ("session_end", [])
+
+
+def test_a_task_with_a_listed_image_runs_on_a_server_and_one_that_needs_a_build_says_so(project, sandbox_server):
+    arguments = sandbox_server.arguments("root")
+    project.env["MURMUR_A2A_TOKEN"] = arguments["token"]
+    write_task(
+        project, "listed", "pwd; cat given", f'[environment]\ndocker_image = "{TEST_IMAGE}"\nworkdir = "/a"', None
+    )
+    project.write("tasks/listed/environment/given", "uploaded\n")
+    write_task(project, "built", "true")
+    trials = run_job(project, "--ek", f"url={arguments['url']}", "--ek", "template=root")
+    assert trials["listed"].said[0] == ["/a", "uploaded"]
+    assert (sandbox_server.sessions / trials["listed"].session.id).exists()
+    assert "a mur server builds no image" in trials["built"].error

@@ -5,6 +5,8 @@ from inspect_ai.util import SandboxUserUnsupportedError
 from inspect_ai.util._sandbox.registry import registry_find_sandboxenv
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
+from murmur.integrations.inspect_ai import MurServer
+
 pytestmark = [pytest.mark.integration, pytest.mark.anyio]
 
 ADD_A_USER = ("test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user")
@@ -17,10 +19,16 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture
-async def sandbox_env(request, in_project):
-    config = None
-    if in_project.env["MURMUR_ENGINE"] != "bubblewrap":
+@pytest.fixture(params=["here", "served"])
+async def sandbox_env(request, in_project, monkeypatch):
+    config, has_users = None, in_project.env["MURMUR_ENGINE"] != "bubblewrap"
+    if request.param == "served":
+        if not has_users:
+            pytest.skip("the whole suite runs on a server with Docker")
+        arguments = request.getfixturevalue("sandbox_server").arguments("root")
+        monkeypatch.setenv("MURMUR_A2A_TOKEN", arguments.pop("token"))
+        config = MurServer(**arguments, user="nobody")
+    elif has_users:
         config = str(in_project.write("murmur.yaml", {"name": "checks", "version": "1.0.0", "sandbox": SEVERAL_USERS}))
     elif request.node.originalname in ADD_A_USER:
         pytest.skip("bubblewrap has one user")

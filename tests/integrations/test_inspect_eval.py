@@ -126,3 +126,13 @@ def test_an_interrupted_eval_leaves_a_closed_trace_and_no_sandbox(project, write
     (session,) = project.sessions()
     assert (session.events()[-1]["event_type"], session.exit_codes[-1]) == ("session_end", 137)
     assert not project.sandboxes_of(session)
+
+
+@pytest.mark.parametrize("project", ["bubblewrap"], indirect=True)
+def test_samples_go_to_the_server_that_the_environment_names_and_wait_for_room(project, write_task, sandbox_server):
+    arguments = sandbox_server.arguments(caller="cy")  # who may have one at a time
+    project.env |= {"MURMUR_SERVER": arguments["url"], "MURMUR_TEMPLATE": "plain"}
+    project.env["MURMUR_A2A_TOKEN"] = arguments["token"]
+    write_task(("bash", {"command": "cat notes/own.txt"}), samples=2)
+    assert [results(sample) for sample in evaluate(project)] == [["sample 0"], ["sample 1"]]
+    assert [(sandbox_server.sessions / each.id).exists() for each in project.sessions()] == [True] * 2

@@ -72,3 +72,18 @@ def test_a_misspelt_key_is_refused_before_anything_starts(project, make):
     with pytest.raises(ValueError, match="alow"):
         make(alow=["a.test"])
     assert project.sessions() == []
+
+
+@pytest.mark.parametrize("project", ["bubblewrap"], indirect=True)
+def test_with_a_url_commands_run_on_that_server_and_the_token_is_not_saved(project, sandbox_server):
+    arguments = sandbox_server.arguments()
+    project.env["MURMUR_A2A_TOKEN"] = token = arguments.pop("token")
+    project.launcher = [sys.executable, "-c"]
+    program = f"""
+from murmur.integrations.mini_swe_agent import MurEnvironment
+environment = MurEnvironment(**{arguments!r})
+print(environment.execute({{"command": "echo ran"}})["output"], environment.serialize())
+"""
+    printed = project.mur(program).stdout
+    assert (printed.startswith("ran"), token in printed) == (True, False)
+    assert (sandbox_server.sessions / project.sessions()[0].id).exists()

@@ -127,3 +127,14 @@ async def test_with_root_a_manifest_may_have_users_and_any_root_folder(project, 
     async with await MurSandboxClient(user="root").create(manifest=manifest) as session:
         assert (await session.exec("whoami; pwd", user="ada")).stdout == b"ada\n/srv/app\n"
     assert not any(map(project.sandboxes_of, project.sessions()))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("project", ["bubblewrap"], indirect=True)
+async def test_a_client_with_a_url_has_its_sessions_on_that_server(in_project, sandbox_server):
+    client = MurSandboxClient(**sandbox_server.arguments())
+    async with await client.create(manifest=Manifest(entries={"a": File(content=b"given")})) as session:
+        assert (await session.exec("cat a")).stdout == b"given"
+    await client.delete(session)
+    (recorded,) = in_project.sessions()
+    assert (sandbox_server.sessions / recorded.id).exists()

@@ -12,6 +12,7 @@ from tests.support.project import Project, bash
 from tests.support.servers import Server, Web
 
 SECRET = "a-made-up-secret-of-the-server"
+SCORED = {"eval": {"scorers": [{"type": "max_turns", "max": 1}]}}
 LIMITED = {"token": "token-of-cy", "limits": "capsules=plain,agent sessions=1"}
 
 
@@ -51,8 +52,8 @@ class SandboxServer(Served):
             templates |= {user: {"sandbox": {"engine": "docker", "user": user}} for user in ("root", "nobody")}
         for name, keys in templates.items():
             project.write(f"{name}/murmur.yaml", {"name": name, "version": "1", **keys})
-        replies = [bash("ls; echo 4 > total"), "done"]
-        Project(project.folder / "agent", project.home).scripted(replies, name="agent")
+        replies = [bash("ls > seen; echo 4 > total"), "done"]
+        Project(project.folder / "agent", project.home).scripted(replies, name="agent", observability=SCORED)
         tokens = {**TOKENS, "cy": " ".join(LIMITED.values())}
         project.write("tokens", "".join(f"{name}: {token}\n" for name, token in tokens.items()))
         project.use_engine("bubblewrap")

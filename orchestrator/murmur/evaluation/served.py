@@ -20,7 +20,7 @@ from murmur.sandbox.remote.connection import Connection, RefusedError, ServerAdd
 from murmur.sandbox.remote.sandbox import FIRST_PATIENCE_SECONDS, RemoteSandbox
 from murmur.session.attempt import Attempt, AttemptResult
 from murmur.threads import in_thread, wait_uninterrupted
-from murmur.trace.decoding import decode
+from murmur.trace.decoding import FieldError, decode
 from murmur.trace.writer import Observer
 from murmur.workspace.copies.work import CopyWork
 from murmur.workspace.workspace import WorkspaceSource
@@ -127,7 +127,7 @@ async def _offer(address: ServerAddress) -> wire.Offer:
 def _observe(observers: Sequence[Observer], line: bytes) -> None:
     try:
         event = decode(line)
-    except ValueError:  # whoever scores the trace reports it
+    except (ValueError, FieldError):  # whoever scores the trace reports it
         return
     if event:
         for observe in observers:
@@ -138,8 +138,8 @@ def _parsed(sent: wire.AttemptResult, folder: Path) -> AttemptResult:
     return AttemptResult(
         session_id=folder.name,
         folder=folder,
-        error=sent.error and sent.error.as_mur_error(),
-        check=sent.check and CheckResult(sent.check.status, sent.check.exit_code, sent.check.output),
+        error=sent.error.as_mur_error() if sent.error else None,
+        check=CheckResult(sent.check.status, sent.check.exit_code, sent.check.output) if sent.check else None,
         done_check=None if sent.done_check_met is None else {"met": sent.done_check_met},
         **sent.model_dump(exclude={"error", "check", "done_check_met"}),
     )

@@ -98,7 +98,8 @@ class MurEnvironment(BaseEnvironment):
             raise ValueError(f"mur cannot run {compose}: give the task a Dockerfile, or use `--env docker`")
         name = self.task_env_config.docker_image
         is_prebuilt = should_use_prebuilt_docker_image(self.environment_dir, docker_image=name, force_build=force_build)
-        arguments = _origin(self.options) | {
+        arguments: dict[str, Any] = {
+            **_origin(self.options),
             "image": name if is_prebuilt else None,
             "resources": self._limits(),
             "user": "root",

@@ -201,7 +201,7 @@ class Call:
     async def _send(self, offset: int, piece: bytes, *, end: bool) -> int:
         if self._is_forgotten:
             raise BrokenPipeError
-        path, query = f"{self._link.path}{self._path}/input", {"offset": offset, "end": str(end).lower()}
+        path, query = f"{self._link.path}{self._path}/input", {"offset": offset, "end": int(end)}
         self._written = None
         state = await self._link.connection.ask(wire.InputState, "POST", path, piece, query)
         self._written = state.offset

@@ -1,10 +1,11 @@
 """A sandbox of the Python API that a server runs. docs/remote-sandboxes.md is its manual."""
 
 import asyncio
+import os
 import re
 import shutil
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, closing, nullcontext, suppress
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +41,7 @@ from murmur.workspace.protected_paths import ProtectionLevel, own_code, protecte
 from murmur.workspace.protection import Protection
 from murmur.workspace.views import workdir_warnings, workspace_view
 from murmur.workspace.workspace import Workspace, WorkspaceSource, open_workspace
+from murmur_sandbox.programs.files import ENTRY_BYTES
 
 FIRST_PATIENCE_SECONDS = 3  # a wrong address should be reported soon
 PULL_SECONDS = 30  # between two fetches of a workdir's changes, so that little is lost with the server
@@ -152,13 +154,14 @@ class RemoteSandbox(Backend):
         return RemoteCommand(self._link, call)
 
     async def read_file(self, path: str, max_bytes: int, user: str | None, write: Writer) -> None:
+        room = min(max_bytes, arguments.MAX_RESOURCE)
+
         async def counted(data: bytes) -> None:
             nonlocal room
             if (room := room - len(data)) < 0:
                 raise too_large(max_bytes, path)
             await write(data)
 
-        room = min(max_bytes, arguments.MAX_RESOURCE)
         request = wire.ReadFile(kind="read", path=path, user=user, max_bytes=room)
         await self._call(lambda: self._link.run(request, None, counted))
 
@@ -219,7 +222,8 @@ class RemoteSandbox(Backend):
         """Lets the agent of an attempt work, and returns when the sandbox is gone. Then see `attempt_result`."""
 
         async def begin() -> None:
-            with self._host.reading(check_files) if check_files else nullcontext(iter(())) as records:
+            with ExitStack() as held:
+                records = held.enter_context(self._host.reading(check_files)) if check_files else iter(())
                 await self._link.run(wire.BeginAttempt(kind="attempt"), in_batches(records))
 
         try:
@@ -340,7 +344,10 @@ class RemoteSandbox(Backend):
     async def _prepare(self, state: wire.SandboxState, held: ExitStack) -> None:
         """Makes the session's folder on this machine, waits for the sandbox, and sends it the files."""
         link, source = self._link, self._source
-        layout = self._layout = Layout.plan(self._capsule, source.folder, start_empty=True, session_id=state.id)
+        session_id = self._attach or state.id
+        layout = self._layout = Layout.plan(self._capsule, source.folder, start_empty=True, session_id=session_id)
+        if not self._attach and any(map(os.path.lexists, filter(None, (layout.folder, layout.trace_copy)))):
+            raise link.connection.broke_protocol("the id of a session that exists already")
         if source.folder:
             await self._open_workspace(held)
         elif not layout.folder.exists():  # as it does when this machine has used the sandbox before
@@ -373,7 +380,7 @@ class RemoteSandbox(Backend):
         self._workspace, self._sent = workspace, SentFolder(mounts, notify_logger)
 
     def _counted(self, record: bytes) -> bytes:
-        self._sent_bytes += max(len(record), 4096)
+        self._sent_bytes += max(len(record), ENTRY_BYTES)
         return record
 
     async def _fill(self, records: AsyncIterator[bytes]) -> None:
@@ -456,8 +463,10 @@ class RemoteSandbox(Backend):
                 state = await self._stop()
                 self.attempt_result = state.attempt
                 failure = state.error.as_mur_error() if state.error and state.failed_to_stop else None
-                await self._pull()
-                await self._remove()
+                try:
+                    await self._pull()
+                finally:
+                    await self._remove()
         except (MurError, OSError) as error:
             failure = error if isinstance(error, MurError) else io_error(error, "fetch the sandbox's changes")
             if self._workspace:
@@ -479,7 +488,7 @@ class RemoteSandbox(Backend):
         return state
 
     async def _remove(self) -> None:
-        with suppress(MurError):  # all is here, and the server removes it by itself in the end
+        with suppress(MurError):  # the server removes it by itself in the end
             await self._link.connection.send("DELETE", self._link.path, patience=FIRST_PATIENCE_SECONDS)
 
 

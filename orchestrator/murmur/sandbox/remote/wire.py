@@ -25,7 +25,6 @@ LIFETIME_SECONDS = 300
 MAX_LIFETIME_SECONDS = 24 * 3600
 MAX_CALLS = 512  # that are open in one sandbox
 MAX_JSON_BYTES = 32 << 20  # the longest command line, with its escapes
-SMALL_BODY_BYTES = 128 << 10  # a body that is taken however many others are under way
 MAX_INPUT_BYTES = 1 << 20  # in one request: what nginx takes by default
 
 

@@ -115,13 +115,11 @@ class AttemptSandbox(LocalSandbox):
 
 
 def described(result: AttemptResult, explain: Callable[[MurError], wire.Failure]) -> wire.AttemptResult:
-    check = result.check and wire.CheckResult(
-        status=result.check.status, exit_code=result.check.exit_code, output=result.check.output
-    )
+    check = result.check
     same = ("status", "fault", "answer", "turns", "tool_calls", "input_tokens", "output_tokens", "cost_usd", "seconds")
     return wire.AttemptResult(
-        error=result.error and explain(result.error),
-        check=check,
+        error=explain(result.error) if result.error else None,
+        check=wire.CheckResult(status=check.status, exit_code=check.exit_code, output=check.output) if check else None,
         done_check_met=result.done_check_met,
         **{name: getattr(result, name) for name in same},
     )

@@ -128,7 +128,10 @@ class _NarrowedCapsule(Capsule):
     def setup_policy(self) -> Policy:
         """The set-up is the operator's, and has the template's whole policy."""
         assert self.template
-        return self.template.setup_policy if self.manifest.sandbox.setup.run else self.policy
+        if not self.manifest.sandbox.setup.run:
+            return self.policy
+        whole = self.template.setup_policy  # the gate gets ready for the caller's entries by what it begins with
+        return _NarrowedPolicy(whole.entries + self.policy.entries, whole.pins, whole)
 
 
 def _described(capsule: Capsule) -> wire.Agent:

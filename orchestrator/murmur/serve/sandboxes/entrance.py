@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections import Counter
+from collections.abc import Callable
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -16,7 +17,9 @@ from murmur.serve.replica import Replica
 from murmur.serve.sandboxes.registry import Registry
 
 STALL_SECONDS = 30  # between two pieces of a body
-CALLER_BYTES = 64 << 20  # in all the bodies of one caller's requests that are not yet answered
+MAX_BODY_BYTES = 4 << 20  # of a request that neither starts a call nor feeds one
+HELD_BYTES = 48 << 20  # in the bodies that are under way, both ways, for one sandbox
+SMALL_BYTES = 512 << 10  # a body that passes however many others are under way, such as a call's state
 
 _SANDBOX = re.compile(rf"{wire.ROOT}/([^/]+)")
 _STATUSES = {"E-API-001": 422, "E-CAP-001": 422, "E-API-005": 403, "E-API-006": 404, "E-API-007": 429}
@@ -60,7 +63,9 @@ class Entrance:
             except HeldElsewhere as elsewhere:
                 response = await self._replica.forward(request, elsewhere)
             else:
-                await self._pass_on(caller.name, {**scope, "state": state}, receive, send)
+                await self._pass_on(
+                    named[1] if named else f"of {caller.name}", {**scope, "state": state}, receive, send
+                )
                 return
         except (MurError, Refusal) as error:
             response = refusal(error)
@@ -68,32 +73,57 @@ class Entrance:
             return
         await response(scope, receive, send)
 
-    async def _pass_on(self, caller: str, scope: Scope, receive: Receive, send: Send) -> None:
-        """Reads the body within the limits, and gives it to the app."""
-        most = wire.MAX_INPUT_BYTES if scope["path"].endswith("/input") else wire.MAX_JSON_BYTES
-        body, size = bytearray(), 0
+    async def _pass_on(self, account: str, scope: Scope, receive: Receive, send: Send) -> None:
+        """Gives a request to the app, and counts both bodies against an account until they have been dealt with."""
+        held = 0
+        no_room: Refusal | None = None
+
+        def hold(size: int, whole: int) -> None:
+            nonlocal held
+            if whole > SMALL_BYTES and self._held[account] + size > HELD_BYTES:
+                raise Refusal(503, "too many large requests are under way; send it again shortly", 1)
+            held, self._held[account] = held + size, self._held[account] + size
 
         async def replay() -> Message:
             return messages.pop() if messages else await receive()
 
-        try:
-            while True:
+        async def send_counted(message: Message) -> None:
+            nonlocal no_room
+            if message["type"] == "http.response.start":
+                size = int(dict(message["headers"]).get(b"content-length", 0))
                 try:
-                    message = await asyncio.wait_for(receive(), STALL_SECONDS)
-                except TimeoutError:
-                    raise Refusal(408, "the request's body stood still") from None
-                if message["type"] == "http.disconnect":
-                    raise ClientDisconnect
-                body += (piece := message.get("body", b""))
-                size, self._held[caller] = len(body), self._held[caller] + len(piece)
-                if size > most:
-                    raise Refusal(413, f"the request's body is over {most >> 20} MiB")
-                if self._held[caller] > CALLER_BYTES and size > wire.SMALL_BODY_BYTES:
-                    raise Refusal(503, "this token has too many large requests under way; send it again shortly", 1)
-                if not message.get("more_body"):
-                    break
-            messages: list[Message] = [{"type": "http.request", "body": bytes(body)}]
-            body.clear()
-            await self._app(scope, replay, send)
+                    hold(size, size)
+                except Refusal as error:  # any request may be sent again, so its answer can be dropped
+                    no_room = error
+            if not no_room:
+                await send(message)
+
+        try:
+            messages: list[Message] = [{"type": "http.request", "body": await _read_body(scope, receive, hold)}]
+            await self._app(scope, replay, send_counted)
+            if no_room:
+                raise no_room
         finally:
-            self._held[caller] -= size
+            self._held[account] -= held
+            if not self._held[account]:
+                del self._held[account]
+
+
+async def _read_body(scope: Scope, receive: Receive, hold: Callable[[int, int], None]) -> bytes:
+    """Raises Refusal or ClientDisconnect. `hold` is given the size of each piece, and of the body so far."""
+    limits = {"input": wire.MAX_INPUT_BYTES, "calls": wire.MAX_JSON_BYTES}
+    body, most = bytearray(), limits.get(scope["path"].rpartition("/")[2], MAX_BODY_BYTES)
+    while True:
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                message = await receive()
+        except TimeoutError:
+            raise Refusal(408, "the request's body stood still") from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += (piece := message.get("body", b""))
+        if len(body) > most:
+            raise Refusal(413, f"the request's body is over {most >> 20} MiB")
+        hold(len(piece), len(body))
+        if not message.get("more_body"):
+            return bytes(body)

@@ -78,7 +78,7 @@ class ServedSandbox:
             id=self.id,
             status=self.status,
             settings=self._settings.model_copy(update=current),
-            attempt=result and described(result, self._explain),
+            attempt=described(result, self._explain) if result else None,
             error=self._error,
             failed_to_stop=self._failed_to_stop,
             trace=self.trace_piece(trace_offset),

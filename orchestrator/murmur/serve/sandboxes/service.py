@@ -5,7 +5,8 @@ from functools import cached_property
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Match, Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from murmur.manifest.capsule import Capsule
 from murmur.sandbox.remote import wire
@@ -15,16 +16,27 @@ from murmur.serve.sandboxes.entrance import Entrance
 from murmur.serve.sandboxes.registry import Registry
 
 
+class _AllBelowRoot(BaseRoute):
+    """Takes every request of the API, with its path as it is. A `Route` or a `Mount` misses one with a line break."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        return Match.FULL if f"{scope['path']}/".startswith(f"{wire.ROOT}/") else Match.NONE, {}
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._app(scope, receive, send)
+
+
 class SandboxService:
     """`templates` are all the served manifests, without the lifecycle defaults of served capsules."""
 
     def __init__(self, templates: Sequence[Capsule], replica: Replica) -> None:
         self._registry = Registry(templates, replica)
         self._app = make_app()
-        entrance = Entrance(self._app, self._registry, replica)
         self.routes: list[BaseRoute] = [
-            Route(wire.ROOT, entrance),
-            Route(wire.ROOT + "/{rest:path}", entrance),
+            _AllBelowRoot(Entrance(self._app, self._registry, replica)),
             Route("/openapi.json", self._get_document),
         ]
 

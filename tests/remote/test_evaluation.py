@@ -1,0 +1,35 @@
+"""`mur eval run --url`."""
+
+from tests.evaluation.datasets import evaluate, folder_of, trials, verdicts, write_cases
+from tests.support.sandbox_server import LIMITED
+
+
+def test_trials_run_on_the_server_within_its_quota_and_are_judged_and_kept_here(project, sandbox_server):
+    project.env["MURMUR_A2A_TOKEN"] = LIMITED["token"]
+    project.write("start/given", "")
+    project.write("hidden/check.sh", 'touch by-check; test "$(cat total)" = "$1" && ! grep check.sh seen && ls given')
+    checked = [
+        {"task": "Go.", "start": "start", "check": {"command": f"sh check.sh {n}", "files": "hidden"}} for n in "45"
+    ]
+    write_cases(project, *checked, "Scored.")
+    report = evaluate(project, "--url", sandbox_server.url, "--jobs", 2)
+    assert verdicts(report) == ["pass", "fail", "fail"]
+    first, second, scored = trials(report)
+    assert (second["reason"], scored["reason"]) == ("the check exited with 1", "max_turns: 2 of at most 1 turns")
+    changes = project.mur("changes", first["session_id"]).stdout
+    assert ("total" in changes, "by-check" in changes, "check.sh" in changes) == (True, False, False)
+    assert "bash" in project.mur("trace", "steps", first["session_id"]).stdout
+    assert LIMITED["token"] not in (folder_of(project) / "plan.json").read_text()
+    assert verdicts(evaluate(project, "--resume", "--repeat", 1)) == ["pass", "fail", "fail"]
+
+
+def test_an_arm_must_be_one_of_the_servers_capsules_with_an_agent(project, sandbox_server):
+    project.env["MURMUR_A2A_TOKEN"] = LIMITED["token"]
+    write_cases(project, "Go.")
+    for arguments, words in (
+        (["--variant", "plain"], "no capsule named 'plain' with an agent"),
+        (["--max-usd", 1], "needs inference.pricing"),
+        (["--engine", "docker"], "the server decides that"),
+    ):
+        done = project.mur("eval", "run", "agent", "--url", sandbox_server.url, *arguments)
+        assert (done.returncode, words in done.stderr) == (1, True), done.stderr
