@@ -44,14 +44,14 @@ def refused(code, words):
     assert raised.value.code == code
 
 
-def proxy(target, change=lambda request, body, answer: answer):
+def proxy(target, change=lambda request, body, answer: answer, path_of=str):
     """Passes each request on to `target()`. `change` gives the body of the answer, or None to hang up."""
 
     class Proxy(Web):
         def do_GET(self):
             body = self.read_body()
             headers = {name: self.headers[name] for name in ("Authorization", "Content-Type") if name in self.headers}
-            answer = onward.request(self.command, target() + self.path, content=body, headers=headers)
+            answer = onward.request(self.command, target() + path_of(self.path), content=body, headers=headers)
             if (content := change(f"{self.command} {self.path}", body, answer.content)) is None:
                 self.close_connection = True
                 return

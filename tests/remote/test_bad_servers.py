@@ -59,10 +59,17 @@ def test_a_server_cannot_have_an_earlier_sessions_record_overwritten(in_project,
     before = earlier.trace.read_bytes()
 
     def reuse_id(request, body, answer):
-        if request != "POST /sandboxes":
-            return answer
-        return json.dumps(json.loads(answer) | {"id": earlier.session_id}).encode()
+        if request == "POST /sandboxes":
+            started.append(json.loads(answer)["id"])
+        return answer.replace(started[-1].encode(), earlier.session_id.encode())
 
+    def path_of(path):
+        return path.replace(earlier.session_id, started[-1]) if started else path
+
+    started = []
+    url = f"http://127.0.0.1:{serve(proxy(lambda: sandbox_server.url, reuse_id, path_of)).port}"
+    with closing(open_box(url=url)) as box:
+        box.exec("true")
     with refused("E-API-004", "a session that exists already"):
-        open_box(url=f"http://127.0.0.1:{serve(proxy(lambda: sandbox_server.url, reuse_id)).port}", lifetime=1)
-    assert earlier.trace.read_bytes() == before
+        open_box(url=url, workdir=".", sessions="workdir")
+    assert (box.session_id, earlier.trace.read_bytes()) == (earlier.session_id, before)

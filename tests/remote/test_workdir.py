@@ -18,7 +18,10 @@ def test_what_is_hidden_stays_here_and_what_is_protected_stays_as_it_was(in_proj
         os.utime(in_project.write(name, "mine"), (1e9, 1e9))
     in_project.write(".env", "KEY=a-made-up-key")
     with closing(open_box(workdir=".")) as box:
-        assert output(box, "stat -c %Y kept; cat not*; ls -A | wc -l") == ["1000000000", "mine4"]
+        assert output(box, "stat -c %Y kept; cat not*; echo; ls -AI 'not*'") == [
+            *("1000000000", "mine"),
+            *("gone", "kept", "murmur.yaml"),
+        ]
         output(box, "rm gone; mkdir new; echo 1 > new/run; chmod 4755 new/run; ln -s /etc out")
         output(box, "echo theirs | tee murmur.yaml .env; mkdir -p .murmur/a")
     folder = in_project.folder

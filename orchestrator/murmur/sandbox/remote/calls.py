@@ -29,6 +29,7 @@ class Link:
 
     def __init__(self, connection: Connection, sandbox_id: str) -> None:
         self.connection = connection
+        self.sandbox_id = sandbox_id
         self.path = f"/{sandbox_id}"
         self.trace: TraceCopy | None = None
         self.open_calls: dict[str, Call] = {}

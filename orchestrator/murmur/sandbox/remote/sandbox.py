@@ -35,6 +35,7 @@ from murmur.sandbox.remote.workdir import SentFolder
 from murmur.sandbox.transfer import Record, take_records
 from murmur.threads import together, wait_uninterrupted
 from murmur.trace.recorder import ExitStatus, Scope
+from murmur.trace.writer import TRACE_FILE
 from murmur.workspace.folder import SessionFolder
 from murmur.workspace.layout import Layout
 from murmur.workspace.protected_paths import ProtectionLevel, own_code, protected_paths
@@ -135,8 +136,7 @@ class RemoteSandbox(Backend):
     @property
     def trace(self) -> Path:
         self._check_started()
-        assert self._link.trace
-        return self._link.trace.path
+        return (self._layout.trace_copy or self._layout.folder) / TRACE_FILE
 
     @property
     def allow(self) -> list[str]:
@@ -342,20 +342,21 @@ class RemoteSandbox(Backend):
         return state
 
     async def _prepare(self, state: wire.SandboxState, held: ExitStack) -> None:
-        """Makes the session's folder on this machine, waits for the sandbox, and sends it the files."""
+        """Waits for the sandbox, makes the session's folder on this machine, and sends the files."""
         link, source = self._link, self._source
-        session_id = self._attach or state.id
-        layout = self._layout = Layout.plan(self._capsule, source.folder, start_empty=True, session_id=session_id)
-        if not self._attach and any(map(os.path.lexists, filter(None, (layout.folder, layout.trace_copy)))):
+        while state.status in ("starting", "stopping"):
+            state = await link.ask(wire.SandboxState, "GET", "", wait=wire.MAX_WAIT_SECONDS)
+        layout = self._layout = Layout.plan(self._capsule, source.folder, start_empty=True, session_id=link.sandbox_id)
+        is_there = any(map(os.path.lexists, filter(None, (layout.folder, layout.trace_copy))))
+        if is_there and source.folder:
             raise link.connection.broke_protocol("the id of a session that exists already")
-        if source.folder:
+        if source.folder and state.status == "running":
             await self._open_workspace(held)
-        elif not layout.folder.exists():  # as it does when this machine has used the sandbox before
-            SessionFolder(layout).close()
-        link.trace = link.trace or held.enter_context(closing(TraceCopy(layout, self._on_line)))
-        while (state := await link.ask(wire.SandboxState, "GET", "", wait=wire.MAX_WAIT_SECONDS)).status == "starting":
-            pass
-        if state.status != "running":
+        elif not is_there or self._attach:  # otherwise the server records it in the same place as this would
+            if not is_there:
+                SessionFolder(layout).close()
+            link.trace = held.enter_context(closing(TraceCopy(layout, self._on_line)))
+        if (state := await link.ask(wire.SandboxState, "GET", "")).status != "running":
             raise SandboxEndedError(_ending_of(state))
         if self._sent:
             await self._fill(in_batches(map(self._counted, self._sent.records())))

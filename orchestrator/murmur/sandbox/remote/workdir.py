@@ -8,13 +8,13 @@ and from there they reach the user's folder as those of any copy do.
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 from murmur.engines.contract import Bind, Content, Mount
 from murmur.errors import Notice, Notify, io_error
 from murmur.file_names import name_list
 from murmur.locations import PROJECT_FOLDER
-from murmur.placeholders import is_placeholder
 from murmur.sandbox.storage.changes import ChangeWriter
 from murmur.sandbox.transfer import Record, file_records, take_records
 from murmur.workspace.git.private_dir import SANDBOX_GIT_ROOT
@@ -49,7 +49,7 @@ class SentFolder:
         for name, mount in sorted(self._mounts.items()):
             if isinstance(mount, Content) and mount.data:
                 yield from file_records(name, _relocated(mount.data), 0o444)
-            elif isinstance(mount, Bind) and (mount.writable or not is_placeholder(mount.source.lstat())):
+            elif isinstance(mount, Bind) and not _only_reserves_a_name(mount):
                 yield from self._records_of(name, mount, objects, unreadable)
         if unreadable:
             self._notify(Notice("warning", f"not sent to the sandbox: {name_list(unreadable)}"))
@@ -125,6 +125,14 @@ def _name_of(target: PurePosixPath) -> str | None:
     elif not target.is_relative_to(WORKSPACE) or _GIT_ROOT.parent in target.parents:
         return None
     return str(target).removeprefix("/")
+
+
+def _only_reserves_a_name(mount: Bind) -> bool:
+    """Whether a mount is an empty folder that keeps a protected path from being made. On a server it would not."""
+    is_guard = not mount.writable and mount.target.is_relative_to(WORKSPACE)
+    with suppress(OSError):
+        return is_guard and not os.listdir(mount.source)
+    return False
 
 
 def _relocated(text: bytes) -> bytes:
