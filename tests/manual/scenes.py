@@ -152,6 +152,11 @@ def replicas(scene):
     scene.substitutions |= {"8081": str(free_port()), "8082": str(free_port())}
 
 
+def remote_sandboxes(scene):
+    port = free_port()
+    scene.substitutions |= {"mur serve": f"mur serve --port {port}", "localhost:8080": f"localhost:{port}"}
+
+
 def repositories(scene):
     place = "//packages.example.com/npm/"
     scene.project.write(scene.project.home / ".npmrc", f"registry=https:{place}\n{place}:_authToken=npm_token\n")
@@ -236,6 +241,7 @@ SCENES = {
     "observability.md": observability,
     "python.md": python,
     "replicas.md": replicas,
+    "remote-sandboxes.md": remote_sandboxes,
     "repositories.md": repositories,
     "rigs.md": rigs,
     "running.md": running,

@@ -33,3 +33,12 @@ def test_an_arm_must_be_one_of_the_servers_capsules_with_an_agent(project, sandb
     ):
         done = project.mur("eval", "run", "agent", "--url", sandbox_server.url, *arguments)
         assert (done.returncode, words in done.stderr) == (1, True), done.stderr
+
+
+def test_a_caller_can_run_nothing_beside_the_agent(http, sandbox_server):
+    client, asked = http(), {"template": "agent", "attempt": {"task": "Go."}}
+    for more in ({"env": {"BASH_ENV": "x"}}, {"template": "plain"}):
+        assert client.post(f"{sandbox_server.url}/sandboxes", json=asked | more).status_code == 403
+    sandbox = client.post(f"{sandbox_server.url}/sandboxes", json=asked).json()["id"]
+    done = client.post(f"/{sandbox}/calls", json={"kind": "exec", "command": "true"}).json()
+    assert (done["error"]["code"], client.delete(f"/{sandbox}").status_code) == ("E-API-005", 204)

@@ -56,6 +56,21 @@ def test_a_request_that_is_sent_twice_has_its_effect_once(open_box, http):
     assert client.post(calls, json={"kind": "exec", "id": "late", "command": "touch late"}).status_code == 404
 
 
+def test_a_call_that_nobody_wants_any_more_is_given_up_but_a_background_command_runs_on(http, sandbox_server):
+    client = http()
+    sandbox = client.post(f"{sandbox_server.url}/sandboxes", json={"template": "plain"}).json()["id"]
+
+    def run(kind, command, wait=20):
+        return client.post(f"/{sandbox}/calls", json={"kind": kind, "command": command}, params={"wait": wait}).json()
+
+    run("spawn", "head -c 9000000 /dev/zero; touch lived")
+    waiting = run("exec", "sleep 1000", wait=0)["id"]
+    eventually(lambda: client.post(f"/{sandbox}/renew", json={"lifetime": 2}) and not run("exec", "ls lived")["stderr"])
+    eventually(lambda: client.post(f"/{sandbox}/renew", json={}) and run("exec", "pgrep sleep")["exit"]["exit_code"])
+    assert client.get(f"/{sandbox}/calls/{waiting}").status_code == 404
+    client.delete(f"/{sandbox}")
+
+
 def test_output_that_nobody_reads_costs_the_server_little(open_box, http, sandbox_server):
     box, client = open_box(), http()
     box.exec("true")

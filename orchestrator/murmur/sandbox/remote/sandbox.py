@@ -45,6 +45,7 @@ from murmur.workspace.workspace import Workspace, WorkspaceSource, open_workspac
 from murmur_sandbox.programs.files import ENTRY_BYTES
 
 FIRST_PATIENCE_SECONDS = 3  # a wrong address should be reported soon
+FIRST_LIFETIME_SECONDS = 30  # a start whose answer is lost leaves a sandbox that nobody knows of
 PULL_SECONDS = 30  # between two fetches of a workdir's changes, so that little is lost with the server
 
 T = TypeVar("T")
@@ -310,7 +311,8 @@ class RemoteSandbox(Backend):
             try:
                 await wait_uninterrupted(opening)
                 state = opening.result()
-                self._settings = state.settings
+                lifetime = (state.settings if self._attach else self._settings).lifetime
+                self._settings = state.settings.model_copy(update={"lifetime": lifetime})
                 renewing = asyncio.create_task(self._renew(state))
                 held.push_async_callback(_cancel, renewing)
                 await self._prepare(state, held.enter_context(ExitStack()))
@@ -337,7 +339,8 @@ class RemoteSandbox(Backend):
         if self._attach:
             state = await connection.ask(wire.SandboxState, "GET", f"/{self._attach}", patience=patience)
         else:
-            state = await connection.ask(wire.SandboxState, "POST", "", self._settings, patience=patience)
+            brief = self._settings.model_copy(update={"lifetime": min(self._settings.lifetime, FIRST_LIFETIME_SECONDS)})
+            state = await connection.ask(wire.SandboxState, "POST", "", brief, patience=patience)
         self._link = Link(connection, self._attach or state.id)
         return state
 
@@ -356,7 +359,7 @@ class RemoteSandbox(Backend):
             if not is_there:
                 SessionFolder(layout).close()
             link.trace = held.enter_context(closing(TraceCopy(layout, self._on_line)))
-        if (state := await link.ask(wire.SandboxState, "GET", "")).status != "running":
+        if (state := await self._renew_once(0)).status != "running":
             raise SandboxEndedError(_ending_of(state))
         if self._sent:
             await self._fill(in_batches(map(self._counted, self._sent.records())))
@@ -419,22 +422,24 @@ class RemoteSandbox(Backend):
     async def _renew(self, state: wire.SandboxState) -> ExitStatus:
         """Keeps the sandbox alive, and returns as soon as it has ended or is out of reach."""
         link, loop = self._link, asyncio.get_running_loop()
-        wait = min(1 if self._on_line else wire.MAX_WAIT_SECONDS, state.settings.lifetime / 3)
+        wait = min(1 if self._on_line else wire.MAX_WAIT_SECONDS, self._settings.lifetime / 3)
         heard_at, pull_at = loop.time(), loop.time() + PULL_SECONDS
         while state.status != "ended":
             try:
-                state = await link.ask(
-                    wire.SandboxState, "POST", "/renew", wire.Renewal(calls=[*link.open_calls]), wait=wait
-                )
+                state = await self._renew_once(wait)
                 heard_at = loop.time()
             except MurError as error:
-                if error.code not in ("E-API-004", "E-API-007") or loop.time() > heard_at + state.settings.lifetime:
+                if error.code not in ("E-API-004", "E-API-007") or loop.time() > heard_at + self._settings.lifetime:
                     return ExitStatus("failed", error=error)
                 await asyncio.sleep(1)
             if self.is_up and self._sent and not link.ending and not self._pulling.locked() and loop.time() > pull_at:
                 pull_at = loop.time() + PULL_SECONDS
                 link.begin(self._pull_quietly())
         return _ending_of(state)
+
+    async def _renew_once(self, wait: float) -> wire.SandboxState:
+        renewal = wire.Renewal(calls=[*self._link.open_calls], lifetime=self._settings.lifetime)
+        return await self._link.ask(wire.SandboxState, "POST", "/renew", renewal, wait=wait)
 
     async def _pull_quietly(self) -> None:
         with suppress(MurError, OSError):  # the last pull reports what is wrong

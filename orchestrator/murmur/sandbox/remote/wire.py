@@ -219,6 +219,8 @@ class Renewal(Request):
 
     calls: Annotated[list[CallId], Field(max_length=2 * MAX_CALLS)] = []
     """The calls that are still wanted too. One that nobody names or asks about for a lifetime is released."""
+    lifetime: Lifetime | None = None
+    """In place of the one that it has."""
 
 
 class Stop(Request):

@@ -37,7 +37,7 @@ class _MeteredEnvironment(CapsuleEnvironment):
 
 
 class AttemptSandbox(LocalSandbox):
-    """It takes calls as any other, so that it can be given its files. After `begin` the agent works, and then it ends.
+    """It waits to be given its files. After `begin` the agent works, the check runs, and then it ends.
 
     The constructor raises MurError for a bad request, or a caller that has no model tokens left.
     """
@@ -70,6 +70,12 @@ class AttemptSandbox(LocalSandbox):
             source=source,
             environment=partial(_MeteredEnvironment, partial(quotas.tokens_error, caller)),
         )
+
+    def takes(self, request: wire.AnyCall) -> bool:
+        """The agent's tools may hold the server's variables, so nothing of the caller's runs beside them."""
+        if isinstance(request, wire.Fill | wire.BeginAttempt):
+            return not self._is_receiving
+        return isinstance(request, wire.Changes)
 
     async def begin(self, check_files: AsyncIterable[bytes]) -> None:
         """Keeps the records of the check's files out of the agent's sight, and lets the agent start."""

@@ -39,6 +39,8 @@ class Template:
         capsule = capsule.amended("sandbox", ports=[])  # they would be on the server's loopback, for anyone there
         if settings.attempt and not self.agent:
             raise refused("attempt", f"the template {self.name} has no agent", "use one with `inference`")
+        if settings.attempt and (settings.env or settings.user or settings.in_image):
+            raise refused("attempt", "the agent works as its manifest says", "leave out env, user and in_image")
         if settings.image is not None and settings.image != section.image:
             if settings.image not in self._images:
                 hint = f"pick one of {', '.join(self._images)}" if self._images else "leave it out"

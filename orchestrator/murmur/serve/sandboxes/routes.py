@@ -75,7 +75,7 @@ async def get_sandbox(sandbox: Sandbox, wait: Wait = 0, trace: Trace = None) -> 
 @router.post("/{sandbox_id}/renew", response_model=wire.SandboxState)
 async def renew_sandbox(sandbox: Sandbox, renewal: wire.Renewal, wait: Wait = 0, trace: Trace = None) -> Response:
     """Lets a sandbox's lifetime begin again, as every request for it does. It waits for the sandbox to end."""
-    sandbox.renew(renewal.calls)
+    sandbox.renew(renewal)
     await sandbox.changed.until(lambda: sandbox.status == "ended", wait)
     return answer(sandbox.state(trace))
 

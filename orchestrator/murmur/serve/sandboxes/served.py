@@ -99,8 +99,11 @@ class ServedSandbox:
         """Lets its lifetime begin again."""
         self._wanted_at = time.monotonic()
 
-    def renew(self, calls: list[str]) -> None:
-        self.calls.release_unwanted(calls, self._settings.lifetime)
+    def renew(self, renewal: wire.Renewal) -> None:
+        if renewal.lifetime not in (None, self._settings.lifetime):
+            self._settings = self._settings.model_copy(update={"lifetime": renewal.lifetime})
+            self.changed.notify()
+        self.calls.release_unwanted(renewal.calls, self._settings.lifetime)
 
     async def until_started(self) -> LocalSandbox:
         """Raises MurError if it did not start."""
@@ -208,9 +211,8 @@ class ServedSandbox:
         await self.box.until_gone()
 
     async def _expire(self) -> None:
-        lifetime = self._settings.lifetime
-        while (left := self._wanted_at + lifetime - time.monotonic()) > 0:
-            await asyncio.sleep(left)
+        while (left := self._wanted_at + (lifetime := self._settings.lifetime) - time.monotonic()) > 0:
+            await self.changed.until(lambda: self._settings.lifetime != lifetime, left)
         problem = f"the sandbox's lifetime ran out: the server heard nothing from its caller for {lifetime:g} s"
         self.fail(MurError("E-API-006", problem, "start another, with a longer lifetime"))
         self._removing.set()

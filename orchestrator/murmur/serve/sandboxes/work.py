@@ -37,6 +37,8 @@ class CallWork:
 
     async def do(self, request: wire.AnyCall, call: Call) -> None:
         box = self._box
+        if isinstance(box, AttemptSandbox) and not box.takes(request):
+            raise MurError("E-API-005", f"a sandbox for an attempt takes no `{request.kind}` call now")
         match request:
             case wire.Exec():
                 stdin = None if request.input == b"" else call.input.pieces()
