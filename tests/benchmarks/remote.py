@@ -33,14 +33,14 @@ def measure(arguments, data):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        with contextlib.closing(Project(Path(folder, "project"), Path(folder, "home"))) as project:
-            project.use_engine("bubblewrap")
-            project.write("murmur.yaml", {"name": "plain", "version": "1"})
-            os.environ["HOME"] = str(project.home)
-            server, data = Served(project, [".", "--sandboxes"]), os.urandom(MIB << 20)
-            local, served = measure({"engine": "bubblewrap"}, data), measure({"url": server.url}, data)
-            server.stop()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.ExitStack() as held:
+        held.callback((project := Project(Path(folder, "project"), Path(folder, "home"))).close)
+        project.use_engine("bubblewrap")
+        project.write("murmur.yaml", {"name": "plain", "version": "1"})
+        os.environ["HOME"] = str(project.home)
+        server, data = Served(project, [".", "--sandboxes"]), os.urandom(MIB << 20)
+        local, served = measure({"engine": "bubblewrap"}, data), measure({"url": server.url}, data)
+        server.stop()
     print(f"{'':20} {'local':>8} {'served':>8}")
     for name, figure in local.items():
         print(f"{name:20} {figure:8.1f} {served[name]:8.1f}")
