@@ -80,7 +80,7 @@ class Runtime:
         environment = "\0".join(f"{name}={value}" for name, value in _variables(settings.user).items())
         writable = os.access(settings.cwd, os.W_OK | os.X_OK)
         is_guarded = _restrict_system_calls(settings.seccomp) and self._is_hidden
-        unmounted = _count_unmounted(settings.mount_points)
+        unmounted = _count_unmounted(settings.mount_points) if settings.mount_points else 0
         uid, gid = find_account(settings.user)[1:3] if settings.user else (os.getuid(), os.getgid())
         self._channel.tell(0, Ready(writable, unmounted, is_gvisor(), is_guarded, uid, gid, environment))
 

@@ -1,7 +1,7 @@
 """The host's client of the runtime, which is PID 1 of every sandbox."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn, Protocol
@@ -40,6 +40,7 @@ class RuntimeClient:
         self.environment: dict[str, str] = {}  # the image's own
         self.user = engine.user  # the uid and gid of its commands, unless they name others
         self.can_write = self.is_gvisor = self._is_guarded = False
+        self.while_booting: Callable[[], object] = lambda: None  # work for the host, which would only wait then
         self._engine = engine
         self._channel: Channel | None = None
         self._ready = asyncio.Event()
@@ -85,6 +86,7 @@ class RuntimeClient:
         self._channel.send(protocol.request_frame(0, settings))
         self.update_listeners()
         self._loss = asyncio.create_task(self._explain_loss())
+        self.while_booting()
         ready = asyncio.create_task(self._ready.wait())
         try:
             await asyncio.wait([ready, self._loss], timeout=READY_SECONDS, return_when=asyncio.FIRST_COMPLETED)

@@ -27,6 +27,7 @@ from murmur.sandbox.spec import SandboxPlan, check_engine_support, reason_to_sen
 from murmur.threads import in_thread
 from murmur.trace.events import Network, SessionStart
 from murmur.trace.recorder import ExitStatus, Recorder
+from murmur.trace.seal import load_signing
 from murmur.trace.writer import Observer, TraceWriter
 from murmur.workspace.folder import SessionFolder
 from murmur.workspace.layout import HOME_FOLDER, Layout
@@ -117,6 +118,7 @@ class RecordedSandbox(SandboxCore):
         self._services = Services(services, plan, folder, recorder.session)
         plan = replace(plan, steps=replace(plan.steps, named_services=self._services.routes))
         super().__init__(plan, filesystem, recorder.session.record)
+        self.runtime.while_booting = load_signing
         self.workspace = workspace
         self.layout = workspace.layout
         self.folder = folder

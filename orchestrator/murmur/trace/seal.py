@@ -5,6 +5,7 @@ import json
 import zlib
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
@@ -48,6 +49,11 @@ class Tally:
 
     def statement(self, session_id: str) -> Statement:
         return Statement(session_id, self._hash.hexdigest(), self.size, bytes(self._checksums), frozenset(self.blobs))
+
+
+def load_signing() -> None:
+    """Imports what `sign` needs, which is slow, for a caller that has time to spare now."""
+    import_module("murmur.trace.seal_key")
 
 
 def sign(statement: Statement) -> bytes:

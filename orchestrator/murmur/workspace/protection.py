@@ -58,10 +58,13 @@ class Protection:
                 raise io_error(error, f"protect {each.path}") from None
         self.hidden = [path for path, each in strongest.items() if each.guard is ProtectionLevel.HIDDEN]
         mounts: dict[PurePosixPath, Mount] = {view.target: view for view in self._views}
+        sources = [(view.source.parts, view) for view in self._views]
         for path in sorted(strongest):  # a folder before what is in it
-            if any(path == view.source and view.writable for view in self._views):
+            parts = path.parts
+            views = [view for source, view in sources if parts[: len(source)] == source[: len(parts)]]  # above or below
+            if any(view.writable and path == view.source for view in views):
                 self._track_inode(path)
-            for view in self._views:
+            for view in views:
                 if mount := self._mount_for(strongest[path], view, mounts):
                     mounts[mount.target] = mount
                     self._track_inode(path)

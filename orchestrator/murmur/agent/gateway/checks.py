@@ -104,7 +104,7 @@ def _parts(value: object) -> Iterator[Json]:
         yield value
         is_call = str(value.get("type")).endswith("tool_use")
         for name, inner in value.items():
-            if isinstance(inner, list | dict) and name not in _PLAIN_DATA and not (is_call and name == "input"):
+            if isinstance(inner, (list, dict)) and name not in _PLAIN_DATA and not (is_call and name == "input"):
                 yield from _parts(inner)
 
 
@@ -143,6 +143,8 @@ def _check_part(part: Json) -> None:
     if _HOSTED_TOOL.fullmatch(kind := str(part.get("type"))):
         raise RefusedError(f"a message adds the hosted tool {shorten(kind, 100)}, and {_ALLOW_THEM}")
     for name, value in part.items():
-        is_link = _URL_FIELD.fullmatch(name) or (name in ("file_data", "file_id") and ":" in str(value))
-        if is_link and isinstance(value, str) and value and not value.startswith("data:"):
+        if name in ("type", "role", "content", "text") or not isinstance(value, str):  # nearly all, so they go first
+            continue
+        is_link = _URL_FIELD.fullmatch(name) or (name in ("file_data", "file_id") and ":" in value)
+        if is_link and value and not value.startswith("data:"):
             raise RefusedError(f"the provider would fetch the {name} in a message, and {_ALLOW_THEM}. Send its data")

@@ -11,7 +11,7 @@ from docker.errors import APIError, NotFound
 from murmur.engines import host_image
 from murmur.engines.build_context import content_hash
 from murmur.engines.contract import HOST_IMAGE, Build
-from murmur.engines.docker import builds, dockerfile_build, pull
+from murmur.engines.docker import builds, pull
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import as_os_errors, connection_lost, explain
 from murmur.errors import MurError, Notify
@@ -90,6 +90,8 @@ class Images:
 
     def _fetch(self, source: str | Build, tag: str, build_hint: str) -> None:
         if isinstance(source, Build):
+            from murmur.engines.docker import dockerfile_build  # BuildKit's protocols are slow to load
+
             dockerfile_build.build(self._daemon, source, tag, build_hint, self._notify)
         elif source == HOST_IMAGE:
             pull.import_empty(self._daemon, tag)
