@@ -9,19 +9,33 @@ if TYPE_CHECKING:
     from murmur.rig.api import Rig
     from murmur.sandbox.api import AsyncSandbox
     from murmur.sandbox.blocking import Process, Sandbox
+    from murmur.sandbox.pool import AsyncSandboxPool, SandboxPool
     from murmur.sandbox.process import AsyncProcess, ExecResult
 
-__all__ = ["AsyncProcess", "AsyncSandbox", "ExecResult", "ImageInfo", "MurError", "Process", "Rig", "Sandbox"]
+__all__ = [
+    "AsyncProcess",
+    "AsyncSandbox",
+    "AsyncSandboxPool",
+    "ExecResult",
+    "ImageInfo",
+    "MurError",
+    "Process",
+    "Rig",
+    "Sandbox",
+    "SandboxPool",
+]
 
 _MODULES = {
     "AsyncProcess": "sandbox.process",
     "AsyncSandbox": "sandbox.api",
+    "AsyncSandboxPool": "sandbox.pool",
     "ExecResult": "sandbox.process",
     "ImageInfo": "engines.contract",
     "MurError": "errors",
     "Process": "sandbox.blocking",
     "Rig": "rig.api",
     "Sandbox": "sandbox.blocking",
+    "SandboxPool": "sandbox.pool",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -4,17 +4,22 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from murmur.errors import MurError, Notice, Notify
+from murmur.evaluation.ahead import Ended, StartedTrial
 from murmur.evaluation.planning import Evaluation
 from murmur.evaluation.record import RecordWriter, Result, Spending, Trial, open_writer, read_record
 from murmur.evaluation.starts import Starts
 from murmur.evaluation.trial import run_trial
+from murmur.locations import PROJECT_FOLDER
+from murmur.sandbox.warm import WarmPool
 from murmur.threads import wait_uninterrupted
 from murmur.trace.events import Event, Inference, SessionStart
 
 MAX_CASES_IN_ERROR = 5  # in a row, on one arm: then the fault is not the case's
 MAX_NOTICES = 20
+JOBS_PER_WARM_SANDBOX = 4  # so with `--jobs 1`, no set-up runs beside another trial
 
 
 @contextmanager
@@ -51,26 +56,47 @@ class Runner:
         """Runs `jobs` trials at a time, and returns only when every sandbox is gone.
 
         A worker starts once a session has, so that an image is built once and a stop does not wait behind launches.
+        A few more sandboxes start ahead, so that a worker need not wait for the next trial's copy and set-up.
         """
+
+        def start_next() -> StartedTrial | None:
+            trial = None if self._stop.is_set() else next(queue, None)
+            return StartedTrial(partial(self._run_trial, trial)) if trial else None
+
         self._starts.discard_abandoned_copies()
         self._enforce_cap()
         queue, workers = iter(self.pending), []
-        for _ in self.pending[:jobs]:
-            self._launched.clear()
-            workers.append(asyncio.create_task(self._work(queue, on_result)))
-            await self._launched.wait()
-        await wait_uninterrupted(*workers)
+        # On a server, a sandbox that waited would count against the caller's quota.
+        ahead = WarmPool(0 if self._settings.url else jobs // JOBS_PER_WARM_SANDBOX, start_next)
+        try:
+            for _ in self.pending[:jobs]:
+                self._launched.clear()
+                workers.append(asyncio.create_task(self._work(lambda: ahead.take() or start_next(), on_result)))
+                await self._launched.wait()
+            ahead.refill()
+            await wait_uninterrupted(*workers)
+        finally:
+            unused = list(ahead.waiting)
+            ahead.close()
+            await wait_uninterrupted(*(asyncio.create_task(each.remove(self._tell)) for each in unused))
         for worker in workers:
             worker.result()
 
-    async def _work(self, queue: Iterator[Trial], on_result: Callable[[Result], object]) -> None:
+    async def _run_trial(self, trial: Trial, started: StartedTrial) -> Ended:
+        def observe(event: Event) -> None:
+            if isinstance(event, SessionStart) and workdir:
+                started.folder = workdir / PROJECT_FOLDER / event.session_id
+            self._observe(event)
+
+        case, arm = self._cases[trial.case_id], self._arms[trial.arm]
+        if not (workdir := await self._starts.workdir(case, self._stop)):
+            return None
+        return await run_trial(trial, case, arm, workdir, self._tell, observe, self._stop, started.until_taken)
+
+    async def _work(self, take: Callable[[], StartedTrial | None], on_result: Callable[[Result], object]) -> None:
         try:
-            while not self._stop.is_set() and (trial := next(queue, None)):
-                case, arm = self._cases[trial.case_id], self._arms[trial.arm]
-                workdir = await self._starts.workdir(case, self._stop)
-                if workdir and (
-                    ended := await run_trial(trial, case, arm, workdir, self._tell, self._observe, self._stop)
-                ):
+            while not self._stop.is_set() and (started := take()):
+                if ended := await started.result():
                     self._writer.add_result(*ended)
                     on_result(ended[0])
                     self._count_errors(ended[0])

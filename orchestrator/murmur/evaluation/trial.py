@@ -13,7 +13,7 @@ from murmur.evaluation.dataset import Case
 from murmur.evaluation.record import Result, Trial, Verdict
 from murmur.evaluation.scoring import Score, score_session
 from murmur.manifest.scorers import Scorer
-from murmur.session.attempt import Attempt, AttemptResult
+from murmur.session.attempt import Attempt, AttemptResult, Step
 from murmur.tasks.task import Task
 from murmur.threads import in_thread
 from murmur.trace.summary import summarize
@@ -21,13 +21,28 @@ from murmur.trace.writer import TRACE_FILE, Observer
 
 
 async def run_trial(
-    trial: Trial, case: Case, arm: Arm, workdir: Path, notify: Notify, observer: Observer, stop: asyncio.Event
+    trial: Trial,
+    case: Case,
+    arm: Arm,
+    workdir: Path,
+    notify: Notify,
+    observer: Observer,
+    stop: asyncio.Event,
+    before_task: Step,
 ) -> tuple[Result, str] | None:
     """Returns a trial's result and its check's output, or None if `stop` came before its verdict."""
     ids = {"MURMUR_CASE_ID": case.id}
     if dataset_id := arm.capsule.manifest.observability.eval.dataset_id:
         ids["MURMUR_DATASET_ID"] = dataset_id
-    attempt = Attempt(Task(case.task), workdir, case.check, hook_variables=ids, keep_copy=False, keep_commits=False)
+    attempt = Attempt(
+        Task(case.task),
+        workdir,
+        case.check,
+        hook_variables=ids,
+        keep_copy=False,
+        keep_commits=False,
+        before_task=before_task,
+    )
     ended = await arm.run(attempt, notify, [observer], stop)
     if stop.is_set() and (ended.status == "canceled" or ended.fault):  # Ctrl-C may reach a sandbox before it does us
         return None

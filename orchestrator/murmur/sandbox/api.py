@@ -73,7 +73,7 @@ class AsyncSandbox:
             attach: The `session_id` of a sandbox that runs on the server, to use in place of a new one.
         """
         self._backend: Backend
-        self._is_fork = False
+        self._came_started = False
         if url is None:
             arguments.refuse("it needs a url", token=token, template=template, lifetime=lifetime, attach=attach)
             capsule = arguments.make_capsule(
@@ -109,7 +109,7 @@ class AsyncSandbox:
         return self._backend.allow
 
     async def __aenter__(self) -> Self:
-        if self._is_fork and not self._backend.is_closing:  # it came started
+        if self._came_started and not self._backend.is_closing:
             return self
         return await self.start()
 
@@ -234,9 +234,7 @@ class AsyncSandbox:
 
         Only that folder is carried over, with its git state. Each of the two is closed on its own.
         """
-        fork = shallow_copy(self)
-        fork._backend, fork._is_fork = await self._backend.fork(), True
-        return fork
+        return self._with_started(await self._backend.fork())
 
     async def apply(self, *, ignored: bool = False, force: bool = False) -> list[str]:
         """Brings the changes in the copy into `workdir`, as `mur apply` does, and returns the paths that it changed.
@@ -250,3 +248,9 @@ class AsyncSandbox:
         """
         ignored, force = arguments.to_flag(ignored, "ignored"), arguments.to_flag(force, "force")
         return await self._backend.apply(ignored=ignored, force=force)
+
+    def _with_started(self, backend: Backend) -> Self:
+        """Another object like this one, for a fork or a pool's sandbox."""
+        other = shallow_copy(self)
+        other._backend, other._came_started = backend, True
+        return other

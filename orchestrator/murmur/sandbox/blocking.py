@@ -1,10 +1,10 @@
 """`murmur.Sandbox`: `AsyncSandbox` for code that does not await. A sandbox and its forks share one thread and loop."""
 
 import atexit
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from copy import copy as shallow_copy
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from murmur.engines.contract import ImageInfo
 from murmur.sandbox.api import MAX_OUTPUT, MAX_READ, AsyncSandbox
@@ -64,7 +64,7 @@ class Sandbox:
         )
         self._thread = LoopThread()
         self._is_new = True
-        self._is_fork = False
+        self._came_started = False
 
     @property
     def session_id(self) -> str:
@@ -82,7 +82,7 @@ class Sandbox:
         return self._inner.allow
 
     def __enter__(self) -> Self:
-        if not self._is_fork:
+        if not self._came_started:
             return self.start()
         self._thread.run(self._inner.__aenter__())
         return self
@@ -179,20 +179,23 @@ class Sandbox:
 
     def fork(self) -> Self:
         """Starts another sandbox like this one, on a private copy of the working folder as it is now."""
-        fork = shallow_copy(self)  # so it shares the thread, which lives until the last of them is closed
-        fork._is_fork = True
-        self._thread.hold(fork)
-        try:
-            fork._inner = self._thread.run(self._inner.fork())
-        except BaseException:
-            self._thread.release(fork)
-            raise
-        atexit.register(fork.close)
-        return fork
+        return shallow_copy(self)._adopt(self._inner.fork(), self._thread)
 
     def apply(self, *, ignored: bool = False, force: bool = False) -> list[str]:
         """Brings the changes in the copy into `workdir`, as `mur apply` does, and returns the paths that it changed."""
         return self._thread.run(self._inner.apply(ignored=ignored, force=force), must_finish=True)
+
+    def _adopt(self, starting: Coroutine[Any, Any, AsyncSandbox], thread: LoopThread) -> Self:
+        """Makes this object stand for a fork or a pool's sandbox. The thread lives until its last sandbox is closed."""
+        self._thread, self._is_new, self._came_started = thread, False, True
+        thread.hold(self)
+        try:
+            self._inner = thread.run(starting)
+        except BaseException:
+            thread.release(self)
+            raise
+        atexit.register(self.close)
+        return self
 
 
 class Process:

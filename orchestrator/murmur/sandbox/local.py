@@ -20,9 +20,11 @@ from murmur.sandbox.files import Files
 from murmur.sandbox.process import LocalCommand
 from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
 from murmur.sandbox.transfer import pieces
+from murmur.trace.addresses import is_withheld
 from murmur.trace.events import SessionStart, TaskStart
 from murmur.trace.recorder import ExitStatus, Scope, TaskScope
 from murmur.trace.writer import TRACE_FILE, Observer
+from murmur.workspace.layout import Layout
 from murmur.workspace.workspace import Workspace, WorkspaceSource
 from murmur_sandbox.protocol import Run
 
@@ -44,6 +46,8 @@ class LocalSandbox(Backend):
         observers: Sequence[Observer] = (),
     ) -> None:
         super().__init__()
+        self.is_withheld = False  # set before its start, it has no task and is in no listing until `publish`
+        self.layout: Layout | None = None  # once its session has a folder
         self._capsule, self._source, self._env = capsule, source, env
         self._notify, self._observers = notify, observers
         self._task: TaskScope | None = None
@@ -62,6 +66,26 @@ class LocalSandbox(Backend):
     @property
     def allow(self) -> list[str]:
         return list(self._capsule.manifest.capabilities.network.allow)
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether one that is withheld can still be given to a user. Its folder may have been deleted meanwhile."""
+        if self.is_closing or (self._life and self._life.done()):
+            return False
+        return not self.layout or (self.core.is_healthy and is_withheld(self.layout.folder))
+
+    def publish(self) -> None:
+        """Makes one that was withheld a session like any other. Raises MurError if its record cannot be written."""
+        if self.layout:
+            self.core.recorder.writer.publish()
+        if self.is_up:
+            self._start_task()
+        self.is_withheld = False
+
+    def another(self, source: WorkspaceSource | None = None) -> Self:
+        """A sandbox like this one, which is yet to be started."""
+        capsule = self._capsule.on_free_ports()
+        return type(self)(capsule, source or self._source, self._env, self._notify, self._observers)
 
     async def call(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Every call goes through here, so that each ends when the sandbox does."""
@@ -150,7 +174,7 @@ class LocalSandbox(Backend):
         async def run() -> Self:
             await self.core.pull_workspace()
             source = replace(self._source, copy=self.core.layout.has_user_folder, fork_of=self.core.workspace)
-            fork = type(self)(self._capsule.on_free_ports(), source, self._env, self._notify, self._observers)
+            fork = self.another(source)
             await fork.start()
             return fork
 
@@ -187,7 +211,9 @@ class LocalSandbox(Backend):
 
         try:
             async with create_sandbox(self._capsule, self._source, self._notify, self._observers) as core:
-                self.core = core
+                self.core, self.layout = core, core.layout
+                if self.is_withheld:
+                    core.recorder.writer.withhold()
                 try:
                     async with core.running(SessionStart(), end_task, self._env):
                         core.exit_status = await self._serve(ready)
@@ -195,18 +221,22 @@ class LocalSandbox(Backend):
                     if core.recorder.failure or core.exit_status is not self.exit_status:
                         raise SandboxEndedError(core.exit_status)
                 finally:
-                    for notice in core.workspace.exit_notices:
+                    for notice in () if self.is_withheld else core.workspace.exit_notices:
                         self._notify(notice)
         except SandboxEndedError:
             if not ready.done() or self._is_at_last_checks:  # in between, each call is told the reason
                 raise
 
+    def _start_task(self) -> None:
+        start = TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api")
+        self.scope = self._task = self.core.recorder.start_task(start)
+        self.core.record_connection = self.scope.record
+
     async def _serve(self, ready: asyncio.Future[None]) -> ExitStatus:
         """Lets calls in, until the sandbox is closed."""
         core = self.core
-        start = TaskStart(task_id=new_id("tsk"), context_id=new_id("ctx"), source="api")
-        self.scope = self._task = core.recorder.start_task(start)
-        core.record_connection = self.scope.record
+        if not self.is_withheld:
+            self._start_task()
         self.is_up = True
         ready.set_result(None)
         await core.supervise(self._closing.wait())

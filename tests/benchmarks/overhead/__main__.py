@@ -18,6 +18,7 @@ from tests.benchmarks.overhead.rows import (
     job,
     long,
     message,
+    pool,
     startup,
 )
 
@@ -25,6 +26,7 @@ ROWS = {
     "job": job.beside_peers,
     "floors": job.alone,
     "command": command.measure,
+    "pool": pool.measure,
     "message": message.measure,
     "crowd": crowd.measure,
     "first-byte": first_byte.measure,

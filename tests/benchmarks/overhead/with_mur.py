@@ -23,6 +23,16 @@ def timed_commands(engine, commands):
     return str(box.trace.parent), outputs, seconds
 
 
+def from_pool(command):
+    """Also gives the seconds from `take` to the command's result."""
+    with murmur.SandboxPool(1, engine="docker") as pool:
+        began = time.perf_counter()
+        with pool.take() as box:
+            output = box.exec(["bash", "-c", command]).stdout
+            seconds = time.perf_counter() - began
+    return str(box.trace.parent), output, seconds
+
+
 def jobs_at_once(count, commands):
     async def one():
         async with murmur.AsyncSandbox(engine="docker") as box:
