@@ -5,6 +5,7 @@ import atexit
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Self
 
 from murmur.errors import MurError, Notice
@@ -55,8 +56,7 @@ class AsyncSandboxPool:
         try:
             for each in first:
                 await each.until_ready()
-            sessions = first[0].sandbox.core.layout.folder.parent
-            await in_thread(lambda: [remove_unused(each, notify_logger) for each in abandoned_sessions(sessions)])
+            await in_thread(lambda: _remove_abandoned(first[0].sandbox.core.layout.folder.parent))
         except BaseException as error:
             await self.close()
             if isinstance(error, MurError) and error.code == "E-RUN-015":  # its hint may name a log that has gone
@@ -164,6 +164,11 @@ class _Unused:
             await in_thread(lambda: remove_unused(layout.folder, notify_logger))
             if layout.trace_copy:
                 shutil.rmtree(layout.trace_copy, ignore_errors=True)
+
+
+def _remove_abandoned(sessions: Path) -> None:
+    for folder in abandoned_sessions(sessions):
+        remove_unused(folder, notify_logger)
 
 
 class SandboxPool:
