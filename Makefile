@@ -58,9 +58,10 @@ pins:  ## Rewrite constraints.txt after a change of dependencies. Needs uv.
 	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml -o constraints.txt
 
-schemas: .venv/.run  ## Rewrite docs/schemas after a change to the keys of the manifest or the rig.
+schemas: .venv/.run  ## Rewrite docs/schemas after a change to the keys of the manifest or the rig, or to the sandbox API.
 	$(BIN)/mur schema manifest >docs/schemas/manifest.json
 	$(BIN)/mur schema rig >docs/schemas/rig.json
+	$(BIN)/python -m murmur.serve.sandboxes.app >docs/schemas/sandboxes.openapi.json
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "mur needs Python 3.11 or later: install it, or set PYTHON." >&2; exit 1; }

@@ -4,6 +4,7 @@ import pytest
 
 from tests.cluster.release import HOLD, scripted
 from tests.cluster.stores import REPLICATED, release_with_stores
+from tests.prepare import SMALL_IMAGES
 
 collect_ignore = [] if find_spec("inspect_ai") else ["test_inspect.py"]
 
@@ -14,9 +15,9 @@ def replicated():
     capsules = {
         "worker": scripted("echo $((6 * 7))", answer="It is 42."),
         "holder": scripted(HOLD),
-        "checks": scripted(sandbox={"user": "root"}),
+        "checks": {"manifest": {"version": "1.0.0", "sandbox": {"user": "root", "setup": "chown nobody ."}}},
     }
-    serve = {"sandboxes": True, "drainSeconds": 60}
+    serve = {"sandboxes": True, "drainSeconds": 60, "images": [SMALL_IMAGES["busybox"]]}
     with release_with_stores() as release:
         release.install(**REPLICATED, capsules=capsules, serve=serve, sandbox={"allowRoot": True})
         yield release

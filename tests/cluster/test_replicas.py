@@ -6,10 +6,12 @@ import time
 import httpx
 import pytest
 
+from murmur import Sandbox
 from tests.a2a.capsules import answer_of
 from tests.cluster.load import load
 from tests.cluster.release import TOKENS, Release, on_node, patiently, scripted
 from tests.cluster.stores import DATABASE, REPLICATED, Stores, release_with_stores
+from tests.prepare import SMALL_IMAGES
 from tests.serve.served import state_of
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
@@ -41,8 +43,25 @@ def signal(pod, name):
     on_node("ctr", "-n", "k8s.io", "tasks", "kill", f"--signal={name}", container)
 
 
-def test_helm_test_passes(release):
-    assert "a sandbox runs, and its network is closed" in release.helm("test", release.name, "--logs")
+def test_helm_test_checks_capsules_and_bare_templates(release):
+    said = release.helm("test", release.name, "--logs")
+
+    assert "worker is served, and needs a token" in said
+    assert "checks is served, and needs a token" in said
+
+
+def test_a_sandbox_with_a_listed_image_is_reached_through_either_replica_and_leaves_a_record(release, project):
+    first, second = (release.at(pod).url for pod in release.orchestrators())
+    token = TOKENS["alice"]
+
+    with Sandbox(url=first, token=token, template="worker", image=SMALL_IMAGES["busybox"]) as box:
+        box.write_file("note", "hello")
+        assert Sandbox.attach(box.session_id, url=second, token=token).read_file("note") == b"hello"
+
+    patiently(
+        lambda: not project.mur("trace", "pull", second, box.session_id, env={"MURMUR_A2A_TOKEN": token}).returncode
+    )
+    assert project.sessions()[0].events("file_transfer")
 
 
 def test_an_upgrade_under_load_refuses_no_call_and_loses_no_record(release, project):
@@ -136,6 +155,10 @@ def test_a_release_with_one_server_keeps_its_claim_and_its_tasks_on_the_way_to_s
         assert answer_of(release.send("worker", contextId=task["contextId"])) == "First."
         assert release.get("persistentvolumeclaim", "murmur")["status"]["phase"] == "Bound"
         assert on_node("grep", "-rlF", "--include=trace.jsonl", task["id"], release.disk)
+
+        staying = {pod["metadata"]["name"] for pod in release.orchestrators()}
+        release.install(autoscaling={"enabled": True})
+        assert {pod["metadata"]["name"] for pod in release.orchestrators()} == staying
 
 
 def test_replicas_on_a_shared_claim_need_no_bucket_and_have_one_seal_key(project):

@@ -20,6 +20,11 @@ metadata:
 spec:
   {{- if not (.Values.autoscaling).enabled }}
   replicas: {{ .Values.replicas | default 1 | int }}
+  {{- else }}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace $name }}
+  # As many as there are. To leave the field out would reset it to 1, and so end sessions.
+  replicas: {{ int .spec.replicas }}
+  {{- end }}
   {{- end }}
   {{- if include "murmur.rolls" . }}
   strategy:

@@ -25,8 +25,14 @@ spec:
           client = httpx.Client(base_url=httpx.URL(scheme="http", host=host, port={{ .Values.service.port }}), timeout=30)
           client.get("/readyz").raise_for_status()
           for capsule in {{ keys .Values.capsules | sortAlpha | toJson }}:
-              client.get(f"/capsules/{capsule}/.well-known/agent-card.json").raise_for_status()
-              if client.post(f"/capsules/{capsule}/", json={}).status_code != 401:
+              path = f"/capsules/{capsule}/"
+              card = client.get(f"{path}.well-known/agent-card.json")
+              {{- if .Values.serve.sandboxes }}
+              if card.status_code == 404:  # it has no agent, and is only a template for sandboxes
+                  path, card = "/sandboxes", client.get("/openapi.json")
+              {{- end }}
+              card.raise_for_status()
+              if client.post(path, json={}).status_code != 401:
                   sys.exit(f"{capsule} does not refuse a call that has no token")
               print(f"{capsule} is served, and needs a token")
           # With the orchestrator's rights and settings, and no model.
