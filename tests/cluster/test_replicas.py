@@ -56,11 +56,12 @@ def test_a_sandbox_with_a_listed_image_is_reached_through_either_replica_and_lea
 
     with Sandbox(url=first, token=token, template="worker", image=SMALL_IMAGES["busybox"]) as box:
         box.write_file("note", "hello")
-        assert Sandbox.attach(box.session_id, url=second, token=token).read_file("note") == b"hello"
+        session_id = box.session_id
+        box.detach()
+    with Sandbox(url=second, token=token, attach=session_id) as again:
+        assert again.read_file("note") == b"hello"
 
-    patiently(
-        lambda: not project.mur("trace", "pull", second, box.session_id, env={"MURMUR_A2A_TOKEN": token}).returncode
-    )
+    patiently(lambda: not project.mur("trace", "pull", second, session_id, env={"MURMUR_A2A_TOKEN": token}).returncode)
     assert project.sessions()[0].events("file_transfer")
 
 

@@ -80,4 +80,4 @@ def _summary(pulled: int, present: int, key: PublicKey | None, workdir: Path | N
         return Notice("note", "you have no ended session there", ONCE_ENDED)
     message = f"pulled {counted(pulled, 'session')}" + (f", and had {present:,} already" if present else "")
     place = f" --workdir {shlex.quote(str(workdir))}" if workdir else ""
-    return Notice("note", message, key and f"check a seal with `mur trace verify{place} --key {key}`")
+    return Notice("note", message, f"check a seal with `mur trace verify{place} --key {key}`" if key else None)
