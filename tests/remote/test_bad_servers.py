@@ -1,5 +1,6 @@
 """What a client does when its server is away, is behind a proxy that fails, or is not what it should be."""
 
+import asyncio
 import base64
 import itertools
 import json
@@ -7,7 +8,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from murmur import MurError, Sandbox
+from murmur import AsyncSandbox, MurError, Sandbox
 from murmur.sandbox.remote import sandbox as client
 from murmur_sandbox.programs.files import DATA, FILE, LINK, record
 from tests.remote.conftest import proxy, refused
@@ -32,6 +33,29 @@ def test_answers_that_are_lost_on_the_way_lose_and_repeat_nothing(in_project, op
     for _ in range(3):
         box.exec("echo ran >> log")
     assert (box.exec("cat", input=data).stdout_bytes == data, box.read_file("log")) == (True, b"ran\n" * 3)
+
+
+def test_calls_outlast_the_requests_that_wait_for_them(in_project, open_box, serve, sandbox_server):
+    def briefly(path):
+        return f"{path}&wait=0.05" if "?" in path else path
+
+    box = open_box(url=f"http://127.0.0.1:{serve(proxy(lambda: sandbox_server.url, path_of=briefly)).port}")
+    late_reader = box.exec("sleep 0.4; wc -c; sleep 0.2", input=bytes(6 << 20))
+    process = box.spawn("sleep 0.3; echo late; sleep 0.2")
+    assert (late_reader.stdout, process.stdout.read(), process.wait()) == (f"{6 << 20}\n", b"late\n", 0)
+
+
+def test_what_is_written_after_a_cancelled_write_arrives_whole(in_project, sandbox_server):
+    async def main():
+        async with AsyncSandbox(**sandbox_server.arguments()) as box:
+            process = await box.spawn("until [ -e go ]; do sleep 0.01; done; tr -d '\\0'")
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(process.stdin.write(bytes(20 << 20)), 1)
+            await asyncio.gather(process.stdin.write("after"), box.exec("sleep 0.2; touch go"))
+            await process.stdin.close()
+            return await process.stdout.read()
+
+    assert asyncio.run(main()) == b"after"
 
 
 @pytest.mark.parametrize("name", [b"workspace/../escaped", b"workspace/link/escaped", b"/escaped"])

@@ -23,6 +23,15 @@ def test_trials_run_on_the_server_within_its_quota_and_are_judged_and_kept_here(
     assert verdicts(evaluate(project, "--resume", "--repeat", 1)) == ["pass", "fail", "fail"]
 
 
+def test_an_external_agent_can_be_an_arm_and_a_spent_quota_is_no_verdict(project, sandbox_server):
+    project.env["MURMUR_A2A_TOKEN"] = "token-of-di"  # whose first model call uses up the day's tokens
+    write_cases(project, {"task": "Go.", "check": {"command": "grep 4 total"}})
+    arguments = "external", "--variant", "agent", "--url", sandbox_server.url, "--jobs", 1, "--repeat", 2
+    judged = {(each["arm"], each["repeat"]): each for each in trials(evaluate(project, *arguments, status=1))}
+    assert judged.pop(("baseline", 1))["verdict"] == "pass"
+    assert {(each["verdict"], "daily-tokens=1" in each["reason"]) for each in judged.values()} == {("error", True)}
+
+
 def test_an_arm_must_be_one_of_the_servers_capsules_with_an_agent(project, sandbox_server):
     project.env["MURMUR_A2A_TOKEN"] = LIMITED["token"]
     write_cases(project, "Go.")

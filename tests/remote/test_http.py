@@ -1,6 +1,7 @@
 """The API as any HTTP client sees it, and its OpenAPI document."""
 
 import base64
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -104,7 +105,7 @@ def running(open_box, http):
 
 
 @schema.parametrize()
-@settings(max_examples=15, suppress_health_check=list(HealthCheck))
+@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 15)), suppress_health_check=list(HealthCheck))
 def test_generated_requests_get_only_the_answers_that_the_document_lists(case, running, sandbox_server, http):
     for name, (form, known) in {"sandbox_id": (wire.SESSION_ID, running), "call_id": (wire.CALL_ID, "open")}.items():
         if re.fullmatch(form, str((case.path_parameters or {}).get(name, ""))):

@@ -6,7 +6,7 @@ import httpx
 
 from murmur import Sandbox
 from tests.remote.conftest import proxy, refused
-from tests.serve.conftest import database, postgres, replicas, server  # noqa: F401
+from tests.serve.conftest import replicas, server  # noqa: F401
 from tests.serve.served import TOKENS
 from tests.support.project import eventually
 

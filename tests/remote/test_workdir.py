@@ -85,8 +85,9 @@ def test_a_fork_with_no_workdir_begins_as_its_parent_is_and_outlives_it(open_box
         assert output(fork, "./tool; echo $GIVEN; md5sum link/file") == ["ran", "yes", *before]
 
 
-def test_a_root_sandboxs_changes_come_back(in_project, open_box):
+def test_a_root_sandboxs_changes_come_back(in_project, open_box, caplog):
     file = in_project.write("work/file", "before\n")
+    in_project.write("work/murmur.yaml", "untouched")
     with closing(open_box("root", workdir="work")) as box:
         output(box, "echo after >> file")
-    assert file.read_text() == "before\nafter\n"
+    assert (file.read_text(), "left behind" in caplog.text) == ("before\nafter\n", False)

@@ -29,7 +29,7 @@ class _ListedServer(Server):
 
 
 class SandboxServer(Served):
-    """Its templates are `plain`, `strict` and `agent` on bubblewrap and, with Docker, `root` and `nobody`."""
+    """It serves `plain`, `strict`, `agent` and `external` on bubblewrap, and `root` and `nobody` on Docker."""
 
     def __init__(self, project, held):
         self.ports = [self._reserve(held) for _ in range(4)]
@@ -54,13 +54,17 @@ class SandboxServer(Served):
             project.write(f"{name}/murmur.yaml", {"name": name, "version": "1", **keys})
         replies = [bash("ls > seen; echo 4 > total"), "done"]
         Project(project.folder / "agent", project.home).scripted(replies, name="agent", observability=SCORED)
-        tokens = {**TOKENS, "cy": " ".join(LIMITED.values())}
+        external = {"command": ["sh", "-c", "echo 4 > total; echo done"]}
+        Project(project.folder / "external", project.home).scripted(name="external", agent=external, capabilities=None)
+        tokens = {**TOKENS, "cy": " ".join(LIMITED.values()), "di": "token-of-di daily-tokens=1"}
         project.write("tokens", "".join(f"{name}: {token}\n" for name, token in tokens.items()))
         project.use_engine("bubblewrap")
         project.env["SETUP_TOKEN"] = SECRET
         self.sessions = project.folder / "sessions"
         flags = "--sandboxes", "--tokens", "tokens", "--sessions", self.sessions, "--image", TEST_IMAGE
-        super().__init__(project, [*templates, "agent", *flags, "--drain-seconds", 1, "--max-sessions", 32])
+        super().__init__(
+            project, [*templates, "agent", "external", *flags, "--warm", 0, "--drain-seconds", 1, "--max-sessions", 32]
+        )
 
     def arguments(self, template="plain", caller="ada"):
         if template in ("root", "nobody"):

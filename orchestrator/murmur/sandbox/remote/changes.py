@@ -10,7 +10,9 @@ from typing import IO
 from murmur.engines.command import Writer
 from murmur.sandbox.remote.batches import in_batches, whole_in_thread
 from murmur.workspace.layout import WORKSPACE
-from murmur_sandbox.programs.storage import CHANGES, END, RECEIVED, START, TRACK, Keeper
+from murmur_sandbox.programs.storage import CHANGES, CLOCK_TICK_NS, END, RECEIVED, START, TRACK, Keeper
+
+CLOCK_TICK_SECONDS = CLOCK_TICK_NS / 1e9
 
 _ROOT = WORKSPACE.name.encode()
 

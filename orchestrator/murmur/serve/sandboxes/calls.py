@@ -35,6 +35,7 @@ class Call:
         self.left_out: dict[str, str] = {}
         self.error: wire.Failure | None = None
         self.task: asyncio.Task[None] | None = None
+        self._offer: object = None
 
     @property
     def has_output(self) -> bool:
@@ -63,6 +64,14 @@ class Call:
     def mark_started(self) -> None:
         self.is_started = True
         self.changed.notify()
+
+    async def offer_input(self, offset: int, data: bytes, seconds: float, *, is_last: bool) -> None:
+        """Takes a piece if there is room in time. A later offer withdraws it, since its sender may have given it up."""
+        self._offer = offer = object()
+        self.changed.notify()
+        await self.changed.until(lambda: self.input.has_room or not data or self._offer is not offer, seconds)
+        if self._offer is offer and (self.input.has_room or not data):
+            self.take_input(offset, data, is_last=is_last)
 
     def take_input(self, offset: int, data: bytes, *, is_last: bool) -> None:
         """Adds the part of a piece that is new. Raises MurError if one before it is missing."""

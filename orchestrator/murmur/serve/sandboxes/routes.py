@@ -177,9 +177,8 @@ async def write_input(
     wait: Wait = wire.MAX_WAIT_SECONDS,
 ) -> Response:
     """Adds a piece of up to 1 MiB to a call's input. It waits while the call is behind."""
-    call, data = sandbox.calls.find(call_id), await request.body()
-    if not data or await call.changed.until(lambda: call.input.has_room, wait):
-        call.take_input(offset, data, is_last=end)
+    call = sandbox.calls.find(call_id)
+    await call.offer_input(offset, await request.body(), wait, is_last=end)
     return answer(wire.InputState(offset=call.input.end, is_closed=call.input.is_closed or call.input.has_ended))
 
 

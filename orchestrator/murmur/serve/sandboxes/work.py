@@ -13,7 +13,7 @@ from murmur.sandbox.arguments import CommandLine
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.local import LocalSandbox
 from murmur.sandbox.remote import wire
-from murmur.sandbox.remote.changes import ChangeFinder
+from murmur.sandbox.remote.changes import CLOCK_TICK_SECONDS, ChangeFinder
 from murmur.sandbox.transfer import read_records
 from murmur.serve.sandboxes.attempts import AttemptSandbox
 from murmur.serve.sandboxes.calls import Call
@@ -121,6 +121,8 @@ class CallWork:
     async def _fill(self, call: Call) -> None:
         await self._box.files(None).fill_workspace(read_records(call.input.pieces()), call.left_out, MAX_LEFT_OUT)
         if self._settings.keeps_files:
+            if self._box.core.file_sync:  # which would fetch the newest files again, as if they had changed
+                await asyncio.sleep(CLOCK_TICK_SECONDS)
             await self._box.core.pull_workspace()
             await self._finder.begin()
 
