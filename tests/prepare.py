@@ -48,7 +48,7 @@ PROGRAMS = {
 SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests"
 # Each program that Debian has no package of, and its package in conda-forge.
-CONDA_PROGRAMS = {"helm": "kubernetes-helm", "weed": "seaweedfs"}
+CONDA_PROGRAMS = {"actionlint": "actionlint", "helm": "kubernetes-helm", "weed": "seaweedfs"}
 # The package managers that the tests' own indexes offer to a sandbox.
 MANAGERS = CACHE / "package-managers"
 PYTHON_MANAGERS = ("uv", "poetry", "poetry-core")
