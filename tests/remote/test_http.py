@@ -30,6 +30,7 @@ CHECKS = [
 ]
 
 schema = schemathesis.openapi.from_path(DOCUMENT)
+schema.config.generation.update(with_security_parameters=False)  # each request gets a real token
 
 
 def resident_mib(server):

@@ -17,6 +17,7 @@ from murmur.sandbox.transfer import pieces
 from murmur.threads import together, wait_uninterrupted
 from murmur.trace.recorder import ExitStatus
 
+PIECES_AT_ONCE = 16  # of input on their way to one sandbox: fewer than its server holds
 PARTING_SECONDS = 2  # of patience, to give a call up. The server does that by itself in the end
 
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Link:
         self.trace: TraceCopy | None = None
         self.open_calls: dict[str, Call] = {}
         self.ending: ExitStatus | None = None
+        self.sending = asyncio.Semaphore(PIECES_AT_ONCE)
         self._supervised: set[asyncio.Task[Any]] = set()
 
     async def ask(
@@ -115,7 +117,8 @@ class Call:
         self._is_forgotten = False  # by the server, which keeps nothing of a call once it has given all of it
         self._read: dict[Stream, int] = {"stdout": 0, "stderr": 0}
         self._ended: set[Stream] = set()
-        self._written: int | None = 0  # None while that is in doubt
+        self._written: int | None = 0  # None after a write was cancelled
+        self._piece_bytes = wire.MAX_INPUT_BYTES
         self._writing = asyncio.Lock()
 
     async def start(self, request: wire.AnyCall) -> None:
@@ -169,13 +172,19 @@ class Call:
     async def write(self, data: bytes, *, end: bool = False) -> None:
         """Waits while the call is behind. Raises BrokenPipeError once it takes no more."""
         async with self._writing:
-            if self._written is None:  # a write was cancelled
-                await self._send(0, b"", end=False)
-            for start in range(0, len(data) or end, wire.MAX_INPUT_BYTES):
-                piece, offset = data[start : start + wire.MAX_INPUT_BYTES], self._written or 0
-                is_last = end and start + len(piece) == len(data)
-                while await self._send(offset, piece, end=is_last) < offset + len(piece):
-                    pass
+            start = await self._send(0, b"", wait=0) if self._written is None else self._written
+            sent = 0
+            while sent < len(data) or (end and not data):
+                piece = data[sent : sent + self._piece_bytes]
+                async with self._link.sending:
+                    reached = await self._send(start + sent, piece, wait=1, end=end and sent + len(piece) == len(data))
+                if not data:
+                    return
+                if (taken := reached - start - sent) <= 0:
+                    await self._send(reached, b"", wait=wire.MAX_WAIT_SECONDS)
+                    continue
+                self._piece_bytes = taken if taken < len(piece) else min(2 * self._piece_bytes, wire.MAX_INPUT_BYTES)
+                sent += taken
 
     async def signal(self, name: str) -> None:
         if not self._is_forgotten:
@@ -199,10 +208,11 @@ class Call:
         self.state = state
         self._is_forgotten |= state.stdout is not None and not self.is_background
 
-    async def _send(self, offset: int, piece: bytes, *, end: bool) -> int:
+    async def _send(self, offset: int, piece: bytes, *, wait: int, end: bool = False) -> int:
+        """Returns how far the input has come."""
         if self._is_forgotten:
             raise BrokenPipeError
-        path, query = f"{self._link.path}{self._path}/input", {"offset": offset, "end": int(end)}
+        path, query = f"{self._link.path}{self._path}/input", {"offset": offset, "end": int(end), "wait": wait}
         self._written = None
         state = await self._link.connection.ask(wire.InputState, "POST", path, piece, query)
         self._written = state.offset

@@ -73,6 +73,7 @@ class Connection:
     def __init__(self, address: ServerAddress) -> None:
         self.url = address.url
         self._proxy = _proxy_for(address.url)
+        self._away_since: float | None = None  # the first failure since the last answer
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=SILENCE_SECONDS),
@@ -116,7 +117,9 @@ class Connection:
         while True:
             failure: MurError
             try:
-                return await self._send_once(method, path, data, kind, query)
+                answer = await self._send_once(method, path, data, kind, query)
+                self._away_since = None
+                return answer
             except RefusedError as refusal:
                 if refusal.status not in _AWAY:
                     raise
@@ -126,7 +129,8 @@ class Connection:
                 failure = MurError("E-API-004", f"cannot reach {self.url}: {reason}", "check the url, and the server")
                 if isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL):
                     raise failure from None
-            deadline = deadline or loop.time() + patience
+            self._away_since = self._away_since or loop.time()
+            deadline = deadline or self._away_since + patience  # so that each call does not wait for it anew
             if loop.time() + pause > deadline:
                 raise failure
             await asyncio.sleep(pause)

@@ -386,7 +386,7 @@ class InputState(Body):
     """How far a call's input has come."""
 
     offset: Offset
-    """Where the next piece begins. If this piece was not taken, send it again."""
+    """Where the next piece begins. Send again what was not taken of this one."""
     is_closed: bool
     """Whether the call takes no more."""
 

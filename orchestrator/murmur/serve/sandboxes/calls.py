@@ -66,12 +66,14 @@ class Call:
         self.changed.notify()
 
     async def offer_input(self, offset: int, data: bytes, seconds: float, *, is_last: bool) -> None:
-        """Takes a piece if there is room in time. A later offer withdraws it, since its sender may have given it up."""
+        """Takes what there is room for in time. A later offer withdraws it, since its sender may have given it up."""
         self._offer = offer = object()
         self.changed.notify()
-        await self.changed.until(lambda: self.input.has_room or not data or self._offer is not offer, seconds)
-        if self._offer is offer and (self.input.has_room or not data):
-            self.take_input(offset, data, is_last=is_last)
+        if data or not is_last:
+            await self.changed.until(lambda: self.input.room or self._offer is not offer, seconds)
+        if self._offer is offer:
+            taken = data[: max(self.input.end - offset, 0) + self.input.room]
+            self.take_input(offset, taken, is_last=is_last and len(taken) == len(data))
 
     def take_input(self, offset: int, data: bytes, *, is_last: bool) -> None:
         """Adds the part of a piece that is new. Raises MurError if one before it is missing."""

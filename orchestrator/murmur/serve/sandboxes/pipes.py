@@ -55,12 +55,15 @@ class Pipe:
         return len(self._data)
 
     @property
-    def has_room(self) -> bool:
-        return self.size <= SMALL_BYTES or (self.size < PIPE_BYTES and self._budget.held < SANDBOX_BYTES)
+    def room(self) -> int:
+        """How many bytes it should be given next."""
+        if self._budget.held < SANDBOX_BYTES:
+            return PIPE_BYTES // 2 if self.size <= PIPE_BYTES // 2 else 0
+        return 2 * SMALL_BYTES if self.size <= SMALL_BYTES else 0
 
     async def write(self, data: bytes) -> None:
         """Waits while the reader is behind."""
-        await self._changed.until(lambda: self.has_room)
+        await self._changed.until(lambda: self.room)
         self.add(data)
 
     def add(self, data: bytes) -> None:

@@ -176,7 +176,10 @@ async def write_input(
     end: Annotated[bool, Query(description="Whether this is the last piece.")] = False,
     wait: Wait = wire.MAX_WAIT_SECONDS,
 ) -> Response:
-    """Adds a piece of up to 1 MiB to a call's input. It waits while the call is behind."""
+    """Adds a piece of up to 1 MiB to a call's input. It waits while the call is behind, and may take only a part.
+
+    An empty piece that is not the last only waits.
+    """
     call = sandbox.calls.find(call_id)
     await call.offer_input(offset, await request.body(), wait, is_last=end)
     return answer(wire.InputState(offset=call.input.end, is_closed=call.input.is_closed or call.input.has_ended))
