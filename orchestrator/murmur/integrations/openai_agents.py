@@ -261,7 +261,9 @@ class MurSandboxClient(BaseSandboxClient[None]):
     ) -> None:
         given: dict[str, Any] = {"image": image, "engine": engine, "manifest": manifest, "sessions": sessions}
         given |= {"user": user, "url": url, "token": token, "template": template}
-        self._make_sandbox = partial(AsyncSandbox, **given | ({} if allow is None else {"allow": allow}))
+        if allow is not None:  # on a server, an empty list is not the default
+            given["allow"] = allow
+        self._make_sandbox = partial(AsyncSandbox, **given)
         self._make_sandbox()  # checks the arguments
         self._exposed_ports = tuple(exposed_ports)
         self._sessions: WeakValueDictionary[uuid.UUID, _Session] = WeakValueDictionary()
