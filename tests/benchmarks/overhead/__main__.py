@@ -18,6 +18,7 @@ from tests.benchmarks.overhead.rows import (
     job,
     long,
     message,
+    phases,
     pool,
     startup,
 )
@@ -25,6 +26,7 @@ from tests.benchmarks.overhead.rows import (
 ROWS = {
     "job": job.beside_peers,
     "floors": job.alone,
+    "phases": phases.measure,
     "command": command.measure,
     "pool": pool.measure,
     "message": message.measure,

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from itertools import pairwise
 
 import murmur
 
@@ -12,15 +13,16 @@ def job(engine, commands):
     return str(box.trace.parent), outputs
 
 
-def timed_commands(engine, commands):
-    """Also gives the seconds of each."""
-    seconds, outputs = [], []
+def timed_job(engine, commands):
+    """Also gives the seconds of the start, of each command, and of the close."""
+    moments, outputs = [time.perf_counter()], []
     with murmur.Sandbox(engine=engine) as box:
+        moments.append(time.perf_counter())
         for each in commands:
-            began = time.perf_counter()
             outputs.append(box.exec(["bash", "-c", each]).stdout)
-            seconds.append(time.perf_counter() - began)
-    return str(box.trace.parent), outputs, seconds
+            moments.append(time.perf_counter())
+    moments.append(time.perf_counter())
+    return str(box.trace.parent), outputs, [later - earlier for earlier, later in pairwise(moments)]
 
 
 def from_pool(command):
@@ -34,6 +36,8 @@ def from_pool(command):
 
 
 def jobs_at_once(count, commands):
+    """Also gives the processor time of this process."""
+
     async def one():
         async with murmur.AsyncSandbox(engine="docker") as box:
             outputs = [(await box.exec(["bash", "-c", each])).stdout for each in commands]
@@ -42,4 +46,5 @@ def jobs_at_once(count, commands):
     async def together():
         return await asyncio.gather(*(one() for _ in range(count)))
 
-    return asyncio.run(together())
+    began = time.process_time()
+    return asyncio.run(together()), time.process_time() - began

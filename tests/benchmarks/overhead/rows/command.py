@@ -8,7 +8,7 @@ from tests.benchmarks.overhead.figures import ratio
 
 def measure(bench):
     def recorded():
-        _, (folder, outputs, seconds) = python.call("timed_commands", "docker", echoes())
+        _, (folder, outputs, (_, *seconds, _)) = python.call("timed_job", "docker", echoes())
         bench.check_job(folder, outputs)
         return median(seconds)
 
