@@ -180,3 +180,13 @@ def test_a_runtime_that_is_starved_fails_the_session_with_a_closed_trace(project
     assert "Too many open files" in session.event("session_end")["error"]
     assert [event["event_type"] for event in session.events()[-4:]] == ["tool_call", "shell", "task_end", "session_end"]
     assert session.result.startswith("error: the sandbox ended")
+
+
+@pytest.mark.parametrize("resources", [{}, {"max_open_files": 999}], ids=["started directly", "forked for a limit"])
+def test_a_command_starts_alike_either_way(project, resources):
+    session = project.commands(
+        "ls /proc/$$/fd; pwd; ulimit -Hc; [ $(cut -d' ' -f6 /proc/$$/stat) = $$ ] && echo leader",
+        "yes | true; echo ${PIPESTATUS[0]}; bash -c 'kill -INT $$'; echo $?",
+        capabilities=limited(**resources),
+    )
+    assert [each.split() for each in session.stdouts] == [["0", "1", "2", "/workspace", "0", "leader"], ["141", "130"]]

@@ -3,8 +3,11 @@
 import asyncio
 import json
 import re
+import socketserver
 import struct
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -169,3 +172,28 @@ def test_threads_that_need_one_missing_image_share_one_pull_and_its_failure(answ
         list(pool.map(prepare, range(threads)))
     assert notices == ["pulling absent:1"]
     assert outcomes == ["cannot get the image absent:1: denied" if fails else "absent:1"] * threads
+
+
+def test_a_local_daemon_is_asked_about_itself_again_only_after_a_restart_or_a_while(tmp_path, monkeypatch):
+    @contextmanager
+    def running(name):
+        with socketserver.ThreadingUnixStreamServer("daemon.sock", FakeDaemon) as server:
+            server.answers = {"info": reply(b'{"Name": "%s"}' % name)}
+            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+            yield server.answers
+            server.shutdown()
+
+    monkeypatch.chdir(tmp_path)  # a socket's path must be short
+    monkeypatch.setenv("DOCKER_HOST", "unix:///proc/self/cwd/daemon.sock")
+    with running(b"first") as answers:
+        assert Daemon.connect().claim_sweep()
+        answers["info"] = reply(b'{"Name": "changed"}')
+        assert (Daemon.connect().info["Name"], Daemon.connect().claim_sweep()) == ("first", False)
+    with pytest.raises(MurError, match="no Docker daemon answers"):
+        Daemon.connect()
+    (tmp_path / "daemon.sock").rename("old.sock")
+    with running(b"second") as answers:
+        assert Daemon.connect().info["Name"] == "second"
+        answers["info"] = reply(b'{"Name": "changed"}')
+        monkeypatch.setattr("murmur.engines.docker.daemon.REPORT_SECONDS", 0)
+        assert (Daemon.connect().info["Name"], Daemon.connect().claim_sweep()) == ("changed", True)
