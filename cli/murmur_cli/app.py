@@ -8,6 +8,7 @@ from typing import NoReturn
 import typer
 
 from murmur.errors import MurError
+from murmur_cli.bars import bars
 from murmur_cli.run.commands import run, split_resume_option
 from murmur_cli.terminal import prepare_streams, show_error
 from murmur_cli.usage import PlainErrorGroup
@@ -84,6 +85,7 @@ def main() -> NoReturn:
         status = 1
     except SystemExit as request:
         status = int(request.code or 0)
+    bars.close()
     try:
         sys.stdout.flush()
     except BrokenPipeError:

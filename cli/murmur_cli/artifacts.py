@@ -1,8 +1,7 @@
 """`mur install`, `list`, `build` and `publish`."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ import typer
 
 from murmur.errors import Notice
 from murmur_cli.options import ManifestOption
-from murmur_cli.terminal import one_line, print_out, show_notice
+from murmur_cli.terminal import one_line, print_err, print_out, show_notice
 from murmur_cli.wording import in_columns
 
 _MANIFEST = Path("murmur.yaml")
@@ -44,7 +43,7 @@ def install(
     from murmur.manifest.capsule import load_capsule
 
     project = None if globally else _folder(manifest)
-    with closing(Installer(project, show_notice, _progress_bar)) as installer:
+    with closing(Installer(project, _show_with_downloads)) as installer:
         if reference is None:
             outcomes = installer.install_declared(load_capsule(manifest, show_notice, env_file=False))
         else:
@@ -107,8 +106,8 @@ def _folder(manifest: Path) -> Path:
     return manifest if manifest.is_dir() else manifest.parent
 
 
-@contextmanager
-def _progress_bar(name: str, size: int) -> Iterator[Callable[[int], object]]:
-    """Shows a download's progress: as a bar on a terminal, and as one line elsewhere."""
-    with typer.progressbar(length=size, label=f"Downloading {one_line(name)}", file=sys.stderr) as bar:
-        yield bar.update
+def _show_with_downloads(notice: Notice) -> None:
+    """Where a download can have no bar, it gets one line."""
+    if notice.work and not sys.stderr.isatty():
+        print_err(one_line(notice.message[:1].upper() + notice.message[1:]))
+    show_notice(notice)

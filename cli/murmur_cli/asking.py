@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from murmur.network.approval import ANSWER_SECONDS
 from murmur.network.steps import Answer
+from murmur_cli.bars import bars
 from murmur_cli.terminal import one_line, print_err, styled
 
 POLL_SECONDS = 0.05
@@ -44,7 +45,7 @@ class Asker:
         deadline = time.monotonic() + ANSWER_SECONDS
         if not self._is_full_screen:
             async with self._turn:
-                with suppress(OSError, termios.error), _own_terminal() as terminal, self.program_held():
+                with suppress(OSError, termios.error), _own_terminal() as terminal, self.program_held(), bars.paused():
                     return await self._ask(terminal, entry, deadline)
         command = one_line(shlex.join(["mur", "policy", "allow", entry, self.session_id[-8:]]))
         line = f"{styled('waiting', 'yellow')}: to allow it within {ANSWER_SECONDS} s, run: {command}"

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from murmur.errors import MurError, MurErrors, Notice, io_error
+from murmur_cli.bars import bars
 
 # Control characters but for tab and newline, and those that reorder or break a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -78,14 +79,17 @@ def show_error(error: MurError) -> None:
 
 
 def show_notice(notice: Notice) -> None:
+    """Prints a warning or a note. Progress is shown only on a terminal, where long work gets a bar."""
     if notice.level != "progress":
         _show(
             styled(notice.level, "yellow" if notice.level == "warning" else "cyan"),
             notice.message,
             notice.hint,
         )
-    elif sys.stderr.isatty():
+    elif sys.stderr.isatty() and not notice.work:
         print_err(styled(f"  {one_line(notice.message)}", "dim"))
+    if notice.work and sys.stderr.isatty():
+        bars.add(notice.message, notice.work)
 
 
 def _show(label: str, message: str, hint: str | None) -> None:
@@ -96,7 +100,8 @@ def _show(label: str, message: str, hint: str | None) -> None:
 
 def _print(stream: TextIO, line: str) -> None:
     try:
-        print(line, file=stream, flush=True)
+        with bars.paused():
+            print(line, file=stream, flush=True)
     except OSError:
         _silence(stream)
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from murmur.errors import MurError
+from murmur.progress import working
 from murmur_cli.options import NoEnvFileOption, OptionalManifestOption
 from murmur_cli.terminal import one_line, print_out, show_error, show_notice, styled
 from murmur_cli.wording import size
@@ -54,15 +55,16 @@ def prune(
     from murmur.upkeep.prune import prune_leftovers
 
     sizes, has_failed = [], False
-    for result in prune_leftovers(show_notice, dry_run=dry_run, unapplied=unapplied):
-        if isinstance(result, MurError):
-            show_error(result)
-            has_failed = True
-        else:
-            print_out(
-                f"{result.kind:<12} {'?' if result.size is None else size(result.size):>9}  {one_line(result.name)}"
-            )
-            sizes.append(result.size)
+    with working(show_notice, "looking for what is unused" if dry_run else "removing what is unused"):
+        for result in prune_leftovers(show_notice, dry_run=dry_run, unapplied=unapplied):
+            if isinstance(result, MurError):
+                show_error(result)
+                has_failed = True
+            else:
+                print_out(
+                    f"{result.kind:<12} {'?' if result.size is None else size(result.size):>9}  {one_line(result.name)}"
+                )
+                sizes.append(result.size)
     if sizes:
         total = size(sum(filter(None, sizes))) + (" or more" if None in sizes else "")
         print_out(f"{'Would remove' if dry_run else 'Removed'} {len(sizes)}, freeing {total}.")

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from logging import Logger
 
+    from murmur.progress import Work
+
 
 class MurError(Exception):
     """A failure with a stable code, its cause and place in `message`, and its fix in `hint`."""
@@ -40,6 +42,7 @@ class Notice:
     level: Literal["warning", "note", "progress"]
     message: str
     hint: str | None = None
+    work: "Work | None" = None  # the long work that it announces; see `murmur.progress.working`
 
 
 Notify = Callable[[Notice], None]

@@ -160,7 +160,7 @@ def test_no_trial_sees_anothers_commits_nor_the_evaluations_own_files(project, m
 
 
 def test_a_terminal_gets_a_bar_and_no_control_characters_from_a_case(project, model):
-    write_cases(project, {"case_id": "[bold]\x1b]0;title\x07", "task": "true"})
+    write_cases(project, {"case_id": "[bold]\x1b]0;title\x07", "task": "sleep 1.5"})
     with PseudoTerminal() as terminal:
         process = terminal.start(project, "eval", "run")
         eventually(lambda: terminal.shown and process.poll() is not None, 200)

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from murmur.errors import MurError
+from murmur.progress import Work, working
 from murmur.text import compact_json
-from murmur_cli.terminal import one_line, print_out
+from murmur_cli.terminal import one_line, print_out, show_notice
 from murmur_cli.wording import in_columns
 
 STOP_SECONDS = 30
@@ -62,13 +63,15 @@ def stop(
     for entry in entries:
         entry.stop()
     deadline = time.monotonic() + STOP_SECONDS
-    for entry in entries:
-        while entry.is_running:
-            if time.monotonic() > deadline:
-                problem = f"{entry.session_id} did not stop within {STOP_SECONDS} s"
-                raise MurError("E-A2A-004", problem, f"`kill -9 {entry.pid}` ends its process, and its sandbox too")
-            time.sleep(0.02)
-        print_out(f"stopped {one_line(entry.name)} ({entry.session_id})")
+    with working(show_notice, "stopping", Work("session", len(entries))) as work:
+        for entry in entries:
+            while entry.is_running:
+                if time.monotonic() > deadline:
+                    problem = f"{entry.session_id} did not stop within {STOP_SECONDS} s"
+                    raise MurError("E-A2A-004", problem, f"`kill -9 {entry.pid}` ends its process, and its sandbox too")
+                time.sleep(0.02)
+            print_out(f"stopped {one_line(entry.name)} ({entry.session_id})")
+            work.done += 1
 
 
 def _age(since: float) -> str:

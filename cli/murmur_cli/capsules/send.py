@@ -10,6 +10,7 @@ from murmur.a2a.client import Client, PeerError
 from murmur.a2a.peers import Peer, full_url
 from murmur.errors import MurError, Notice
 from murmur.ids import new_id
+from murmur.progress import working
 from murmur.session.registry import find
 from murmur.tasks.task import TaskStatus
 from murmur.text import MAX_FILE_BYTES, decode_text
@@ -50,7 +51,8 @@ async def send_message(peer: Peer, text: str, context_id: str | None, seconds: i
             async with asyncio.timeout(seconds):
                 status = await client.send(new_id("msg"), text, context_id=context_id)
                 if wait:
-                    status = await client.wait(status)
+                    with working(show_notice, "waiting for the answer"):
+                        status = await client.wait(status)
         except (TimeoutError, asyncio.CancelledError) as error:
             if status:
                 await client.abandon(status)

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
+from murmur.progress import working
 from murmur.workspace.copies.apply import update_work
 from murmur.workspace.snapshots.comparison import between, chained, compare
 from murmur.workspace.snapshots.history import History, workdir_of
@@ -24,7 +25,7 @@ def show_comparison(first: str, second: str, workdir: Path | None, *, as_patch: 
     if workdir_of(traces[0].parent.resolve()) not in (None, folder):
         raise MurError("E-SNP-002", f"{first} and {second} worked in different folders", "name two of one folder")
     with tempfile.TemporaryFile() as buffer:
-        with session_history(traces[0], "changes") as one:
+        with working(show_notice, "finding the changes"), session_history(traces[0], "changes") as one:
             update_work(one)
             other = History(one.store, folder, second_id)
             update_work(other)

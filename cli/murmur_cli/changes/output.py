@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
+from murmur.progress import working
 from murmur.trace.addresses import resolve_address
 from murmur.trace.events import Commits, SessionStart
 from murmur.trace.reader import read_events
@@ -39,7 +40,7 @@ _LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .g
 
 def show_changes(session: str | None, workdir: Path | None) -> None:
     trace = find_session(session, workdir)
-    with session_history(trace, "changes") as history:
+    with working(show_notice, "finding the changes"), session_history(trace, "changes") as history:
         update_work(history)
         changes = history.changes()
         stored = [change for change in changes if change.is_kept]
@@ -60,7 +61,8 @@ def show_changes(session: str | None, workdir: Path | None) -> None:
 
 def show_patch(session: str | None, workdir: Path | None) -> None:
     with tempfile.TemporaryFile() as buffer:
-        with session_history(find_session(session, workdir), "changes --patch") as history:
+        trace = find_session(session, workdir)
+        with working(show_notice, "finding the changes"), session_history(trace, "changes --patch") as history:
             update_work(history)
             changes = history.changes()
             buffer.writelines(patch(history.store, changes))
@@ -86,7 +88,7 @@ def bring_in(session: str | None, workdir: Path | None, *, with_ignored: bool, f
     if not had_copy:
         problem = f"{history.session_id} worked in the folder itself, so there is nothing to apply"
         raise MurError("E-SNP-002", problem, _earlier_session_hint(trace, "apply") or "--copy gives one a copy")
-    with session_history(trace, "apply") as history:
+    with working(show_notice, "applying the changes"), session_history(trace, "apply") as history:
         plan = apply_work(history, with_ignored=with_ignored, force=force)
         remove_if_spent(history)
         lines = [f"Nothing to apply for {history.session_id}"]
@@ -108,7 +110,7 @@ def bring_in(session: str | None, workdir: Path | None, *, with_ignored: bool, f
 
 def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: bool) -> None:
     trace = find_session(session, workdir)
-    with session_history(trace, "undo") as history:
+    with working(show_notice, "putting the files back"), session_history(trace, "undo") as history:
         plan = undo(history, redo=redo, force=force)
         lost = [] if redo or not history.record.after else [c for c in history.changes() if not c.is_kept]
     which, verb = address(history.workdir, history.session_id), "redo" if redo else "undo"

@@ -1,13 +1,9 @@
 """`mur eval run`: the progress on stderr, then the comparison, the reports and the exit code."""
 
 import signal
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.evaluation.comparison import compare_arms
@@ -15,6 +11,7 @@ from murmur.evaluation.planning import Evaluation
 from murmur.evaluation.record import Plan, Result, read_record
 from murmur.evaluation.requirements import Requirement, arm_of, enforce, judge
 from murmur.evaluation.runner import Runner, open_runner
+from murmur.progress import Work, working
 from murmur_cli.evaluation.reports import print_comparison, publish_reports
 from murmur_cli.evaluation.wording import resume_command, spent_text
 from murmur_cli.signals import STOP_SIGNALS, Stopper
@@ -69,17 +66,12 @@ async def _run(runner: Runner, plan: Plan, jobs: int, stopper: Stopper) -> int:
     done, verdicts = plan.size - len(runner.pending), Counter[str]()
     left = f"{len(runner.pending):,} of " if done else ""
     print_err(f"{plan.id}: running {left}{counted(plan.size, 'trial')}, {jobs} at a time")
-    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
-    console = Console(stderr=True, soft_wrap=True)
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
-    ) as bar:
-        task = bar.add_task("", total=plan.size, completed=done)
+    with working(show_notice, "evaluating", Work("trial", len(runner.pending), is_steady=True)) as work:
 
         def on_result(result: Result) -> None:
             verdicts[result.verdict] += 1
             counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
-            bar.update(task, advance=1, description=f"{counts}; {spent_text(runner.spent)}")
+            work.done, work.detail = verdicts.total(), f"{counts}; {spent_text(runner.spent)}"
             print_err(f"[{done + verdicts.total():>{len(str(plan.size))}}/{plan.size}] {_line(result, plan)}")
 
         await runner.run(jobs, on_result)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from murmur.errors import MurError, Notice
 from murmur.locations import SESSIONS_FOLDER
+from murmur.progress import Work, working
 from murmur.rig.cases import CaseReport, run_case
 from murmur.rig.models import Mode
 from murmur.rig.plan import RigPlan
@@ -28,9 +29,12 @@ async def run_cases(plan: RigPlan, only: str, mode: Mode, output: Path | None, *
 
     notify_once, watch = cache(show_notice), MergedProgress(plan.file.members) if verbose else None
     verdicts = []
-    for case in cases:
-        verdicts.append(await run_case(plan, case, mode, notify_once, watch))
-        _show(verdicts[-1])
+    with working(show_notice, "testing", Work("case", len(cases))) as work:
+        for case in cases:
+            work.detail = case.name
+            verdicts.append(await run_case(plan, case, mode, notify_once, watch))
+            work.done += 1
+            _show(verdicts[-1])
     if mode == "record" and not any(verdict.mode or verdict.errors for verdict in verdicts):
         show_notice(Notice("note", "nothing was recorded, since no member of these cases calls a model"))
     passed = sum(verdict.passed for verdict in verdicts)

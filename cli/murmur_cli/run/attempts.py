@@ -11,6 +11,7 @@ from murmur.agent.checks import Check
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
 from murmur.network.advice import PolicyReview
+from murmur.progress import Work, working
 from murmur.session.attempt import CHECK_LOG, Attempt, AttemptResult
 from murmur.session.best_of import best, run_attempts
 from murmur.session.first_task import task_from_argument, task_from_file
@@ -36,12 +37,13 @@ def attempt_task(capsule: Capsule, options: LaunchOptions, count: int, check: Ch
     task = task_from_file(workdir, capsule.folder) if options.task is None else task_from_argument(options.task)
     if not task:
         raise MurError("E-RUN-007", "there is no task to attempt", "pass --task")
-    stopper, stop, progress = Stopper(), asyncio.Event(), _Progress(live=display.live)
+    stopper, stop, progress = Stopper(), asyncio.Event(), _Progress(count, live=display.live)
     stopper.on_stop = stop.set
 
     async def run() -> int:
         attempt = Attempt(task, workdir, check, options.system_prompt)
-        results = await run_attempts(capsule, attempt, count, progress, stop)
+        with working(show_notice, "running", progress.work):
+            results = await run_attempts(capsule, attempt, count, progress, stop)
         show_denials(progress.review, as_flags=not capsule.document.text)
         progress.use.show_refusals()
         _show_failures(results)
@@ -60,14 +62,15 @@ def attempt_task(capsule: Capsule, options: LaunchOptions, count: int, check: Ch
 class _Progress:
     """The `AttemptsObserver` that prints what happens. What all the attempts have to say is said once."""
 
-    def __init__(self, *, live: bool) -> None:
+    def __init__(self, count: int, *, live: bool) -> None:
+        self.work = Work("attempt", count)
         self.review, self.use = PolicyReview(), ModelUse()
         self._live = live
         self._shown: set[Notice] = set()
 
     def on_notice(self, number: int, notice: Notice) -> None:
         if notice.level == "progress":
-            if number == 1:
+            if number == 1 or notice.work:  # work of one title shares a bar
                 show_notice(notice)
         elif notice not in self._shown:
             self._shown.add(notice)
@@ -86,6 +89,7 @@ class _Progress:
                 self._say(number, "the done check failed, so the task is reopened", "yellow")
 
     def on_result(self, number: int, result: AttemptResult) -> None:
+        self.work.done += 1
         verdict = "passed" if result.passed else "was stopped" if result.status == "canceled" else "did not pass"
         self._say(number, verdict, "green" if result.passed else "red")
 

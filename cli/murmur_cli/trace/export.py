@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from murmur.errors import MurError, Notice
+from murmur.progress import Work, working
 from murmur_cli.options import SessionsFolderOption
 from murmur_cli.terminal import one_line, print_out, show_notice, write
 
@@ -64,15 +65,17 @@ def _send_spans(sessions: list[str], workdir: Path | None, otel_endpoint: str | 
     recorded = {trace: finished_spans(trace) for trace in traces}  # a bad one stops the command before any is sent
     endpoint = _endpoint(otel_endpoint)
     sender = Sender(endpoint)
-    for trace, spans in recorded.items():
-        try:
-            count = sender.send(spans)
-        except MurError as error:
-            hint = "check the endpoint; `mur observe up` starts a collector on this machine"
-            raise MurError(error.code, error.message, error.hint or hint) from None
-        print_out(one_line(f"{trace.absolute().parent.name}: {count} span(s) sent to {endpoint}"))
-        if is_running(trace):
-            show_notice(Notice("note", "that session is still running, so only its finished tasks were sent"))
+    with working(show_notice, "sending", Work("session", len(recorded), is_steady=True)) as work:
+        for trace, spans in recorded.items():
+            try:
+                count = sender.send(spans)
+            except MurError as error:
+                hint = "check the endpoint; `mur observe up` starts a collector on this machine"
+                raise MurError(error.code, error.message, error.hint or hint) from None
+            print_out(one_line(f"{trace.absolute().parent.name}: {count} span(s) sent to {endpoint}"))
+            if is_running(trace):
+                show_notice(Notice("note", "that session is still running, so only its finished tasks were sent"))
+            work.done += 1
 
 
 def _endpoint(given: str | None) -> "Endpoint":

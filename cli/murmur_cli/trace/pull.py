@@ -9,6 +9,7 @@ from pathlib import Path
 from murmur.a2a.access import token_from_environment
 from murmur.errors import MurError, MurErrors, Notice
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
+from murmur.progress import Work, working
 from murmur.serve.records.client import ONCE_ENDED, Listing, PullError, RecordError, RecordsClient
 from murmur.serve.records.protocol import SESSION_ID
 from murmur.trace.addresses import by_id, by_ordinal, traces_in
@@ -28,15 +29,18 @@ def pull_sessions(url: str, address: str | None, since: str | None, workdir: Pat
     with closing(RecordsClient(url, token_from_environment())) as client:
         wanted = _select(client, address, since)
         present = {each for each in wanted.session_ids if os.path.lexists(folder / each)}
-        for session_id in (each for each in wanted.session_ids if each not in present):
-            try:
-                key = client.pull(session_id, folder) or key
-            except RecordError as error:
-                errors.append(error)
-                continue
-            pulled.append(session_id)
-            if not as_json:
-                print_out(str(folder / session_id))
+        missing = [each for each in wanted.session_ids if each not in present]
+        with working(show_notice, "pulling", Work("session", len(missing), is_steady=True)) as work:
+            for session_id in missing:
+                work.done = len(pulled) + len(errors)
+                try:
+                    key = client.pull(session_id, folder) or key
+                except RecordError as error:
+                    errors.append(error)
+                    continue
+                pulled.append(session_id)
+                if not as_json:
+                    print_out(str(folder / session_id))
         if not wanted.is_complete:
             errors.append(_bucket_is_away(client))
     if as_json:

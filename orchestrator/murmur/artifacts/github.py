@@ -1,8 +1,7 @@
 """Lists and downloads the assets of GitHub releases."""
 
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -17,10 +16,9 @@ from murmur.artifacts.registry import GitHubRepository
 from murmur.errors import MurError, Notice, Notify
 from murmur.network.hosts import is_loopback
 from murmur.network.web import web_client
+from murmur.progress import BYTES, Work, working
 
 T = TypeVar("T")
-# Given a label and a size, shows a download's progress. What it yields takes the length of each piece.
-ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
 
 MAX_ATTEMPTS = 3
 MAX_WAIT = 60  # seconds; a longer wait is for the user to decide
@@ -53,20 +51,15 @@ class _TransientError(MurError):
         self.wait = wait
 
 
-def _no_progress(label: str, size: int) -> AbstractContextManager[Callable[[int], object]]:
-    return nullcontext(lambda length: None)
-
-
 class Releases:
     """A client for the releases of one repository.
 
     Each is listed only once, since GitHub limits the rate of requests.
     """
 
-    def __init__(self, repository: GitHubRepository, notify: Notify, meter: ProgressBar) -> None:
+    def __init__(self, repository: GitHubRepository, notify: Notify) -> None:
         self.repository = repository
         self._notify = notify
-        self._meter = meter
         self._api = httpx.URL(repository.api_url)
         self._known: dict[str | None, list[Asset] | None] = {}
         headers = {"user-agent": "mur", "x-github-api-version": "2022-11-28", "accept-encoding": "identity"}
@@ -86,7 +79,8 @@ class Releases:
         place = f"{asset.name} from {self.repository.name}"
         if asset.size > MAX_ARCHIVE_BYTES:
             raise MurError("E-REG-002", f"{place} is too large: {LIMITS}")
-        answer = self._get(asset.url, "application/octet-stream", asset.size, asset.name, self._meter)
+        with working(self._notify, f"downloading {asset.name}", Work(BYTES, asset.size, is_steady=True)) as work:
+            answer = self._get(asset.url, "application/octet-stream", asset.size, work)
         if answer is None:
             raise MurError("E-REG-001", f"{place} is listed, but cannot be found", "try again")
         archive = Archive(answer[0], split_platform(asset.name)[1], place)
@@ -119,9 +113,7 @@ class Releases:
         except ValidationError:
             raise self._failure("does not answer as GitHub's API does", "check the API's URL") from None
 
-    def _get(
-        self, url: str, accept: str, limit: int, label: str = "", meter: ProgressBar = _no_progress
-    ) -> tuple[bytes, str | None] | None:
+    def _get(self, url: str, accept: str, limit: int, work: Work | None = None) -> tuple[bytes, str | None] | None:
         """Fetches a URL, with retries. Returns the body and the next page's URL, or None for a 404."""
 
         def attempt() -> tuple[bytes, str | None] | None:
@@ -131,8 +123,7 @@ class Releases:
                         return None
                     if not response.is_success:
                         raise self._explain(response)
-                    with meter(label, limit) as advance:
-                        return self._read(response, limit, advance), response.links.get("next", {}).get("url")
+                    return self._read(response, limit, work or Work()), response.links.get("next", {}).get("url")
             except (httpx.RequestError, httpx.InvalidURL) as error:
                 message = f"cannot fetch from {self._api.netloc.decode()}: {str(error) or type(error).__name__}"
                 raise _TransientError(message, "check the network, and any proxy") from None
@@ -167,11 +158,11 @@ class Releases:
     def _is_api(self, url: httpx.URL) -> bool:
         return (url.scheme, url.netloc) == (self._api.scheme, self._api.netloc)
 
-    def _read(self, response: httpx.Response, limit: int, advance: Callable[[int], object]) -> bytes:
+    def _read(self, response: httpx.Response, limit: int, work: Work) -> bytes:
         body = bytearray()
         for piece in response.iter_raw():
             body += piece
-            advance(len(piece))
+            work.done = len(body)
             if len(body) > limit:
                 raise self._failure(f"sent more than the {limit:,} bytes that were expected")
         return bytes(body)

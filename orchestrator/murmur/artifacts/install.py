@@ -19,7 +19,6 @@ from murmur.manifest.capsule import Capsule
 from murmur.manifest.fields import InvalidValueError
 
 if TYPE_CHECKING:
-    from murmur.artifacts.github import ProgressBar
     from murmur.artifacts.sources import Sources
 
 GITHUB_PREFIX = "github:"
@@ -42,10 +41,9 @@ class Installer:
     With `project` None it fills the global store, and no lock or project's config has a say.
     """
 
-    def __init__(self, project: Path | None, notify: Notify, meter: "ProgressBar") -> None:
+    def __init__(self, project: Path | None, notify: Notify) -> None:
         self._project = project
         self._notify = notify
-        self._meter = meter
         self._stores = stores(project) if project else [global_store()]
         self._sources: Sources | None = None
 
@@ -189,7 +187,7 @@ class Installer:
     def _remote(self) -> "Sources":
         from murmur.artifacts.sources import Sources  # slow to load
 
-        self._sources = self._sources or Sources(self._project, self._notify, self._meter)
+        self._sources = self._sources or Sources(self._project, self._notify)
         return self._sources
 
 

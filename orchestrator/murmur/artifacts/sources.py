@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from murmur.artifacts.archive import Archive
-from murmur.artifacts.github import Asset, ProgressBar, Releases
+from murmur.artifacts.github import Asset, Releases
 from murmur.artifacts.identity import ANY_PLATFORM, SUFFIX, sandbox_platform, split_platform, version_in, version_order
 from murmur.artifacts.registry import GitHubRepository, Registry
 from murmur.errors import MurError, Notify
@@ -14,10 +14,9 @@ from murmur.manifest.config import global_config
 class Sources:
     """Finds and downloads archives from GitHub releases. Close it to close its connections."""
 
-    def __init__(self, project: Path | None, notify: Notify, meter: ProgressBar) -> None:
+    def __init__(self, project: Path | None, notify: Notify) -> None:
         self._registry = Registry(project, notify)
         self._notify = notify
-        self._meter = meter
         self._open: dict[GitHubRepository, Releases] = {}
 
     def fetch(self, name: str, version: str) -> Archive:
@@ -59,7 +58,7 @@ class Sources:
 
     def _releases(self, repository: GitHubRepository) -> Releases:
         if repository not in self._open:
-            self._open[repository] = Releases(repository, self._notify, self._meter)
+            self._open[repository] = Releases(repository, self._notify)
         return self._open[repository]
 
     def _unknown(self, label: str) -> MurError:

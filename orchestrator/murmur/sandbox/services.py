@@ -15,6 +15,7 @@ from murmur.errors import MurError, Notice
 from murmur.network.hosts import HOSTNAME_ADDRESS
 from murmur.network.steps import POLICY_ONLY, NamedService
 from murmur.network.streams import ByteStream
+from murmur.progress import working
 from murmur.sandbox.core import SandboxCore
 from murmur.sandbox.credentials import service_secrets
 from murmur.sandbox.logs import KEPT_CHARACTERS, ProgramLog, quoted_ending
@@ -73,11 +74,11 @@ class _Service:
     async def start(self) -> None:
         """Returns when all its ports take connections. Raises MurError if it exits first, or takes too long."""
         self._started = time.monotonic()
-        self._session.notify(Notice("progress", f"starting the service {self.host}"))
         self._running = asyncio.create_task(self._run())
         readiness = asyncio.create_task(self._until_ready())
         try:
-            await asyncio.wait([self._running, readiness], return_when=asyncio.FIRST_COMPLETED)
+            with working(self._session.notify, f"starting the service {self.host}"):
+                await asyncio.wait([self._running, readiness], return_when=asyncio.FIRST_COMPLETED)
         finally:
             readiness.cancel()
             await asyncio.gather(readiness, return_exceptions=True)

@@ -4,6 +4,7 @@ from contextlib import closing
 
 from murmur.engines.command import Command
 from murmur.errors import MurError, Notice
+from murmur.progress import Work, working
 from murmur.sandbox.core import SandboxCore
 from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.logs import ProgramLog
@@ -34,7 +35,8 @@ async def run_setup(sandbox: SandboxCore, environment: dict[str, str], scope: Sc
             command = sandbox.runtime.run(Run(["sh", "-c", line], environment, deadline, merged=True, user=user))
         except ValueError as problem:
             raise error(index, f"is too long to run: {problem}") from None
-        event, output = await _follow(sandbox, command, shown, scope, log)
+        with working(sandbox.notify, "setting up", Work("command", len(manifest.sandbox.setup.run), index)):
+            event, output = await _follow(sandbox, command, shown, scope, log)
         if event.exit_code:
             how, hint = f"failed with exit code {event.exit_code}", f"the output is in the session's {log.name}"
             if event.timed_out:

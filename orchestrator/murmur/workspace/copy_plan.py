@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import Notice, Notify
+from murmur.progress import working
 from murmur.threads import in_thread, wait_uninterrupted
 from murmur.workspace.copies.names import has_other_spelling
 from murmur.workspace.protection import Protection
@@ -91,10 +92,14 @@ class CopyPlan:
     async def apply_forced(self) -> None:
         """Applies the copies that stand for work in place. What stays behind is told when the session ends."""
         for copy in (each for each in self.working if each.terms.applies):
-            notices = await in_thread(copy.take_back)
+            notices = await self._take_back(copy)
             for notice in () if copy.is_applied else notices:
                 self._notify(notice)
 
     async def finalize(self) -> list[Notice]:
         """Takes each copy's changes back, and returns what to tell the user."""
-        return [notice for copy in self.working for notice in await in_thread(copy.take_back)]
+        return [notice for copy in self.working for notice in await self._take_back(copy)]
+
+    async def _take_back(self, copy: "WorkingCopy") -> list[Notice]:
+        with working(self._notify, f"collecting the changes to {copy.original}"):
+            return await in_thread(copy.take_back)

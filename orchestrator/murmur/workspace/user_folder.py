@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import MurError, Notice, Notify
 from murmur.manifest.capsule import Capsule
+from murmur.progress import working
 from murmur.text import shorten
 from murmur.threads import in_thread
 from murmur.trace.recorder import Scope
@@ -61,8 +62,8 @@ class SessionSnapshots:
 
         Raises MurError if it cannot, so that no capsule changes files that could not be restored.
         """
-        self._notify(Notice("progress", f"taking a snapshot of {self._workdir}"))
-        skipped = await in_thread(partial(take_first, self._workdir, self._session_id, self._excluded))
+        with working(self._notify, f"taking a snapshot of {self._workdir}"):
+            skipped = await in_thread(partial(take_first, self._workdir, self._session_id, self._excluded))
         self._has_first = True
         for session_id, workdir in (await in_thread(partial(running_near, self._workdir))).items():
             if session_id != self._session_id:
@@ -78,7 +79,8 @@ class SessionSnapshots:
         if not self._has_first:
             return 0
         try:
-            changes = await in_thread(partial(take_last, self._workdir, self._session_id))
+            with working(self._notify, f"taking a snapshot of {self._workdir}"):
+                changes = await in_thread(partial(take_last, self._workdir, self._session_id))
             others = await in_thread(self._overlapping)
         except MurError as error:
             hint = "`mur changes` and `mur undo` will compare its start with the folder as it is then"

@@ -17,10 +17,14 @@ from murmur.engines.docker.builds import BuiltImage
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import CONNECTION_ERRORS, DOCKER_ERRORS, connection_lost, explain
 from murmur.errors import MurError, Notice, Notify
+from murmur.progress import Work, working
 from murmur.secrets import Secrets
-from murmur.text import read_text
+from murmur.text import read_text, shorten
 
 LAST_LINES = 8
+STEP_CHARACTERS = 76
+# BuildKit writes `[2/5] RUN` or `[stage 2/5] RUN`, and Buildah `STEP 2/5: RUN`, after the number of its stage if any.
+_STEP = re.compile(r"(?:\[(?:\S+ )? *|(?:\[\d+/\d+\] )?STEP )([1-9]\d{0,3})/(\d{1,4})[\]:] (?!STEP )[A-Z]{3,} ")
 _FIRST_WITH_HEREDOCS = 23  # and with COPY --link and RUN --network
 _NEW_SYNTAX = re.compile(
     r"^\s*(?:RUN|COPY|ADD)\s.*(?:<<-?[\"']?[A-Za-z_]|--link\b|--network=)", re.IGNORECASE | re.MULTILINE
@@ -33,10 +37,12 @@ def build(daemon: Daemon, plan: Build, tag: str, hint: str, notify: Notify) -> N
     secrets, progress = Secrets(declared=dict(plan.secrets).values()), buildkit.Progress()
     last_lines: dict[str | None, deque[str]] = defaultdict(lambda: deque(maxlen=LAST_LINES))
     try:
-        for step, line in _podman(daemon, plan, tag) if daemon.is_podman else _buildkit(daemon, plan, tag, progress):
-            if line.strip():
-                last_lines[step].append(secrets.mask(line))
-                notify(Notice("progress", secrets.mask(line)))
+        output = _podman(daemon, plan, tag) if daemon.is_podman else _buildkit(daemon, plan, tag, progress)
+        with working(notify, "building the image", Work("step")) as work:
+            for step, line in output:
+                if line.strip():
+                    last_lines[step].append(secrets.mask(line))
+                    _report(secrets.mask(line), work, notify)
         BuiltImage(tag, str(daemon.client.images.get(tag).id), plan.dockerfile).save()
     except CONNECTION_ERRORS as error:
         raise connection_lost(explain(error)) from None
@@ -45,6 +51,15 @@ def build(daemon: Daemon, plan: Build, tag: str, hint: str, notify: Notify) -> N
         lines = "".join(f"\n  | {line}" for line in last_lines[progress.failed_step])
         message = f"cannot build {plan.dockerfile}: {reason}{lines}"
         raise MurError("E-ENG-002", message, _special_hint(daemon, plan, reason) or hint) from None
+
+
+def _report(line: str, work: Work, notify: Notify) -> None:
+    """A step's name gets a line of its own, and moves the bar. What the step prints passes by under the bar."""
+    if step := _STEP.match(line):
+        work.done, work.total, work.detail = int(step[1]) - 1, int(step[2]), ""
+        notify(Notice("progress", shorten(" ".join(line.split()), STEP_CHARACTERS)))
+    else:
+        work.detail = line
 
 
 def _buildkit(daemon: Daemon, plan: Build, tag: str, progress: buildkit.Progress) -> Iterator[tuple[str | None, str]]:

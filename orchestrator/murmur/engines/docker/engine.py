@@ -23,6 +23,7 @@ from murmur.engines.docker.python_volume import PythonVolume
 from murmur.engines.docker.storage import KEEPER_OPTIONS, ContainerWithStorage, keeper_image, volume_path
 from murmur.errors import MurError, Notify
 from murmur.network.streams import Dial
+from murmur.progress import working
 from murmur.threads import in_thread
 from murmur_sandbox.protocol import ROOT_CAPABILITIES
 
@@ -108,7 +109,8 @@ class DockerEngine:
         except APIError as error:
             if not python or PYTHON_VOLUME not in explain(error):
                 raise
-        await in_thread(python.fill)
+        with working(self._notify, "preparing a Python for this image"):
+            await in_thread(python.fill)
         return await self._start_container(new(), settings)
 
     async def _start_container(self, container: AnyContainer, settings: dict[str, Any]) -> AnyContainer:

@@ -10,19 +10,25 @@ from docker.utils import parse_repository_tag
 from murmur.engines import host_image
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import CONNECTION_ERRORS, DOCKER_ERRORS, connection_lost, explain
-from murmur.errors import MurError, Notice, Notify
+from murmur.errors import MurError, Notify
+from murmur.progress import BYTES, Work, working
 
 
 def pull(daemon: Daemon, name: str, hint: str, notify: Notify) -> None:
-    """Pulls an image, and reports its progress."""
-    notify(Notice("note", f"pulling {name}"))
+    """Pulls an image, and reports its progress. The total grows, since a layer's size is told only as it begins."""
     repository, tag = parse_repository_tag(name)
-    with _as_mur_errors(f"get the image {name}", hint):
+    layers: dict[str, tuple[int, int]] = {}  # how many bytes of each are here, and its size
+    with working(notify, f"pulling {name}", Work(BYTES), "note") as work, _as_mur_errors(f"get the image {name}", hint):
         for step in daemon.api.pull(repository, tag or "latest", stream=True, decode=True):
             if "error" in step:
                 raise OSError(step["error"])
-            if not step.get("progressDetail"):
-                notify(Notice("progress", f"{step.get('id', name)}: {step.get('status')}"))
+            layer, status, counts = step.get("id", name), step.get("status"), step.get("progressDetail") or {}
+            if status == "Downloading" and counts.get("total", 0) > 0:
+                layers[layer] = counts.get("current", 0), counts["total"]
+            elif status == "Download complete" and layer in layers:
+                layers[layer] = layers[layer][1], layers[layer][1]
+            work.done, work.total = sum(done for done, _ in layers.values()), sum(size for _, size in layers.values())
+            work.detail = f"{layer}: {status}"
 
 
 def import_empty(daemon: Daemon, name: str) -> None:

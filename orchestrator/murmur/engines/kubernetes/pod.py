@@ -10,6 +10,7 @@ from murmur.engines.kubernetes.api import CONTAINER, SERVICE_CONTAINER, Json, Po
 from murmur.engines.kubernetes.manifest import FILL_CONTAINER, KEEPER_CONTAINER
 from murmur.engines.kubernetes.stream import ContainerStream
 from murmur.errors import MurError, Notice, Notify
+from murmur.progress import working
 from murmur_sandbox.programs.files import record
 from murmur_sandbox.programs.storage import WAIT
 from murmur_sandbox.protocol import credit_frame
@@ -67,15 +68,15 @@ class Pod(ContainerStream):
     async def _until_running(self, container: str, seconds: int) -> None:
         reason = ""
         try:
-            async with asyncio.timeout(seconds):
-                for attempt in itertools.count():
-                    if not (pod := await self._pods.get(self._name)):
-                        raise MurError("E-ENG-003", "the Pod was deleted before it started")
-                    if status.is_running(_without_service(pod), container):
-                        return
-                    if reason != (reason := status.waiting_for(pod)):
-                        self._notify(Notice("progress", f"the Pod is waiting: {reason}"))
-                    await asyncio.sleep(POLL_SECONDS[min(attempt // 8, len(POLL_SECONDS) - 1)])
+            with working(self._notify, "waiting for the Pod") as work:
+                async with asyncio.timeout(seconds):
+                    for attempt in itertools.count():
+                        if not (pod := await self._pods.get(self._name)):
+                            raise MurError("E-ENG-003", "the Pod was deleted before it started")
+                        if status.is_running(_without_service(pod), container):
+                            return
+                        work.detail = reason = status.waiting_for(pod)
+                        await asyncio.sleep(POLL_SECONDS[min(attempt // 8, len(POLL_SECONDS) - 1)])
         except TimeoutError:
             raise MurError("E-ENG-003", f"the Pod did not start within {seconds} s: {reason}") from None
 

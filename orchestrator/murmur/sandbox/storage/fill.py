@@ -8,6 +8,7 @@ from pathlib import Path
 from murmur.engines.contract import Attachment, Stored
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.file_names import name_list
+from murmur.progress import BYTES, Work, working
 from murmur.sandbox.storage.keeper import KeeperClient
 from murmur.sandbox.storage.plan import Root, StoragePlan
 from murmur.sandbox.transfer import Record, file_records
@@ -36,13 +37,14 @@ class SentFiles:
         def refuse(answer: Record) -> None:
             raise io_error(answer.as_error(""), f"send {host_path(self.plan, answer.name)} to the sandbox")
 
-        self._notify(Notice("progress", "sending the files"))
         unreadable: list[str] = []
-        await KeeperClient(keeper).ask(map(self._counted, self._records(unreadable)), refuse)
+        with working(self._notify, "sending the files", Work(BYTES)) as work:
+            await KeeperClient(keeper).ask((self._counted(each, work) for each in self._records(unreadable)), refuse)
         if unreadable:
             self._notify(Notice("warning", f"not sent to the sandbox: {name_list(unreadable)}"))
 
-    def _counted(self, each: bytes) -> bytes:
+    def _counted(self, each: bytes, work: Work) -> bytes:
+        work.done += len(each)
         self.sent_bytes += max(len(each), ENTRY_BYTES)
         return each
 

@@ -11,6 +11,7 @@ from typing import Any
 from murmur.engines.contract import Attachment
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.file_names import name_list
+from murmur.progress import working
 from murmur.sandbox.storage.changes import ChangeWriter
 from murmur.sandbox.storage.fill import SentFiles, host_path, host_tree, owner_records
 from murmur.sandbox.storage.keeper import KeeperClient, OnRecord
@@ -80,7 +81,8 @@ class Mirror:
 
     async def collect(self) -> None:
         """Makes the host's folders hold what the sandbox's do, and warns of what stays behind. Raises MurError."""
-        await self._in_turn(self._pull)
+        with working(self._notify, "fetching the changed files"):
+            await self._in_turn(self._pull)
         new = {name: why for name, why in self._left_behind.items() if name not in self._told}
         self._told, self._left_behind = self._told | new.keys(), {}
         if new:

@@ -9,6 +9,7 @@ from typing import Literal
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import DOCKER_ERRORS, explain
 from murmur.errors import MurError, Notice, Notify
+from murmur.progress import working
 from murmur.telemetry.recorded import finished_spans
 from murmur.telemetry.stack.containers import StackContainers
 from murmur.telemetry.stack.plan import Container, StackPlan
@@ -84,14 +85,14 @@ def _docker(plan: StackPlan, notify: Notify) -> Iterator[StackContainers]:
 
 def _start(containers: StackContainers, container: Container, notify: Notify) -> None:
     containers.start(container)
-    notify(Notice("progress", f"waiting until {container.name} is ready"))
     deadline = time.monotonic() + READY_SECONDS
-    while not is_ready(container):
-        if not (running := containers.is_running(container)) or time.monotonic() > deadline:
-            problem = f"is not ready after {READY_SECONDS} s" if running else "stopped before it was ready"
-            hint = f"`docker logs {container.name}` has the rest"
-            raise MurError("E-OBS-003", f"{container.name} {problem}{containers.log_tail(container)}", hint)
-        time.sleep(0.2)
+    with working(notify, f"waiting until {container.name} is ready"):
+        while not is_ready(container):
+            if not (running := containers.is_running(container)) or time.monotonic() > deadline:
+                problem = f"is not ready after {READY_SECONDS} s" if running else "stopped before it was ready"
+                hint = f"`docker logs {container.name}` has the rest"
+                raise MurError("E-OBS-003", f"{container.name} {problem}{containers.log_tail(container)}", hint)
+            time.sleep(0.2)
 
 
 def _send_waiting(plan: StackPlan, state: StackState, notify: Notify) -> None:

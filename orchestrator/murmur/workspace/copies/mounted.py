@@ -13,6 +13,7 @@ from murmur.engines.contract import Bind, Mount
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.file_names import name_list
 from murmur.locations import PROJECT_FOLDER
+from murmur.progress import Work, working
 from murmur.workspace.copies.apply import apply_work, is_spent, killed_sessions, note_inherited, refusals, update_work
 from murmur.workspace.copies.collect import IGNORED
 from murmur.workspace.copies.folder import PrivateCopy, Start, StartEntry, identity
@@ -56,13 +57,14 @@ class MountedCopy:
             pass
 
     def _copy(self, source: Path, notify: Notify, stop: threading.Event) -> Iterator[Copied]:
-        notify(Notice("progress", f"copying {self.original}"))
         copier = TreeCopier(source, self.path, self._covered)
         try:
-            for copied in (each for part in self._parts for each in copier.copy(part)):
-                if stop.is_set():
-                    return
-                yield copied
+            with working(notify, f"copying {self.original}", Work("file")) as work:
+                for copied in (each for part in self._parts for each in copier.copy(part)):
+                    if stop.is_set():
+                        return
+                    work.done += 1
+                    yield copied
         except OSError as error:
             failure = io_error(error, f"copy {self.original} to {self._place.folder.parent}")
             hint = "`mur prune` removes old copies, and sandbox.hide keeps a large folder out of them"
@@ -119,9 +121,9 @@ class WorkingCopy(MountedCopy):
                 message = f"{killed} was killed, and {self.original} lacks its work"
                 notify(Notice("warning", message, f"{self._apply_command(killed)} brings that in"))
             # The snapshot comes first, so that an edit of the user's in between is a conflict, and is not overwritten.
-            notify(Notice("progress", f"taking a snapshot of {self.original}"))
             excluded = {*self._covered, DOT_GIT, *(os.path.join(part, DOT_GIT) for part in self._parts)}
-            take_first(self.original, self._session_id, excluded, in_copy=True)
+            with working(notify, f"taking a snapshot of {self.original}"):
+                take_first(self.original, self._session_id, excluded, in_copy=True)
             entries = {
                 path: StartEntry(copy.st_mode, identity(copy), [original.st_size, original.st_mtime_ns])
                 for path, original, copy in self._copy(self.original, notify, stop)
