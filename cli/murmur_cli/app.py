@@ -11,12 +11,18 @@ from murmur.errors import MurError
 from murmur_cli.bars import bars
 from murmur_cli.run.commands import run, split_resume_option
 from murmur_cli.terminal import prepare_streams, show_error
-from murmur_cli.usage import PlainErrorGroup
+from murmur_cli.usage import PlainCommand, TopGroup, use_plain_classes
 from murmur_cli.version import VersionOption
 
+_HELP = """Run AI agents in a sandbox: a locked container that reaches only the hosts that you allow. Each run is
+called a session, and leaves a trace: a record of all that happened, which the agent cannot alter.
+
+To see it work, run `mur demo`. For more on a command, add --help to it.
+"""
+
 app = typer.Typer(
-    help="Run AI agents in locked containers, under a network policy, with a full trace.",
-    cls=PlainErrorGroup,
+    help=_HELP,
+    cls=TopGroup,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they print local variables, and one of those is the key
@@ -67,13 +73,14 @@ def add_commands() -> None:
     app.add_typer(beta.app, name="beta")
     app.command(cls=beta.BetaCommand)(topology.topology)
     upkeep.register(app)
+    use_plain_classes(app)
 
 
 def main() -> NoReturn:
     """Runs the command in `sys.argv`, and exits the process."""
     prepare_streams()
     if sys.argv[1:2] == ["run"]:  # scripts start it many times, and loading the other commands takes 20 ms
-        app.command()(run)
+        app.command(cls=PlainCommand)(run)
         sys.argv[2:] = split_resume_option(sys.argv[2:])
     else:
         add_commands()

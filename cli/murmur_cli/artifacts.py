@@ -20,7 +20,9 @@ _OUTCOMES = {
     "local": "{} is read from its source",
 }
 
-GlobalOption = Annotated[bool, typer.Option("--global", "-g", help="Use the store in ~/.murmur, not the project's.")]
+GlobalOption = Annotated[
+    bool, typer.Option("--global", "-g", help="Use the artifacts in ~/.murmur, which all your projects share.")
+]
 
 
 def register(mur: typer.Typer) -> None:
@@ -38,7 +40,10 @@ def install(
     globally: GlobalOption = False,
     manifest: ManifestOption = _MANIFEST,
 ) -> None:
-    """Install one artifact, or all that the manifest declares."""
+    """Install a tool or skill, or all that murmur.yaml names.
+
+    Hooks and model drivers are installed in the same way. All four are called artifacts.
+    """
     from murmur.artifacts.install import Installer
     from murmur.manifest.capsule import load_capsule
 
@@ -58,10 +63,10 @@ def install(
 
 def list_installed(
     globally: GlobalOption = False,
-    both: Annotated[bool, typer.Option("--all", help="Show both stores.")] = False,
+    both: Annotated[bool, typer.Option("--all", help="Show the project's artifacts and the shared ones.")] = False,
     manifest: ManifestOption = _MANIFEST,
 ) -> None:
-    """List the installed artifacts."""
+    """List the tools and skills that are installed."""
     from murmur.artifacts.store import stores
 
     if globally and both:
@@ -82,7 +87,7 @@ def build(
     ] = None,
     skill: Annotated[Path | None, typer.Option(metavar="DIR", help="Wrap the SKILL.md in this folder.")] = None,
 ) -> None:
-    """Pack an artifact's folder into a .mur.zip."""
+    """Pack a tool or skill of your own into a .mur.zip file."""
     from murmur.artifacts import authoring
 
     if folder and skill:
@@ -96,7 +101,7 @@ def publish(
         Path | None, typer.Argument(help="An archive, or the folder it was built from. By default, this one.")
     ] = None,
 ) -> None:
-    """Put a .mur.zip in the global store, for all your projects."""
+    """Make a .mur.zip available to all your projects on this machine."""
     from murmur.artifacts import authoring
 
     print_out(f"Published {authoring.publish(archive).label}")

@@ -12,7 +12,7 @@ from murmur_cli.terminal import print_out, show_notice
 if TYPE_CHECKING:
     from murmur.telemetry.stack.plan import StackPlan
 
-app = typer.Typer(help="Run Tempo and Grafana here, to search the spans of sessions.", no_args_is_help=True)
+app = typer.Typer(help="Search and chart your sessions in a Grafana on this machine.", no_args_is_help=True)
 
 
 @app.command()
@@ -56,7 +56,7 @@ def status() -> None:
 def open_(session: SessionArgument = None, workdir: SessionsFolderOption = None) -> None:
     """Open a session in Grafana, or the dashboard if none is here.
 
-    This starts the stack and sends the session first, if need be.
+    This starts Tempo and Grafana and sends the session first, if need be.
     """
     from murmur.telemetry.otlp import Sender
     from murmur.telemetry.recorded import finished_spans

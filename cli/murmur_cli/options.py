@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
+SANDBOX = "The sandbox"  # a section of the help
+
 ManifestOption = Annotated[Path, typer.Option("--manifest", metavar="PATH", help="The manifest, or its folder.")]
 OptionalManifestOption = Annotated[
     Path | None, typer.Option(metavar="PATH", help="The manifest. The default is murmur.yaml, if there is one.")
@@ -15,26 +17,51 @@ WorkdirOption = Annotated[
 ]
 CopyOption = Annotated[
     bool,
-    typer.Option("--copy", help="Work in a private copy of --workdir, or of this folder. `mur apply` brings it back."),
+    typer.Option(
+        "--copy", help="Work in a private copy of --workdir, or of this folder. `mur apply` brings the changes back."
+    ),
 ]
 EngineOption = Annotated[
-    Literal["docker", "bubblewrap", "kubernetes"] | None, typer.Option(help="Override sandbox.engine.")
+    Literal["docker", "bubblewrap", "kubernetes"] | None,
+    typer.Option(help="What starts the sandbox. Overrides sandbox.engine.", rich_help_panel=SANDBOX),
 ]
 AllowOption = Annotated[
-    list[str] | None, typer.Option(metavar="ENTRY", help="Add an entry to the network policy. Repeatable.")
+    list[str] | None,
+    typer.Option(
+        metavar="ENTRY",
+        help="Let the sandbox reach a host or URL, such as https://example.com. Repeatable.",
+        rich_help_panel=SANDBOX,
+    ),
 ]
-AskOption = Annotated[bool, typer.Option("--ask", help="Ask before denying what the network policy does not list.")]
+AskOption = Annotated[
+    bool, typer.Option("--ask", help="Ask you before denying a host that is not allowed.", rich_help_panel=SANDBOX)
+]
 PublishOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--publish", "-p", metavar="[HOST_PORT:]PORT", help="Publish a sandbox's port on 127.0.0.1. Repeatable."
+        "--publish",
+        "-p",
+        metavar="[HOST_PORT:]PORT",
+        help="Make a port of the sandbox reachable on 127.0.0.1. Repeatable.",
+        rich_help_panel=SANDBOX,
     ),
 ]
 UserOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Override sandbox.user. With root, packages can be installed.")
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The user that commands run as. With root, packages can be installed. Overrides sandbox.user.",
+        rich_help_panel=SANDBOX,
+    ),
 ]
-ImageOption = Annotated[str | None, typer.Option(metavar="NAME", help="Override sandbox.image.")]
-CaptureOption = Annotated[Literal["none", "meta", "content"] | None, typer.Option(help="Override trace.capture.")]
+ImageOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The container image. Overrides sandbox.image.", rich_help_panel=SANDBOX),
+]
+CaptureOption = Annotated[
+    Literal["none", "meta", "content"] | None,
+    typer.Option(help="How much of the prompts and output the trace keeps. Overrides trace.capture."),
+]
 NoEnvFileOption = Annotated[bool, typer.Option("--no-env-file", help="Do not read the .env beside the manifest.")]
 
 ADDRESS_FORMS = "@N (@1 is the newest), an id or the end of one, or the path of a trace"

@@ -8,9 +8,11 @@ import typer
 from murmur_cli.options import ManifestOption
 from murmur_cli.terminal import one_line, print_out, show_notice
 
-app = typer.Typer(help="Check a network policy, or change a running session's.", no_args_is_help=True)
+app = typer.Typer(help="Check which hosts a sandbox may reach, or change that as it runs.", no_args_is_help=True)
 
-_Entry = Annotated[str, typer.Argument(metavar="ENTRY", help="As in capabilities.network.allow.")]
+_Entry = Annotated[
+    str, typer.Argument(metavar="ENTRY", help="A host or URL, as in the manifest's capabilities.network.allow.")
+]
 _Running = Annotated[
     str | None,
     typer.Argument(metavar="[SESSION]", help="@N, an id or its end, or a capsule's name. By default, the only one."),
@@ -50,14 +52,14 @@ def check(
 
 @app.command()
 def allow(entry: _Entry, session: _Running = None) -> None:
-    """Add an entry to a running session's policy."""
+    """Let a running session reach a host or URL."""
     session_id, _ = _ask(session, "allow", entry=entry)
     print_out(one_line(f"allowed  {entry}  in {session_id}"))
 
 
 @app.command()
 def revoke(entry: _Entry, session: _Running = None) -> None:
-    """Take an entry from a running session, and cut its connections."""
+    """Take a host or URL from a running session, and cut its connections."""
     session_id, result = _ask(session, "revoke", entry=entry)
     print_out(one_line(f"revoked  {entry}  in {session_id}"))
     for other in result["remaining"]:
@@ -66,7 +68,7 @@ def revoke(entry: _Entry, session: _Running = None) -> None:
 
 @app.command()
 def show(session: _Running = None) -> None:
-    """Print a running session's entries, and what waits for one."""
+    """Print a running session's policy, and what waits to be allowed."""
     _, result = _ask(session, "policy")
     lines = [f"{state}  {entry}" for state in ("allowed", "waiting") for entry in result[state]]
     print_out("\n".join(map(one_line, lines)) or "Nothing is allowed.")
@@ -83,10 +85,12 @@ def _ask(address: str | None, operation: str, **arguments: str) -> tuple[str, di
 
 @app.command()
 def suggest(
-    session: Annotated[str | None, typer.Argument(help="A session's address. The default is the newest.")] = None,
+    session: Annotated[
+        str | None, typer.Argument(help="@N (@1 is the newest), an id or its end. By default, the newest.")
+    ] = None,
     workdir: Annotated[Path | None, typer.Option(metavar="DIR", help="Where the sessions are.")] = None,
 ) -> None:
-    """Print the entries that a run was denied, and those it never used."""
+    """Print what a session was denied, and the entries it never used."""
     from murmur.network.advice import AGENT_KEY, PolicyReview
     from murmur.trace.addresses import resolve_address
     from murmur.trace.reader import read_events

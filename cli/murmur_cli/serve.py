@@ -12,17 +12,22 @@ from murmur_cli.wording import counted
 
 def register(mur: typer.Typer) -> None:
     mur.command()(serve)
-    database = typer.Typer(no_args_is_help=True, help="Manage the database that a server's replicas share.")
+    database = typer.Typer(no_args_is_help=True, help="Manage the database that several `mur serve` share.")
     database.command("import")(import_home)
     mur.add_typer(database, name="database")
 
 
 def serve(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Manifests, or their folders.")],
-    bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs --tokens.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 8080,
+    bind: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on. Any but loopback needs --tokens.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on. 0 takes any that is free.")
+    ] = 8080,
     engine: Annotated[
-        Literal["docker", "bubblewrap", "kubernetes"] | None, typer.Option(help="Override sandbox.engine.")
+        Literal["docker", "bubblewrap", "kubernetes"] | None,
+        typer.Option(help="What starts the sandboxes. Overrides sandbox.engine."),
     ] = None,
     sessions: Annotated[Path, typer.Option(metavar="DIR", help="Where session folders go.")] = Path("workdir"),
     tokens: Annotated[
@@ -30,7 +35,8 @@ def serve(
         typer.Option(metavar="PATH", help="A file of `caller: token` lines, or a folder with a file for each caller."),
     ] = None,
     public_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="How callers reach this server, for the agent cards.")
+        str | None,
+        typer.Option(metavar="URL", help="How callers reach this server. Its agents give this as their address."),
     ] = None,
     max_sessions: Annotated[int, typer.Option(metavar="N", min=1, help="The most sandboxes at once.")] = 32,
     warm: Annotated[int, typer.Option(metavar="N", min=0, help="Sandboxes to start ahead, for each capsule.")] = 1,
@@ -66,7 +72,10 @@ def serve(
         bool, typer.Option("--remove-sent", help="Remove a session's folder once its record is in the bucket.")
     ] = False,
 ) -> None:
-    """Serve capsules over A2A, and sandboxes to Python programs."""
+    """Offer agents, and sandboxes for Python programs, over HTTP.
+
+    Each manifest becomes a capsule that takes tasks over A2A, with a sandbox for each context.
+    """
     import asyncio
 
     from murmur.serve.logs import start_logging

@@ -17,9 +17,10 @@ _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "failed": "red"}
 
 
 def doctor(manifest: OptionalManifestOption = None, no_env_file: NoEnvFileOption = False) -> None:
-    """Check that a capsule can run here, and say what to fix.
+    """Check that an agent can run here, and say what to fix.
 
-    It checks the manifest, keys, engine, image and ports. It changes nothing, gets no image and calls no model.
+    It checks the manifest, the keys, Docker or what stands in for it, the image and the ports.
+    It changes nothing, gets no image and calls no model.
     The exit code is 1 if a check fails.
     """
     from murmur_cli.signals import Stopper
@@ -48,7 +49,7 @@ def prune(
         bool, typer.Option("--unapplied", help="Also remove the copies whose work has not been applied.")
     ] = False,
 ) -> None:
-    """Remove what your sessions have left unused.
+    """Free disk space: remove what your sessions have left unused.
 
     Traces, conversations, installed artifacts, unapplied work and all that a running session uses are kept.
     """
@@ -73,8 +74,10 @@ def prune(
     raise typer.Exit(int(has_failed))
 
 
-def schema(file: Annotated[Literal["manifest", "rig"], typer.Argument(help="Which file it describes.")]) -> None:
-    """Print the JSON Schema of murmur.yaml or rig.yaml."""
+def schema(
+    file: Annotated[Literal["manifest", "rig"], typer.Argument(help="Whether it describes murmur.yaml or rig.yaml.")],
+) -> None:
+    """Print a JSON Schema, with which an editor can check mur's files."""
     from murmur.schemas import json_schema
 
     print_out(json.dumps(json_schema(file), indent=2))

@@ -13,7 +13,7 @@ def validate(
     path: Annotated[Path, typer.Argument(help="The manifest, or its folder.")] = Path("murmur.yaml"),
     no_env_file: NoEnvFileOption = False,
 ) -> None:
-    """Check a manifest. This needs no engine, no key and no installed artifact."""
+    """Check a murmur.yaml for mistakes. This needs no Docker, no key and no installed artifact."""
     from murmur.manifest.capsule import load_capsule
     from murmur.session.preflight import check_capsule
 

@@ -13,6 +13,7 @@ from tests.support.servers import Web
 from tests.support.terminal import PseudoTerminal
 
 BAR = "━"
+BODY = b'{"message": "no such image"}'  # of every answer but a pull's
 
 
 @pytest.fixture
@@ -43,7 +44,10 @@ def screen(terminal):
 
 
 def line_with(terminal, words):
-    return eventually(lambda: next((line for line in screen(terminal) if words in line), None))
+    eventually(lambda: any(words in line or line.startswith("error") for line in screen(terminal)))
+    found = [line for line in screen(terminal) if words in line]
+    assert found, terminal.shown
+    return found[0]
 
 
 def exit_code(terminal, process):
@@ -125,7 +129,7 @@ class PullingDaemon(Web):
             b"HTTP/1.1 %d \r\nApi-Version: 1.52\r\nConnection: close\r\n" % (404 if what == "json" else 200)
         )
         if what != "create":
-            self.wfile.write(b"Content-Length: 2\r\n\r\n{}")
+            self.wfile.write(b"Content-Length: %d\r\n\r\n%s" % (len(BODY), BODY))
             return
         self.wfile.write(b"Transfer-Encoding: chunked\r\n\r\n")
         self.tell(id="a", status="Downloading", progressDetail={"current": 10**6, "total": 4 * 10**6})

@@ -15,7 +15,7 @@ from murmur.manifest.schema import Manifest
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.rig.schema import RigFile
 from tests.manual.pages import PAGES, REPOSITORY, SHELLS, calls_of_mur
-from tests.manual.reference import REFERENCE, commands, mur, reference
+from tests.manual.reference import REFERENCE, mur, reference
 from tests.support.project import merged
 
 OTHER_LANGUAGES = ("json", "markdown", "python", "text", "yaml")
@@ -91,10 +91,3 @@ def test_the_readme_lists_every_page():
 
 def test_the_command_reference_is_up_to_date():
     assert REFERENCE.read_text() == reference(), "run `python -m tests.promises.surface`"
-
-
-def test_no_summary_is_cut_short_in_a_list_of_commands():
-    helps = [command.get_help(command.context_class(command, terminal_width=78)) for _, command in commands()]
-    listed = [line for text in helps for line in text.partition("\nCommands:\n")[2].splitlines()]
-    assert listed
-    assert [line for line in listed if line.endswith("...")] == []

@@ -13,7 +13,7 @@ def test_topology_is_hidden_and_refused_until_it_is_enabled(project):
         done = project.mur("topology", "--workdir", ".", "--output", "page.html")
         assert done.returncode == 0 or (done.returncode == 1 and "mur beta enable topology" in done.stderr)
         listed, helped = project.mur("beta", "list").stdout, project.mur("--help").stdout
-        (verdict,) = {done.returncode == 0, "topology" in helped, "enabled" in listed}
+        (verdict,) = {done.returncode == 0, "\n  topology " in helped, "enabled" in listed}
         return verdict
 
     assert not is_offered()

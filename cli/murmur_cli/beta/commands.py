@@ -4,20 +4,20 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from murmur.errors import MurError, Notice
 from murmur.locations import murmur_home
 from murmur_cli.terminal import print_out, show_notice
+from murmur_cli.usage import PlainCommand
 
 FEATURES = {"topology": "Draw which session called which."}
 
 Feature = Annotated[str, typer.Argument(help="A name from `mur beta list`.")]
 
-app = typer.Typer(help="Switch beta features on and off.", no_args_is_help=True)
+app = typer.Typer(help=f"Switch on features that may still change: {', '.join(FEATURES)}.", no_args_is_help=True)
 
 
-class BetaCommand(TyperCommand):
+class BetaCommand(PlainCommand):
     """A command that is hidden and refused until the feature of its name is enabled.
 
     The settings are read only when the command is listed or run.

@@ -21,7 +21,7 @@ def register(mur: typer.Typer) -> None:
 
 
 def ps(as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each.")] = False) -> None:
-    """List the capsules that are running."""
+    """List the agents that are running."""
     from murmur.session.registry import running
 
     if as_json:
@@ -34,7 +34,9 @@ def ps(as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSO
 
 
 def send(
-    capsule: Annotated[str, typer.Argument(help="A name or session from `mur ps`, or any A2A agent's URL.")],
+    capsule: Annotated[
+        str, typer.Argument(metavar="AGENT", help="A name or session from `mur ps`, or any A2A agent's URL.")
+    ],
     text: Annotated[str, typer.Argument(help="The task, or the reply to a question. - reads standard input.")],
     context: Annotated[str | None, typer.Option(metavar="ID", help="The conversation that it belongs to.")] = None,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Print the task's id, and return.")] = False,
@@ -42,7 +44,7 @@ def send(
         int | None, typer.Option(metavar="SECONDS", min=1, help="Cancel the task if it takes longer.")
     ] = None,
 ) -> None:
-    """Send a task to a capsule, and print the answer."""
+    """Send a task to a running agent, and print the answer."""
     from murmur_cli.capsules.send import message_text, recipient, send_message
     from murmur_cli.signals import Stopper
 
@@ -51,10 +53,12 @@ def send(
 
 
 def stop(
-    capsules: Annotated[list[str] | None, typer.Argument(help="Names or sessions from `mur ps`.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Stop every capsule that is running.")] = False,
+    capsules: Annotated[
+        list[str] | None, typer.Argument(metavar="[AGENT...]", help="Names or sessions from `mur ps`.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Stop every agent that is running.")] = False,
 ) -> None:
-    """Stop capsules, and wait until their sandboxes are gone."""
+    """Stop running agents, and wait until their sandboxes are gone."""
     from murmur.session.registry import find, running
 
     if bool(capsules) == everything:

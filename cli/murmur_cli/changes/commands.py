@@ -15,7 +15,7 @@ def changes(
     patch: Annotated[bool, typer.Option("--patch", "-p", help="Print a patch that `git apply` takes.")] = False,
     workdir: SessionsFolderOption = None,
 ) -> None:
-    """Show what a session changed, or compare two sessions."""
+    """Show which files a session changed, or compare two sessions."""
     from murmur_cli.changes.comparison import show_comparison
     from murmur_cli.changes.output import show_changes, show_patch
 
@@ -31,7 +31,7 @@ def apply(
     force: Annotated[bool, typer.Option("--force", help="Also overwrite your edits. They are stored first.")] = False,
     workdir: SessionsFolderOption = None,
 ) -> None:
-    """Bring the work of a --copy session into your folder."""
+    """Bring a session's work into your folder, if it ran with --copy."""
     from murmur_cli.changes.output import bring_in
 
     bring_in(session, workdir, with_ignored=ignored, force=force)
@@ -43,7 +43,7 @@ def undo(
     force: Annotated[bool, typer.Option("--force", help="Also overwrite later edits. They are stored first.")] = False,
     workdir: SessionsFolderOption = None,
 ) -> None:
-    """Put back what a session changed in its --workdir."""
+    """Put back the files that a session changed in your folder."""
     from murmur_cli.changes.output import reverse
 
     reverse(session, workdir, redo=redo, force=force)

@@ -14,7 +14,7 @@ from murmur_cli.terminal import show_notice
 if TYPE_CHECKING:
     from murmur.evaluation.requirements import Requirement
 
-app = typer.Typer(help="Run a dataset's cases on several capsules, and compare them.", no_args_is_help=True)
+app = typer.Typer(help="Run a set of tasks on several agents, and compare the results.", no_args_is_help=True)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 WholeRun = Annotated[bool, typer.Option("--run", help="The address is a whole evaluation's, and not a session's.")]

@@ -17,12 +17,12 @@ _TEMPLATE = Path(__file__).with_name("template.yaml")
 
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path(),
-    provider: Annotated[ProviderName, typer.Option(help="Whose model.")] = "anthropic",
+    provider: Annotated[ProviderName, typer.Option(help="Who serves the model.")] = "anthropic",
     model: Annotated[str | None, typer.Option(help="The model, if not the provider's usual one.")] = None,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="The API, if not at its usual address.")] = None,
     no_devcontainer: Annotated[bool, typer.Option("--no-devcontainer", help="Ignore devcontainer.json.")] = False,
 ) -> None:
-    """Write a commented murmur.yaml. An existing one is never overwritten.
+    """Write a murmur.yaml, the file that describes an agent. An existing one is never overwritten.
 
     In a Python or Node project it gets the project's set-up, with the hosts that your own package tools use.
     From a devcontainer.json it gets the image, the variables, the ports and the commands.

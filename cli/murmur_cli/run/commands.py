@@ -22,6 +22,13 @@ from murmur_cli.terminal import show_notice
 
 MAX_ATTEMPTS = 64  # each holds about ten open files, and 1,024 is a common limit
 
+# The sections of the help.
+_ATTEMPTS = "Several attempts"
+_CONVERSATIONS = "Earlier conversations"
+_SERVICE = "Staying up for more tasks"
+_OUTPUT = "Output"
+_REPLAY = "Replay"
+
 
 def run(
     manifest: ManifestOption = Path("murmur.yaml"),
@@ -33,19 +40,36 @@ def run(
     copy: CopyOption = False,
     attempts: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_ATTEMPTS, metavar="N", help="Run the task N times at once, each in its own copy."),
+        typer.Option(
+            min=1,
+            max=MAX_ATTEMPTS,
+            metavar="N",
+            help="Run the task N times at once, each in its own copy.",
+            rich_help_panel=_ATTEMPTS,
+        ),
     ] = None,
     check: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="Judge each attempt by this shell command's exit code.")
+        str | None,
+        typer.Option(
+            metavar="COMMAND", help="Judge each attempt by this shell command's exit code.", rich_help_panel=_ATTEMPTS
+        ),
     ] = None,
     check_timeout: Annotated[
         int | None,
-        typer.Option(min=1, max=1 << 30, metavar="SECONDS", help="How long --check may run. The default is 600."),
+        typer.Option(
+            min=1,
+            max=1 << 30,
+            metavar="SECONDS",
+            help="How long --check may run. The default is 600.",
+            rich_help_panel=_ATTEMPTS,
+        ),
     ] = None,
     agent: Annotated[
         Literal["claude", "codex"] | None, typer.Option(help="Give the task to this agent. It needs no manifest.")
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Override inference.model.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model to call. Overrides inference.model.")
+    ] = None,
     allow: AllowOption = None,
     ask: AskOption = False,
     publish: PublishOption = None,
@@ -53,44 +77,101 @@ def run(
     capture: CaptureOption = None,
     system_prompt: Annotated[str | None, typer.Option(help="Use this text in place of the manifest's prompt.")] = None,
     context: Annotated[
-        str | None, typer.Option(metavar="ID", help="Run the task in this stored context, in place of a new one.")
+        str | None,
+        typer.Option(
+            metavar="ID",
+            help="Run the task in this stored context, in place of a new one.",
+            rich_help_panel=_CONVERSATIONS,
+        ),
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the conversation of SESSION, by default the newest.")
+        bool,
+        typer.Option(
+            "--resume",
+            help="Go on with the conversation of SESSION, by default the newest.",
+            rich_help_panel=_CONVERSATIONS,
+        ),
     ] = False,
-    session: Annotated[str | None, typer.Argument(metavar="[SESSION]", help="For --resume.")] = None,
-    bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Where the A2A port listens.")] = "127.0.0.1",
+    session: Annotated[
+        str | None, typer.Argument(metavar="[SESSION]", help="With --resume, the session to go on from.")
+    ] = None,
+    bind: Annotated[
+        str,
+        typer.Option(metavar="ADDRESS", help="The address on which it takes tasks over A2A.", rich_help_panel=_SERVICE),
+    ] = "127.0.0.1",
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print one line of JSON in place of the usual lines.")
+        bool,
+        typer.Option("--json", help="Print one line of JSON in place of the usual lines.", rich_help_panel=_OUTPUT),
     ] = False,
     result_json: Annotated[
-        bool, typer.Option("--result-json", help="At the end, print the status, answer and totals as a line of JSON.")
+        bool,
+        typer.Option(
+            "--result-json",
+            help="At the end, print the status, answer and totals as a line of JSON.",
+            rich_help_panel=_OUTPUT,
+        ),
     ] = False,
     verbose: Annotated[
-        bool, typer.Option("--verbose", "-v", help="Also print the workdir, manifest and driver.")
+        bool,
+        typer.Option(
+            "--verbose",
+            "-v",
+            help="Also print the session's folder, the manifest and the driver.",
+            rich_help_panel=_OUTPUT,
+        ),
     ] = False,
     no_env_file: NoEnvFileOption = False,
     lifecycle_task_acceptance: Annotated[
-        Literal["none", "single", "queue"] | None, typer.Option(help="Override lifecycle.task_acceptance.")
+        Literal["none", "single", "queue"] | None,
+        typer.Option(
+            help="Whether it takes no tasks over A2A, one, or a queue of them. Overrides lifecycle.task_acceptance.",
+            rich_help_panel=_SERVICE,
+        ),
     ] = None,
     lifecycle_after_task: Annotated[
-        Literal["exit", "sleep"] | None, typer.Option(help="Override lifecycle.after_task.")
+        Literal["exit", "sleep"] | None,
+        typer.Option(
+            help="Whether it ends after a task, or waits for the next. Overrides lifecycle.after_task.",
+            rich_help_panel=_SERVICE,
+        ),
     ] = None,
     containment: Annotated[
         Literal["advisory", "scoped", "sealed"] | None,
-        typer.Option(help="Accepted for Murmur's scripts. The container is always the boundary."),
+        typer.Option(help="Has no effect. It is accepted so that scripts written for Murmur still run."),
     ] = None,
     detach: Annotated[
-        bool, typer.Option("--detach", "-d", help="Return once the sandbox is up, and go on in the background.")
+        bool,
+        typer.Option(
+            "--detach",
+            "-d",
+            help="Return once the sandbox is up, and go on in the background.",
+            rich_help_panel=_SERVICE,
+        ),
     ] = False,
-    explain_scope: Annotated[bool, typer.Option("--explain-scope", help="Print every grant, and run nothing.")] = False,
+    explain_scope: Annotated[
+        bool,
+        typer.Option("--explain-scope", help="Print all that the agent may read, write and reach, and run nothing."),
+    ] = False,
     replay: Annotated[
-        str | None, typer.Option(metavar="SESSION", help="Run a recorded session again, with no model and no key.")
+        str | None,
+        typer.Option(
+            metavar="SESSION", help="Run a recorded session again, with no model and no key.", rich_help_panel=_REPLAY
+        ),
     ] = None,
-    live: Annotated[bool, typer.Option("--live", help="With --replay: open the network as the manifest says.")] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="With --replay: exit 1 at the first difference.")] = False,
+    live: Annotated[
+        bool,
+        typer.Option("--live", help="With --replay: open the network as the manifest says.", rich_help_panel=_REPLAY),
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="With --replay: exit 1 at the first difference.", rich_help_panel=_REPLAY)
+    ] = False,
 ) -> None:
-    """Run a capsule's session in a sandbox."""
+    """Give a task to an agent, and let it work in a sandbox.
+
+    The agent is the one in murmur.yaml, or the one that --agent names. For example:
+
+    `mur run --workdir . --task "Run the tests, and fix what fails."`
+    """
     from murmur.manifest.agent import AgentSection
     from murmur.manifest.capsule import MANIFEST_FILE, bare_capsule, load_capsule
     from murmur.placeholders import is_absent

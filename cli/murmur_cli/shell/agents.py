@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
-from typer.core import TyperCommand
 
 from murmur_cli.options import (
+    SANDBOX,
     AllowOption,
     AskOption,
     CaptureOption,
@@ -19,24 +19,33 @@ from murmur_cli.options import (
     OptionalManifestOption,
     UserOption,
 )
+from murmur_cli.usage import PlainCommand
 
 _Env = Annotated[
     list[str] | None,
-    typer.Option("--env", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own. Repeatable."),
+    typer.Option(
+        "--env",
+        metavar="NAME[=VALUE]",
+        help="Set an environment variable, or pass on yours of that name. Repeatable.",
+        rich_help_panel=SANDBOX,
+    ),
 ]
 _Publish = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="[HOST_PORT:]PORT", help="Publish a sandbox's port on 127.0.0.1, as does -p before a port. Repeatable."
+        metavar="[HOST_PORT:]PORT",
+        help="Make a port of the sandbox reachable on 127.0.0.1, as does -p before a port. Repeatable.",
+        rich_help_panel=SANDBOX,
     ),
 ]
 _HELP = """Run {title} in a sandbox, on this folder.
 
-Your API key stays outside, and every turn is in the trace. Other arguments go to {title}, as do all after `--`.
+Your API key stays outside the sandbox, and every turn is in the trace. Arguments that are not listed here go to
+{title}, as do all after `--`.
 """
 
 
-class _AgentCommand(TyperCommand):
+class _AgentCommand(PlainCommand):
     """A command that shares `-p` with its agent, which takes it for a prompt or a profile. It is ours before a port."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -51,7 +60,9 @@ class _AgentCommand(TyperCommand):
 
 def _command(name: Literal["claude", "codex"]) -> Callable[..., None]:
     def run_agent(
-        arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGUMENTS...]", help=f"For {name}.")] = None,
+        arguments: Annotated[
+            list[str] | None, typer.Argument(metavar="[ARGUMENTS...]", help=f"Passed on to {name}.")
+        ] = None,
         manifest: OptionalManifestOption = None,
         workdir: Annotated[Path, typer.Option(metavar="DIR", help="The folder to work in.")] = Path(),
         copy: CopyOption = False,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from murmur_cli.options import (
+    SANDBOX,
     AllowOption,
     AskOption,
     CaptureOption,
@@ -20,7 +21,13 @@ from murmur_cli.shell import agents
 
 _Env = Annotated[
     list[str] | None,
-    typer.Option("--env", "-e", metavar="NAME[=VALUE]", help="Set a variable, or pass on your own. Repeatable."),
+    typer.Option(
+        "--env",
+        "-e",
+        metavar="NAME[=VALUE]",
+        help="Set an environment variable, or pass on yours of that name. Repeatable.",
+        rich_help_panel=SANDBOX,
+    ),
 ]
 
 _BEST_SHELL = ["sh", "-c", 'exec "$(command -v bash || echo sh)"']
@@ -44,9 +51,10 @@ def execute(
         bool, typer.Option("--gateway", help="Let the program call your model, while the key stays outside.")
     ] = False,
 ) -> None:
-    """Run a program in the sandbox, with its policy and a trace.
+    """Run any program in a sandbox.
 
-    Input, output, signals and the exit code pass through. To give it this folder, pass --workdir .
+    Input, output, signals and the exit code pass through. The program reaches only what you allow, and begins in an
+    empty folder. To give it this one, pass --workdir .
     """
     from murmur.manifest.agent import AgentSection
     from murmur_cli.shell.flags import SandboxFlags
@@ -60,7 +68,9 @@ def execute(
 
 
 def shell(
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="In place of bash.")] = None,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="A program to run in place of bash.")
+    ] = None,
     manifest: OptionalManifestOption = None,
     workdir: WorkdirOption = None,
     copy: CopyOption = False,
@@ -77,7 +87,10 @@ def shell(
         typer.Option(metavar="ID", help="Open it in this running session: @N, an id or its end, or a capsule's name."),
     ] = None,
 ) -> None:
-    """Open a terminal in the sandbox, with its policy and a trace."""
+    """Open a terminal in a sandbox.
+
+    It reaches only what you allow, and begins in an empty folder. To give it this one, pass --workdir .
+    """
     from murmur_cli.shell.flags import SandboxFlags
     from murmur_cli.shell.passthrough import is_interactive, run_program
 

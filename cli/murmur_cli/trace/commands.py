@@ -9,7 +9,7 @@ from murmur.errors import MurError
 from murmur_cli.options import ADDRESS_FORMS, SessionArgument, SessionsFolderOption
 from murmur_cli.trace.export import export
 
-app = typer.Typer(help="Read, compare, view and verify recorded sessions.", no_args_is_help=True)
+app = typer.Typer(help="Read, compare, view and verify the traces of sessions.", no_args_is_help=True)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Last = Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N sessions.")]
@@ -31,7 +31,7 @@ def show(
         str | None,
         typer.Option(
             metavar="SELECTOR",
-            help="Print one body: system, tools, response, message:<i>, task, stdout, stderr, or a hash.",
+            help="Print one text: system, tools, response, message:<i>, task, stdout, stderr, or a hash.",
         ),
     ] = None,
     turn: Annotated[int | None, typer.Option(metavar="N", help="The turn that --body refers to.")] = None,
@@ -138,9 +138,9 @@ def verify(
     workdir: SessionsFolderOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a session's trace and blobs against its seal.
+    """Check by its seal that a session's record has not been altered.
 
-    It exits 0 if they are as they were sealed, 1 if they are not, and 3 if there is no seal.
+    It exits 0 if the record is as it was sealed, 1 if it is not, and 3 if there is no seal.
     """
     from murmur.trace.addresses import resolve_address
     from murmur_cli.trace.verify import print_verdict
@@ -168,7 +168,7 @@ def pull(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fetch your ended sessions from a server, for the other commands to read.
+    """Fetch your ended sessions from a server.
 
     Your token comes from MURMUR_A2A_TOKEN. A session that is here already is left as it is.
     """

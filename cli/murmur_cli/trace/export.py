@@ -32,7 +32,7 @@ def export(
         typer.Option("--format", help="otlp sends spans. atif prints one session as a trajectory for Harbor."),
     ] = "otlp",
 ) -> None:
-    """Send sessions to a collector as spans, or print one in ATIF."""
+    """Send sessions to an OpenTelemetry collector, or print one in ATIF."""
     if form == "otlp":
         _send_spans(sessions or ["@1"], workdir, otel_endpoint)
     elif otel_endpoint is not None:
