@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from murmur import Sandbox
 from tests.a2a.capsules import HELD, note_of, request
 from tests.serve.served import TOKENS, state_of
 from tests.support.project import Project, bash, eventually
@@ -28,6 +29,7 @@ def test_a_token_opens_only_the_capsules_that_it_names(project, server):
     served = server("--tokens", "secret", paths=["left", "right"])
     statuses = [status_for(served, token, capsule) for token in TOKENS.values() for capsule in ("left", "right")]
     assert statuses == [200, 403, 200, 200]
+    assert [line["capsules"] for line in served.logged("a token names capsules that are not served")] == [["gone"]]
     refused = project.mur("send", f"{served.url}/capsules/right", "Go.", env={"MURMUR_A2A_TOKEN": TOKENS["ada"]})
     assert (refused.returncode, "may not use the capsule right" in refused.stderr) == (1, True)
 
@@ -40,7 +42,7 @@ def test_tokens_are_reread_and_a_bad_entry_admits_nobody(project, server):
         project.write("tokens", text)
         eventually(lambda: [status_for(served, token) for token in (*TOKENS.values(), "new")] == expected)
 
-    becomes("ada: 'new' sessions=3\nbo: token-of-bo\n", [401, 200, 200])
+    becomes("ada: 'new' sessions=3  # ada's\nbo: token-of-bo # a laptop\n", [401, 200, 200])
     becomes("ada: new sessions=many\nbo: token-of-bo\n", [401, 200, 401])
     becomes("# nobody\n", [401, 401, 401])
     becomes(TOKENS, [200, 200, 401])
@@ -48,6 +50,19 @@ def test_tokens_are_reread_and_a_bad_entry_admits_nobody(project, server):
     eventually(lambda: status_for(served, TOKENS["ada"]) == 401)
     assert len([line for line in served.logged() if "tokens:1: sessions takes" in line["message"]]) == 1
     assert "token-of" not in str(served.logged())
+
+
+def test_a_sandbox_outlasts_a_mistake_in_the_tokens(project, in_project, server):
+    project.scripted()
+    project.write("folder/kept", "")
+    served = server("--tokens", "tokens", "--sandboxes")
+    with Sandbox(url=served.url, token=TOKENS["ada"], workdir="folder", lifetime=9) as box:
+        box.exec("echo work > result")
+        limit(project, "session=2")
+        eventually(lambda: len(served.logged("request refused")) > 1)
+        limit(project, "sessions=2")
+        assert box.exec("cat result").stdout == "work\n"
+    assert (project.folder / "folder/result").read_text() == "work\n"
 
 
 def test_tokens_from_a_pipe_are_kept(project, server):
@@ -87,7 +102,9 @@ def test_the_days_tokens_stop_a_running_task_and_refuse_the_next_even_after_a_re
     assert state_of(served.caller("bo").send(blocking=True)) == "completed"
     served.stop()
 
-    ada = server("--tokens", "tokens").caller("ada")
+    ada = (again := server("--tokens", "tokens", "--sandboxes")).caller("ada")
+    attempt = ada.http.post(f"{again.url}/sandboxes", json={"attempt": {"task": "Go."}})
+    assert (attempt.status_code, int(attempt.headers["retry-after"]) <= 86401) == (429, True)
     refused = ada.send()
     assert state_of(refused) == "rejected"
     for task in (stopped, refused):

@@ -131,6 +131,27 @@ def test_a_draining_replica_finishes_its_tasks_and_hands_over_all_new_ones(proje
         other.release(task)
 
 
+def test_a_long_call_outlasts_a_drain_or_is_told_to_come_again(project, replicas):
+    project.scripted([HELD, "done"])
+    draining, other = replicas(2, "--drain-seconds", 3)
+    running = draining.caller("ada").send(contextId="one")
+    draining.await_held(running)
+    draining.process.terminate()
+    eventually(lambda: draining.http.get("/readyz").status_code == 503)
+    direct, sent = draining.caller("ada"), request("message/send", message=message(), configuration={"blocking": True})
+    with ThreadPoolExecutor() as threads:
+        relayed = threads.submit(direct.http.post, direct.url, json=sent)
+        following = threads.submit(other.caller("ada").send, blocking=True, contextId="one")
+        assert draining.process.wait(timeout=60) == 0
+        assert (relayed.result().status_code, "retry-after" in relayed.result().headers) == (503, True)
+        eventually(lambda: len(other.logged("session started")) == 2)
+        for task in other.caller("ada").call("tasks/list")["result"]["tasks"]:
+            if task["id"] != running["id"]:
+                other.release(task)
+        assert answer_of(following.result()) == "done"
+    assert answer_of(other.caller("ada").call("message/send", **sent["params"])["result"]) == "done"
+
+
 def test_without_the_database_work_is_refused_until_it_is_back_and_no_result_is_lost(project, replicas, postgres):
     project.scripted([HELD, "done"])
     (patient,) = replicas(1, "--lease-seconds", 120)

@@ -17,13 +17,14 @@ from murmur.a2a.card import CARD_PATH, Card
 from murmur.a2a.dialects import Json
 from murmur.a2a.errors import Code, RpcError
 from murmur.a2a.files import MAX_FILE_BYTES
-from murmur.a2a.methods import RpcCall, error_response
+from murmur.a2a.methods import Events, RpcCall, error_response
 from murmur.a2a.server import STALL_SECONDS
 from murmur.a2a.service import TaskService
 from murmur.text import compact_json
 
 MAX_BODY_BYTES = 4 << 20  # about a million tokens
 MAX_ARRIVING_BYTES = 128 << 20  # of all the bodies that are being read at once
+MAX_PASSES = 4  # of one call to other servers, which may disagree for a moment on whose it is
 HEARTBEAT_SECONDS = 3  # httpx, and so the official client, gives up after five of silence
 CARD_MAX_AGE_SECONDS = 60  # short, since another capsule may soon have the port
 _REFUSAL_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "close"}, 503: {"retry-after": "1"}}
@@ -32,10 +33,10 @@ _REFUSAL_HEADERS = {401: {"www-authenticate": "Bearer"}, 408: {"connection": "cl
 class PassedOn(Exception):  # noqa: N818
     """Raised by a `TaskService` for a call that another server must answer.
 
-    `respond` is given the request and its body, and returns the response.
+    `respond` is given the request and its body. It returns the response, or None if the service should be asked again.
     """
 
-    def __init__(self, respond: Callable[[Request, bytes], Awaitable[ASGIApp]]) -> None:
+    def __init__(self, respond: Callable[[Request, bytes], Awaitable[ASGIApp | None]]) -> None:
         self.respond = respond
 
 
@@ -110,12 +111,10 @@ class _RpcEndpoint:
         body = await self._read(request, MAX_BODY_BYTES + (MAX_FILE_BYTES * 3 // 2 if self._takes_files else 0))
 
         async def respond() -> None:
-            try:
-                answer = await call.answer(body)
-            except PassedOn as passed:
-                await (await passed.respond(request, body))(scope, _never, send)
-                return
-            if isinstance(answer, dict):
+            answer = await _answer_or_pass_on(call, request, body)
+            if callable(answer):
+                await answer(scope, _never, send)
+            elif isinstance(answer, dict):
                 response = _json(answer)
                 del answer  # a slow reader should cost one copy of its files
                 await response(scope, receive, send)
@@ -148,6 +147,16 @@ class _RpcEndpoint:
         finally:
             self._arriving -= len(body)
         return bytes(body)
+
+
+async def _answer_or_pass_on(call: RpcCall, request: Request, body: bytes) -> Json | Events | ASGIApp:
+    for _ in range(MAX_PASSES):
+        try:
+            return await call.answer(body)
+        except PassedOn as passed:
+            if response := await passed.respond(request, body):
+                return response
+    raise RpcError(Code.INTERNAL, "no server has taken the call; send it again shortly", 503)
 
 
 async def _never() -> Message:

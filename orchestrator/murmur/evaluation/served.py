@@ -25,7 +25,7 @@ from murmur.trace.writer import Observer
 from murmur.workspace.copies.work import CopyWork
 from murmur.workspace.workspace import WorkspaceSource
 
-MAX_ROOM_SECONDS = 5  # between two tries at a server that has no room
+MAX_ROOM_SECONDS = 60  # the longest Retry-After that a trial waits for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +48,11 @@ class ServedArm(Arm):
             try:
                 return await self._run_once(attempt, notify, observers, stop)
             except MurError as error:
-                if not isinstance(error, RefusedError) or error.code != "E-API-007":
+                if not isinstance(error, RefusedError) or not _passes_soon(error):
                     return AttemptResult(status="failed", error=error, fault="mur")
                 notify(Notice("note", f"a trial waits for its sandbox: {error.message}", "a lower --jobs avoids that"))
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), min(error.retry_after or 1, MAX_ROOM_SECONDS))
+                    await asyncio.wait_for(stop.wait(), error.retry_after or 1)
         return AttemptResult()
 
     async def _run_once(
@@ -143,3 +143,8 @@ def _parsed(sent: wire.AttemptResult, folder: Path) -> AttemptResult:
         done_check=None if sent.done_check_met is None else {"met": sent.done_check_met},
         **sent.model_dump(exclude={"error", "check", "done_check_met"}),
     )
+
+
+def _passes_soon(refusal: RefusedError) -> bool:
+    """Whether a trial should wait and ask again. It waits for a free place, but not for the next day's tokens."""
+    return refusal.code == "E-API-007" and (refusal.retry_after or 0) <= MAX_ROOM_SECONDS

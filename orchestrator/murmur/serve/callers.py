@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from murmur.a2a.access import Access
@@ -20,7 +20,8 @@ class Callers:
     Later, an entry that is bad or cannot be read admits nobody, since it may be one that was meant to be withdrawn.
     """
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, capsules: Collection[str]) -> None:
+        self._capsules = capsules
         self._path = path if path and (path.is_file() or path.is_dir()) else None  # a pipe can be read only once
         self._read_at = time.monotonic()
         self._problems: list[str] = []
@@ -64,6 +65,9 @@ class Callers:
             self._admit(callers)
 
     def _admit(self, callers: dict[str, Caller]) -> None:
+        for caller in callers.values():
+            if unknown := sorted((caller.capsules or frozenset()).difference(self._capsules)):
+                log("a token names capsules that are not served", logging.WARNING, caller=caller.name, capsules=unknown)
         self._callers |= callers
         self._access = Access({name: caller.token for name, caller in callers.items()})
 

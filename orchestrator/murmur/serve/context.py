@@ -23,7 +23,7 @@ from murmur.session.launch import LaunchOptions, launch
 from murmur.session.registry import RunningSession, registered
 from murmur.session.session import Session
 from murmur.tasks.queue import StatusSink, TaskQueue
-from murmur.tasks.task import File, Task, TaskStatus
+from murmur.tasks.task import OWNER, File, Task, TaskStatus
 from murmur.threads import in_thread
 from murmur.trace import events
 from murmur.trace.addresses import is_withheld
@@ -180,9 +180,7 @@ class Context:
         self.stop()
 
     def _count_tokens(self, event: events.Event) -> None:
-        if isinstance(event, events.Inference):
-            tokens = max(event.input_tokens, 0) + max(event.output_tokens, 0)
-            self._plan.quotas.count_tokens(self._labels["caller"], tokens)
+        self._plan.quotas.count_tokens(self._labels.get("caller", OWNER), event)  # a warm one calls no model
 
     def _notify(self, notice: Notice) -> None:
         notifier(**self._labels)(notice)

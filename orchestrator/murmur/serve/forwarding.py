@@ -8,6 +8,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import cache, partial
+from http import HTTPStatus
 from typing import Any
 
 import httpx
@@ -15,12 +16,11 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from murmur.a2a.app import PassedOn
+from murmur.a2a.app import MAX_PASSES, PassedOn
 from murmur.serve.logs import log
 from murmur.serve.refusals import Refusal
 
 HOPS_HEADER = "murmur-hops"
-MAX_HOPS = 4  # replicas may disagree for a moment on which of them should take a call
 CONNECT_SECONDS = 2
 _OF_ONE_CONNECTION = {b"connection", b"date", b"expect", b"keep-alive", b"te", b"transfer-encoding", b"upgrade"}
 
@@ -33,11 +33,11 @@ class HeldElsewhere(PassedOn):
     """
 
     def __init__(self, addresses: Sequence[str], until_dead: Callable[[str], Coroutine[Any, Any, None]]) -> None:
-        super().__init__(self.forward)
+        super().__init__(self._forward_once)
         self._addresses = addresses
         self._until_dead = until_dead
 
-    async def forward(self, request: Request, body: bytes | None = None) -> Response:
+    async def forward(self, request: Request, body: bytes | None = None) -> "_RelayedResponse":
         """Sends the request on, and returns a response that streams the answer. Raises Refusal if there is none.
 
         Give the `body` if it has been read.
@@ -49,7 +49,7 @@ class HeldElsewhere(PassedOn):
         ]
         target = request.scope["raw_path"] + (b"?" + query if (query := request.scope["query_string"]) else b"")
         has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
-        for address in self._addresses if len(hops) < MAX_HOPS else ():
+        for address in self._addresses if len(hops) < MAX_PASSES else ():
             outgoing = httpx.Request(
                 request.method,
                 f"http://{address}",
@@ -67,12 +67,25 @@ class HeldElsewhere(PassedOn):
                     break  # it may have acted on the call
         raise Refusal(503, "the replica for this call does not answer; send it again shortly", 1)
 
+    async def _forward_once(self, request: Request, body: bytes) -> Response | None:
+        """Forwards a call that may last long, so that it never runs through a third replica, which may be stopping.
+
+        A replica that is sent a call which is not its own gives it back, and the first one decides again.
+        """
+        if HOPS_HEADER in request.headers:
+            return Response(status_code=HTTPStatus.MISDIRECTED_REQUEST)
+        response = await self.forward(request, body)
+        if response.status_code != HTTPStatus.MISDIRECTED_REQUEST:
+            return response
+        await response.answer.aclose()
+        return None
+
 
 class _RelayedResponse(StreamingResponse):
     def __init__(self, answer: httpx.Response, while_alive: Callable[[], AbstractAsyncContextManager[None]]) -> None:
         super().__init__(answer.aiter_raw(), answer.status_code)
         self.raw_headers = _passed_on(answer.headers.raw)
-        self._answer = answer
+        self.answer = answer
         self._while_alive = while_alive
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -82,7 +95,7 @@ class _RelayedResponse(StreamingResponse):
                 async with self._while_alive():
                     await super().__call__(scope, receive, send)
         finally:
-            await self._answer.aclose()
+            await self.answer.aclose()
 
 
 @asynccontextmanager

@@ -15,6 +15,7 @@ from murmur.serve.state.database import Database
 from murmur.serve.state.pending import PendingWrites
 from murmur.serve.state.sessions import SessionKey
 from murmur.serve.tokens import Caller
+from murmur.trace import events
 
 DAY_SECONDS = 24 * 3600
 RETRY_SECONDS = 5  # nobody knows when a session will end
@@ -36,16 +37,18 @@ class Quotas:
         self._here: Counter[str] = Counter()  # each caller's tokens on this day
         self._elsewhere: dict[str, int] = {}  # the same on the other replicas, when it was last read
 
-    def check(self, connection: Connection, key: SessionKey) -> None:
+    def check(self, connection: Connection, key: SessionKey, *, uses_model: bool = True) -> None:
         """Raises Refusal if a caller may not give work to this session. The transaction must hold the caller's lock.
 
         A session with no task does not count: it ends when its place is needed. See `surplus`.
         """
         caller = self._callers.named(key.caller)
-        if caller.daily_tokens is not None and key.kind == "context":
+        if caller.daily_tokens is not None and uses_model:
             self._read_elsewhere(connection, caller.name, self._current_day())
             if refusal := self._tokens_refusal(caller):
                 raise refusal
+        if caller.sessions == 0:
+            raise Refusal(403, "this token may start no session (sessions=0); ask the operator")
         if caller.sessions is not None:
             held = sessions.of_caller(connection, caller.name, self._replica_id)
             if sum(is_busy for each, is_busy in held.items() if each != key) >= caller.sessions:
@@ -57,9 +60,12 @@ class Quotas:
         held = list(sessions.of_caller(connection, name, self._replica_id).items())
         return [key for key, is_busy in held[self._callers.named(name).sessions :] if not is_busy]
 
-    def count_tokens(self, name: str, tokens: int) -> None:
+    def count_tokens(self, name: str, event: events.Event) -> None:
+        """Counts an event of one of a caller's sessions, if that is a model call."""
+        if not isinstance(event, events.Inference):
+            return
         day = self._current_day()
-        self._here[name] += tokens
+        self._here[name] += max(event.input_tokens, 0) + max(event.output_tokens, 0)
         self._writes.add(("usage", name, day), partial(self._database.write, self._save, name, day, self._here[name]))
 
     def tokens_error(self, name: str) -> MurError | None:

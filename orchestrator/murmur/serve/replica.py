@@ -10,8 +10,6 @@ from functools import partial
 from typing import TypeVar
 
 from sqlalchemy import Connection
-from starlette.requests import Request
-from starlette.responses import Response
 
 from murmur.serve.callers import Callers
 from murmur.serve.forwarding import HeldElsewhere
@@ -78,20 +76,19 @@ class Replica:
 
     @asynccontextmanager
     async def hold_sandbox(
-        self, caller: Caller, template: str, sandbox_id: str, *, here: bool = False
+        self, caller: Caller, template: str, sandbox_id: str, *, uses_model: bool
     ) -> AsyncIterator[None]:
         """Holds a place for a sandbox of the API, under `--max-sessions` and its caller's quota.
 
-        Raises Refusal, or HeldElsewhere if another replica should start it. With `here`, as for a fork, none is asked.
-        A lone server raises MurError if its disk is full.
+        Raises Refusal, or HeldElsewhere if another replica should start it. On a full disk, raises MurError.
         """
         key = SessionKey(caller.name, "sandbox", sandbox_id, template)
         if not caller.may_use(template):
             raise Refusal(403, f"this token may not use the template {template}")
 
         def claim(connection: Connection) -> None:
-            self.quotas.check(connection, key)
-            self.check_room(connection, key, here=here)
+            self.quotas.check(connection, key, uses_model=uses_model)
+            self.check_room(connection, key)
             sessions.claim(connection, key, self.id)
 
         async def take_place() -> None:
@@ -118,10 +115,6 @@ class Replica:
                 raise HeldElsewhere([address], self.membership.until_dead)
         except DatabaseError:
             raise database_away() from None
-
-    async def forward(self, request: Request, elsewhere: HeldElsewhere, body: bytes | None = None) -> Response:
-        """Returns another replica's answer to a request. Give the `body` if it has been read. Raises Refusal."""
-        return await elsewhere.forward(request, body)
 
     async def admit(self, caller: str, decide: Callable[[Connection], T]) -> T:
         """Decides on a caller's new work in one transaction, while no other replica does. Hold `admission` for it."""

@@ -47,8 +47,8 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
     """Serves the capsules at `paths` while the context is open. On exit, it drains the server."""
     capsules = load_capsules(paths, settings)
     check_open_files(capsules, settings.max_sessions)
-    callers, metrics = Callers(settings.tokens), Metrics(settings.max_sessions)
     names = [capsule.manifest.name for capsule in capsules]
+    callers, metrics = Callers(settings.tokens, names), Metrics(settings.max_sessions)
     async with AsyncExitStack() as stack:
         listening = stack.enter_context(_listen(settings, callers))
         address = _replica_address(settings, listening)

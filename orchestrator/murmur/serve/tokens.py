@@ -50,7 +50,7 @@ def read_tokens(path: Path) -> tuple[dict[str, Caller], list[MurError]]:
 
 
 def _parse(name: str, text: str, earlier: dict[str, Caller]) -> Caller:
-    token, *options = text.split() or [""]
+    token, *options = re.sub(r"\s#.*", "", text.strip()).split() or [""]
     if not token:
         raise ValueError("there is no token")
     if not _CALLER.fullmatch(name):
@@ -102,4 +102,4 @@ def _in_file(file: Path) -> Iterator[tuple[str, str, str]]:
     for number, line in enumerate(read_text(file, hint=_HINT).splitlines(), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             caller, _, text = (part.strip() for part in line.partition(":"))
-            yield f"{file}:{number}", caller, re.sub(r"""^(['"])(.*)\1(?=\s|$)""", r"\2", text)
+            yield f"{file}:{number}", caller, re.sub(r"""^(['"])(.*?)\1(?=\s|$)""", r"\2", text)

@@ -73,6 +73,7 @@ class Connection:
     def __init__(self, address: ServerAddress) -> None:
         self.url = address.url
         self._proxy = _proxy_for(address.url)
+        self._was_admitted = False
         self._away_since: float | None = None  # the first failure since the last answer
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
@@ -118,10 +119,11 @@ class Connection:
             failure: MurError
             try:
                 answer = await self._send_once(method, path, data, kind, query)
-                self._away_since = None
+                self._away_since, self._was_admitted = None, True
                 return answer
             except RefusedError as refusal:
-                if refusal.status not in _AWAY:
+                # A token that has worked may be refused for a moment, while the operator edits the tokens.
+                if refusal.status not in _AWAY and not (refusal.status == 401 and self._was_admitted):
                     raise
                 failure = refusal
             except (aiohttp.ClientError, OSError) as error:

@@ -47,6 +47,7 @@ from murmur_sandbox.programs.files import ENTRY_BYTES
 FIRST_PATIENCE_SECONDS = 3  # a wrong address should be reported soon
 FIRST_LIFETIME_SECONDS = 30  # a start whose answer is lost leaves a sandbox that nobody knows of
 PULL_SECONDS = 30  # between two fetches of a workdir's changes, so that little is lost with the server
+_MAY_PASS = ("E-API-004", "E-API-005", "E-API-007")  # the server is away, refuses the token, or is too busy
 
 T = TypeVar("T")
 
@@ -429,7 +430,7 @@ class RemoteSandbox(Backend):
                 state = await self._renew_once(wait)
                 heard_at = loop.time()
             except MurError as error:
-                if error.code not in ("E-API-004", "E-API-007") or loop.time() > heard_at + self._settings.lifetime:
+                if error.code not in _MAY_PASS or loop.time() > heard_at + self._settings.lifetime:
                     return ExitStatus("failed", error=error)
                 await asyncio.sleep(1)
             if self.is_up and self._sent and not link.ending and not self._pulling.locked() and loop.time() > pull_at:

@@ -21,7 +21,6 @@ from murmur.serve.quotas import Quotas
 from murmur.session.attempt import Attempt, AttemptResult, run_attempt
 from murmur.session.task_environment import CapsuleEnvironment
 from murmur.tasks.task import Task
-from murmur.trace import events
 from murmur.trace.recorder import ExitStatus
 from murmur.trace.writer import Observer
 from murmur.workspace.workspace import WorkspaceSource
@@ -39,7 +38,7 @@ class _MeteredEnvironment(CapsuleEnvironment):
 class AttemptSandbox(LocalSandbox):
     """It waits to be given its files. After `begin` the agent works, the check runs, and then it ends.
 
-    The constructor raises MurError for a bad request, or a caller that has no model tokens left.
+    The constructor raises MurError for a bad request.
     """
 
     def __init__(
@@ -52,9 +51,7 @@ class AttemptSandbox(LocalSandbox):
         quotas: Quotas,
         caller: str,
     ) -> None:
-        super().__init__(capsule, source, {}, notify, [self._count_tokens, *observers])
-        if error := quotas.tokens_error(caller):
-            raise error
+        super().__init__(capsule, source, {}, notify, [partial(quotas.count_tokens, caller), *observers])
         self.result: AttemptResult | None = None
         self.before_check: Callable[[], Awaitable[object]] | None = None
         self._quotas, self._caller = quotas, caller
@@ -114,10 +111,6 @@ class AttemptSandbox(LocalSandbox):
         self._check_files.seek(0)
         records = in_batches(iter(partial(self._check_files.read, wire.MAX_INPUT_BYTES), b""))
         await transfer(core.runtime, ["overlay", cwd], refuse, records)
-
-    def _count_tokens(self, event: events.Event) -> None:
-        if isinstance(event, events.Inference):
-            self._quotas.count_tokens(self._caller, max(event.input_tokens, 0) + max(event.output_tokens, 0))
 
 
 def described(result: AttemptResult, explain: Callable[[MurError], wire.Failure]) -> wire.AttemptResult:

@@ -52,16 +52,17 @@ class Entrance:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
+        response: Response
         try:
             try:
                 caller = self._replica.callers.identify(request.headers)
-                state: dict[str, object] = {"caller": caller, "registry": self._registry, "replica": self._replica}
+                state: dict[str, object] = {"caller": caller, "registry": self._registry}
                 if named := _SANDBOX.match(scope["path"]):
                     if not re.fullmatch(wire.SESSION_ID, named[1]):
                         raise MurError("E-API-006", "there is no such sandbox: that is not a session's id")
                     state["sandbox"] = await self._registry.find(caller, named[1])
             except HeldElsewhere as elsewhere:
-                response = await self._replica.forward(request, elsewhere)
+                response = await elsewhere.forward(request)
             else:
                 await self._pass_on(
                     named[1] if named else f"of {caller.name}", {**scope, "state": state}, receive, send

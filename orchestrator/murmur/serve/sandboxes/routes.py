@@ -60,8 +60,7 @@ async def start_sandbox(request: Request, settings: wire.Settings) -> Response:
     try:
         sandbox = await request.state.registry.start(request.state.caller, settings)
     except HeldElsewhere as elsewhere:
-        forwarded: Response = await request.state.replica.forward(request, elsewhere, await request.body())
-        return forwarded
+        return await elsewhere.forward(request, await request.body())
     return answer(sandbox.state(None), 201)
 
 

@@ -158,7 +158,8 @@ class ServedSandbox:
 
     async def live(self, admitted: asyncio.Future[None]) -> None:
         """Its whole life. Before it sets `admitted`, it raises what `Replica.hold_sandbox` does."""
-        async with self._replica.hold_sandbox(self.caller, self.template.name, self.id):
+        uses_model = isinstance(self.box, AttemptSandbox)
+        async with self._replica.hold_sandbox(self.caller, self.template.name, self.id, uses_model=uses_model):
             admitted.set_result(None)
             expiring = asyncio.create_task(self._expire())
             try:
