@@ -1,6 +1,7 @@
 """`mur eval run --url`."""
 
 from tests.evaluation.datasets import evaluate, folder_of, trials, verdicts, write_cases
+from tests.serve.served import TOKENS
 from tests.support.sandbox_server import LIMITED
 
 
@@ -51,3 +52,10 @@ def test_a_caller_can_run_nothing_beside_the_agent(http, sandbox_server):
     sandbox = client.post(f"{sandbox_server.url}/sandboxes", json=asked).json()["id"]
     done = client.post(f"/{sandbox}/calls", json={"kind": "exec", "command": "true"}).json()
     assert (done["error"]["code"], client.delete(f"/{sandbox}").status_code) == ("E-API-005", 204)
+
+
+def test_a_check_is_cut_to_the_templates_deadline(project, sandbox_server):
+    project.env["MURMUR_A2A_TOKEN"] = TOKENS["ada"]
+    write_cases(project, {"task": "Go.", "check": {"command": "sleep 1000"}})
+    (trial,) = trials(evaluate(project, "hasty", "--url", sandbox_server.url))
+    assert trial["verdict"] == "fail"

@@ -31,6 +31,7 @@ def test_the_migrations_make_the_tables_that_the_code_expects(project):
 
 
 def test_replicas_may_start_together_but_not_on_a_later_versions_database(project, database):
+    project.env["MURMUR_DATABASE"] += "&connect_timeout=10&keepalives_idle=30"  # as hosted databases give it
     started = [project.start("database", "import") for _ in range(3)]
     assert {each.communicate() for each in started} == {("imported 0 tasks and 0 conversations\n", "")}
     query(database, "UPDATE murmur_version SET version_num = 'later'")

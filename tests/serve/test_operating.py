@@ -173,6 +173,7 @@ def test_a_second_server_cannot_take_a_capsules_tasks(project, server):
         (["--replica-address", "127.0.0.1:1"], {}, "it needs --database"),
         (["--image", "any"], {}, "it needs --sandboxes"),
         ([], {"inference": None}, "E-RUN-004"),
+        ([], {"inference": None}, "or pass --sandboxes"),
         (["--sessions", "data/traces"], {"sandbox": {"mounts": [{"source": "data", "target": "/data"}]}}, "would show"),
     ],
 )

@@ -29,7 +29,7 @@ class _ListedServer(Server):
 
 
 class SandboxServer(Served):
-    """It serves `plain`, `strict`, `agent` and `external` on bubblewrap, and `root` and `nobody` on Docker."""
+    """Serves `plain`, `strict`, `agent`, `hasty` and `external` on bubblewrap, and `root` and `nobody` on Docker."""
 
     def __init__(self, project, held):
         self.ports = [self._reserve(held) for _ in range(4)]
@@ -54,6 +54,8 @@ class SandboxServer(Served):
             project.write(f"{name}/murmur.yaml", {"name": name, "version": "1", **keys})
         replies = [bash("ls > seen; echo 4 > total"), "done"]
         Project(project.folder / "agent", project.home).scripted(replies, name="agent", observability=SCORED)
+        hasty = {"limits": {"deadline_seconds": 1}}
+        Project(project.folder / "hasty", project.home).scripted(name="hasty", capabilities=hasty)
         external = {"command": ["sh", "-c", "echo 4 > total; echo done"]}
         Project(project.folder / "external", project.home).scripted(name="external", agent=external, capabilities=None)
         tokens = {**TOKENS, "cy": " ".join(LIMITED.values()), "di": "token-of-di daily-tokens=1"}
@@ -63,7 +65,8 @@ class SandboxServer(Served):
         self.sessions = project.folder / "sessions"
         flags = "--sandboxes", "--tokens", "tokens", "--sessions", self.sessions, "--image", TEST_IMAGE
         super().__init__(
-            project, [*templates, "agent", "external", *flags, "--warm", 0, "--drain-seconds", 1, "--max-sessions", 32]
+            project,
+            [*templates, "agent", "hasty", "external", *flags, "--warm", 0, "--drain-seconds", 1, "--max-sessions", 32],
         )
 
     def arguments(self, template="plain", caller="ada"):

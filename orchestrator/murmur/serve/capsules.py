@@ -38,6 +38,9 @@ def load_capsules(paths: Sequence[Path], settings: Settings) -> list[Capsule]:
         if capsule.manifest.lifecycle.task_acceptance == "none" and not settings.sandboxes:
             key = ("lifecycle", "task_acceptance")
             raise capsule.error("E-MAN-003", key, "is none, so nobody could call it", "remove it to serve the capsule")
+        if not (capsule.manifest.inference or capsule.manifest.external_agent or settings.sandboxes):
+            hint = "add an `inference` block, or pass --sandboxes to offer the manifest as a template"
+            raise capsule.error("E-RUN-004", ("inference",), "is absent, so there is no agent to serve", hint)
         _check_exposure(capsule, settings)
         capsule = capsule.amended("sandbox", engine=settings.engine) if settings.engine else capsule
         capsules[name] = replace(capsule.on_free_ports(), sessions=settings.sessions.resolve())

@@ -1,5 +1,6 @@
 """The records in S3-compatible storage. Each is one object: PREFIX/CALLER/SESSION.tar.gz."""
 
+import asyncio
 import os
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -16,6 +17,7 @@ from murmur.text import shorten
 from murmur.trace.archive import PIECE_BYTES
 
 SUFFIX = ".tar.gz"
+ANSWER_SECONDS = 15  # for a listing, or the start of a record, while a caller waits
 NO_CALLER = "=none"  # the folder of a server with no tokens. No name is written so
 ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
@@ -69,7 +71,7 @@ class Bucket:
         """The size and the bytes of a record, or None if the caller has no such one."""
         with self._errors("read from"):
             try:
-                found = await self._store.get_async(_key(caller, session_id))
+                found = await asyncio.wait_for(self._store.get_async(_key(caller, session_id)), ANSWER_SECONDS)
             except FileNotFoundError:
                 return None
 
@@ -84,11 +86,14 @@ class Bucket:
         """The first of the caller's sessions whose ids sort after `after`, oldest first."""
         ids: list[str] = []
         with self._errors("list"):
-            async for objects in self._store.list_async(_folder(caller), offset=_key(caller, after) if after else None):
-                names = (each["path"].removeprefix(f"{_folder(caller)}/").removesuffix(SUFFIX) for each in objects)
-                ids += filter(SESSION_ID.fullmatch, names)
-                if len(ids) >= most:
-                    break
+            async with asyncio.timeout(ANSWER_SECONDS):
+                async for objects in self._store.list_async(
+                    _folder(caller), offset=_key(caller, after) if after else None
+                ):
+                    names = (each["path"].removeprefix(f"{_folder(caller)}/").removesuffix(SUFFIX) for each in objects)
+                    ids += filter(SESSION_ID.fullmatch, names)
+                    if len(ids) >= most:
+                        break
         return ids[:most]
 
     @contextmanager
@@ -96,7 +101,7 @@ class Bucket:
         try:
             yield
         except Exception as error:  # obstore's have no common base
-            cause = " ".join(str(error).partition("\n\nDebug source")[0].split())
+            cause = " ".join(str(error).partition("\n\nDebug source")[0].split()) or "it does not answer"
             raise BucketError(f"cannot {doing} {self.url}: {shorten(cause, 600)}") from None
 
 

@@ -64,9 +64,12 @@ class ServedSandbox:
         )
         observers = [self._observe, replica.metrics.observer(template.name), *replica.observers]
         notify = notifier(**self._labels)
+        if (attempt := settings.attempt) and attempt.check:
+            check = attempt.check.model_copy(update={"timeout": template.timeout(attempt.check.timeout)})
+            attempt = attempt.model_copy(update={"check": check})
         self.box = (
-            AttemptSandbox(capsule, source, notify, observers, settings.attempt, replica.quotas, caller.name)
-            if settings.attempt
+            AttemptSandbox(capsule, source, notify, observers, attempt, replica.quotas, caller.name)
+            if attempt
             else LocalSandbox(capsule, source, {}, notify, observers)
         )
         self._work = CallWork(self.box, template, settings, layout.workdir)

@@ -26,6 +26,7 @@ CONNECTIONS = 8
 CONNECT_SECONDS = 5
 TRANSACTION_SECONDS = 20
 
+_LIBPQ_TIMEOUTS = ("connect_timeout", "keepalives", "tcp_user_timeout")  # the two above take their place
 _FAILURES = (SQLAlchemyError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 P = ParamSpec("P")
@@ -129,8 +130,9 @@ def _postgresql(url: str) -> Database:
     except ValueError:
         hint = "write it as postgresql://USER:PASSWORD@HOST:PORT/NAME, with any special character percent-encoded"
         raise MurError("E-SRV-001", "the database's URL is not one of PostgreSQL", hint) from None
-    # asyncpg reads the URL itself, so `sslmode` and the PG* variables mean what they do to psql.
-    connect = partial(asyncpg.connect, url, timeout=CONNECT_SECONDS)
+    # asyncpg reads the URL itself, with `sslmode` and the PG* variables. It sends keys that it lacks to the server.
+    options = [each for each in parts.query.split("&") if not each.startswith(_LIBPQ_TIMEOUTS)]
+    connect = partial(asyncpg.connect, f"{url.partition('?')[0]}?{'&'.join(options)}", timeout=CONNECT_SECONDS)
     engine = create_async_engine(
         "postgresql+asyncpg://", async_creator=connect, pool_size=CONNECTIONS, max_overflow=0, pool_pre_ping=True
     )
