@@ -53,7 +53,7 @@ class Drawing:
 
     def _lines(self, title: str, work: Work) -> Iterator[RenderableType]:
         """Where the terminal is narrow, the title gives way to the figures."""
-        figures = Text("  ".join(filter(None, [_count(work), _times(work)])), style="dim")
+        figures = Text(" " + "  ".join(filter(None, [_count(work), _times(work)])), style="dim")
         bar_columns = min(BAR_COLUMNS, self._console.width // 5) if work.total else 0
         bar = [ProgressBar(work.total, work.done, width=bar_columns)] if work.total else []
         name = Text(one_line(title))

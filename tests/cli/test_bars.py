@@ -64,7 +64,7 @@ def held_set_up(project):
 
 def test_a_bar_stays_below_what_is_printed_and_leaves_nothing_behind(project, terminal):
     process = terminal.start(project, *held_set_up(project))
-    assert re.fullmatch(r". setting up [━╸╺]{16} 1/2 commands  0:\d\d", line_with(terminal, "1/2 commands"))
+    assert re.fullmatch(r". setting up [━╸╺]{16}  1/2 commands  0:\d\d", line_with(terminal, "1/2 commands"))
     eventually(lambda: screen(terminal)[-2:-1] == ["  installing"])
     project.write("go", "")
     assert exit_code(terminal, process) == 0
@@ -91,6 +91,19 @@ def test_a_bar_gives_way_to_a_program_that_has_the_screen_and_keeps_its_unfinish
     termios.tcsetattr(terminal.inner, termios.TCSANOW, mode)
     line_with(terminal, "1/2 commands")
     assert "unfinished" in screen(terminal)
+
+
+def test_a_bar_makes_way_for_a_question(project, terminal, serve):
+    command = f"until test -e go; do sleep 0.05; done; curl -s listed.test:{serve(Web).port}; sleep 60"
+    project.scripted(sandbox={"setup": {"run": [command]}})
+    terminal.start(project, "run", "--ask", "--workdir", ".", "--task", "Go.")
+    line_with(terminal, "0/1 command")
+    project.write("go", "")
+    line_with(terminal, "Allow it [o]nce")
+    assert not [line for line in screen(terminal) if BAR in line]
+    terminal.type("n\n")
+    line_with(terminal, "0/1 command")
+    assert line_with(terminal, "Allow it [o]nce")
 
 
 def test_a_dumb_terminal_gets_the_title_and_no_control_characters(project, terminal):
@@ -153,7 +166,7 @@ def test_a_pull_shows_the_bytes_of_all_layers_and_the_daemons_words_as_text(proj
     project.env = {name: value for name, value in project.env.items() if "DOCKER_" not in name}
     project.env |= {"DOCKER_HOST": f"tcp://127.0.0.1:{daemon.port}", "MURMUR_ENGINE": "docker"}
     process = terminal.start(project, "exec", "--image", "absent:1", "--", "true")
-    assert re.fullmatch(r". pulling absent:1 [━╸╺]{16} 2.0 MB/10.0 MB  0:\d\d", line_with(terminal, "2.0 MB"))
+    assert re.fullmatch(r". pulling absent:1 [━╸╺]{16}  2.0 MB/10.0 MB  0:\d\d", line_with(terminal, "2.0 MB"))
     assert line_with(terminal, "Waiting") == r"  a\x1b]0;title\x07[red]: Waiting"
     daemon.seen.set()
     assert exit_code(terminal, process) == 1
