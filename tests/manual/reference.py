@@ -25,6 +25,7 @@ EXPLAINED_IN = {
     "mur beta": "topology.md#beta-features",
     "mur build": "artifacts.md#building-and-publishing",
     "mur changes": "undo.md#mur-changes",
+    "mur database": "replicas.md#from-one-server-to-several",
     "mur demo": "../README.md",
     "mur doctor": "install.md#mur-doctor",
     "mur exec": "running.md#mur-exec-and-mur-shell",

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from murmur import Sandbox
+from murmur import MurError, Sandbox
 from tests.a2a.capsules import HELD, note_of, request
 from tests.serve.served import TOKENS, state_of
 from tests.support.project import Project, bash, eventually
@@ -112,3 +112,17 @@ def test_the_days_tokens_stop_a_running_task_and_refuse_the_next_even_after_a_re
         assert timedelta() < when - datetime.now(UTC) <= timedelta(days=1)
     limit(project, "daily-tokens=1_000_000")
     eventually(lambda: state_of(ada.send(blocking=True)) == "completed")
+
+
+def test_a_templates_sandboxes_are_counted_and_a_lost_one_does_not_lose_its_work_silently(project, in_project, server):
+    project.write("murmur.yaml", {"name": "tester", "version": "1"})
+    project.write("folder/kept", "")
+    served = server("--sandboxes")
+    box = Sandbox(url=served.url, workdir="folder", lifetime=3).start()
+    assert served.gauge("sessions") == 1
+    box.exec("echo work > result")
+    served.process.kill()
+    with pytest.raises(MurError):
+        box.exec("true")
+    with pytest.raises(MurError, match="last changes may be missing"):
+        box.close()

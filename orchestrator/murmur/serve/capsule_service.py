@@ -65,7 +65,6 @@ class CapsuleService:
             replica.settings.idle_seconds,
         )
         metrics.add_capsule(name)
-        metrics.sessions.labels(name).set_function(lambda: pool.sessions(name))
         metrics.warm.labels(name).set_function(lambda: pool.warm(name))
         metrics.open_tasks.labels(name).set_function(lambda: pool.open_tasks(name))
 

@@ -60,6 +60,8 @@ class Replica:
         self.store = PersistentTaskStore(database, self.writes, metrics)
         self.quotas = Quotas(callers, database, self.writes, self.id)
         self.pool = ContextPool(settings.max_sessions, self.release)
+        for capsule in capsules:
+            metrics.sessions.labels(capsule).set_function(partial(self.pool.sessions, capsule))
         self.membership = Membership(
             database,
             self.writes,

@@ -70,7 +70,9 @@ class Answer(NamedTuple):
 class Connection:
     """Sends requests below `/sandboxes`. Each may be sent again, so it is, until the server has been away for long."""
 
-    def __init__(self, address: ServerAddress) -> None:
+    def __init__(self, address: ServerAddress, lifetime: float = PATIENCE_SECONDS) -> None:
+        """`lifetime` is that of its sandbox: once the server has been away for so long, there is no more to wait for."""
+        self._lifetime = lifetime
         self.url = address.url
         self._proxy = _proxy_for(address.url)
         self._was_admitted = False
@@ -132,7 +134,7 @@ class Connection:
                 if isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL):
                     raise failure from None
             self._away_since = self._away_since or loop.time()
-            deadline = deadline or self._away_since + patience  # so that each call does not wait for it anew
+            deadline = deadline or self._away_since + min(patience, self._lifetime)  # not anew for each call
             if loop.time() + pause > deadline:
                 raise failure
             await asyncio.sleep(pause)

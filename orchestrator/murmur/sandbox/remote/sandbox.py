@@ -305,7 +305,7 @@ class RemoteSandbox(Backend):
         if self._source.folder:  # before the server is asked for anything
             workspace_view(self._capsule, Layout.plan(self._capsule, self._source.folder))
         async with AsyncExitStack() as held:
-            connection = Connection(self._address)
+            connection = Connection(self._address, self._settings.lifetime)
             held.push_async_callback(connection.close)
             # If this were cut short, nobody would know the id of the sandbox that it has started.
             opening = asyncio.create_task(self._open(connection))
@@ -478,13 +478,13 @@ class RemoteSandbox(Backend):
             failure = error if isinstance(error, MurError) else io_error(error, "fetch the sandbox's changes")
             if self._workspace:
                 message = f"the sandbox's last changes may be missing: {failure.message}"
-                notify_logger(Notice("warning", message, failure.hint))
+                failure = MurError(failure.code, message, failure.hint)
         if self._workspace:
             await self._workspace.finalize(_UNRECORDED)
             for notice in self._workspace.exit_notices:
                 notify_logger(notice)
             failure = failure or self._workspace.failure
-        if failure and not has_ended:  # otherwise each call is told the reason
+        if failure and (self._workspace or not has_ended):  # otherwise nothing is lost, and each call is told why
             raise SandboxEndedError(ExitStatus("failed", error=failure))
 
     async def _stop(self) -> wire.SandboxState:
