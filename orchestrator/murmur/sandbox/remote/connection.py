@@ -71,7 +71,7 @@ class Connection:
     """Sends requests below `/sandboxes`. Each may be sent again, so it is, until the server has been away for long."""
 
     def __init__(self, address: ServerAddress, lifetime: float = PATIENCE_SECONDS) -> None:
-        """`lifetime` is that of its sandbox: once the server has been away for so long, there is no more to wait for."""
+        """`lifetime` is that of its sandbox: after so long an absence, there is no more to wait for."""
         self._lifetime = lifetime
         self.url = address.url
         self._proxy = _proxy_for(address.url)
