@@ -17,7 +17,8 @@ def replicated():
         "holder": scripted(HOLD),
         "checks": {"manifest": {"version": "1.0.0", "sandbox": {"user": "root", "setup": "chown nobody ."}}},
     }
-    serve = {"sandboxes": True, "drainSeconds": 60, "images": [SMALL_IMAGES["busybox"]]}
+    # The lease is long, since the whole cluster may have a fraction of one core.
+    serve = {"sandboxes": True, "drainSeconds": 60, "leaseSeconds": 30, "images": [SMALL_IMAGES["busybox"]]}
     with release_with_stores() as release:
         release.install(**REPLICATED, capsules=capsules, serve=serve, sandbox={"allowRoot": True})
         yield release

@@ -67,6 +67,8 @@ class Stores:
         """Returns its address, since this cluster has no DNS."""
         probe = {"tcpSocket": {"port": port}, "periodSeconds": 2}
         container |= {"name": name, "imagePullPolicy": "Never", "readinessProbe": probe}
+        # With no request it gets next to no CPU on a busy node, and the replicas' leases run out.
+        container["resources"] = {"requests": {"cpu": "150m"}}
         pod = {"containers": [container], "terminationGracePeriodSeconds": 1, "enableServiceLinks": False}
         self._release.create("Pod", name, {"app": name}, self.namespace, spec=pod)
         spec = {"type": "NodePort", "selector": {"app": name}, "ports": [{"port": port}]}
