@@ -44,7 +44,8 @@ class Page:
 
     @property
     def name(self):
-        return self.path.name
+        """Its path under docs/, or README.md."""
+        return self.path.relative_to(REPOSITORY).as_posix().removeprefix("docs/")
 
     @cached_property
     def blocks(self):
@@ -91,4 +92,4 @@ def calls_of_mur(line):
         yield words[start : next(ends, None)]
 
 
-PAGES = {path.name: Page(path) for path in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")))}
+PAGES = {page.name: page for page in map(Page, (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))))}

@@ -39,7 +39,7 @@ def runs(page):
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if runs(page)])
 def test_a_page_works_as_it_is_written(name, project, serve):
-    assert name in SCENES, "say in scenes.py what this page takes for granted, or add its commands to NOT_RUN"
+    assert name in SCENES, "say in scenes/ what this page takes for granted, or add its commands to NOT_RUN"
     with ExitStack() as held:
         scene = Scene(PAGES[name], project, held, substitutions={})
         beyond = serve()  # whatever would leave this machine ends here

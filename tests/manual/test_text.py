@@ -14,7 +14,7 @@ from murmur.manifest.document import parse_document
 from murmur.manifest.schema import Manifest
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.rig.schema import RigFile
-from tests.manual.pages import PAGES, REPOSITORY, SHELLS, calls_of_mur
+from tests.manual.pages import PAGES, REPOSITORY, SHELLS, Page, calls_of_mur
 from tests.manual.reference import REFERENCE, commands, mur, reference
 from tests.support.project import merged
 
@@ -69,7 +69,7 @@ def test_a_page_names_only_what_exists(page):
     for link in (link for link in map(urlsplit, page.links) if not link.scheme):
         target = page.path.parent / link.path if link.path else page.path
         assert target.exists(), link.geturl()
-        assert not link.fragment or link.fragment in PAGES[target.name].anchors, link.geturl()
+        assert not link.fragment or link.fragment in Page(target).anchors, link.geturl()
 
 
 def test_a_misspelt_command_or_flag_is_found():
@@ -85,7 +85,7 @@ def test_the_error_codes_are_those_of_the_source():
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"(?m)^\| \[[^]]+\]\(docs/([\w-]+\.md)\) \|", PAGES["README.md"].path.read_text())
+    listed = re.findall(r"(?m)^\| \[[^]]+\]\(docs/([\w/-]+\.md)\) \|", PAGES["README.md"].path.read_text())
     assert sorted(listed) == sorted(PAGES.keys() - {"README.md"})
 
 
