@@ -6,9 +6,9 @@ from tests.tools.kits import call, scripted
 
 
 def test_the_manuals_tool_and_hook_work(project):
-    page = PAGES["extending.md"]
+    page = PAGES["guides/extending.md"]
     for block in (block for block in page.blocks if block.file):
         project.write(block.file, block.text)
-    entries = [page.yaml_with(f"source: {name}")["artifacts"][0] for name in ("word-count", "no-push")]
+    entries = [entry for entry in page.yaml_with("local_source")["artifacts"] if entry.get("local_source")]
     scripted(project, [call("word-count", text="one two three"), bash("git push"), "done"], *entries)
     assert project.run().outputs == ["3", "The hook no-push denied this call: a person does the pushing"]

@@ -47,7 +47,7 @@ def whole_file(block):
     if "registry" in data:
         return _Settings, data
     if data.keys() & {"members", "cases"}:
-        return RigFile, PAGES["rigs.md"].yaml_with("members:") | data
+        return RigFile, PAGES["guides/rigs.md"].yaml_with("members:") | data
     if data.keys() & {"input_schema", "binding"}:
         return ArtifactManifest, data
     return Manifest, data if block.file else merged(PAGES["manifest.md"].yaml_with("name:"), data)

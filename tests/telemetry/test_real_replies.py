@@ -117,7 +117,7 @@ def test_the_queries_of_the_manual_find_a_called_task_and_its_tool_calls(project
     write_rig(project, members, case(), observability={"otel_endpoint": tempo.otlp_url, "propagation": propagation})
     rig_test(project)
 
-    rows = re.findall(r"(?m)^\| `(\{.*\})` \| (.*) \|$", (REPOSITORY / "docs/observability.md").read_text())
+    rows = re.findall(r"(?m)^\| `(\{.*\})` \| (.*) \|$", (REPOSITORY / "docs/guides/observability.md").read_text())
     assert all(found(query) for query, _ in rows)
     (query,) = [query for query, finds in rows if "tool calls" in finds]
     calls = [span for span in tempo.spans("capsule.tool_call") if span.attributes["tool_name"] == "bash"]

@@ -9,19 +9,21 @@ from tests.support.engines import has_engine
 from tests.support.github import GitHub
 from tests.support.project import bash
 from tests.support.providers import KEY
+from tests.support.servers import free_port
 
 
-@scene_of("a2a.md")
+@scene_of("guides/a2a.md")
 def a2a(scene):
-    scene.project.scripted(["pong"], **scene.page.yaml_with("name: worker"))
+    scene.substitutions["52222"] = str(free_port())
     scene.held.callback(lambda: scene.project.mur("stop", "worker"))
 
 
-@scene_of("artifacts.md")
+@scene_of("guides/artifacts.md")
 def artifacts(scene):
     project = scene.project
-    for block in (block for block in (*PAGES["extending.md"].blocks, *scene.page.blocks) if block.file):
+    for block in (block for block in PAGES["guides/extending.md"].blocks if block.file):
         project.write(block.file, block.text)
+    project.write("word-count/murmur.yaml", scene.page.yaml_with("requires_files"))
     project.write("word-count/lib/words.py", "")
     project.write("skills/review/SKILL.md", "Read the diff twice.\n")
     project.write("murmur.yaml", {"name": "a", "version": "1", "artifacts": {"name": "word-count", "version": "1.2.0"}})
@@ -32,31 +34,43 @@ def artifacts(scene):
     project.write(project.home / ".murmur/config.yaml", {"registry": {"sources": {"name": "a", "repo": "acme/tools"}}})
 
 
-@scene_of("attempts.md")
+@scene_of("guides/attempts.md")
 def attempts(scene):
     scene.project.write(scene.project.home / ".gitconfig", "[user]\nname = Ada\nemail = ada@example.com\n")
 
 
-@scene_of("context.md")
-def context(scene):
-    scene.project.scripted(context=scene.page.yaml_with("context:")["context"])
-    scene.project.run()
-
-
-@scene_of("evaluations.md")
+@scene_of("guides/evaluations.md")
 def evaluations(scene):
     scene.examples()
     if has_engine("bubblewrap"):  # forty containers would take a minute
         scene.project.use_engine("bubblewrap")
 
 
-@scene_of("observability.md")
+@scene_of("guides/extending.md")
+def extending(scene):
+    skill = next(block for block in scene.page.blocks if block.language == "markdown")
+    scene.project.write("skills/commits/SKILL.md", skill.text)
+
+
+@scene_of("guides/models.md")
+def models(scene):
+    scene.model("Hello.")
+
+
+@scene_of("guides/observability.md")
 def observability(scene):
-    stack = scene.stack()
-    scene.substitutions["https://otlp.example.com"] = stack.otlp_url
+    scene.examples()
+    scene.substitutions["https://otlp.example.com"] = scene.stack().otlp_url
 
 
-@scene_of("rigs.md")
+@scene_of("reference/observability.md")
+def sending_later(scene):
+    scene.stack()
+    scene.project.commands("true")
+    assert scene.project.mur("observe", "up").returncode == 0
+
+
+@scene_of("guides/rigs.md")
 def rigs(scene):
     ask = {"tool_calls": [{"name": "send_message", "input": {"peer": "worker", "text": "Add 1 to 100."}}]}
     url = scene.model(ask, bash("seq 100 | jq -s add"), "5050", "It is 5050.")
@@ -66,22 +80,11 @@ def rigs(scene):
         scene.project.write(f"{member}/murmur.yaml", manifest.replace("https://api.anthropic.com", url))
 
 
-@scene_of("seals.md")
-def seals(scene):
-    """It starts from an empty folder."""
-
-
-@scene_of("topology.md")
-def topology(scene):
-    scene.examples()
-    scene.stack()
-
-
-@scene_of("trace-format.md")
+@scene_of("reference/trace-format.md")
 def trace_format(scene):
     scene.project.commands("false")
 
 
-@scene_of("traces.md")
-def traces(scene):
-    """It starts from an empty folder."""
+@scene_of("guides/context.md", "guides/traces.md")
+def empty_folder(scene):
+    """The page gives every file."""
