@@ -21,12 +21,11 @@ def a2a(scene):
 @scene_of("guides/artifacts.md")
 def artifacts(scene):
     project = scene.project
-    for block in (block for block in PAGES["guides/extending.md"].blocks if block.file):
+    for block in (block for block in (*PAGES["guides/extending.md"].blocks, *scene.page.blocks) if block.file):
         project.write(block.file, block.text)
-    project.write("word-count/murmur.yaml", scene.page.yaml_with("requires_files"))
     project.write("word-count/lib/words.py", "")
     project.write("skills/review/SKILL.md", "Read the diff twice.\n")
-    project.write("murmur.yaml", {"name": "a", "version": "1", "artifacts": {"name": "word-count", "version": "1.2.0"}})
+    project.write("murmur.yaml", {"name": "a", "version": "1"} | scene.page.yaml_with("artifacts:"))
     archive = build(project.folder / "word-count", project.folder, print, bare_skill=False)
     github = scene.held.enter_context(closing(GitHub()))
     github.release("acme/tools", "v1.2.0", {archive.name: archive.read_bytes()})
@@ -80,8 +79,8 @@ def rigs(scene):
         scene.project.write(f"{member}/murmur.yaml", manifest.replace("https://api.anthropic.com", url))
 
 
-@scene_of("reference/trace-format.md")
-def trace_format(scene):
+@scene_of("reference/trace-format.md", "reference/traces.md")
+def one_session(scene):
     scene.project.commands("false")
 
 
