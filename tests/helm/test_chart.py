@@ -414,7 +414,7 @@ def test_a_wrong_value_is_refused_by_name(values, said):
 
 
 def test_the_manual_names_every_value():
-    manual = (ROOT / "docs" / "kubernetes.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "kubernetes.md").read_text()
     values = yaml.safe_load((CHART / "values.yaml").read_text())
     groups = ("image", "serve", "sandbox", "persistence", "service", "ingress", "collector", "stack")
     groups += ("database", "bucket", "disruptionBudget", "autoscaling")

@@ -11,7 +11,7 @@ from tests.prepare import TEST_IMAGE
 
 pytestmark = pytest.mark.timeout(900)  # it fetches and installs every dependency
 
-EXAMPLE = next(block.text for block in PAGES["python.md"].blocks if block.file == "example.py")
+EXAMPLE = next(block.text for block in PAGES["guides/python.md"].blocks if block.file == "example.py")
 FETCH = "    import urllib.request\n    print(urllib.request.urlopen(f'{url}/t.py').read())\n"
 ON_THIS_MACHINE = {"docker": f"image='{TEST_IMAGE}', workdir='.', ", "bubblewrap": "workdir='.', "}
 

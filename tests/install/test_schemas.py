@@ -41,7 +41,7 @@ def test_every_example_and_template_is_accepted(tmp_path):
     demo = ROOT / "cli/murmur_cli/demo/manifest.yaml"
     files = [*(ROOT / "examples").rglob("*.yaml"), *tmp_path.rglob("*.yaml"), demo]
     documents = {file: read_document(file).data for file in files}
-    for page in ("manifest.md", "rigs.md"):
+    for page in ("reference/manifest.md", "rigs.md"):
         documents[page] = yaml.safe_load(re.search("```yaml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)[1])
     found = {
         place: faults("rig" if "members" in data else "manifest", data)

@@ -108,7 +108,8 @@ def test_a_dockerfile_beside_the_task_is_the_image(project, write_task):
 
 
 def test_the_manuals_task_runs(project, write_task):
-    project.write("count.py", next(block.text for block in PAGES["inspect.md"].blocks if block.file == "count.py"))
+    blocks = PAGES["guides/frameworks.md"].blocks
+    project.write("count.py", next(block.text for block in blocks if block.file == "count.py"))
     write_task()
     program = "import count, inspect_ai, task; inspect_ai.eval(count.count(), task.tools().model, display='none')"
     project.launcher = [sys.executable, "-c"]

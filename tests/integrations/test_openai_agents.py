@@ -43,7 +43,8 @@ def call(name, given):
 
 
 def test_the_manuals_agent_edits_and_runs_a_file_under_the_policy(project, beyond):
-    project.write("fix.py", next(block.text for block in PAGES["frameworks.md"].blocks if block.file == "fix.py"))
+    blocks = PAGES["guides/frameworks.md"].blocks
+    project.write("fix.py", next(block.text for block in blocks if block.file == "fix.py"))
     project.write("src/add.py", "print(3 - 2)\n")
     patch = "*** Begin Patch\n*** Update File: src/add.py\n@@\n-print(3 - 2)\n+print(3 + 2)\n*** End Patch"
     fetch = "curl -s http://packages.example.com; curl -sf http://unlisted.test; echo key=$OPENAI_API_KEY."

@@ -2,8 +2,8 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
-FIGURE = re.compile(r'\[([\d,]+)( [KMG]iB)?\]\(\.\./\w+/([\w/]+)\.py "(\w+)"\)')
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "limits.md"
+FIGURE = re.compile(r'\[([\d,]+)( [KMG]iB)?\]\(\.\./\.\./\w+/([\w/]+)\.py "(\w+)"\)')
 UNITS = {"": 1, " KiB": 1 << 10, " MiB": 1 << 20, " GiB": 1 << 30}
 
 

@@ -1,4 +1,4 @@
-"""docs/commands.md, from the commands' own help."""
+"""docs/reference/commands.md, from the commands' own help."""
 
 import inspect
 import re
@@ -10,12 +10,14 @@ import typer
 
 from murmur_cli.app import add_commands, app
 
-REFERENCE = Path(__file__).parents[2] / "docs/commands.md"
+REFERENCE = Path(__file__).parents[2] / "docs/reference/commands.md"
 HEAD = """\
 # Commands
 
-Each takes `--help`. The exit code is 0, or 1 for an [error](errors.md), or 2 for a mistake on the command line. A
-session is named [as `mur trace` names it](traces.md#naming-a-session).
+This page lists every command of `mur`, with the text that its `--help` prints.
+
+A command exits with 0 on success, 1 after an [error](errors.md), and 2 after a mistake on the command line. Where a
+command takes a session, name the session [as you do for `mur trace`](OLD:traces.md#naming-a-session).
 """
 
 # A command that is not here is explained with its group.

@@ -50,7 +50,7 @@ def whole_file(block):
         return RigFile, PAGES["rigs.md"].yaml_with("members:") | data
     if data.keys() & {"input_schema", "binding"}:
         return ArtifactManifest, data
-    return Manifest, data if block.file else merged(PAGES["manifest.md"].yaml_with("name:"), data)
+    return Manifest, data if block.file else merged(PAGES["reference/manifest.md"].yaml_with("name:"), data)
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
@@ -80,7 +80,7 @@ def test_a_misspelt_command_or_flag_is_found():
 def test_the_error_codes_are_those_of_the_source():
     sources = (path for folder in ("cli", "orchestrator", "sandbox") for path in (REPOSITORY / folder).rglob("*.py"))
     raised = {code for path in sources for code in re.findall(ERROR_CODE, path.read_text())}
-    assert set(re.findall(rf"(?m)^\| `({ERROR_CODE})` \|", PAGES["errors.md"].path.read_text())) == raised
+    assert set(re.findall(rf"(?m)^\| `({ERROR_CODE})` \|", PAGES["reference/errors.md"].path.read_text())) == raised
     assert {code for page in PAGES.values() for code in re.findall(ERROR_CODE, page.path.read_text())} == raised
 
 

@@ -1,6 +1,6 @@
 """All that a user's program may rely on, a line for each.
 
-`python -m tests.promises.surface` adds what is new to surface.txt, and rewrites docs/commands.md.
+`python -m tests.promises.surface` adds what is new to surface.txt, and rewrites docs/reference/commands.md.
 """
 
 import inspect

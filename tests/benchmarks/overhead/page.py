@@ -1,4 +1,4 @@
-"""The parts of docs/performance.md that a run writes."""
+"""The parts of docs/internals/performance.md that a run writes."""
 
 import json
 import os
@@ -34,7 +34,7 @@ def rewrite(measured, machine, order):
     kept |= {name: {"machine": machine, "figures": [each.cells() for each in row]} for name, row in measured.items()}
     results = {name: kept[name] for name in order if name in kept}
     figures = table({name: row["figures"] for name, row in results.items()})
-    page = DOCS / "performance.md"
+    page = DOCS / "internals" / "performance.md"
     text, places = WRITTEN.subn(lambda _: f"\n{figures}\n\n{_machines(results)}\n\n", page.read_text())
     assert places == 1, f"{page} has lost the comments around its figures"
     page.write_text(text)

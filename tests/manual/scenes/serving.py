@@ -8,17 +8,17 @@ from tests.support.s3 import BUCKET, S3
 from tests.support.servers import free_port
 
 
-@scene_of("callers.md")
-def callers(scene):
-    serve(scene)
+def on_a_free_port(scene):
+    port = free_port()
+    scene.substitutions |= {"mur serve": f"mur serve --port {port}", "localhost:8080": f"localhost:{port}"}
 
 
-@scene_of("python.md")
+@scene_of("guides/python.md")
 def python(scene):
     """It starts from an empty folder."""
 
 
-@scene_of("replicas.md")
+@scene_of("guides/replicas.md")
 def replicas(scene):
     scene.capsule("reviewer", "pong", "pong again")
     url = scene.held.enter_context(closing(Postgres())).new_database()
@@ -26,15 +26,15 @@ def replicas(scene):
     scene.substitutions |= {"8081": str(free_port()), "8082": str(free_port())}
 
 
-@scene_of("remote-sandboxes.md")
+@scene_of("guides/remote-sandboxes.md")
 def remote_sandboxes(scene):
-    port = free_port()
-    scene.substitutions |= {"mur serve": f"mur serve --port {port}", "localhost:8080": f"localhost:{port}"}
+    on_a_free_port(scene)
 
 
-@scene_of("records.md")
+@scene_of("guides/records.md")
 def records(scene):
-    serve(scene)
+    on_a_free_port(scene)
+    scene.substitutions["TOKEN=…"] = "TOKEN=$(cut -d ' ' -f 2 tokens)"
     scene.capsule("reviewer", "pong", lifecycle={"after_task": "exit"})
     (folder := scene.project.home / "s3").mkdir()
     scene.project.env |= scene.held.enter_context(S3(folder)).env
@@ -42,13 +42,9 @@ def records(scene):
     scene.substitutions |= {"acme-agents": BUCKET, '"Say pong."': f'"Say pong." && {ended}'}
 
 
-@scene_of("serve.md")
+@scene_of("guides/serve.md")
 def serve(scene):
-    scene.capsule("reviewer", "pong")
+    on_a_free_port(scene)
+    scene.capsule("reviewer", "pong", "pong again")
     scene.capsule("triage", "pong")
-    port = free_port()
-    scene.substitutions |= {
-        "mur serve": f"mur serve --port {port}",
-        "localhost:8080": f"localhost:{port}",
-        "TOKEN=…": "TOKEN=$(cut -d ' ' -f 2 tokens)",
-    }
+    scene.substitutions[">> tokens"] = ">> tokens && sleep 1"  # the server reads the file at most once a second
