@@ -1,1 +1,1 @@
-"""What a sandbox costs to start and to use, beside its peers. `make bench` runs it for docs/internals/performance.md."""
+"""What a sandbox costs to start and to use, beside its peers. See `make bench` and docs/internals/performance.md."""
