@@ -1,8 +1,7 @@
 """`mur install`, `list`, `build` and `publish`."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ import typer
 
 from murmur.errors import Notice
 from murmur_cli.options import ManifestOption
-from murmur_cli.terminal import one_line, print_out, show_notice
+from murmur_cli.terminal import one_line, print_err, print_out, show_notice
 from murmur_cli.wording import in_columns
 
 _MANIFEST = Path("murmur.yaml")
@@ -21,7 +20,9 @@ _OUTCOMES = {
     "local": "{} is read from its source",
 }
 
-GlobalOption = Annotated[bool, typer.Option("--global", "-g", help="Use the store in ~/.murmur, not the project's.")]
+GlobalOption = Annotated[
+    bool, typer.Option("--global", "-g", help="Use the artifacts in ~/.murmur, which all your projects share.")
+]
 
 
 def register(mur: typer.Typer) -> None:
@@ -39,12 +40,15 @@ def install(
     globally: GlobalOption = False,
     manifest: ManifestOption = _MANIFEST,
 ) -> None:
-    """Install one artifact, or all that the manifest declares."""
+    """Install a tool or skill, or all that murmur.yaml names.
+
+    Hooks and model drivers are installed in the same way. All four are called artifacts.
+    """
     from murmur.artifacts.install import Installer
     from murmur.manifest.capsule import load_capsule
 
     project = None if globally else _folder(manifest)
-    with closing(Installer(project, show_notice, _progress_bar)) as installer:
+    with closing(Installer(project, _show_with_downloads)) as installer:
         if reference is None:
             outcomes = installer.install_declared(load_capsule(manifest, show_notice, env_file=False))
         else:
@@ -59,10 +63,10 @@ def install(
 
 def list_installed(
     globally: GlobalOption = False,
-    both: Annotated[bool, typer.Option("--all", help="Show both stores.")] = False,
+    both: Annotated[bool, typer.Option("--all", help="Show the project's artifacts and the shared ones.")] = False,
     manifest: ManifestOption = _MANIFEST,
 ) -> None:
-    """List the installed artifacts."""
+    """List the tools and skills that are installed."""
     from murmur.artifacts.store import stores
 
     if globally and both:
@@ -83,7 +87,7 @@ def build(
     ] = None,
     skill: Annotated[Path | None, typer.Option(metavar="DIR", help="Wrap the SKILL.md in this folder.")] = None,
 ) -> None:
-    """Pack an artifact's folder into a .mur.zip."""
+    """Pack a tool or skill of your own into a .mur.zip file."""
     from murmur.artifacts import authoring
 
     if folder and skill:
@@ -97,7 +101,7 @@ def publish(
         Path | None, typer.Argument(help="An archive, or the folder it was built from. By default, this one.")
     ] = None,
 ) -> None:
-    """Put a .mur.zip in the global store, for all your projects."""
+    """Make a .mur.zip available to all your projects on this machine."""
     from murmur.artifacts import authoring
 
     print_out(f"Published {authoring.publish(archive).label}")
@@ -107,8 +111,8 @@ def _folder(manifest: Path) -> Path:
     return manifest if manifest.is_dir() else manifest.parent
 
 
-@contextmanager
-def _progress_bar(name: str, size: int) -> Iterator[Callable[[int], object]]:
-    """Shows a download's progress: as a bar on a terminal, and as one line elsewhere."""
-    with typer.progressbar(length=size, label=f"Downloading {one_line(name)}", file=sys.stderr) as bar:
-        yield bar.update
+def _show_with_downloads(notice: Notice) -> None:
+    """Where a download can have no bar, it gets one line."""
+    if notice.work and not sys.stderr.isatty():
+        print_err(one_line(notice.message[:1].upper() + notice.message[1:]))
+    show_notice(notice)

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from murmur.errors import MurError
+from murmur.progress import working
 from murmur_cli.options import NoEnvFileOption, OptionalManifestOption
 from murmur_cli.terminal import one_line, print_out, show_error, show_notice, styled
 from murmur_cli.wording import size
@@ -16,9 +17,10 @@ _COLOURS = {"ok": "green", "note": "cyan", "warning": "yellow", "failed": "red"}
 
 
 def doctor(manifest: OptionalManifestOption = None, no_env_file: NoEnvFileOption = False) -> None:
-    """Check that a capsule can run here, and say what to fix.
+    """Check that an agent can run here, and say what to fix.
 
-    It checks the manifest, keys, engine, image and ports. It changes nothing, gets no image and calls no model.
+    It checks the manifest, the keys, Docker or what stands in for it, the image and the ports.
+    It changes nothing, gets no image and calls no model.
     The exit code is 1 if a check fails.
     """
     from murmur_cli.signals import Stopper
@@ -47,22 +49,23 @@ def prune(
         bool, typer.Option("--unapplied", help="Also remove the copies whose work has not been applied.")
     ] = False,
 ) -> None:
-    """Remove what your sessions have left unused.
+    """Free disk space: remove what your sessions have left unused.
 
     Traces, conversations, installed artifacts, unapplied work and all that a running session uses are kept.
     """
     from murmur.upkeep.prune import prune_leftovers
 
     sizes, has_failed = [], False
-    for result in prune_leftovers(show_notice, dry_run=dry_run, unapplied=unapplied):
-        if isinstance(result, MurError):
-            show_error(result)
-            has_failed = True
-        else:
-            print_out(
-                f"{result.kind:<12} {'?' if result.size is None else size(result.size):>9}  {one_line(result.name)}"
-            )
-            sizes.append(result.size)
+    with working(show_notice, "looking for what is unused" if dry_run else "removing what is unused"):
+        for result in prune_leftovers(show_notice, dry_run=dry_run, unapplied=unapplied):
+            if isinstance(result, MurError):
+                show_error(result)
+                has_failed = True
+            else:
+                print_out(
+                    f"{result.kind:<12} {'?' if result.size is None else size(result.size):>9}  {one_line(result.name)}"
+                )
+                sizes.append(result.size)
     if sizes:
         total = size(sum(filter(None, sizes))) + (" or more" if None in sizes else "")
         print_out(f"{'Would remove' if dry_run else 'Removed'} {len(sizes)}, freeing {total}.")
@@ -71,8 +74,10 @@ def prune(
     raise typer.Exit(int(has_failed))
 
 
-def schema(file: Annotated[Literal["manifest", "rig"], typer.Argument(help="Which file it describes.")]) -> None:
-    """Print the JSON Schema of murmur.yaml or rig.yaml."""
+def schema(
+    file: Annotated[Literal["manifest", "rig"], typer.Argument(help="Whether it describes murmur.yaml or rig.yaml.")],
+) -> None:
+    """Print a JSON Schema, with which an editor can check mur's files."""
     from murmur.schemas import json_schema
 
     print_out(json.dumps(json_schema(file), indent=2))

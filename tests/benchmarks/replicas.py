@@ -1,4 +1,4 @@
-"""`python -m tests.benchmarks.replicas [TASKS]`: the load of docs/replicas.md, on bubblewrap and PostgreSQL."""
+"""`python -m tests.benchmarks.replicas [TASKS]`: the load of docs/guides/replicas.md, on bubblewrap and PostgreSQL."""
 
 import os
 import sys

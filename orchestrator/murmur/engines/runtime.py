@@ -105,7 +105,9 @@ class RuntimeClient:
         """The promises that this sandbox's kernel turns out not to keep."""
         if not self._is_guarded:
             reach = "write to the runtime's channel" if self.is_gvisor else "make user namespaces and use keyrings"
-            yield Notice("warning", f"this engine lets commands {reach}", 'see "Other runtimes" in docs/security.md')
+            yield Notice(
+                "warning", f"this engine lets commands {reach}", 'see "Other runtimes" in docs/internals/security.md'
+            )
         if self.is_gvisor and not self._memory_observer:
             yield Notice("warning", f"under gVisor, {self._engine.name} cannot tell that a command ran out of memory")
         if self.is_gvisor and "RLIMIT_DATA" in self._settings.rlimits:

@@ -13,7 +13,7 @@ Verdict = Literal["ok", "note", "warning", "failed"]
 
 # For an error that brings no hint of its own.
 _FIXES: dict[Subject, str] = {
-    "manifest": "correct that key or file; docs/manifest.md describes each key",
+    "manifest": "correct that key or file; docs/reference/manifest.md describes each key",
     "keys": "set it again, in the environment or in .env",
     "home": "make it a folder of your own, on a disk with room, or set HOME to another",
     "engine": "repair it, or choose another with MURMUR_ENGINE",

@@ -70,9 +70,12 @@ class Answer(NamedTuple):
 class Connection:
     """Sends requests below `/sandboxes`. Each may be sent again, so it is, until the server has been away for long."""
 
-    def __init__(self, address: ServerAddress) -> None:
+    def __init__(self, address: ServerAddress, lifetime: float = PATIENCE_SECONDS) -> None:
+        """`lifetime` is that of its sandbox: after so long an absence, there is no more to wait for."""
+        self._lifetime = lifetime
         self.url = address.url
         self._proxy = _proxy_for(address.url)
+        self._was_admitted = False
         self._away_since: float | None = None  # the first failure since the last answer
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
@@ -118,10 +121,11 @@ class Connection:
             failure: MurError
             try:
                 answer = await self._send_once(method, path, data, kind, query)
-                self._away_since = None
+                self._away_since, self._was_admitted = None, True
                 return answer
             except RefusedError as refusal:
-                if refusal.status not in _AWAY:
+                # A token that has worked may be refused for a moment, while the operator edits the tokens.
+                if refusal.status not in _AWAY and not (refusal.status == 401 and self._was_admitted):
                     raise
                 failure = refusal
             except (aiohttp.ClientError, OSError) as error:
@@ -130,7 +134,7 @@ class Connection:
                 if isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL):
                     raise failure from None
             self._away_since = self._away_since or loop.time()
-            deadline = deadline or self._away_since + patience  # so that each call does not wait for it anew
+            deadline = deadline or self._away_since + min(patience, self._lifetime)  # not anew for each call
             if loop.time() + pause > deadline:
                 raise failure
             await asyncio.sleep(pause)

@@ -1,4 +1,4 @@
-"""A sandbox of the Python API that a server runs. docs/remote-sandboxes.md is its manual."""
+"""A sandbox of the Python API that a server runs. docs/guides/remote-sandboxes.md is its manual."""
 
 import asyncio
 import os
@@ -47,6 +47,7 @@ from murmur_sandbox.programs.files import ENTRY_BYTES
 FIRST_PATIENCE_SECONDS = 3  # a wrong address should be reported soon
 FIRST_LIFETIME_SECONDS = 30  # a start whose answer is lost leaves a sandbox that nobody knows of
 PULL_SECONDS = 30  # between two fetches of a workdir's changes, so that little is lost with the server
+_MAY_PASS = ("E-API-004", "E-API-005", "E-API-007")  # the server is away, refuses the token, or is too busy
 
 T = TypeVar("T")
 
@@ -304,7 +305,7 @@ class RemoteSandbox(Backend):
         if self._source.folder:  # before the server is asked for anything
             workspace_view(self._capsule, Layout.plan(self._capsule, self._source.folder))
         async with AsyncExitStack() as held:
-            connection = Connection(self._address)
+            connection = Connection(self._address, self._settings.lifetime)
             held.push_async_callback(connection.close)
             # If this were cut short, nobody would know the id of the sandbox that it has started.
             opening = asyncio.create_task(self._open(connection))
@@ -429,7 +430,7 @@ class RemoteSandbox(Backend):
                 state = await self._renew_once(wait)
                 heard_at = loop.time()
             except MurError as error:
-                if error.code not in ("E-API-004", "E-API-007") or loop.time() > heard_at + self._settings.lifetime:
+                if error.code not in _MAY_PASS or loop.time() > heard_at + self._settings.lifetime:
                     return ExitStatus("failed", error=error)
                 await asyncio.sleep(1)
             if self.is_up and self._sent and not link.ending and not self._pulling.locked() and loop.time() > pull_at:
@@ -477,13 +478,13 @@ class RemoteSandbox(Backend):
             failure = error if isinstance(error, MurError) else io_error(error, "fetch the sandbox's changes")
             if self._workspace:
                 message = f"the sandbox's last changes may be missing: {failure.message}"
-                notify_logger(Notice("warning", message, failure.hint))
+                failure = MurError(failure.code, message, failure.hint)
         if self._workspace:
             await self._workspace.finalize(_UNRECORDED)
             for notice in self._workspace.exit_notices:
                 notify_logger(notice)
             failure = failure or self._workspace.failure
-        if failure and not has_ended:  # otherwise each call is told the reason
+        if failure and (self._workspace or not has_ended):  # otherwise nothing is lost, and each call is told why
             raise SandboxEndedError(ExitStatus("failed", error=failure))
 
     async def _stop(self) -> wire.SandboxState:
