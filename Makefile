@@ -41,7 +41,7 @@ test-model: .venv/.dev  ## Two real, small models through both wire formats. One
 	@$(BIN)/python -m tests.prepare
 	$(BIN)/pytest -m model $(ARGS)
 
-bench: .venv/.dev  ## The figures of docs/performance.md. ARGS may name rows, or be --write. Needs Linux and Docker.
+bench: .venv/.dev  ## The figures of docs/internals/performance.md. ARGS may name rows, or be --write. Needs Linux and Docker.
 	@$(BIN)/python -m tests.prepare
 	@$(BIN)/python -m tests.benchmarks.overhead $(ARGS)
 

@@ -1,6 +1,7 @@
-"""docs/commands.md, from the commands' own help."""
+"""docs/reference/commands.md, from the commands' own help."""
 
 import inspect
+import os
 import re
 import typing
 from functools import cache
@@ -9,49 +10,52 @@ from pathlib import Path
 import typer
 
 from murmur_cli.app import add_commands, app
+from murmur_cli.help_page import argument_name, explanation, option_name
 
-REFERENCE = Path(__file__).parents[2] / "docs/commands.md"
+REFERENCE = Path(__file__).parents[2] / "docs/reference/commands.md"
 HEAD = """\
 # Commands
 
-Each takes `--help`. The exit code is 0, or 1 for an [error](errors.md), or 2 for a mistake on the command line. A
-session is named [as `mur trace` names it](traces.md#naming-a-session).
+This page lists every command of `mur`, with the text that its `--help` prints.
+
+A command exits with 0 on success, 1 after an [error](errors.md), and 2 after a mistake on the command line. Where a
+command takes a session, name the session [as you do for `mur trace`](traces.md#naming-a-session).
 """
 
-# A command that is not here is explained with its group.
+# The paths are under docs/. A command that is not here is explained with its group.
 EXPLAINED_IN = {
-    "mur": "install.md",
-    "mur apply": "copies.md#mur-apply",
-    "mur beta": "topology.md#beta-features",
-    "mur build": "artifacts.md#building-and-publishing",
-    "mur changes": "undo.md#mur-changes",
-    "mur database": "replicas.md#from-one-server-to-several",
-    "mur demo": "../README.md",
-    "mur doctor": "install.md#mur-doctor",
-    "mur exec": "running.md#mur-exec-and-mur-shell",
-    "mur eval": "evaluations.md",
-    "mur init": "repositories.md",
-    "mur install": "artifacts.md#installing",
-    "mur list": "artifacts.md#installing",
-    "mur observe": "observability.md#the-local-stack",
-    "mur policy": "network.md#denials",
-    "mur prune": "install.md#mur-prune",
-    "mur ps": "a2a.md",
-    "mur publish": "artifacts.md#building-and-publishing",
-    "mur rig": "rigs.md",
-    "mur run": "running.md#mur-run",
-    "mur schema": "install.md#schemas-for-editors",
-    "mur send": "a2a.md",
-    "mur serve": "serve.md",
-    "mur claude": "agents.md#at-a-terminal",
-    "mur codex": "agents.md#at-a-terminal",
-    "mur shell": "running.md#mur-exec-and-mur-shell",
-    "mur stop": "a2a.md",
-    "mur topology": "topology.md",
-    "mur trace": "traces.md",
-    "mur trace export": "observability.md#when-the-export-fails",
-    "mur undo": "undo.md#mur-undo",
-    "mur validate": "manifest.md",
+    "mur": "start/install.md",
+    "mur apply": "reference/copies.md#mur-apply",
+    "mur beta": "reference/observability.md#beta-features",
+    "mur build": "guides/artifacts.md#package-a-tool",
+    "mur changes": "guides/changes.md#review-the-changes",
+    "mur claude": "guides/agents.md#work-at-a-terminal",
+    "mur codex": "guides/agents.md#work-at-a-terminal",
+    "mur database": "guides/replicas.md#go-from-one-server-to-several",
+    "mur demo": "start/first-run.md",
+    "mur doctor": "reference/upkeep.md#mur-doctor",
+    "mur eval": "guides/evaluations.md",
+    "mur exec": "guides/running.md#run-a-command-or-a-shell",
+    "mur init": "guides/repositories.md",
+    "mur install": "guides/artifacts.md#install-an-artifact",
+    "mur list": "guides/artifacts.md#install-an-artifact",
+    "mur observe": "reference/observability.md#the-local-stack",
+    "mur policy": "guides/network.md",
+    "mur prune": "reference/upkeep.md#mur-prune",
+    "mur ps": "guides/a2a.md",
+    "mur publish": "guides/artifacts.md#package-a-tool",
+    "mur rig": "guides/rigs.md",
+    "mur run": "reference/sessions.md#mur-run",
+    "mur schema": "reference/upkeep.md#schemas-for-editors",
+    "mur send": "guides/a2a.md",
+    "mur serve": "guides/serve.md",
+    "mur shell": "guides/running.md#run-a-command-or-a-shell",
+    "mur stop": "guides/a2a.md",
+    "mur topology": "guides/observability.md#draw-which-session-called-which",
+    "mur trace": "guides/traces.md",
+    "mur trace export": "reference/observability.md#sending-a-session-later",
+    "mur undo": "guides/changes.md#undo-a-session",
+    "mur validate": "reference/manifest.md",
 }
 
 
@@ -80,48 +84,34 @@ def write_reference():
 
 def _section(path, command):
     context = typer.Context(command)
-    described = [(each, record[1]) for each in command.params if (record := each.get_help_record(context))]
-    arguments = [each for each, _ in described if each.param_type_name == "argument"]
+    described = [each for each in command.params if each.get_help_record(context)]
+    arguments = [each for each in described if each.param_type_name == "argument"]
     options = ["[OPTIONS]"] if len(described) > len(arguments) else []
-    usage = [path, *options, *map(_name, arguments), *["COMMAND"] * hasattr(command, "commands")]
+    usage = [path, *options, *map(argument_name, arguments), *["COMMAND"] * hasattr(command, "commands")]
     page = _page(path)
     heading = (REFERENCE.parent / page.partition("#")[0]).read_text().partition("\n")[0]
-    title = "the README" if page.endswith("README.md") else heading.removeprefix("# ")
+    title = heading.removeprefix("# ")
     yield from (f"## {path}", "", f"`{' '.join(usage)}`", "")
     yield from (_prose(inspect.cleandoc(command.help)), "", f"See [{title}]({page}).", "")
     if described:
         yield from ("| | |", "|---|---|")
-        for each, text in described:
-            cells = (f"`{_name(each) if each in arguments else _flags(each, context)}`", _prose(_plain(text)))
+        for each in described:
+            cells = (
+                f"`{argument_name(each) if each in arguments else option_name(each, context)}`",
+                _prose(explanation(each)),
+            )
             yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
         yield ""
 
 
 def _page(path):
-    return EXPLAINED_IN.get(path) or EXPLAINED_IN[" ".join(path.split()[:2])]
+    page = EXPLAINED_IN.get(path) or EXPLAINED_IN[" ".join(path.split()[:2])]
+    return os.path.relpath(page, "reference")
 
 
 def choices(parameter):
     hint = parameter.type_descriptor.annotation
     return typing.get_args(hint) if typing.get_origin(hint) is typing.Literal else ()
-
-
-def _name(argument):
-    name = "|".join(choices(argument)) or argument.metavar or argument.name.upper() + "..." * (argument.nargs == -1)
-    return name if argument.required or name.startswith("[") else f"[{name}]"
-
-
-def _flags(option, context):
-    """Typer writes a value's type as `<str>`, and its choices as `<a|b>`."""
-    kinds = {"<str>": "TEXT", "<path>": "PATH", "<int>": "N", "<float>": "N"}
-    return re.sub(r"<(.*)>", lambda found: kinds.get(found[0], found[1]), option.get_help_record(context)[0])
-
-
-def _plain(text):
-    """Typer ends a help text with notes in brackets, such as `[default: 1; x>=0]`."""
-    text, _, notes = " ".join(text.split()).partition(" [")
-    default = re.search(r"default: ([^;\]]+)", notes)
-    return f"{text} Default: `{default[1]}`." if default else text
 
 
 def _prose(text):

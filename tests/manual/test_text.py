@@ -14,7 +14,7 @@ from murmur.manifest.document import parse_document
 from murmur.manifest.schema import Manifest
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.rig.schema import RigFile
-from tests.manual.pages import PAGES, REPOSITORY, SHELLS, calls_of_mur
+from tests.manual.pages import PAGES, REPOSITORY, SHELLS, Page, calls_of_mur
 from tests.manual.reference import REFERENCE, mur, reference
 from tests.support.project import merged
 
@@ -47,10 +47,10 @@ def whole_file(block):
     if "registry" in data:
         return _Settings, data
     if data.keys() & {"members", "cases"}:
-        return RigFile, PAGES["rigs.md"].yaml_with("members:") | data
+        return RigFile, PAGES["guides/rigs.md"].yaml_with("members:") | data
     if data.keys() & {"input_schema", "binding"}:
         return ArtifactManifest, data
-    return Manifest, data if block.file else merged(PAGES["manifest.md"].yaml_with("name:"), data)
+    return Manifest, data if block.file else merged(PAGES["reference/manifest.md"].yaml_with("name:"), data)
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
@@ -69,7 +69,7 @@ def test_a_page_names_only_what_exists(page):
     for link in (link for link in map(urlsplit, page.links) if not link.scheme):
         target = page.path.parent / link.path if link.path else page.path
         assert target.exists(), link.geturl()
-        assert not link.fragment or link.fragment in PAGES[target.name].anchors, link.geturl()
+        assert not link.fragment or link.fragment in Page(target).anchors, link.geturl()
 
 
 def test_a_misspelt_command_or_flag_is_found():
@@ -80,13 +80,20 @@ def test_a_misspelt_command_or_flag_is_found():
 def test_the_error_codes_are_those_of_the_source():
     sources = (path for folder in ("cli", "orchestrator", "sandbox") for path in (REPOSITORY / folder).rglob("*.py"))
     raised = {code for path in sources for code in re.findall(ERROR_CODE, path.read_text())}
-    assert set(re.findall(rf"(?m)^\| `({ERROR_CODE})` \|", PAGES["errors.md"].path.read_text())) == raised
+    assert set(re.findall(rf"(?m)^\| `({ERROR_CODE})` \|", PAGES["reference/errors.md"].path.read_text())) == raised
     assert {code for page in PAGES.values() for code in re.findall(ERROR_CODE, page.path.read_text())} == raised
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"(?m)^\| \[[^]]+\]\(docs/([\w-]+\.md)\) \|", PAGES["README.md"].path.read_text())
+    listed = re.findall(r"\(docs/([\w/-]+\.md)\)", PAGES["README.md"].path.read_text().partition("## Documentation")[2])
     assert sorted(listed) == sorted(PAGES.keys() - {"README.md"})
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = (path for folder in ("cli", "orchestrator", "sandbox") for path in (REPOSITORY / folder).rglob("*.py"))
+    named = {name for path in sources for name in re.findall(r"docs/([\w/-]+\.md)", path.read_text())}
+    assert named
+    assert named <= PAGES.keys()
 
 
 def test_the_command_reference_is_up_to_date():

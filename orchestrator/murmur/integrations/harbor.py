@@ -1,4 +1,7 @@
-"""An environment for Harbor: `harbor run --env murmur.integrations.harbor:MurEnvironment`. See docs/harbor.md."""
+"""An environment for Harbor: `harbor run --env murmur.integrations.harbor:MurEnvironment`.
+
+See docs/guides/frameworks.md.
+"""
 
 import asyncio
 from ipaddress import ip_network

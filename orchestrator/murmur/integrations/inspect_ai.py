@@ -1,4 +1,7 @@
-"""The sandbox `mur` for Inspect AI, which finds this module by its entry point. docs/inspect.md is its manual."""
+"""The sandbox `mur` for Inspect AI, which finds this module by its entry point.
+
+docs/guides/frameworks.md is its manual.
+"""
 
 import asyncio
 import errno

@@ -1,4 +1,4 @@
-"""An environment for mini-swe-agent, which `--environment-class` names. docs/frameworks.md is its manual."""
+"""An environment for mini-swe-agent, which `--environment-class` names. docs/guides/frameworks.md is its manual."""
 
 import shlex
 import threading

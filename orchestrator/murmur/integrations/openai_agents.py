@@ -1,4 +1,7 @@
-"""A sandbox client for the OpenAI Agents SDK, which `SandboxRunConfig` takes. docs/frameworks.md is its manual."""
+"""A sandbox client for the OpenAI Agents SDK, which `SandboxRunConfig` takes.
+
+docs/guides/frameworks.md is its manual.
+"""
 
 import asyncio
 import io

@@ -1,4 +1,4 @@
-"""`murmur.AsyncSandbox`: the sandbox as a Python program uses it. docs/python.md is its manual."""
+"""`murmur.AsyncSandbox`: the sandbox as a Python program uses it. docs/guides/python.md is its manual."""
 
 import io
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,7 @@
-"""A seal: the host's signed statement of what it wrote to a session's trace and blobs. docs/seals.md has the format."""
+"""A seal: the host's signed statement of what it wrote to a session's trace and blobs.
+
+docs/reference/seals.md has the format.
+"""
 
 import hashlib
 import json

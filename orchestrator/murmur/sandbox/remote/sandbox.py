@@ -1,4 +1,4 @@
-"""A sandbox of the Python API that a server runs. docs/remote-sandboxes.md is its manual."""
+"""A sandbox of the Python API that a server runs. docs/guides/remote-sandboxes.md is its manual."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Serves sandboxes to callers. docs/remote-sandboxes.md is its manual."""
+"""Serves sandboxes to callers. docs/guides/remote-sandboxes.md is its manual."""
 
 from collections.abc import Sequence
 from functools import cached_property
