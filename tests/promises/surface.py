@@ -114,7 +114,7 @@ def _served(project):
 def _python():
     returned = (Result, process.AsyncReader, process.AsyncWriter, blocking.Reader, blocking.Writer)
     for kind in (*(getattr(murmur, name) for name in murmur.__all__), *returned):
-        is_made_by_users = kind.__name__ in ("Rig", "Sandbox", "AsyncSandbox")
+        is_made_by_users = kind.__name__ in ("Rig", "Sandbox", "AsyncSandbox", "SandboxPool", "AsyncSandboxPool")
         for name, member in vars(kind).items():
             if inspect.isfunction(member) and (name[0] != "_" or (name == "__init__" and is_made_by_users)):
                 _, *parameters = inspect.signature(member).parameters.values()
@@ -139,7 +139,7 @@ def _events():
 
 def _documented():
     """Other tests hold the manual to the code."""
-    pages = "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
+    pages = "".join(page.read_text() for page in (REPOSITORY / "docs").rglob("*.md"))
     yield from (f"variable {name}" for name in re.findall(r"\bMURMUR_[A-Z0-9_]*[A-Z0-9]\b", pages))
     yield from (f"error {code}" for code in re.findall(r"(?m)^\| `(E-[A-Z0-9]+-\d+)` \|", pages))
     for span, attributes in re.findall(r"(?m)^\| `(capsule\.\w+)` \|([^|]*)\|", pages):
