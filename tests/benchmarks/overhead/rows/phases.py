@@ -1,7 +1,13 @@
 """Where the job's time goes on each engine, beside what the same steps take with nothing of ours in them."""
 
+import time
+from contextlib import closing
+
+import docker
+
 from tests.benchmarks.overhead.bench import FLOOR, JOB_COMMANDS, echoes
 from tests.benchmarks.overhead.figures import ratio
+from tests.prepare import TEST_IMAGE
 
 ENGINES = {"docker": "Docker", "bubblewrap": "bubblewrap"}
 PYTHON_START = 'began=$EPOCHREALTIME; python3 -I -S -c ""; echo $began $EPOCHREALTIME'
@@ -18,8 +24,14 @@ def measure(bench):
         began, ended = map(float, bench.time([*FLOOR[:-1], "bash", "-c", PYTHON_START])[1].split())
         return ended - began
 
-    python = bench.library()
+    def empty_container():
+        began = time.perf_counter()
+        client.containers.run(TEST_IMAGE, "true", network_mode="none", network_disabled=True, remove=True)
+        return time.perf_counter() - began
+
+    python, client = bench.library(), bench.enter_context(closing(docker.from_env()))
     bare = {
+        "An empty container, through Docker's API": empty_container,
         "An empty Python's start in a new container": python_start,
         "An empty Python under a bare `bwrap`": lambda: bench.time(BARE_BWRAP)[0],
         f"{JOB_COMMANDS} bare spawns": lambda: JOB_COMMANDS * bench.bare_spawn(),
