@@ -105,8 +105,49 @@ def test_each_has_its_own_copy_and_an_unused_copy_goes_with_its_snapshots(in_pro
     assert (box.apply(), (in_project.folder / "repo/file").read_text()) == (["b", "file"], "new")
 
 
+def committing_pool(project):
+    """The arguments of a pool whose set-up changes a repository and commits, and a function that lists the branches."""
+    git = "git -c user.name=a -c user.email=a@example.test"
+    repo = project.write("repo/file", "old").parent
+    subprocess.run(
+        f"git init -q && git add . && {git} commit -qm first", shell=True, cwd=repo, env=project.env, check=True
+    )
+    setup = {"run": [f"touch b && git add b && {git} commit -qm set-up"]}
+    project.write("murmur.yaml", {"name": "a", "version": "1", "sandbox": {"setup": setup}})
+    listing = ["git", "for-each-ref", "--format=%(refname:short)", "refs/heads/mur"]
+    arguments = {"manifest": "murmur.yaml", "workdir": "repo", "copy": True, "sessions": "records"}
+    return arguments, lambda: subprocess.check_output(listing, cwd=repo, env=project.env, text=True).split()
+
+
 @on_bubblewrap
-def test_a_start_that_fails_says_why_and_leaves_nothing(in_project):
+def test_no_command_picks_an_unused_copy_and_its_commits_make_no_branch(in_project):
+    arguments, branches = committing_pool(in_project)
+    with SandboxPool(2, **arguments) as pool:
+        with pool.take() as box:  # the older of the two
+            box.write_file("file", "new")
+        for command in (["trace", "show", "--workdir", "records"], ["changes", "--workdir", "repo"]):
+            assert box.session_id in in_project.mur(*command).stdout
+        assert in_project.mur("apply", "--workdir", "repo").returncode == 0
+    assert (in_project.folder / "repo/file").read_text() == "new"
+    assert branches() == [f"mur/{box.session_id}"]
+    assert list(in_project.home.glob(".murmur/git/ses_*")) == []
+    assert in_project.mur("trace", "verify", box.trace).returncode == 0
+
+
+@on_bubblewrap
+def test_the_unused_copies_of_a_killed_pool_are_not_taken_for_lost_work(python):
+    arguments, branches = committing_pool(python)
+    start = f"import logging, murmur, os; logging.basicConfig(); pool = murmur.SandboxPool(1, **{arguments}).start()"
+    assert python.mur(f"{start}; os._exit(9)").returncode == 9
+    (left,) = (python.folder / "records").glob("ses_*")
+    eventually(lambda: not processes_of(left.name))
+    done = python.mur(start)
+    assert (done.returncode, done.stderr, branches()) == (0, "", [])
+    assert [*python.folder.rglob("ses_*"), *python.home.glob(".murmur/*/ses_*")] == []
+
+
+@on_bubblewrap
+def test_a_start_that_fails_says_why_and_leaves_nothing(in_project, caplog):
     setup = {"run": ["echo no such package; exit 3"]}
     manifest = in_project.write("murmur.yaml", {"name": "a", "version": "1", "sandbox": {"setup": setup}})
     with pytest.raises(MurError, match=r"(?s)exit code 3.*no such package"):
@@ -114,6 +155,8 @@ def test_a_start_that_fails_says_why_and_leaves_nothing(in_project):
     with pytest.raises(MurError, match="bubblewrap has only the image"):
         SandboxPool(2, image="other").start()
     assert in_project.sessions() == []
+    assert "did not start" in caplog.text
+    assert "setup.log" not in caplog.text  # which has gone with its session
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import atexit
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Self
 
 from murmur.errors import MurError, Notice
@@ -16,6 +15,7 @@ from murmur.sandbox.blocking import Sandbox
 from murmur.sandbox.local import LocalSandbox
 from murmur.sandbox.warm import WarmPool, abandoned_sessions, remove_unused
 from murmur.threads import LoopThread, in_thread, wait_uninterrupted
+from murmur.workspace.layout import Layout
 
 MAX_SIZE = 1024
 PAUSE_SECONDS = 0.02  # long enough for the first command of a sandbox that has just been taken
@@ -56,11 +56,10 @@ class AsyncSandboxPool:
         try:
             for each in first:
                 await each.until_ready()
-            await in_thread(lambda: _remove_abandoned(first[0].sandbox.core.layout.folder.parent))
+            await in_thread(lambda: _remove_abandoned(first[0].sandbox.core.layout))
         except BaseException as error:
             await self.close()
-            if isinstance(error, MurError) and error.code == "E-RUN-015":  # its hint may name a log that has gone
-                hint = "to keep the record of a set-up, start one Sandbox with the same arguments"
+            if isinstance(error, MurError) and (hint := _hint_without_record(error)) != error.hint:
                 raise MurError(error.code, error.message, hint) from None
             raise
         return self
@@ -159,16 +158,25 @@ class _Unused:
             await self.sandbox.close()
         await asyncio.wait([self._starting])
         if not self._starting.cancelled() and isinstance(error := self._starting.exception(), MurError):
-            notify_logger(Notice("warning", f"a pool's sandbox did not start: {error.message}", error.hint))
+            message = f"a pool's sandbox did not start: {error.message}"
+            notify_logger(Notice("warning", message, _hint_without_record(error)))
         if layout := self.sandbox.layout:
             await in_thread(lambda: remove_unused(layout.folder, notify_logger))
             if layout.trace_copy:
                 shutil.rmtree(layout.trace_copy, ignore_errors=True)
 
 
-def _remove_abandoned(sessions: Path) -> None:
-    for folder in abandoned_sessions(sessions):
-        remove_unused(folder, notify_logger)
+def _remove_abandoned(beside: Layout) -> None:
+    for own in filter(None, (beside.folder, beside.trace_copy)):
+        for folder in abandoned_sessions(own.parent):
+            remove_unused(folder, notify_logger)
+
+
+def _hint_without_record(error: MurError) -> str | None:
+    """The hint for a failed start whose session is removed. That of a set-up would name a log in the session."""
+    if error.code == "E-RUN-015":
+        return "to keep the record of a set-up, start one Sandbox with the same arguments"
+    return error.hint
 
 
 class SandboxPool:

@@ -74,7 +74,7 @@ async def create_sandbox(
                 capsule, source = capsule.amended("sandbox", volumes=[]), replace(source, kept_home=None)
             workspace = held.enter_context(closing(open_workspace(capsule, layout, source, image, notify)))
             folder = held.enter_context(closing(SessionFolder(layout)))
-            lists = capsule.manifest.message_lists
+            lists, copy = capsule.manifest.message_lists, None
             try:
                 if layout.trace_copy:
                     copy = held.enter_context(
@@ -83,6 +83,7 @@ async def create_sandbox(
                     observers = [copy.write, *observers]
                 writer = TraceWriter(layout.folder, layout.session_id, [*observers, *exporters], lists, notify)
                 held.callback(writer.close)
+                writer.copy = copy
                 filesystem = workspace.mount(secrets, held)
                 if workspace.subfolder:
                     folder.write_in(workspace.subfolder.path)

@@ -46,6 +46,7 @@ class TraceWriter:
         self._observers = observers
         self._notify = notify
         self._withheld: list[Event] | None = None
+        self.copy: TraceWriter | None = None  # the writer of a second copy, which is withheld along with this one
         try:
             (folder / BLOBS_FOLDER).mkdir(mode=0o700, parents=True)
             self._blobs = os.open(folder / BLOBS_FOLDER, os.O_RDONLY | os.O_DIRECTORY)
@@ -91,6 +92,8 @@ class TraceWriter:
         Until `publish`, events reach the file but no observer, and the session is in no listing.
         """
         self._withheld = []
+        if self.copy:
+            self.copy.withhold()
         try:
             os.close(os.open(WITHHELD_FILE, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=self._blobs))
         except OSError as error:
@@ -100,6 +103,8 @@ class TraceWriter:
         """Ends `withhold`: the session is listed, and the observers get the events so far."""
         if self._withheld is None:
             return
+        if self.copy:
+            self.copy.publish()
         try:
             os.unlink(WITHHELD_FILE, dir_fd=self._blobs)
         except OSError as error:

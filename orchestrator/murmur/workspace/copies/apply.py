@@ -15,7 +15,7 @@ from murmur.workspace.copies.names import folded
 from murmur.workspace.snapshots import restore
 from murmur.workspace.snapshots.comparison import in_order
 from murmur.workspace.snapshots.disk import parent_of
-from murmur.workspace.snapshots.history import History, open_history
+from murmur.workspace.snapshots.history import History, is_unused, open_history
 from murmur.workspace.snapshots.scan import is_ignored
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, Snapshot, same_content
 from murmur.workspace.snapshots.store import SnapshotRecord
@@ -87,7 +87,7 @@ def killed_sessions(folder: Path) -> Iterator[str]:
     for copy in PrivateCopy.all_of(folder):
         with suppress(MurError, OSError), ExitStack() as held:
             copy.lock(held)
-            if copy.mark_closed():
+            if copy.mark_closed() and not is_unused(folder, copy.session_id):
                 with open_history(folder, copy.session_id) as history:
                     update_work(history)
                 if history.record.copy and not history.record.copy.is_settled:

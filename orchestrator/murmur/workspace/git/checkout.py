@@ -41,6 +41,7 @@ from murmur.workspace.git.remotes import remote_settings
 from murmur.workspace.git.repository import File, Repository
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.layout import WORKSPACE, Layout
+from murmur.workspace.snapshots.history import is_unused
 from murmur.workspace.trees import make_accessible, remove_tree
 
 CLOCK_LAG_NS = 50_000_000  # a file's times come from a coarser clock
@@ -177,6 +178,9 @@ def _mark_new(workdir: Path, session_id: str, before: Collection[Path]) -> list[
 
 def _import_and_remove(private_dir: PrivateGitDir, state: GitDirState) -> Imported:
     """Imports the commits of a private git folder, and removes it. It stays if they could not be imported."""
+    if is_unused(_unquoted(state.workdir), private_dir.session_id):
+        private_dir.remove()
+        return Imported(None, [])
     notices: list[Notice] = []
     try:
         if not (git := Git.find(_unquoted(state.workdir))):

@@ -11,6 +11,7 @@ from typing import Any
 from murmur.disk import is_gone
 from murmur.errors import MurError
 from murmur.locations import PROJECT_FOLDER
+from murmur.trace.addresses import is_withheld
 from murmur.trace.reader import is_running
 from murmur.trace.writer import TRACE_FILE
 from murmur.workspace.gitfiles import DOT_GIT
@@ -150,7 +151,12 @@ def traces_with_snapshots(workdir: Path) -> list[Path]:
     if not _with_stores(workdir):
         return []
     with open_store(workdir) as store:
-        return [_session_folder(workdir, each) / TRACE_FILE for each in store.records()]
+        return [_session_folder(workdir, each) / TRACE_FILE for each in store.records() if not is_unused(workdir, each)]
+
+
+def is_unused(workdir: Path, session_id: str) -> bool:
+    """Whether a workdir's session is a pool's that nobody has taken. What its set-up did is no work of the user's."""
+    return is_withheld(_session_folder(workdir, session_id))
 
 
 def running_near(workdir: Path) -> dict[str, Path]:
@@ -169,6 +175,8 @@ def earlier_change(session: Path, *, unapplied: bool = False) -> str | None:
         return None
     with open_store(workdir) as store:
         for session_id, record in reversed(store.records().items()):
+            if is_unused(workdir, session_id):
+                continue
             if session_id < session.name and (record.copy or (record.after and not unapplied)):
                 history = History(store, workdir, session_id)
                 if history.is_applied != unapplied and any(change.is_kept for change in history.changes()):
