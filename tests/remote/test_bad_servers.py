@@ -15,7 +15,7 @@ from tests.remote.conftest import proxy, refused
 
 
 def test_an_address_that_is_no_server_of_ours_is_a_clear_error(in_project, serve, sandbox_server, monkeypatch):
-    monkeypatch.setattr(client, "FIRST_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(client, "BRIEF_RETRY_SECONDS", 0)
     with refused("E-API-004", "cannot reach"):
         Sandbox(url=f"http://127.0.0.1:{sandbox_server.ports[3]}").start()
     with refused("E-API-004", "sent an answer that is no SandboxState"):

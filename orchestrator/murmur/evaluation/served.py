@@ -17,7 +17,7 @@ from murmur.manifest.capsule import bare_capsule
 from murmur.manifest.scorers import EvalSection
 from murmur.sandbox.remote import wire
 from murmur.sandbox.remote.connection import Connection, RefusedError, ServerAddress
-from murmur.sandbox.remote.sandbox import FIRST_PATIENCE_SECONDS, RemoteSandbox
+from murmur.sandbox.remote.sandbox import BRIEF_RETRY_SECONDS, RemoteSandbox
 from murmur.session.attempt import Attempt, AttemptResult
 from murmur.threads import in_thread, wait_uninterrupted
 from murmur.trace.decoding import FieldError, decode
@@ -48,7 +48,7 @@ class ServedArm(Arm):
             try:
                 return await self._run_once(attempt, notify, observers, stop)
             except MurError as error:
-                if not isinstance(error, RefusedError) or not _passes_soon(error):
+                if not isinstance(error, RefusedError) or not _is_worth_waiting(error):
                     return AttemptResult(status="failed", error=error, fault="mur")
                 notify(Notice("note", f"a trial waits for its sandbox: {error.message}", "a lower --jobs avoids that"))
                 with suppress(TimeoutError):
@@ -85,7 +85,7 @@ class ServedArm(Arm):
         working.result()
         if not box.attempt_result:
             raise failure or MurError("E-API-004", f"{self.address.url} gave no result for the attempt")
-        result = _parsed(box.attempt_result, box.trace.parent)
+        result = _result_from_wire(box.attempt_result, box.trace.parent)
         assert attempt.folder
         try:
             finish = CopyWork(attempt.folder, box.session_id).finish
@@ -119,7 +119,7 @@ def load_served_arms(url: str, capsules: Sequence[Path]) -> list[Arm]:
 async def _offer(address: ServerAddress) -> wire.Offer:
     connection = Connection(address)
     try:
-        return await connection.ask(wire.Offer, "GET", "", patience=FIRST_PATIENCE_SECONDS)
+        return await connection.ask(wire.Offer, "GET", "", retry_seconds=BRIEF_RETRY_SECONDS)
     finally:
         await connection.close()
 
@@ -134,7 +134,7 @@ def _observe(observers: Sequence[Observer], line: bytes) -> None:
             observe(event)
 
 
-def _parsed(sent: wire.AttemptResult, folder: Path) -> AttemptResult:
+def _result_from_wire(sent: wire.AttemptResult, folder: Path) -> AttemptResult:
     return AttemptResult(
         session_id=folder.name,
         folder=folder,
@@ -145,6 +145,6 @@ def _parsed(sent: wire.AttemptResult, folder: Path) -> AttemptResult:
     )
 
 
-def _passes_soon(refusal: RefusedError) -> bool:
+def _is_worth_waiting(refusal: RefusedError) -> bool:
     """Whether a trial should wait and ask again. It waits for a free place, but not for the next day's tokens."""
     return refusal.code == "E-API-007" and (refusal.retry_after or 0) <= MAX_ROOM_SECONDS

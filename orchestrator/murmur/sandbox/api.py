@@ -84,12 +84,12 @@ class AsyncSandbox:
             self._backend = LocalSandbox(capsule, source, arguments.to_environment(env), notify_logger)
             return
 
-        from murmur.sandbox.remote.sandbox import RemoteSandbox  # its HTTP client is slow to load
+        from murmur.sandbox.remote.arguments import remote_sandbox  # its HTTP client is slow to load
 
         chosen_there = "with a url, the server's template decides that"
         arguments.refuse(chosen_there, engine=engine, manifest=manifest, dockerfile=dockerfile)
         source = arguments.make_source(workdir, copy=copy, in_image=in_image)
-        self._backend = RemoteSandbox.of_arguments(
+        self._backend = remote_sandbox(
             url, token, attach, source, sessions, template, image, user, allow, env, resources, lifetime
         )
 

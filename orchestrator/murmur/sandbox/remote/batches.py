@@ -10,7 +10,7 @@ from murmur.threads import in_thread, wait_uninterrupted
 T = TypeVar("T")
 
 
-async def whole_in_thread(call: Callable[[], T]) -> T:
+async def in_thread_uninterrupted(call: Callable[[], T]) -> T:
     """As `in_thread`, but a cancellation waits for the call, whose files the caller is about to close."""
     task = asyncio.create_task(in_thread(call))
     await wait_uninterrupted(task)
@@ -26,7 +26,7 @@ async def in_batches(records: Iterator[bytes]) -> AsyncIterator[bytes]:
 
     batch = bytearray()
     while True:
-        await whole_in_thread(gather)
+        await in_thread_uninterrupted(gather)
         if not batch:
             return
         yield bytes(batch[: wire.MAX_INPUT_BYTES])

@@ -11,14 +11,15 @@ from murmur.errors import MurError
 from murmur.sandbox.arguments import Pieces
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.remote import wire
+from murmur.sandbox.remote.batches import in_thread_uninterrupted
 from murmur.sandbox.remote.connection import Connection, Query
 from murmur.sandbox.remote.record import TraceCopy
-from murmur.sandbox.transfer import pieces
+from murmur.sandbox.transfer import Record, pieces, take_records
 from murmur.threads import together, wait_uninterrupted
 from murmur.trace.recorder import ExitStatus
 
 PIECES_AT_ONCE = 16  # of input on their way to one sandbox: fewer than its server holds
-PARTING_SECONDS = 2  # of patience, to give a call up. The server does that by itself in the end
+ABANDON_SECONDS = 2  # to tell the server that a call is given up. In the end it finds that out by itself
 
 T = TypeVar("T")
 Traced = TypeVar("Traced", bound=wire.Traced)
@@ -26,7 +27,7 @@ Stream = Literal["stdout", "stderr"]
 
 
 class Link:
-    """The way to one sandbox on a server. It keeps the trace's copy up to date, and ends all work when told to."""
+    """Sends the requests for one sandbox on a server, and keeps the copy of its trace up to date."""
 
     def __init__(self, connection: Connection, sandbox_id: str) -> None:
         self.connection = connection
@@ -34,7 +35,7 @@ class Link:
         self.path = f"/{sandbox_id}"
         self.trace: TraceCopy | None = None
         self.open_calls: dict[str, Call] = {}
-        self.ending: ExitStatus | None = None
+        self.exit_status: ExitStatus | None = None
         self.sending = asyncio.Semaphore(PIECES_AT_ONCE)
         self._supervised: set[asyncio.Task[Any]] = set()
 
@@ -49,7 +50,7 @@ class Link:
             while (offset := self.trace.size) < answer.trace.size:
                 more = await self.connection.send("GET", f"{self.path}/trace", query={"offset": offset})
                 if not more.body:
-                    raise self.connection.broke_protocol("only a part of the trace")
+                    raise self.connection.protocol_error("only a part of the trace")
                 self.trace.add(offset, more.body)
         return answer
 
@@ -74,19 +75,30 @@ class Link:
         async with self.calling(request) as call:
             return await call.finish(stdin, out, err)
 
+    async def start_in_background(self, request: wire.Spawn | wire.Connect) -> "Call":
+        """Starts a call that the caller is to close. Raises the error with which it failed to start."""
+        call = Call(self)
+        try:
+            await call.start(request)
+            call.check()
+        except BaseException:
+            await call.close()
+            raise
+        return call
+
     async def supervise(self, work: Coroutine[Any, Any, T]) -> T:
         """Does the work in a task of its own. If the sandbox ends, cancels that and raises SandboxEndedError."""
-        if self.ending:
+        if self.exit_status:
             work.close()
-            raise SandboxEndedError(self.ending)
+            raise SandboxEndedError(self.exit_status)
         caller = asyncio.current_task()
         assert caller
         cancellations = caller.cancelling()
         try:
             return await self.begin(work)
         except asyncio.CancelledError:
-            if self.ending and caller.cancelling() == cancellations:
-                raise SandboxEndedError(self.ending) from None
+            if self.exit_status and caller.cancelling() == cancellations:
+                raise SandboxEndedError(self.exit_status) from None
             raise
 
     def begin(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -98,7 +110,7 @@ class Link:
 
     async def end(self, why: ExitStatus) -> None:
         """Refuses more work, and returns when all that was under way has been cancelled."""
-        self.ending = self.ending or why
+        self.exit_status = self.exit_status or why
         while self._supervised:
             for task in self._supervised:
                 task.cancel()
@@ -145,6 +157,22 @@ class Call:
                     task.exception()  # or asyncio would log a second failure
         self.check()
         return self.state
+
+    async def receive_records(self, on_record: Callable[[Record], object]) -> None:
+        """Passes on the records of its output. `on_record` may block, and has returned when this does."""
+
+        def pass_on() -> None:
+            for each in take_records(unread):
+                on_record(each)
+
+        async def write(data: bytes) -> None:
+            unread.extend(data)
+            await in_thread_uninterrupted(pass_on)
+
+        unread = bytearray()
+        await self.finish(None, write, None)
+        if unread:
+            raise self._link.connection.protocol_error("only a part of a record")
 
     def check(self) -> None:
         if self.state.error:
@@ -193,15 +221,19 @@ class Call:
     async def close(self) -> None:
         """Cancels it if it still runs. It returns only once the server has heard that, or has not answered."""
         link = self._link
-        if not link.ending and not self._is_forgotten:  # whoever ends the link sees to the calls that are left
+        if not link.exit_status and not self._is_forgotten:  # whoever ends the link sees to the calls that are left
             self._is_forgotten = True
-            await wait_uninterrupted(link.begin(self.part("DELETE", "")))
+            await wait_uninterrupted(link.begin(self._abandon("DELETE", "")))
         if self._is_forgotten:
             link.open_calls.pop(self.id, None)
 
-    async def part(self, method: str, path: str) -> None:
+    async def release(self) -> None:
+        """Lets a background command run on, with nobody to follow it. Any other call is cancelled."""
+        await self._abandon("POST", "/release")
+
+    async def _abandon(self, method: str, path: str) -> None:
         with suppress(MurError, TimeoutError):
-            async with asyncio.timeout(PARTING_SECONDS):
+            async with asyncio.timeout(ABANDON_SECONDS):
                 await self._link.ask(wire.Traced, method, self._path + path)
 
     def _note(self, state: wire.CallState) -> None:
@@ -240,89 +272,3 @@ class Call:
         await together(*(self.copy(stream, write) for stream, write in writers.items() if write))
         while not self.state.done:
             await self.update()
-
-
-class RemoteCommand:
-    """The `RunningCommand` of a sandbox on a server."""
-
-    def __init__(self, link: Link, call: Call) -> None:
-        self._link, self._call = link, call
-
-    @property
-    def exit_code(self) -> int | None:
-        return self._call.state.exit.exit_code if self._call.state.exit else None
-
-    @property
-    def timed_out(self) -> bool:
-        return bool(self._call.state.exit and self._call.state.exit.timed_out)
-
-    async def follow(self, stdout: Writer, stderr: Writer, on_exit: Callable[[], object]) -> None:
-        call = self._call
-
-        async def until_exit() -> None:
-            while not call.state.exit and not call.state.done:
-                await call.update()
-            on_exit()
-
-        async def follow() -> None:
-            try:
-                await together(call.copy("stdout", stdout), call.copy("stderr", stderr), until_exit())
-                while not call.state.done:
-                    await call.update()
-            finally:
-                await call.close()
-            if call.state.error:
-                raise call.state.error.as_mur_error()
-
-        await self._link.supervise(follow())
-
-    async def write(self, data: bytes) -> None:
-        await self._link.supervise(self._call.write(data))
-
-    async def end_input(self) -> None:
-        with suppress(BrokenPipeError, SandboxEndedError):
-            await self._link.supervise(self._call.write(b"", end=True))
-
-    async def signal(self, name: str) -> None:
-        await self._link.supervise(self._call.signal(name))
-
-
-class RemoteStream:
-    """The `ByteStream` of a connection to a port of a sandbox on a server."""
-
-    def __init__(self, link: Link, call: Call) -> None:
-        self._link, self._call = link, call
-        self._ending_input: asyncio.Task[None] | None = None
-
-    @property
-    def at_eof(self) -> bool:
-        return self._call.has_ended("stdout")
-
-    async def read(self) -> bytes:
-        try:
-            return await self._call.read("stdout")
-        except MurError as error:
-            raise ConnectionResetError(error.message) from None
-
-    async def write(self, data: bytes, *, end: bool = False) -> None:
-        try:
-            await self._call.write(data, end=end)
-        except MurError as error:
-            raise ConnectionResetError(error.message) from None
-
-    def write_eof(self) -> None:
-        async def end_input() -> None:
-            with suppress(OSError):
-                await self.write(b"", end=True)
-
-        self._ending_input = self._link.begin(end_input())
-
-    def close(self) -> None:
-        async def close() -> None:
-            if self._ending_input:  # the server in the sandbox may still be reading what was sent
-                await self._ending_input
-                with suppress(MurError):
-                    await self._call.update()
-            await self._call.close()
-
-        self._link.begin(close())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from murmur.engines.command import Writer
-from murmur.sandbox.remote.batches import in_batches, whole_in_thread
+from murmur.sandbox.remote.batches import in_batches, in_thread_uninterrupted
 from murmur.workspace.layout import WORKSPACE
 from murmur_sandbox.programs.storage import CHANGES, CLOCK_TICK_NS, END, RECEIVED, START, TRACK, Keeper
 
@@ -22,15 +22,15 @@ class ChangeFinder:
 
     def __init__(self, folder: Path) -> None:
         self._keeper = Keeper(lambda _: bytes(folder))
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._latest: str | None = None  # the name of the latest answer, if it was given whole
         self._frozen: IO[bytes] | None = None
         self._tell(TRACK, _ROOT)
 
     async def begin(self) -> None:
         """Takes the folder as it is now for what the caller has."""
-        async with self._turn:
-            await whole_in_thread(partial(self._tell, START))
+        async with self._lock:
+            await in_thread_uninterrupted(partial(self._tell, START))
 
     async def freeze(self, room: int, spare: Path) -> None:
         """Leaves all later changes out of the answers. Until `close`, those so far are kept in the folder `spare`."""
@@ -41,9 +41,9 @@ class ChangeFinder:
             finally:
                 self._tell(END)
 
-        async with self._turn:
+        async with self._lock:
             file = self._frozen = tempfile.TemporaryFile(dir=spare)  # noqa: SIM115
-            await whole_in_thread(keep)
+            await in_thread_uninterrupted(keep)
 
     def close(self) -> None:
         if self._frozen:
@@ -51,7 +51,7 @@ class ChangeFinder:
 
     async def write_changes(self, name: str, since: str | None, room: int, write: Writer) -> None:
         """Writes a keeper's records, of up to `room` bytes. `since` names the latest answer that was stored."""
-        async with self._turn:
+        async with self._lock:
             if file := self._frozen:
                 file.seek(0)
                 async for batch in in_batches(iter(partial(file.read, 1 << 20), b"")):

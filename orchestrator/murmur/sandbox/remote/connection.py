@@ -20,11 +20,11 @@ from murmur.sandbox.arguments import bad_argument, to_name
 from murmur.sandbox.remote import wire
 from murmur.text import shorten
 
-PATIENCE_SECONDS = 30  # for which a request is sent again, while the server or a proxy before it is away
-SILENCE_SECONDS = wire.MAX_WAIT_SECONDS + 25
+RETRY_SECONDS = 30  # for which a request is sent again, while the server or a proxy before it is away
+READ_TIMEOUT_SECONDS = wire.MAX_WAIT_SECONDS + 25
 KEEP_ALIVE_SECONDS = 5  # less than the server's
 MAX_ANSWER_BYTES = 16 << 20
-_AWAY = (502, 503, 504)
+_UNAVAILABLE = (502, 503, 504)
 
 B = TypeVar("B", bound=wire.Body)
 Query = Mapping[str, str | float]
@@ -70,16 +70,16 @@ class Answer(NamedTuple):
 class Connection:
     """Sends requests below `/sandboxes`. Each may be sent again, so it is, until the server has been away for long."""
 
-    def __init__(self, address: ServerAddress, lifetime: float = PATIENCE_SECONDS) -> None:
+    def __init__(self, address: ServerAddress, lifetime: float = RETRY_SECONDS) -> None:
         """`lifetime` is that of its sandbox: after so long an absence, there is no more to wait for."""
         self._lifetime = lifetime
         self.url = address.url
         self._proxy = _proxy_for(address.url)
         self._was_admitted = False
-        self._away_since: float | None = None  # the first failure since the last answer
+        self._failing_since: float | None = None  # the first failure since the last answer
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
-            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=SILENCE_SECONDS),
+            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=READ_TIMEOUT_SECONDS),
             headers={"Authorization": f"Bearer {address.token}"} if address.token else None,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
@@ -94,14 +94,14 @@ class Connection:
         path: str,
         body: wire.Body | bytes | None = None,
         query: Query | None = None,
-        patience: float = PATIENCE_SECONDS,
+        retry_seconds: float = RETRY_SECONDS,
     ) -> B:
         """Returns the answer as a `kind`. Raises MurError."""
-        answer = await self.send(method, path, body, query, patience)
+        answer = await self.send(method, path, body, query, retry_seconds)
         try:
             return kind.model_validate(json.loads(answer.body), extra="ignore")
         except (ValueError, RecursionError):
-            raise self.broke_protocol(f"an answer that is no {kind.__name__}") from None
+            raise self.protocol_error(f"an answer that is no {kind.__name__}") from None
 
     async def send(
         self,
@@ -109,7 +109,7 @@ class Connection:
         path: str,
         body: wire.Body | bytes | None = None,
         query: Query | None = None,
-        patience: float = PATIENCE_SECONDS,
+        retry_seconds: float = RETRY_SECONDS,
     ) -> Answer:
         """Returns the answer's bytes. Raises RefusedError, or MurError if no server answers."""
         loop, pause, deadline = asyncio.get_running_loop(), 0.0, None
@@ -121,11 +121,11 @@ class Connection:
             failure: MurError
             try:
                 answer = await self._send_once(method, path, data, kind, query)
-                self._away_since, self._was_admitted = None, True
+                self._failing_since, self._was_admitted = None, True
                 return answer
             except RefusedError as refusal:
                 # A token that has worked may be refused for a moment, while the operator edits the tokens.
-                if refusal.status not in _AWAY and not (refusal.status == 401 and self._was_admitted):
+                if refusal.status not in _UNAVAILABLE and not (refusal.status == 401 and self._was_admitted):
                     raise
                 failure = refusal
             except (aiohttp.ClientError, OSError) as error:
@@ -133,14 +133,14 @@ class Connection:
                 failure = MurError("E-API-004", f"cannot reach {self.url}: {reason}", "check the url, and the server")
                 if isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL):
                     raise failure from None
-            self._away_since = self._away_since or loop.time()
-            deadline = deadline or self._away_since + min(patience, self._lifetime)  # not anew for each call
+            self._failing_since = self._failing_since or loop.time()
+            deadline = deadline or self._failing_since + min(retry_seconds, self._lifetime)  # not anew for each call
             if loop.time() + pause > deadline:
                 raise failure
             await asyncio.sleep(pause)
             pause = min(2 * pause or 0.05, 2)
 
-    def broke_protocol(self, what: str) -> MurError:
+    def protocol_error(self, what: str) -> MurError:
         return MurError("E-API-004", f"{self.url} sent {what}", "check that it is a `mur serve --sandboxes`")
 
     async def _send_once(self, method: str, path: str, data: bytes | None, kind: str, query: Query | None) -> Answer:
@@ -157,13 +157,13 @@ class Connection:
             async for piece in response.content.iter_any():
                 body += piece
                 if len(body) > MAX_ANSWER_BYTES:
-                    raise self.broke_protocol(f"an answer of over {MAX_ANSWER_BYTES >> 20} MiB")
+                    raise self.protocol_error(f"an answer of over {MAX_ANSWER_BYTES >> 20} MiB")
         if response.status < 300:
             return Answer(bytes(body), wire.END_HEADER in response.headers)
         try:
             failure = wire.Refused.model_validate(json.loads(body)).error
         except (ValueError, RecursionError):
-            failure = wire.Failure.of(self.broke_protocol(f"the status {response.status}"))
+            failure = wire.Failure.of(self.protocol_error(f"the status {response.status}"))
         seconds = re.fullmatch("[0-9]{1,9}", response.headers.get("Retry-After", ""))
         raise RefusedError(failure, response.status, int(seconds[0]) if seconds else None)
 

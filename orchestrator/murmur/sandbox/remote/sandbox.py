@@ -2,9 +2,8 @@
 
 import asyncio
 import os
-import re
 import shutil
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,12 +13,11 @@ from typing import Any, Self, TypeVar, cast
 
 from murmur.engines.command import Writer
 from murmur.engines.contract import ImageInfo
-from murmur.errors import MurError, Notice, io_error
-from murmur.file_names import name_list
-from murmur.manifest.capsule import Capsule, bare_capsule
+from murmur.errors import MurError, io_error
+from murmur.manifest.capsule import Capsule
 from murmur.network.entries import PolicyEntry
 from murmur.sandbox import arguments
-from murmur.sandbox.arguments import CommandLine, Pieces, StrPath
+from murmur.sandbox.arguments import CommandLine, Pieces
 from murmur.sandbox.backend import Backend, CommandEnd, no_folder_to_fork, notify_logger
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.credentials import capsule_secrets
@@ -27,12 +25,13 @@ from murmur.sandbox.files import too_large
 from murmur.sandbox.host_files import HostFiles
 from murmur.sandbox.ports import Listeners
 from murmur.sandbox.remote import wire
-from murmur.sandbox.remote.batches import in_batches, whole_in_thread
-from murmur.sandbox.remote.calls import Call, Link, RemoteCommand, RemoteStream
+from murmur.sandbox.remote.background import RemoteCommand, RemoteStream
+from murmur.sandbox.remote.batches import in_batches
+from murmur.sandbox.remote.calls import Link
 from murmur.sandbox.remote.connection import Connection, ServerAddress
 from murmur.sandbox.remote.record import TraceCopy
+from murmur.sandbox.remote.sync import WorkdirSync, copy_workdir
 from murmur.sandbox.remote.workdir import SentFolder
-from murmur.sandbox.transfer import Record, take_records
 from murmur.threads import together, wait_uninterrupted
 from murmur.trace.recorder import ExitStatus, Scope
 from murmur.trace.writer import TRACE_FILE
@@ -42,12 +41,10 @@ from murmur.workspace.protected_paths import ProtectionLevel, own_code, protecte
 from murmur.workspace.protection import Protection
 from murmur.workspace.views import workdir_warnings, workspace_view
 from murmur.workspace.workspace import Workspace, WorkspaceSource, open_workspace
-from murmur_sandbox.programs.files import ENTRY_BYTES
 
-FIRST_PATIENCE_SECONDS = 3  # a wrong address should be reported soon
+BRIEF_RETRY_SECONDS = 3  # a wrong address should be reported soon
 FIRST_LIFETIME_SECONDS = 30  # a start whose answer is lost leaves a sandbox that nobody knows of
-PULL_SECONDS = 30  # between two fetches of a workdir's changes, so that little is lost with the server
-_MAY_PASS = ("E-API-004", "E-API-005", "E-API-007")  # the server is away, refuses the token, or is too busy
+_TRANSIENT_CODES = ("E-API-004", "E-API-005", "E-API-007")  # the server is away, refuses the token, or is too busy
 
 T = TypeVar("T")
 
@@ -80,55 +77,9 @@ class RemoteSandbox(Backend):
         self._capsule, self._source = capsule, source
         self._listeners = Listeners(self._connect)
         self._workspace: Workspace | None = None  # with a workdir
-        self._sent: SentFolder | None = None
-        self._sent_bytes = 0
-        self._stored: str | None = None  # the latest call whose changes were stored
-        self._pulling = asyncio.Lock()
-        self._parent: Self | None = None
+        self._sync: WorkdirSync | None = None  # the same
+        self._parent: Link | None = None  # of the sandbox that it is a fork of, until it has that one's files
         self._is_detaching = False
-
-    @classmethod
-    def of_arguments(
-        cls,
-        url: str,
-        token: str | None,
-        attach: str | None,
-        source: WorkspaceSource,
-        sessions: StrPath | None,
-        template: str | None,
-        image: str | None,
-        user: str | None,
-        allow: Sequence[str],
-        env: Mapping[str, str] | None,
-        resources: Mapping[str, int] | None,
-        lifetime: float | None,
-    ) -> Self:
-        """Checks the arguments of `AsyncSandbox`."""
-        given: dict[str, Any] = {
-            "template": None if template is None else arguments.to_name(template, "template"),
-            "image": None if image is None else arguments.to_name(image, "image"),
-            "user": arguments.to_user(user),
-            "allow": None if allow is arguments.NOT_GIVEN else [each.text for each in arguments.to_entries(allow)],
-            "env": None if env is None else arguments.to_environment(env),
-            "resources": None if resources is None else arguments.to_resources(resources),
-            "in_image": source.in_image or None,
-            "lifetime": lifetime,
-        }
-        if lifetime is not None and (
-            type(lifetime) not in (int, float) or not 1 <= lifetime <= wire.MAX_LIFETIME_SECONDS
-        ):
-            problem = f"{lifetime!r} is not a number of seconds from 1 to {wire.MAX_LIFETIME_SECONDS:,}"
-            raise arguments.bad_argument("lifetime", problem)
-        if attach is not None:
-            arguments.refuse("a sandbox that is attached to has started already", **given, workdir=source.folder)
-            if not re.fullmatch(wire.SESSION_ID, arguments.to_name(attach, "attach")):
-                raise arguments.bad_argument("attach", f"{attach!r} is not a session's id", "pass box.session_id")
-        capsule = bare_capsule("sandbox", Path.cwd()).amended("capabilities", "resources", **given["resources"] or {})
-        if sessions is not None:
-            capsule = replace(capsule, sessions=arguments.to_host_path(sessions, "sessions"))
-        given["keeps_files"] = bool(source.folder) or None
-        settings = wire.Settings(**{name: value for name, value in given.items() if value is not None})
-        return cls(ServerAddress.parse(url, token), settings, capsule, source, attach)
 
     @property
     def session_id(self) -> str:
@@ -148,11 +99,11 @@ class RemoteSandbox(Backend):
         request = wire.Exec(kind="exec", max_output=min(cap, arguments.MAX_RESOURCE), **vars(line))
         state = await self._call(lambda: self._link.run(request, stdin, out, err))
         if not state.exit:
-            raise self._link.connection.broke_protocol("no exit code for a command")
+            raise self._link.connection.protocol_error("no exit code for a command")
         return CommandEnd(**state.exit.model_dump())
 
     async def spawn(self, line: CommandLine) -> RemoteCommand:
-        call = await self._call(lambda: self._begin(wire.Spawn(kind="spawn", **vars(line))))
+        call = await self._call(lambda: self._link.start_in_background(wire.Spawn(kind="spawn", **vars(line))))
         return RemoteCommand(self._link, call)
 
     async def read_file(self, path: str, max_bytes: int, user: str | None, write: Writer) -> None:
@@ -183,7 +134,7 @@ class RemoteSandbox(Backend):
         async def run() -> None:
             async with self._link.calling(wire.Download(kind="download", path=source, user=user)) as call:
                 with self._host.writing(target, self._room) as extractor:
-                    await self._receive(call, extractor.add)
+                    await call.receive_records(extractor.add)
 
         await self._call(run)
 
@@ -214,7 +165,7 @@ class RemoteSandbox(Backend):
             source = replace(self._source, copy=bool(self._workspace), fork_of=self._workspace)
             settings = self._settings.model_copy(update={"keeps_files": bool(self._workspace)})
             fork = type(self)(self._address, settings, self._capsule, source)
-            fork._parent = self
+            fork._parent = self._link
             await fork.start()
             return fork
 
@@ -234,13 +185,13 @@ class RemoteSandbox(Backend):
         except OSError as error:
             raise io_error(error, f"send {error.filename or check_files}") from None
         await self.until_gone()
-        if not self.attempt_result and self._link.ending:
-            raise SandboxEndedError(self._link.ending)
+        if not self.attempt_result and self._link.exit_status:
+            raise SandboxEndedError(self._link.exit_status)
 
     async def detach(self) -> None:
         self._check_started()
-        if self._link.ending:
-            raise SandboxEndedError(self._link.ending)
+        if self._link.exit_status:
+            raise SandboxEndedError(self._link.exit_status)
         self._is_detaching = True
         await self.close()
 
@@ -266,40 +217,12 @@ class RemoteSandbox(Backend):
         self._check_loop()
         return await self._link.supervise(work())
 
-    async def _begin(self, request: wire.Spawn | wire.Connect) -> Call:
-        """Starts a call that goes on in the background."""
-        call = Call(self._link)
-        try:
-            await call.start(request)
-            call.check()
-        except BaseException:
-            await call.close()
-            raise
-        return call
-
     async def _connect(self, port: int) -> RemoteStream:
         try:
-            return RemoteStream(
-                self._link, await self._call(lambda: self._begin(wire.Connect(kind="connect", port=port)))
-            )
+            call = await self._call(lambda: self._link.start_in_background(wire.Connect(kind="connect", port=port)))
         except MurError as error:
             raise ConnectionRefusedError(error.message) from None
-
-    async def _receive(self, call: Call, on_record: Callable[[Record], object]) -> None:
-        """Passes on the records that a call gives. `on_record` may block, and has returned when this does."""
-
-        def pass_on() -> None:
-            for each in take_records(unread):
-                on_record(each)
-
-        async def write(data: bytes) -> None:
-            unread.extend(data)
-            await whole_in_thread(pass_on)
-
-        unread = bytearray()
-        await call.finish(None, write, None)
-        if unread:
-            raise self._link.connection.broke_protocol("only a part of a record")
+        return RemoteStream(self._link, call)
 
     async def _live(self, ready: asyncio.Future[None]) -> None:
         if self._source.folder:  # before the server is asked for anything
@@ -336,12 +259,12 @@ class RemoteSandbox(Backend):
             finishing.result()
 
     async def _open(self, connection: Connection) -> wire.SandboxState:
-        patience = FIRST_PATIENCE_SECONDS
+        retry = BRIEF_RETRY_SECONDS
         if self._attach:
-            state = await connection.ask(wire.SandboxState, "GET", f"/{self._attach}", patience=patience)
+            state = await connection.ask(wire.SandboxState, "GET", f"/{self._attach}", retry_seconds=retry)
         else:
             brief = self._settings.model_copy(update={"lifetime": min(self._settings.lifetime, FIRST_LIFETIME_SECONDS)})
-            state = await connection.ask(wire.SandboxState, "POST", "", brief, patience=patience)
+            state = await connection.ask(wire.SandboxState, "POST", "", brief, retry_seconds=retry)
         self._link = Link(connection, self._attach or state.id)
         return state
 
@@ -353,7 +276,7 @@ class RemoteSandbox(Backend):
         layout = self._layout = Layout.plan(self._capsule, source.folder, start_empty=True, session_id=link.sandbox_id)
         is_there = any(map(os.path.lexists, filter(None, (layout.folder, layout.trace_copy))))
         if is_there and source.folder:
-            raise link.connection.broke_protocol("the id of a session that exists already")
+            raise link.connection.protocol_error("the id of a session that exists already")
         if source.folder and state.status == "running":
             await self._open_workspace(held)
         elif not is_there or self._attach:  # otherwise the server records it in the same place as this would
@@ -361,11 +284,11 @@ class RemoteSandbox(Backend):
                 SessionFolder(layout).close()
             link.trace = held.enter_context(closing(TraceCopy(layout, self._on_line)))
         if (state := await self._renew_once(0)).status != "running":
-            raise SandboxEndedError(_ending_of(state))
-        if self._sent:
-            await self._fill(in_batches(map(self._counted, self._sent.records())))
+            raise SandboxEndedError(_exit_status_of(state))
+        if self._sync:
+            await self._sync.send()
         elif self._parent:
-            await self._fill(self._parent._whole_workspace())
+            await copy_workdir(self._parent, link)
 
     async def _open_workspace(self, held: ExitStack) -> None:
         capsule, layout = self._capsule, self._layout
@@ -382,69 +305,32 @@ class RemoteSandbox(Backend):
                 shutil.rmtree(made, ignore_errors=True)
             raise
         await workspace.begin()
-        self._workspace, self._sent = workspace, SentFolder(mounts, notify_logger)
-
-    def _counted(self, record: bytes) -> bytes:
-        self._sent_bytes += max(len(record), ENTRY_BYTES)
-        return record
-
-    async def _fill(self, records: AsyncIterator[bytes]) -> None:
-        state = await self._link.run(wire.Fill(kind="fill"), records)
-        if state.left_out:
-            names = name_list([f"{name} ({why})" for name, why in state.left_out.items()])
-            notify_logger(Notice("warning", f"cannot write in the sandbox: {names}"))
-
-    async def _whole_workspace(self) -> AsyncIterator[bytes]:
-        async with self._link.calling(wire.Changes(kind="changes", whole=True)) as call:
-            while not call.state.done and not call.state.has_output:
-                await call.update()
-            if call.state.stdout:
-                yield call.state.stdout
-            while call.state.has_output and (data := await call.read("stdout")):
-                yield data
-            while not call.state.done:
-                await call.update()
-            call.check()
+        self._workspace, self._sync = workspace, WorkdirSync(self._link, SentFolder(mounts, notify_logger), self._room)
 
     async def _pull(self) -> None:
-        """Stores what has changed in the private copy of the workdir."""
-        if not (sent := self._sent):
-            return
-        async with self._pulling:
-            with closing(sent.writer(self._sent_bytes + self._room)) as writer:
-                async with self._link.calling(wire.Changes(kind="changes", since=self._stored)) as call:
-                    await self._receive(call, lambda change: writer.add(sent.routed(change)))
-                await whole_in_thread(writer.finish)
-            if writer.failure:
-                raise io_error(writer.failure, "store the sandbox's changes")
-            self._stored = call.id
-        sent.warn(writer)
+        if self._sync:
+            await self._sync.pull()
 
     async def _renew(self, state: wire.SandboxState) -> ExitStatus:
         """Keeps the sandbox alive, and returns as soon as it has ended or is out of reach."""
-        link, loop = self._link, asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
         wait = min(1 if self._on_line else wire.MAX_WAIT_SECONDS, self._settings.lifetime / 3)
-        heard_at, pull_at = loop.time(), loop.time() + PULL_SECONDS
+        heard_at = loop.time()
         while state.status != "ended":
             try:
                 state = await self._renew_once(wait)
                 heard_at = loop.time()
             except MurError as error:
-                if error.code not in _MAY_PASS or loop.time() > heard_at + self._settings.lifetime:
+                if error.code not in _TRANSIENT_CODES or loop.time() > heard_at + self._settings.lifetime:
                     return ExitStatus("failed", error=error)
                 await asyncio.sleep(1)
-            if self.is_up and self._sent and not link.ending and not self._pulling.locked() and loop.time() > pull_at:
-                pull_at = loop.time() + PULL_SECONDS
-                link.begin(self._pull_quietly())
-        return _ending_of(state)
+            if self.is_up and self._sync:
+                self._sync.pull_if_due()
+        return _exit_status_of(state)
 
     async def _renew_once(self, wait: float) -> wire.SandboxState:
         renewal = wire.Renewal(calls=[*self._link.open_calls], lifetime=self._settings.lifetime)
         return await self._link.ask(wire.SandboxState, "POST", "/renew", renewal, wait=wait)
-
-    async def _pull_quietly(self) -> None:
-        with suppress(MurError, OSError):  # the last pull reports what is wrong
-            await self._pull()
 
     async def _abandon(self) -> None:
         """Gives up a sandbox that did not start."""
@@ -463,8 +349,7 @@ class RemoteSandbox(Backend):
         failure = None
         try:
             if self._is_detaching:
-                calls = link.open_calls.values()
-                await together(*(call.part("POST", "/release") for call in calls))
+                await together(*(call.release() for call in link.open_calls.values()))
                 await self._pull()
             else:
                 state = await self._stop()
@@ -496,10 +381,10 @@ class RemoteSandbox(Backend):
 
     async def _remove(self) -> None:
         with suppress(MurError):  # the server removes it by itself in the end
-            await self._link.connection.send("DELETE", self._link.path, patience=FIRST_PATIENCE_SECONDS)
+            await self._link.connection.send("DELETE", self._link.path, retry_seconds=BRIEF_RETRY_SECONDS)
 
 
-def _ending_of(state: wire.SandboxState) -> ExitStatus:
+def _exit_status_of(state: wire.SandboxState) -> ExitStatus:
     return ExitStatus("failed", error=state.error.as_mur_error()) if state.error else ExitStatus("canceled")
 
 

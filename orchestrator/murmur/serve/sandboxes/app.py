@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from murmur.errors import MurError
 from murmur.sandbox.arguments import bad_argument
 from murmur.serve.refusals import Refusal
-from murmur.serve.sandboxes.entrance import refusal
+from murmur.serve.sandboxes.responses import refusal
 from murmur.serve.sandboxes.routes import router
 from murmur.text import shorten
 
@@ -27,7 +27,7 @@ time in nanoseconds, and there are also R (removed: name) and E (unreadable: nam
 
 
 def make_app() -> FastAPI:
-    """Its requests must have come through an `Entrance`."""
+    """Its requests must have come through an `AdmissionMiddleware`."""
     app = FastAPI(
         title="mur sandboxes",
         version="1",

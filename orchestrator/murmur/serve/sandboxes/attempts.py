@@ -15,7 +15,7 @@ from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.local import LocalSandbox
 from murmur.sandbox.recorded import RecordedSandbox
 from murmur.sandbox.remote import wire
-from murmur.sandbox.remote.batches import in_batches, whole_in_thread
+from murmur.sandbox.remote.batches import in_batches, in_thread_uninterrupted
 from murmur.sandbox.transfer import Record, transfer
 from murmur.serve.quotas import Quotas
 from murmur.session.attempt import Attempt, AttemptResult, run_attempt
@@ -83,7 +83,7 @@ class AttemptSandbox(LocalSandbox):
         async for piece in check_files:
             if (room := room - len(piece)) < 0:
                 raise arguments.bad_argument("input", "the check's files are over workdir_max_bytes")
-            await whole_in_thread(partial(self._check_files.write, piece))
+            await in_thread_uninterrupted(partial(self._check_files.write, piece))
         self._has_begun.set()
 
     async def _live(self, ready: asyncio.Future[None]) -> None:
@@ -113,7 +113,7 @@ class AttemptSandbox(LocalSandbox):
         await transfer(core.runtime, ["overlay", cwd], refuse, records)
 
 
-def described(result: AttemptResult, explain: Callable[[MurError], wire.Failure]) -> wire.AttemptResult:
+def result_to_wire(result: AttemptResult, explain: Callable[[MurError], wire.Failure]) -> wire.AttemptResult:
     check = result.check
     same = ("status", "fault", "answer", "turns", "tool_calls", "input_tokens", "output_tokens", "cost_usd", "seconds")
     return wire.AttemptResult(

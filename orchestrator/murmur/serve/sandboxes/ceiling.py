@@ -30,7 +30,7 @@ class Template:
         self.name = capsule.manifest.name
         self.capsule = capsule
         self._images = images
-        self.agent = _described(capsule) if has_agent else None
+        self.agent = _agent_to_wire(capsule) if has_agent else None
 
     def narrowed(self, settings: wire.Settings) -> Capsule:
         """The capsule of one caller's sandbox."""
@@ -136,7 +136,7 @@ class _NarrowedCapsule(Capsule):
         return _NarrowedPolicy(whole.entries + self.policy.entries, whole.pins, whole)
 
 
-def _described(capsule: Capsule) -> wire.Agent:
+def _agent_to_wire(capsule: Capsule) -> wire.Agent:
     manifest, (model, digest) = capsule.manifest, fingerprint(capsule)
     return wire.Agent(
         name=manifest.name,

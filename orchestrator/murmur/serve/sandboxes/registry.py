@@ -16,11 +16,11 @@ from murmur.serve.sandboxes.served import ServedSandbox
 from murmur.serve.tokens import Caller
 from murmur.text import shorten
 
-PARTING_SECONDS = 5  # for a caller to take the trace and the files of a sandbox that the server has ended
+LINGER_SECONDS = 5  # for a caller to take the trace and the files of a sandbox that the server has ended
 REMEMBERED = 1000  # sandboxes that the server has ended, so that a late caller learns why
 
 
-class Registry:
+class SandboxRegistry:
     """Starts sandboxes from the templates, finds them, and ends them when the server does."""
 
     def __init__(self, templates: Sequence[Capsule], replica: Replica) -> None:
@@ -29,7 +29,7 @@ class Registry:
             each.manifest.name: Template(each, replica.settings.images, has_agent=takes_tasks(each, replica.settings))
             for each in templates
         }
-        self._lives: dict[ServedSandbox, asyncio.Task[None]] = {}
+        self._tasks: dict[ServedSandbox, asyncio.Task[None]] = {}
         self._held: dict[tuple[str, str], ServedSandbox] = {}
         self._ended: dict[tuple[str, str], MurError] = {}
 
@@ -42,16 +42,16 @@ class Registry:
         """Returns as soon as the sandbox has a place. Raises MurError, Refusal or HeldElsewhere."""
         sandbox = ServedSandbox(caller, self._template(caller, settings.template), settings, self._replica)
         admitted = asyncio.get_running_loop().create_future()
-        life = self._lives[sandbox] = asyncio.create_task(sandbox.live(admitted))
+        task = self._tasks[sandbox] = asyncio.create_task(sandbox.run(admitted))
         self._held[caller.name, sandbox.id] = sandbox
-        life.add_done_callback(lambda _: self._forget(sandbox, was_admitted=admitted.done()))
+        task.add_done_callback(lambda _: self._forget(sandbox, was_admitted=admitted.done()))
         try:
-            await asyncio.wait([admitted, life], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([admitted, task], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             sandbox.remove()
             raise
         if not admitted.done():
-            life.result()
+            task.result()
         return sandbox
 
     async def find(self, caller: Caller, sandbox_id: str) -> ServedSandbox:
@@ -68,26 +68,26 @@ class Registry:
         return sandbox
 
     async def until_removed(self, sandbox: ServedSandbox, seconds: float) -> bool:
-        life = self._lives.get(sandbox)
-        return not life or bool((await asyncio.wait([life], timeout=seconds))[0])
+        task = self._tasks.get(sandbox)
+        return not task or bool((await asyncio.wait([task], timeout=seconds))[0])
 
     def fail_all(self, cause: str) -> None:
-        for sandbox in self._lives:
+        for sandbox in self._tasks:
             sandbox.fail(MurError("E-RUN-001", f"the sandbox ended: {cause}", "start another"))
             self._remove_soon(sandbox)
 
     async def wait(self, seconds: float | None) -> None:
-        if self._lives:
-            await asyncio.wait(self._lives.values(), timeout=seconds)
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=seconds)
 
     def _remove_soon(self, sandbox: ServedSandbox) -> None:
         async def remove() -> None:
             await sandbox.changed.until(lambda: sandbox.status == "ended")
-            await asyncio.sleep(PARTING_SECONDS)
+            await asyncio.sleep(LINGER_SECONDS)
             sandbox.remove()
 
         removing = asyncio.create_task(remove())
-        self._lives[sandbox].add_done_callback(lambda _: removing.cancel())
+        self._tasks[sandbox].add_done_callback(lambda _: removing.cancel())
 
     def _template(self, caller: Caller, name: str | None) -> Template:
         names = self.offer(caller).templates
@@ -99,9 +99,9 @@ class Registry:
         return self._templates[name or names[0]]
 
     def _forget(self, sandbox: ServedSandbox, *, was_admitted: bool) -> None:
-        key, life = (sandbox.caller.name, sandbox.id), self._lives.pop(sandbox)
+        key, task = (sandbox.caller.name, sandbox.id), self._tasks.pop(sandbox)
         del self._held[key]
-        if not life.cancelled() and (error := life.exception()) and was_admitted:
+        if not task.cancelled() and (error := task.exception()) and was_admitted:
             log("an internal error", logging.ERROR, error, session_id=sandbox.id)
         if sandbox.cause:
             self._ended[key] = sandbox.for_caller(sandbox.cause)

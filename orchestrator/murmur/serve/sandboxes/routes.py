@@ -9,8 +9,8 @@ from murmur.sandbox.arguments import MAX_RESOURCE, to_signal_name
 from murmur.sandbox.remote import wire
 from murmur.serve.forwarding import HeldElsewhere
 from murmur.serve.sandboxes.calls import Call
-from murmur.serve.sandboxes.entrance import answer
-from murmur.serve.sandboxes.registry import Registry
+from murmur.serve.sandboxes.registry import SandboxRegistry
+from murmur.serve.sandboxes.responses import answer
 from murmur.serve.sandboxes.served import ServedSandbox
 from murmur.trace.recorder import ExitStatus
 
@@ -93,7 +93,7 @@ async def stop_sandbox(
 @router.delete("/{sandbox_id}", status_code=204, responses={202: {"description": "It is still being removed"}})
 async def remove_sandbox(request: Request, sandbox: Sandbox, wait: Wait = wire.MAX_WAIT_SECONDS) -> Response:
     """Stops a sandbox if it runs, and frees its place."""
-    registry: Registry = request.state.registry
+    registry: SandboxRegistry = request.state.registry
     sandbox.remove()
     return Response(status_code=204 if await registry.until_removed(sandbox, wait) else 202)
 

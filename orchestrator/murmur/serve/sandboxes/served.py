@@ -14,7 +14,7 @@ from murmur.sandbox.local import LocalSandbox
 from murmur.sandbox.remote import wire
 from murmur.serve.logs import log, notifier
 from murmur.serve.replica import Replica
-from murmur.serve.sandboxes.attempts import AttemptSandbox, described
+from murmur.serve.sandboxes.attempts import AttemptSandbox, result_to_wire
 from murmur.serve.sandboxes.calls import Call, Calls
 from murmur.serve.sandboxes.ceiling import Template
 from murmur.serve.sandboxes.pipes import Changed
@@ -81,7 +81,7 @@ class ServedSandbox:
             id=self.id,
             status=self.status,
             settings=self._settings.model_copy(update=current),
-            attempt=described(result, self._explain) if result else None,
+            attempt=result_to_wire(result, self._explain) if result else None,
             error=self._error,
             failed_to_stop=self._failed_to_stop,
             trace=self.trace_piece(trace_offset),
@@ -159,14 +159,14 @@ class ServedSandbox:
 
         return MurError(error.code, cleaned(error.message), error.hint and cleaned(error.hint))
 
-    async def live(self, admitted: asyncio.Future[None]) -> None:
-        """Its whole life. Before it sets `admitted`, it raises what `Replica.hold_sandbox` does."""
+    async def run(self, admitted: asyncio.Future[None]) -> None:
+        """Runs it until it is removed. Before it sets `admitted`, it raises what `Replica.hold_sandbox` does."""
         uses_model = isinstance(self.box, AttemptSandbox)
         async with self._replica.hold_sandbox(self.caller, self.template.name, self.id, uses_model=uses_model):
             admitted.set_result(None)
             expiring = asyncio.create_task(self._expire())
             try:
-                await self._run()
+                await self._start_and_stop()
                 await self._removing.wait()
             finally:
                 expiring.cancel()
@@ -175,7 +175,7 @@ class ServedSandbox:
                 if self._has_record:
                     self._replica.records.end(self._folder)
 
-    async def _run(self) -> None:
+    async def _start_and_stop(self) -> None:
         starting, stopping = asyncio.create_task(self._start()), asyncio.create_task(self._stopping.wait())
         gone = asyncio.create_task(self._until_gone(starting))
         try:

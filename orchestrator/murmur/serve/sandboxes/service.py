@@ -12,8 +12,8 @@ from murmur.manifest.capsule import Capsule
 from murmur.sandbox.remote import wire
 from murmur.serve.replica import Replica
 from murmur.serve.sandboxes.app import make_app, openapi_document
-from murmur.serve.sandboxes.entrance import Entrance
-from murmur.serve.sandboxes.registry import Registry
+from murmur.serve.sandboxes.middleware import AdmissionMiddleware
+from murmur.serve.sandboxes.registry import SandboxRegistry
 
 
 class _AllBelowRoot(BaseRoute):
@@ -33,10 +33,10 @@ class SandboxService:
     """`templates` are all the served manifests, without the lifecycle defaults of served capsules."""
 
     def __init__(self, templates: Sequence[Capsule], replica: Replica) -> None:
-        self._registry = Registry(templates, replica)
+        self._registry = SandboxRegistry(templates, replica)
         self._app = make_app()
         self.routes: list[BaseRoute] = [
-            _AllBelowRoot(Entrance(self._app, self._registry, replica)),
+            _AllBelowRoot(AdmissionMiddleware(self._app, self._registry, replica)),
             Route("/openapi.json", self._get_document),
         ]
 

@@ -14,7 +14,8 @@ from murmur.sandbox.remote import wire
 from murmur.serve.forwarding import HeldElsewhere
 from murmur.serve.refusals import Refusal
 from murmur.serve.replica import Replica
-from murmur.serve.sandboxes.registry import Registry
+from murmur.serve.sandboxes.registry import SandboxRegistry
+from murmur.serve.sandboxes.responses import refusal
 
 STALL_SECONDS = 30  # between two pieces of a body
 MAX_BODY_BYTES = 4 << 20  # of a request that neither starts a call nor feeds one
@@ -22,31 +23,15 @@ HELD_BYTES = 48 << 20  # in the bodies that are under way, both ways, for one sa
 SMALL_BYTES = 512 << 10  # a body that passes however many others are under way, such as a call's state
 
 _SANDBOX = re.compile(rf"{wire.ROOT}/([^/]+)")
-_STATUSES = {"E-API-001": 422, "E-CAP-001": 422, "E-API-005": 403, "E-API-006": 404, "E-API-007": 429}
-_CODES = {401: "E-API-005", 403: "E-API-005", 429: "E-API-007", 503: "E-API-007"}
 
 
-def answer(body: wire.Body, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(body.encode(), status, headers, "application/json")
-
-
-def refusal(error: MurError | Refusal) -> Response:
-    """The answer to a request that is not taken. A sandbox's own failure is a conflict with its state."""
-    if isinstance(error, MurError):
-        return answer(wire.Refused(error=wire.Failure.of(error)), _STATUSES.get(error.code, 409))
-    headers = {} if error.retry_after is None else {"Retry-After": str(error.retry_after)}
-    headers |= {"WWW-Authenticate": "Bearer"} if error.http_status == 401 else {}
-    failure = wire.Failure(code=_CODES.get(error.http_status, "E-API-001"), message=str(error))
-    return answer(wire.Refused(error=failure), error.http_status, headers)
-
-
-class Entrance:
+class AdmissionMiddleware:
     """ASGI middleware that puts `caller` and `sandbox` in a request's state, or answers for the app.
 
     No byte of a body is read until its sender is known.
     """
 
-    def __init__(self, app: ASGIApp, registry: Registry, replica: Replica) -> None:
+    def __init__(self, app: ASGIApp, registry: SandboxRegistry, replica: Replica) -> None:
         self._app, self._registry, self._replica = app, registry, replica
         self._held: Counter[str] = Counter()
 
