@@ -8,7 +8,7 @@ from datetime import datetime
 from itertools import pairwise
 
 from murmur.manifest.schema import TraceRetention
-from murmur.serve import warm_pool
+from murmur.serve import cleanup
 from murmur.trace.addresses import traces_in
 from murmur.trace.writer import TraceWriter
 from murmur.workspace.retention import apply_retention
@@ -100,8 +100,8 @@ def test_a_sweep_spares_a_session_that_another_server_takes_meanwhile(tmp_path, 
 
     warm("ses_left").close()
     taken = warm("ses_taken")
-    monkeypatch.setattr(warm_pool, "remove_session", remove_slowly)
-    warm_pool.sweep_unused(tmp_path)
+    monkeypatch.setattr(cleanup, "remove_session", remove_slowly)
+    cleanup.sweep_unused(tmp_path)
     assert [folder.name for folder in tmp_path.iterdir()] == ["ses_taken"]
 
 

@@ -42,7 +42,7 @@ def pull_sessions(url: str, address: str | None, since: str | None, workdir: Pat
                 if not as_json:
                     print_out(str(folder / session_id))
         if not wanted.is_complete:
-            errors.append(_bucket_is_away(client))
+            errors.append(_bucket_unavailable(client))
     if as_json:
         print_json({"folder": str(folder), "pulled": pulled, "present": sorted(present), "key": key and str(key)})
     elif pulled or not errors:
@@ -67,14 +67,14 @@ def _select(client: RecordsClient, address: str | None, since: str | None) -> Li
     if address is None:
         return listing
     if not listing.is_complete:  # in part of the list, the address might name another session
-        raise _bucket_is_away(client)
+        raise _bucket_unavailable(client)
     if not listing.session_ids:
         raise MurError("E-TRC-002", f"you have no ended session on {client.url}", ONCE_ENDED)
     find = by_ordinal if address.startswith("@") else partial(by_id, hint=ONCE_ENDED)
     return Listing([find(address, listing.session_ids)], is_complete=True)
 
 
-def _bucket_is_away(client: RecordsClient) -> PullError:
+def _bucket_unavailable(client: RecordsClient) -> PullError:
     message = f"the bucket of {client.url} is away, so it lists only the sessions on its own disk"
     return PullError(message, "pull again later, or give a session's whole id")
 

@@ -18,7 +18,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.sandbox.credentials import capsule_secrets
 from murmur.serve.context import Context, ContextPlan
 from murmur.serve.membership import LOST
-from murmur.serve.refusals import Refusal, database_away
+from murmur.serve.refusals import Refusal, database_unavailable
 from murmur.serve.replica import Replica
 from murmur.serve.state import leases, sessions, tasks
 from murmur.serve.state.conversations import SharedConversations
@@ -77,7 +77,7 @@ class CapsuleService:
             return result
         await self._replica.writes.flush()
         if self._replica.writes.failure and self._replica.database.is_shared:
-            raise database_away()  # nothing yet shows that the message was taken
+            raise database_unavailable()  # nothing yet shows that the message was taken
         return await self.find(message.envelope.caller, result.task_id)
 
     async def find(self, caller: str, task_id: str | None) -> TaskStatus:
@@ -185,7 +185,7 @@ class CapsuleService:
         key = self._key(task.caller, task.context_id)
         if not self._replica.membership.lease.is_held:
             self._abandon(task, LOST)
-            raise database_away()
+            raise database_unavailable()
         try:
             return (self._pool.find_open(key) or self._pool.open(key, self.plan)).add(task, message.files)
         except MurError as error:
@@ -212,5 +212,5 @@ class CapsuleService:
             yield
         except DatabaseError:
             if self._replica.database.is_shared:
-                raise database_away() from None
+                raise database_unavailable() from None
             raise

@@ -1,6 +1,5 @@
 """Loads and checks the capsules that a server hosts, so that a broken one fails before the port answers."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -69,17 +68,6 @@ async def prepare(capsule: Capsule, *, with_agent: bool) -> None:
     with closing(await open_engine(capsule.manifest.sandbox, notify)) as engine:
         check_engine_support(capsule, engine, notify)
         await engine.prepare(wanted_image(capsule, capsule_secrets(capsule)))
-
-
-async def sweep_pods(capsules: Sequence[Capsule], replica_id: str | None = None) -> None:
-    """Deletes the Pods of a dead replica. With no id, deletes those that this deployment's last lone server left."""
-    if any(
-        (capsule.manifest.sandbox.engine or os.environ.get("MURMUR_ENGINE")) == "kubernetes" for capsule in capsules
-    ):
-        from murmur.engines.kubernetes.engine import KubernetesEngine
-
-        with closing(await KubernetesEngine.connect(notifier())) as engine:
-            await (engine.delete_pods_of(replica_id) if replica_id else engine.sweep(whole_instance=True))
 
 
 def as_served(capsule: Capsule, settings: Settings) -> Capsule:

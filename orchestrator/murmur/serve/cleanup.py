@@ -1,19 +1,21 @@
-"""Removes what dead replicas have left, and what is too old to keep."""
+"""Removes what dead servers have left, and what is too old to keep."""
 
-import asyncio
-import logging
-from collections.abc import Awaitable, Callable
-from typing import NoReturn
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
 
 from sqlalchemy import Connection
 
-from murmur.errors import MurError
-from murmur.serve.logs import log
+from murmur.manifest.capsule import Capsule
+from murmur.sandbox.warm import abandoned_sessions
+from murmur.serve.logs import notifier
 from murmur.serve.quotas import today
 from murmur.serve.state import leases, sessions, tasks, usage
 from murmur.serve.state.database import Database
 from murmur.serve.state.tasks import Owner
 from murmur.tasks.task import TaskStatus
+from murmur.workspace.retention import remove_session
 
 FORGET_INTERVAL_SECONDS = 3600
 FORGET_AT_ONCE = 500
@@ -39,13 +41,18 @@ async def forget_old(database: Database) -> None:
     await database.write(usage.forget_old, today())
 
 
-async def repeat(work: Callable[[], Awaitable[object]], seconds: float) -> NoReturn:
-    """Does some work after each pause of `seconds`, and logs its failures."""
-    while True:
-        await asyncio.sleep(seconds)
-        try:
-            await work()
-        except MurError as error:
-            log(error.message, logging.ERROR, code=error.code)
-        except Exception as error:
-            log("an internal error", logging.ERROR, error)
+def sweep_unused(sessions: Path) -> None:
+    """Removes the folders of warm sandboxes that a server left when it was killed."""
+    for folder in abandoned_sessions(sessions):
+        remove_session(folder, notifier())
+
+
+async def sweep_pods(capsules: Sequence[Capsule], replica_id: str | None = None) -> None:
+    """Deletes the Pods of a dead replica. With no id, deletes those that this deployment's last lone server left."""
+    if any(
+        (capsule.manifest.sandbox.engine or os.environ.get("MURMUR_ENGINE")) == "kubernetes" for capsule in capsules
+    ):
+        from murmur.engines.kubernetes.engine import KubernetesEngine
+
+        with closing(await KubernetesEngine.connect(notifier())) as engine:
+            await (engine.delete_pods_of(replica_id) if replica_id else engine.sweep(whole_instance=True))

@@ -15,9 +15,9 @@ from murmur.manifest.capsule import Capsule
 from murmur.secrets import Secrets
 from murmur.serve.logs import log, notifier
 from murmur.serve.metrics import Metrics
-from murmur.serve.outputs import ServedEnvironment
 from murmur.serve.quotas import Quotas
 from murmur.serve.records.service import Records
+from murmur.serve.task_environment import ServedEnvironment
 from murmur.session.control.server import ControlServer
 from murmur.session.launch import LaunchOptions, launch
 from murmur.session.registry import RunningSession, registered
@@ -122,7 +122,7 @@ class Context:
         plan = self._plan
         # The session waits for tasks until it is stopped: this class decides when.
         capsule = plan.capsule.amended("lifecycle", task_acceptance="queue", after_task="sleep")
-        environment = partial(ServedEnvironment, plan.quotas.tokens_error)
+        environment = partial(ServedEnvironment, lambda task: plan.quotas.tokens_error(task.caller))
         options = LaunchOptions(environment=environment, conversations=plan.conversations or ConversationStore)
         observers = [self._count_tokens, *plan.observers]
         try:

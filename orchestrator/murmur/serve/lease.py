@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from murmur.serve.logs import log
+from murmur.serve.logs import log, log_error
 from murmur.serve.state import leases
 from murmur.serve.state.database import Database, DatabaseError
 from murmur.serve.state.leases import ReplicaInfo
@@ -38,7 +38,7 @@ class Lease:
         self._on_loss = on_loss
         self._clear = clear
         self._expiry: asyncio.TimerHandle | None = None
-        self._has_news = asyncio.Event()
+        self._renew_now = asyncio.Event()
 
     @property
     def is_healthy(self) -> bool:
@@ -55,16 +55,16 @@ class Lease:
 
     def announce(self) -> None:
         """Renews it now, so that the others learn of a change."""
-        self._has_news.set()
+        self._renew_now.set()
 
     async def keep(self) -> NoReturn:
         try:
             while True:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(
-                        self._has_news.wait(), self._seconds / RENEWALS if self.is_healthy else RETRY_SECONDS
+                        self._renew_now.wait(), self._seconds / RENEWALS if self.is_healthy else RETRY_SECONDS
                     )
-                self._has_news.clear()
+                self._renew_now.clear()
                 await self._renew_or_retake()
         finally:
             if self._expiry:
@@ -83,7 +83,7 @@ class Lease:
                 log("the lease is held again")
         except DatabaseError as error:
             if self.reachable_since is not None:
-                log(error.message, logging.ERROR, code=error.code)
+                log_error(error)
             self.reachable_since = None
         else:
             if self.reachable_since is None:

@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from murmur.errors import Notice, Notify
+from murmur.errors import MurError, Notice, Notify
 
 _logger = logging.getLogger("murmur.serve")
 
@@ -32,6 +32,10 @@ def start_logging() -> None:
 
 def log(message: str, level: int = logging.INFO, error: BaseException | None = None, **fields: object) -> None:
     _logger.log(level, message, exc_info=error, extra={"fields": fields})
+
+
+def log_error(error: MurError, **fields: object) -> None:
+    log(error.message, logging.ERROR, None, code=error.code, hint=error.hint, **fields)
 
 
 def notifier(**fields: str) -> Notify:

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from murmur.errors import MurError
-from murmur.serve.cleanup import Failed, remove_if_expired, remove_replica, repeat
+from murmur.serve.cleanup import Failed, remove_if_expired, remove_replica
 from murmur.serve.lease import RENEWALS, Lease
 from murmur.serve.logs import log
+from murmur.serve.periodic import repeat
 from murmur.serve.state import leases
 from murmur.serve.state.database import Database, DatabaseError
 from murmur.serve.state.importing import DIED

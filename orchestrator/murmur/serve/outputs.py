@@ -1,26 +1,20 @@
-"""A served task's files: those that come with its message, and those that it leaves in `out/`."""
+"""Reads the files that a served task leaves in `out/`."""
 
 import hashlib
 import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from murmur.a2a.files import MAX_FILE_BYTES, MAX_FILES
-from murmur.errors import MurError
 from murmur.file_names import as_text, name_list
-from murmur.sandbox.file_sync import FileSync
-from murmur.sandbox.recorded import RecordedSandbox
-from murmur.session.task_environment import RESULT_FILE, CapsuleEnvironment
-from murmur.tasks.outcome import Outcome
-from murmur.tasks.task import IN_FOLDER, File, Task
-from murmur.threads import in_thread
-from murmur.trace.recorder import Scope
+from murmur.session.task_environment import RESULT_FILE
+from murmur.tasks.task import File
 from murmur.workspace.layout import OUT_FOLDER
 
 MAX_ENTRIES = 10_000
@@ -38,44 +32,6 @@ _UNREADABLE = "it cannot be read"
 _TOO_DEEP = f"out/ is searched only {MAX_DEPTH} folders deep"
 _SAME_NAME = "another file has its name"
 _SEARCH_ENDED = f"the search of out/ ends after {MAX_ENTRIES:,} entries or {MAX_READ_BYTES >> 20} MiB"
-
-
-class ServedEnvironment(CapsuleEnvironment):
-    """The task environment of a served session: writes a task's attachments, and collects its output files."""
-
-    def __init__(self, quota_error: Callable[[str], MurError | None], sandbox: RecordedSandbox) -> None:
-        """`quota_error` is given a caller's name."""
-        super().__init__(sandbox)
-        self._quota_error = quota_error
-        self._outputs = OutputCollector(sandbox.layout.folder)
-        self._running: Task | None = None
-
-    def begin(self, task: Task, scope: Scope) -> None:
-        super().begin(task, scope)
-        self._running = task
-
-    def attach(self, files: tuple[File, ...]) -> None:
-        layout = self._sandbox.layout
-        folder = (layout.cwd / IN_FOLDER).relative_to(layout.folder)
-        for file in files:
-            self._sandbox.folder.write(f"{folder}/{file.name}", file.data)
-
-    def quota_error(self, task: Task) -> MurError | None:
-        return self._quota_error(task.caller)
-
-    async def end(self, task: Task, outcome: Outcome) -> tuple[tuple[File, ...], list[str]]:
-        # First, since the answer is about to replace any `result.txt` that the task has written.
-        made = await self._collect() if task is self._running else ((), [])  # or it was canceled while it waited
-        await super().end(task, outcome)
-        answer = self._sandbox.secrets.mask(outcome.result_text).encode(errors="replace")
-        self._outputs.ignore_answer(answer, in_sandbox=not isinstance(self._sandbox.file_sync, FileSync))
-        return made
-
-    async def _collect(self) -> tuple[tuple[File, ...], list[str]]:
-        await self._sandbox.collect()
-        collected = await in_thread(self._outputs.collect)
-        file_sync = self._sandbox.file_sync
-        return collected.files, [*(file_sync.take_warnings() if file_sync else ()), *collected.notes]
 
 
 @dataclass(frozen=True)

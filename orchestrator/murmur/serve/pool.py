@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 
 from murmur.errors import MurError
+from murmur.sandbox.warm import WarmPool
 from murmur.serve.context import Context, ContextPlan
 from murmur.serve.state.sessions import SessionKey
-from murmur.serve.warm_pool import WarmPool
 from murmur.tasks.task import IncomingMessage
 
 MAX_ATTACHED_BYTES = 128 << 20  # the files of tasks that wait are in memory
@@ -26,7 +26,7 @@ class ContextPool:
         self._sandboxes: set[SessionKey] = set()  # those of the API
         self._contexts: dict[Context, SessionKey] = {}  # including those that are closing
         self._warm: set[Context] = set()  # not yet assigned, including those that are closing
-        self._warm_pools: dict[str, WarmPool] = {}  # by capsule
+        self._warm_pools: dict[str, WarmPool[Context]] = {}  # by capsule
 
     @property
     def room(self) -> int:
@@ -127,7 +127,7 @@ class ContextPool:
             self._on_end(key)
         self._warm.discard(context)
         for warm_pool in self._warm_pools.values():
-            warm_pool.on_context_end(context)
+            warm_pool.on_end(context)
 
     def _make_room(self) -> None:
         """At the limit, stops another capsule's warm sandbox, or else the session that has been idle longest."""

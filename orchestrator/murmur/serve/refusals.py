@@ -11,5 +11,5 @@ class Refusal(RpcError):  # noqa: N818
         self.retry_after = retry_after
 
 
-def database_away() -> Refusal:
+def database_unavailable() -> Refusal:
     return Refusal(503, "the server cannot reach its database; send it again shortly", 1)

@@ -1,7 +1,6 @@
 """One server among its replicas: the parts that its services share, and which sessions it may take."""
 
 import asyncio
-import logging
 import os
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -13,13 +12,13 @@ from sqlalchemy import Connection
 
 from murmur.serve.callers import Callers
 from murmur.serve.forwarding import HeldElsewhere
-from murmur.serve.logs import log
+from murmur.serve.logs import log_error
 from murmur.serve.membership import Membership
 from murmur.serve.metrics import Metrics
 from murmur.serve.pool import ContextPool
 from murmur.serve.quotas import Quotas
 from murmur.serve.records.service import Records
-from murmur.serve.refusals import Refusal, database_away
+from murmur.serve.refusals import Refusal, database_unavailable
 from murmur.serve.settings import Settings
 from murmur.serve.state import leases, sessions
 from murmur.serve.state.database import Database, DatabaseError, lock
@@ -116,7 +115,7 @@ class Replica:
             if address := await self.database.read(sessions.other_holder, self.id, **key):
                 raise HeldElsewhere([address], self.membership.until_dead)
         except DatabaseError:
-            raise database_away() from None
+            raise database_unavailable() from None
 
     async def admit(self, caller: str, decide: Callable[[Connection], T]) -> T:
         """Decides on a caller's new work in one transaction, while no other replica does. Hold `admission` for it."""
@@ -126,16 +125,16 @@ class Replica:
             return decide(connection)
 
         if not self.membership.lease.is_healthy:
-            raise database_away()
+            raise database_unavailable()
         await self.writes.flush()  # so that the tasks and sessions that have ended here no longer count
         try:
             return await self.database.write(locked)
         except DatabaseError as error:
             if not self.database.is_shared:
                 raise
-            log(error.message, logging.ERROR, code=error.code)
+            log_error(error)
             self.membership.lease.announce()  # so that readiness fails at once
-            raise database_away() from None
+            raise database_unavailable() from None
 
     def check_holder(self, connection: Connection, key: SessionKey) -> None:
         """Raises HeldElsewhere if another replica holds this session."""

@@ -20,21 +20,21 @@ from murmur.manifest.capsule import Capsule
 from murmur.network.hosts import as_address, join_authority
 from murmur.serve.callers import Callers, CapsuleAccess
 from murmur.serve.capsule_service import CapsuleService
-from murmur.serve.capsules import as_served, load_capsules, prepare, sweep_pods, takes_tasks
-from murmur.serve.cleanup import FORGET_INTERVAL_SECONDS, forget_old, repeat
-from murmur.serve.handover import Handover
+from murmur.serve.capsules import as_served, load_capsules, prepare, takes_tasks
+from murmur.serve.cleanup import FORGET_INTERVAL_SECONDS, forget_old, sweep_pods, sweep_unused
+from murmur.serve.draining import DrainMiddleware
 from murmur.serve.host_locks import lock_capsule
 from murmur.serve.lease import RENEWALS
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
 from murmur.serve.open_files import check_open_files
+from murmur.serve.periodic import repeat
 from murmur.serve.records.service import open_records
 from murmur.serve.replica import Replica
 from murmur.serve.routes import CAPSULES_PATH, make_app
 from murmur.serve.settings import Settings
 from murmur.serve.state.database import Database, open_database, state_folder
 from murmur.serve.state.importing import import_capsule
-from murmur.serve.warm_pool import sweep_unused
 from murmur.threads import in_thread
 from murmur.trace.writer import Observer
 
@@ -72,8 +72,8 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
             services.append(service := CapsuleService(capsule, address_of(listening) + path, replica))
             apps[name] = App(_card(capsule), service, CapsuleAccess(callers, name), path, settings.public_url)
         routes = [*records.routes, *(sandboxes.routes if sandboxes else [])]
-        handover = Handover(make_app(apps, routes, replica), replica.pool)
-        server = Server(listening, handover)
+        middleware = DrainMiddleware(make_app(apps, routes, replica), replica.pool)
+        server = Server(listening, middleware)
         stack.push_async_callback(server.stop)
         stack.callback(asyncio.create_task(repeat(partial(forget_old, database), FORGET_INTERVAL_SECONDS)).cancel)
         if database.is_shared:  # a caller's sessions on another replica may need the place of its idle ones here
@@ -86,7 +86,7 @@ async def serving(paths: Sequence[Path], settings: Settings, observers: Sequence
                 replica.pool.keep_warm(service.plan, settings.warm)
             yield
         finally:
-            await _drain(replica, sandboxes, handover, server)
+            await _drain(replica, sandboxes, middleware, server)
     log("stopped")
 
 
@@ -105,7 +105,9 @@ async def _open_state(capsules: Sequence[Capsule], settings: Settings) -> AsyncI
             yield database
 
 
-async def _drain(replica: Replica, sandboxes: "SandboxService | None", handover: Handover, server: Server) -> None:
+async def _drain(
+    replica: Replica, sandboxes: "SandboxService | None", middleware: DrainMiddleware, server: Server
+) -> None:
     seconds = replica.settings.drain_seconds
     log("draining", seconds=seconds)
     deadline = asyncio.get_running_loop().time() + seconds
@@ -117,7 +119,7 @@ async def _drain(replica: Replica, sandboxes: "SandboxService | None", handover:
     with suppress(TimeoutError):
         async with asyncio.timeout_at(deadline):
             if replica.database.is_shared:
-                await handover.until_quiet()
+                await middleware.until_quiet()
             await server.flush()
 
 

@@ -72,10 +72,10 @@ class RecordsClient:
                 page = _json_of(response)
             try:
                 new, has_more, is_complete = page["sessions"], page["more"], is_complete and page["complete"] is True
-                is_sound = all(map(SESSION_ID.fullmatch, new)) and all(a < b for a, b in pairwise([ids[-1], *new]))
+                is_valid = all(map(SESSION_ID.fullmatch, new)) and all(a < b for a, b in pairwise([ids[-1], *new]))
             except _MALFORMED:
-                is_sound = False
-            if not is_sound or (has_more and not new):
+                is_valid = False
+            if not is_valid or (has_more and not new):
                 raise self._not_a_server()
             ids += new
             if len(ids) > MAX_LISTED:

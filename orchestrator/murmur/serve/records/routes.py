@@ -1,6 +1,5 @@
 """`/records`: lists and gives a caller's own records, from this server's disk and from the bucket."""
 
-import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -15,7 +14,7 @@ from starlette.routing import BaseRoute, Route
 
 from murmur.errors import MurError
 from murmur.serve.callers import Callers
-from murmur.serve.logs import log
+from murmur.serve.logs import log_error
 from murmur.serve.records import disk
 from murmur.serve.records.protocol import PAGE_SESSIONS, RECORDS_PATH, SEAL_KEY_HEADER, SESSION_ID
 from murmur.serve.refusals import Refusal
@@ -45,7 +44,7 @@ class RecordRoutes:
         except Refusal as error:
             return _refusal(error.http_status, str(error))
         except MurError as error:
-            _log(error)
+            log_error(error)  # the caller is told less, since the message names the operator's paths or endpoint
             return _refusal(500, "a record cannot be read, which the server's log describes")
         response.headers["cache-control"] = "no-store"
         return response
@@ -64,7 +63,7 @@ class RecordRoutes:
         try:
             ids += await self._bucket.session_ids(caller, after, PAGE_SESSIONS + 1) if self._bucket else []
         except MurError as error:
-            _log(error)
+            log_error(error)
             is_complete = False
         ids = sorted(set(ids))
         page = {"sessions": ids[:PAGE_SESSIONS], "more": len(ids) > PAGE_SESSIONS, "complete": is_complete}
@@ -86,14 +85,9 @@ class RecordRoutes:
                 if self._bucket and (found := await self._bucket.get(caller, session_id)):
                     return _archive(*found)
             except MurError as error:
-                _log(error)
+                log_error(error)
                 return _refusal(503, "the bucket is away")
         return _refusal(404, "you have no ended session with this id")
-
-
-def _log(error: MurError) -> None:
-    """A caller is told less, since the message names the operator's paths or endpoint."""
-    log(error.message, logging.ERROR, code=error.code, hint=error.hint)
 
 
 def _archive(size: int, pieces: AsyncIterator[bytes]) -> Response:

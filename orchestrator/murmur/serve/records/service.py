@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute
 from murmur.serve.callers import Callers
 from murmur.serve.logs import log
 from murmur.serve.metrics import Metrics
+from murmur.serve.periodic import repeat
 from murmur.serve.records import disk
 from murmur.serve.records.routes import RecordRoutes
 from murmur.serve.settings import Settings
@@ -19,6 +20,8 @@ from murmur.threads import in_thread
 
 if TYPE_CHECKING:
     from murmur.serve.records.uploader import Uploader
+
+SEARCH_SECONDS = 60  # between looks for what a killed replica has left in a shared folder
 
 
 class Records:
@@ -59,7 +62,7 @@ async def open_records(settings: Settings, callers: Callers, metrics: Metrics) -
     await uploader.search()
     tasks = [
         asyncio.create_task(each)
-        for each in (uploader.check_bucket(), uploader.keep_searching(), uploader.keep_sending())
+        for each in (uploader.check_bucket(), repeat(uploader.search, SEARCH_SECONDS), uploader.keep_sending())
     ]
     try:
         yield Records(RecordRoutes(sessions, bucket, callers).routes, uploader)

@@ -10,7 +10,7 @@ from typing import NoReturn
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from murmur.errors import MurError
-from murmur.serve.logs import log, notifier
+from murmur.serve.logs import log, log_error, notifier
 from murmur.serve.records import disk
 from murmur.serve.records.bucket import Bucket, BucketError
 from murmur.threads import in_thread
@@ -18,7 +18,6 @@ from murmur.workspace.retention import is_unsent, remove_session
 
 AT_ONCE = 8
 FIRST_PAUSE_SECONDS, LAST_PAUSE_SECONDS = 0.25, 30
-SEARCH_SECONDS = 60  # between looks for what a killed replica has left in a shared folder
 DRAIN_SECONDS = 15
 
 
@@ -51,21 +50,13 @@ class Uploader:
         try:
             await self._bucket.session_ids("", "", 1)
         except BucketError as error:
-            log(error.message, logging.ERROR, code=error.code, hint=error.hint)
+            log_error(error)
 
     async def search(self) -> None:
         """Queues the records that a server has left in the folder. Raises MurError."""
         for session in await in_thread(lambda: disk.unsent_in(self._sessions)):
             if session not in self._in_use:
                 self.add(session)
-
-    async def keep_searching(self) -> NoReturn:
-        while True:
-            await asyncio.sleep(SEARCH_SECONDS)
-            try:
-                await self.search()
-            except MurError as error:
-                log(error.message, logging.ERROR, code=error.code)
 
     async def keep_sending(self) -> NoReturn:
         while True:
@@ -97,7 +88,7 @@ class Uploader:
             await self._send(session)
         except MurError as error:
             self._failures.inc()
-            log(error.message, logging.ERROR, code=error.code, hint=error.hint, session_id=session.name)
+            log_error(error, session_id=session.name)
             self._waiting[session] = self._waiting.pop(session)
             # The fault of one folder is no reason to pause. The next search finds that folder again.
             if isinstance(error, BucketError):

@@ -18,21 +18,12 @@ from murmur.sandbox.remote import wire
 from murmur.sandbox.remote.batches import in_batches, in_thread_uninterrupted
 from murmur.sandbox.transfer import Record, transfer
 from murmur.serve.quotas import Quotas
+from murmur.serve.task_environment import MeteredEnvironment
 from murmur.session.attempt import Attempt, AttemptResult, run_attempt
-from murmur.session.task_environment import CapsuleEnvironment
 from murmur.tasks.task import Task
 from murmur.trace.recorder import ExitStatus
 from murmur.trace.writer import Observer
 from murmur.workspace.workspace import WorkspaceSource
-
-
-class _MeteredEnvironment(CapsuleEnvironment):
-    def __init__(self, quota_error: Callable[[], MurError | None], sandbox: RecordedSandbox) -> None:
-        super().__init__(sandbox)
-        self._quota_error = quota_error
-
-    def quota_error(self, task: Task) -> MurError | None:
-        return self._quota_error()
 
 
 class AttemptSandbox(LocalSandbox):
@@ -65,7 +56,7 @@ class AttemptSandbox(LocalSandbox):
             check=Check(check, asked.check.timeout) if asked.check and check else None,
             hook_variables=arguments.to_environment({name: value for name, value in ids.items() if value}),
             source=source,
-            environment=partial(_MeteredEnvironment, partial(quotas.tokens_error, caller)),
+            environment=partial(MeteredEnvironment, lambda _: quotas.tokens_error(caller)),
         )
 
     def takes(self, request: wire.AnyCall) -> bool:

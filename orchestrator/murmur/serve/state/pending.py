@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from murmur.serve.logs import log
+from murmur.serve.logs import log, log_error
 from murmur.serve.state.database import DatabaseError
 
 RETRY_SECONDS = 1
@@ -71,7 +71,7 @@ class PendingWrites:
                 await write.perform()
             except DatabaseError as error:
                 if not self.failure:
-                    log(error.message, logging.ERROR, code=error.code)
+                    log_error(error)
                 self.failure = error
                 self._attempted.set()
                 self._try_now.clear()

@@ -1,4 +1,4 @@
-"""Alembic's entry point. It runs the migrations on the connection that `Database.migrate` gives it."""
+"""Alembic's entry point. It runs the migrations on the connection that `open_database` gives it."""
 
 from alembic import context
 

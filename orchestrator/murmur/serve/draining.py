@@ -13,7 +13,7 @@ QUIET_SECONDS = 1
 _PROBES = ("/healthz", "/readyz", "/metrics")
 
 
-class Handover:
+class DrainMiddleware:
     """ASGI middleware that knows when a draining replica is no longer called.
 
     While the replica drains, each response closes its connection, so that the client's next one goes elsewhere. A call
