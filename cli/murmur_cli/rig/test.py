@@ -28,29 +28,29 @@ async def run_cases(plan: RigPlan, only: str, mode: Mode, output: Path | None, *
         raise MurError("E-RIG-005", f"no case has {only!r} in its name", f"the cases are: {names}")
 
     notify_once, watch = cache(show_notice), MergedProgress(plan.file.members) if verbose else None
-    verdicts = []
+    reports = []
     with working(show_notice, "testing", Work("case", len(cases))) as work:
         for case in cases:
             work.detail = case.name
-            verdicts.append(await run_case(plan, case, mode, notify_once, watch))
+            reports.append(await run_case(plan, case, mode, notify_once, watch))
             work.done += 1
-            _show(verdicts[-1])
-    if mode == "record" and not any(verdict.mode or verdict.errors for verdict in verdicts):
+            _show(reports[-1])
+    if mode == "record" and not any(report.mode or report.errors for report in reports):
         show_notice(Notice("note", "nothing was recorded, since no member of these cases calls a model"))
-    passed = sum(verdict.passed for verdict in verdicts)
-    print_out(f"\n{passed} passed, {len(verdicts) - passed} failed")
+    passed = sum(report.passed for report in reports)
+    print_out(f"\n{passed} passed, {len(reports) - passed} failed")
     suite = f"{plan.folder.resolve().name}/{path.name}"
-    for kind, report in write_reports(output or path.with_name(SESSIONS_FOLDER), suite, verdicts).items():
-        print_out(one_line(f"{kind + ':':<9} {report}"))
-    return 0 if passed == len(verdicts) else 1
+    for kind, file in write_reports(output or path.with_name(SESSIONS_FOLDER), suite, reports).items():
+        print_out(one_line(f"{kind + ':':<9} {file}"))
+    return 0 if passed == len(reports) else 1
 
 
-def _show(verdict: CaseReport) -> None:
-    mark = styled("PASS", "green", sys.stdout) if verdict.passed else styled("FAIL", "red", sys.stdout)
-    facts = [f"{verdict.seconds:.1f} s"]
-    if not verdict.errors:
-        facts += [counted(verdict.result.turns, "turn"), f"{verdict.result.tokens:,} tokens"]
-        facts += [_MODES[verdict.mode]] if verdict.mode else []
-    print_out(f"{mark}  {one_line(verdict.name)}  {styled('(' + ', '.join(facts) + ')', 'dim', sys.stdout)}")
-    for line in verdict.explanation():
+def _show(report: CaseReport) -> None:
+    mark = styled("PASS", "green", sys.stdout) if report.passed else styled("FAIL", "red", sys.stdout)
+    facts = [f"{report.seconds:.1f} s"]
+    if not report.errors:
+        facts += [counted(report.result.turns, "turn"), f"{report.result.tokens:,} tokens"]
+        facts += [_MODES[report.mode]] if report.mode else []
+    print_out(f"{mark}  {one_line(report.name)}  {styled('(' + ', '.join(facts) + ')', 'dim', sys.stdout)}")
+    for line in report.explanation():
         print_out("      " + printable(line).replace("\n", "\n        "))

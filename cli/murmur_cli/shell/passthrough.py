@@ -7,14 +7,14 @@ import termios
 import tty
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
-from dataclasses import replace
 from functools import partial
 
 from murmur.errors import Notice
 from murmur.network.advice import PolicyReview
 from murmur.network.steps import GateSteps
 from murmur.sandbox.recorded import create_sandbox
-from murmur.session.program import STDIN, STDOUT, Program, Terminal
+from murmur.session.program import Program, Terminal
+from murmur.session.stdio import STDIN, STDOUT
 from murmur_cli.asking import Asker
 from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
 from murmur_cli.shell.flags import SandboxFlags
@@ -50,7 +50,7 @@ async def _open_program(
     source, terminal = flags.source, this_terminal() if on_terminal else None
     asker = Asker(is_full_screen=bool(terminal and flags.agent and flags.agent.preset)) if flags.ask else None
 
-    def asked_beside(program: Program) -> Program:
+    def with_asker(program: Program) -> Program:
         if asker:
             asker.session_id, asker.program_held = program.sandbox.layout.session_id, program.held
             asker.repaint = partial(_repaint, program)
@@ -58,25 +58,18 @@ async def _open_program(
 
     if not flags.agent:
         async with create_sandbox(capsule, source, show_notice, [review], GateSteps(asker)) as sandbox:
-            yield asked_beside(Program(sandbox, argv, variables, terminal))
+            yield with_asker(Program(sandbox, argv, variables, terminal))
         return
 
-    from murmur.agent.external.launcher import AgentLauncher  # its HTTP server is slow to load
-    from murmur.agent.gateway.sources import reply_source
-    from murmur.agent.tools.artifacts import load_artifacts
-    from murmur.session.agent_program import AgentProgram
+    from murmur.session.agent_program import launch_agent_program  # its HTTP server is slow to load
 
-    launcher = AgentLauncher(capsule, reply_source(capsule, show_notice), await load_artifacts(capsule, show_notice))
-    source, use = replace(launcher.workspace(source), kept_home=flags.agent.preset), ModelUse()
-    preset = launcher.preset
-    harmless = preset.harmless_denials if preset and terminal else ()
-    steps = replace(launcher.gateway.steps, approver=asker, harmless_denials=harmless)
-    async with create_sandbox(capsule, source, show_notice, [review, use], steps) as sandbox:
-        program = AgentProgram(sandbox, launcher, argv, variables, terminal)
-        if preset and preset.suspended and is_interactive():
-            program.watch = Suspension(program, preset.suspended)
-        yield asked_beside(program)
-    review.forget_single(harmless)
+    use = ModelUse()
+    launch = launch_agent_program(capsule, source, argv, variables, terminal, show_notice, [review, use], asker)
+    async with launch as program:
+        if program.preset and program.preset.suspended and is_interactive():
+            program.watch = Suspension(program, program.preset.suspended)
+        yield with_asker(program)
+    review.forget_single(program.sandbox.plan.steps.harmless_denials)
     use.show_refusals()
     use.show_totals()
 

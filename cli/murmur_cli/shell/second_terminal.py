@@ -12,7 +12,7 @@ from murmur.disk import write_all
 from murmur.errors import MurError, Notice, io_error
 from murmur.session.control.client import asking, find_session
 from murmur.session.control.messages import Connection
-from murmur.session.program import STDERR, STDOUT, read_stdin
+from murmur.session.stdio import STDERR, STDOUT, read_stdin
 from murmur.threads import in_thread
 from murmur_cli.shell.passthrough import FORWARDED, is_interactive, terminal_size, this_terminal
 from murmur_cli.signals import Stopper

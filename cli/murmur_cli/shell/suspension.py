@@ -10,7 +10,8 @@ import signal
 import termios
 from contextlib import suppress
 
-from murmur.session.program import STDIN, Program
+from murmur.session.program import Program
+from murmur.session.stdio import STDIN
 
 SETTLE_SECONDS = 0.1  # for the last of what the agent writes
 KEPT_BYTES = 256  # of the output, since its notice may come in pieces

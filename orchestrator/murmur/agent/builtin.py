@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
-from murmur.a2a.peers import declared_peers
 from murmur.agent.contract import TaskContext
 from murmur.agent.conversation.conversation import Conversation
 from murmur.agent.conversation.history import History
@@ -15,9 +14,8 @@ from murmur.agent.hooks.contract import HookEvent
 from murmur.agent.hooks.dispatch import BoundHook, Hooks
 from murmur.agent.hooks.output import HookOutput
 from murmur.agent.tools.artifacts import ResolvedArtifacts
+from murmur.agent.tools.capsule_tools import CapsuleTools
 from murmur.agent.tools.contract import SEND_MESSAGE, Tool
-from murmur.agent.tools.delegation import Delegation
-from murmur.agent.tools.questions import REQUEST_INPUT, RequestInput
 from murmur.agent.tools.shell import ShellTool, shell_programs
 from murmur.agent.tools.toolbox import Toolbox
 from murmur.drivers.messages import Driver, PromptPrefix
@@ -51,10 +49,9 @@ class BuiltinAgent:
         self._inference = capsule.manifest.inference or Inference.model_construct()
         self._prompt = system_prompt(capsule, prompt, artifacts.artifacts)
         self._summary_prompt = summary_prompt(capsule)
-        self._peers = declared_peers(capsule)
+        self._tools = CapsuleTools(capsule, artifacts.tools)
         self._programs = shell_programs(capsule)
-        optional = {SEND_MESSAGE: self._peers, REQUEST_INPUT: capsule.manifest.find_artifact(REQUEST_INPUT)}
-        self.tool_names = tuple(sorted({*self._programs, *filter(optional.get, optional), *artifacts.tool_names}))
+        self.tool_names = tuple(sorted({*self._programs, *self._tools.names}))
         self._hook_sandboxes: list[SandboxCore] = []
         self._hook_stack = AsyncExitStack()
 
@@ -78,8 +75,9 @@ class BuiltinAgent:
         """Starts the hooks and the tools in a sandbox that is up. `exit_status` says how its tasks have gone."""
         async with AsyncExitStack() as stack:
             hooks = stack.enter_context(closing(await self._start_hooks(sandbox)))  # before all else that runs there
-            self._delegation = Delegation(sandbox, self._peers)
-            toolbox = Toolbox(sandbox, await self._start_tools(sandbox, stack), hooks, concurrent=[SEND_MESSAGE])
+            tools: list[Tool] = [ShellTool(sandbox, name, program) for name, program in self._programs.items()]
+            tools += await self._tools.start(sandbox, self.tool_names, stack)
+            toolbox = Toolbox(sandbox, tools, hooks, concurrent=[SEND_MESSAGE])
             files_note = await self._install_prompt_skill(sandbox, stack)
             self._conversation = self._make_conversation(sandbox, hooks, toolbox, files_note)
             facts = {"model": self.model, "tools": [tool.name for tool in toolbox.schemas]}
@@ -98,7 +96,7 @@ class BuiltinAgent:
         try:
             return await self._conversation.run(task, context)
         finally:
-            await self._delegation.end_task()
+            await self._tools.end_task()
 
     async def on_task_end(self, task: Task, context: TaskContext, outcome: Outcome) -> None:
         await self._conversation.on_task_end(task, context, outcome)
@@ -122,18 +120,6 @@ class BuiltinAgent:
             "capsule_version": manifest.version,
         }
         return Hooks(bound, output, identity)
-
-    async def _start_tools(self, sandbox: RecordedSandbox, stack: AsyncExitStack) -> list[Tool]:
-        tools: list[Tool] = [ShellTool(sandbox, name, program) for name, program in self._programs.items()]
-        if self._peers:
-            tools.append(self._delegation)
-        if sandbox.capsule.manifest.find_artifact(REQUEST_INPUT):
-            tools.append(RequestInput(sandbox))
-        if self._artifacts.tools:
-            from murmur.agent.tools.artifact_tools import start_tools
-
-            tools += await start_tools(sandbox, self._artifacts.tools, self.tool_names, stack)
-        return tools
 
     async def _install_prompt_skill(self, sandbox: RecordedSandbox, stack: AsyncExitStack) -> str:
         """Installs the files of a skill that is the system prompt, and returns the note on where they are."""

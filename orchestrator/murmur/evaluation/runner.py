@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from functools import partial
 
 from murmur.errors import MurError, Notice, Notify
-from murmur.evaluation.ahead import Ended, StartedTrial
 from murmur.evaluation.planning import Evaluation
 from murmur.evaluation.record import RecordWriter, Result, Spending, Trial, open_writer, read_record
-from murmur.evaluation.starts import Starts
+from murmur.evaluation.starts import StartFolders
 from murmur.evaluation.trial import run_trial
+from murmur.evaluation.warm_trial import TrialEnd, WarmTrial
 from murmur.locations import PROJECT_FOLDER
 from murmur.sandbox.warm import WarmPool
 from murmur.threads import wait_uninterrupted
@@ -42,11 +42,11 @@ class Runner:
         self._settings = evaluation.plan.settings
         self._cases = {case.id: case for case in evaluation.dataset.cases}
         self._arms = {arm.name: arm for arm in evaluation.arms}
-        self._starts = Starts(evaluation)
+        self._starts = StartFolders(evaluation)
         self._writer, self._notify = writer, notify
         self._stop, self._launched = asyncio.Event(), asyncio.Event()
         self._cases_in_error: dict[str, set[str]] = defaultdict(set)  # by arm, since its last verdict
-        self._told: set[Notice] = set()
+        self._notified: set[Notice] = set()
 
     def stop(self) -> None:
         """Stops the running trials, which get no result, and starts no more."""
@@ -59,30 +59,30 @@ class Runner:
         A few more sandboxes start ahead, so that a worker need not wait for the next trial's copy and set-up.
         """
 
-        def start_next() -> StartedTrial | None:
+        def start_next() -> WarmTrial | None:
             trial = None if self._stop.is_set() else next(queue, None)
-            return StartedTrial(partial(self._run_trial, trial)) if trial else None
+            return WarmTrial(partial(self._run_trial, trial)) if trial else None
 
         self._starts.discard_abandoned_copies()
         self._enforce_cap()
         queue, workers = iter(self.pending), []
         # On a server, a sandbox that waited would count against the caller's quota.
-        ahead = WarmPool(0 if self._settings.url else jobs // JOBS_PER_WARM_SANDBOX, start_next)
+        warm = WarmPool(0 if self._settings.url else jobs // JOBS_PER_WARM_SANDBOX, start_next)
         try:
             for _ in self.pending[:jobs]:
                 self._launched.clear()
-                workers.append(asyncio.create_task(self._work(lambda: ahead.take() or start_next(), on_result)))
+                workers.append(asyncio.create_task(self._work(lambda: warm.take() or start_next(), on_result)))
                 await self._launched.wait()
-            ahead.refill()
+            warm.refill()
             await wait_uninterrupted(*workers)
         finally:
-            unused = list(ahead.waiting)
-            ahead.close()
-            await wait_uninterrupted(*(asyncio.create_task(each.remove(self._tell)) for each in unused))
+            unused = list(warm.waiting)
+            warm.close()
+            await wait_uninterrupted(*(asyncio.create_task(each.remove(self._notify_once)) for each in unused))
         for worker in workers:
             worker.result()
 
-    async def _run_trial(self, trial: Trial, started: StartedTrial) -> Ended:
+    async def _run_trial(self, trial: Trial, started: WarmTrial) -> TrialEnd:
         def observe(event: Event) -> None:
             if isinstance(event, SessionStart) and workdir:
                 started.folder = workdir / PROJECT_FOLDER / event.session_id
@@ -91,9 +91,9 @@ class Runner:
         case, arm = self._cases[trial.case_id], self._arms[trial.arm]
         if not (workdir := await self._starts.workdir(case, self._stop)):
             return None
-        return await run_trial(trial, case, arm, workdir, self._tell, observe, self._stop, started.until_taken)
+        return await run_trial(trial, case, arm, workdir, self._notify_once, observe, self._stop, started.until_taken)
 
-    async def _work(self, take: Callable[[], StartedTrial | None], on_result: Callable[[Result], object]) -> None:
+    async def _work(self, take: Callable[[], WarmTrial | None], on_result: Callable[[Result], object]) -> None:
         try:
             while not self._stop.is_set() and (started := take()):
                 if ended := await started.result():
@@ -116,7 +116,9 @@ class Runner:
             spending = Spending(event.input_tokens + event.output_tokens, event.cost_usd or 0)
             if self._settings.max_usd and event.cost_usd is None:
                 message = f"--max-usd does not count the calls to {event.model}, which has no prices"
-                self._tell(Notice("warning", message, "add them under inference.pricing.models, or use --max-tokens"))
+                self._notify_once(
+                    Notice("warning", message, "add them under inference.pricing.models, or use --max-tokens")
+                )
             self.spent += spending
             self._enforce_cap()
             try:
@@ -147,11 +149,11 @@ class Runner:
         self.halted_by = self.halted_by or error
         self.stop()
 
-    def _tell(self, notice: Notice) -> None:
+    def _notify_once(self, notice: Notice) -> None:
         """Passes on each notice once. A note on a trial's own folder is of no use to whoever runs a thousand."""
         is_about_a_trial = self._writer.folder.name in notice.message and notice.level != "warning"
         if notice.level == "progress" and not is_about_a_trial:
             self._notify(notice)
-        elif not is_about_a_trial and notice not in self._told and len(self._told) < MAX_NOTICES:
-            self._told.add(notice)
+        elif not is_about_a_trial and notice not in self._notified and len(self._notified) < MAX_NOTICES:
+            self._notified.add(notice)
             self._notify(notice)

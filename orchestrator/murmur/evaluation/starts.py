@@ -20,7 +20,7 @@ from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.trees import remove_tree
 
 
-class Starts:
+class StartFolders:
     """Makes each case's workdir when it is first needed. Every trial works in a private copy of that."""
 
     def __init__(self, evaluation: Evaluation) -> None:

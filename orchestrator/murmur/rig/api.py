@@ -37,10 +37,10 @@ class Rig:
         if case not in self.cases:
             raise LookupError(f"there is no case named {case!r}; the cases are {self.cases}")
         chosen = self._plan.file.cases[self.cases.index(case)]
-        verdict = _run_in_thread(run_case(self._plan, chosen, "record" if record else "replay", _notify))
-        if not verdict.passed:
-            raise AssertionError("\n".join([case, *verdict.explanation()]))
-        return verdict.result
+        report = _run_in_thread(run_case(self._plan, chosen, "record" if record else "replay", _notify))
+        if not report.passed:
+            raise AssertionError("\n".join([case, *report.explanation()]))
+        return report.result
 
 
 def _run_in_thread(work: Coroutine[Any, Any, CaseReport]) -> CaseReport:

@@ -1,18 +1,27 @@
 """A program that is an agent, joined to the user's terminal: `mur claude`, `mur codex` and `mur exec --gateway`."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import replace
 
 from murmur.agent.contract import TaskContext
 from murmur.agent.external.launcher import AgentLauncher
+from murmur.agent.gateway.sources import reply_source
+from murmur.agent.tools.artifacts import load_artifacts
 from murmur.disk import write_all
 from murmur.engines.command import Command
-from murmur.sandbox.recorded import RecordedSandbox
-from murmur.session.program import STDOUT, Program, Terminal
+from murmur.errors import Notify
+from murmur.manifest.capsule import Capsule
+from murmur.network.steps import Approver
+from murmur.sandbox.recorded import RecordedSandbox, create_sandbox
+from murmur.session.program import Program, Terminal
+from murmur.session.stdio import STDOUT
 from murmur.tasks.outcome import Outcome
 from murmur.tasks.task import Task
 from murmur.trace.events import SessionStart
+from murmur.trace.writer import Observer
+from murmur.workspace.workspace import WorkspaceSource
 
 _SIGNALLED = 128  # an exit code above it stands for a signal
 # Switches off what a full-screen program may have left on. A terminal that has none of it on stays as it is.
@@ -40,6 +49,7 @@ class AgentProgram(Program):
         super().__init__(
             sandbox, [launcher.agent.name, *arguments] if launcher.preset else arguments, variables, terminal
         )
+        self.preset = launcher.preset
         self._launcher = launcher
         self._arguments = arguments
         self._is_attended = bool(terminal) or not launcher.preset
@@ -71,3 +81,23 @@ class AgentProgram(Program):
     async def _serve(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
         async with self._launcher.running(self.sandbox):
             return await work()
+
+
+@asynccontextmanager
+async def launch_agent_program(
+    capsule: Capsule,
+    source: WorkspaceSource,
+    arguments: list[str],
+    variables: Mapping[str, str],
+    terminal: Terminal | None,
+    notify: Notify,
+    observers: Sequence[Observer],
+    approver: Approver | None,
+) -> AsyncIterator[AgentProgram]:
+    """Gives the capsule's external agent as a program that is ready to run. A preset keeps its home folder."""
+    launcher = AgentLauncher(capsule, reply_source(capsule, notify), await load_artifacts(capsule, notify))
+    source = replace(launcher.workspace(source), kept_home=launcher.agent.preset)
+    harmless = launcher.preset.harmless_denials if launcher.preset and terminal else ()
+    steps = replace(launcher.gateway.steps, approver=approver, harmless_denials=harmless)
+    async with create_sandbox(capsule, source, notify, observers, steps) as sandbox:
+        yield AgentProgram(sandbox, launcher, arguments, variables, terminal)

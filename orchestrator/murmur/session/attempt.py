@@ -177,7 +177,7 @@ class _AttemptRun:
             control.open()
             judge = partial(self._judge, sandbox)
             outcome = await session.run(
-                on_ready, beforehand=prepare, afterwards=judge, variables=variables, attempt=number
+                on_ready, before_tasks=prepare, after_tasks=judge, variables=variables, attempt=number
             )
         if not isinstance(sandbox.exit_status, Outcome):  # the session was cut short, during the task or after it
             self._update(status=outcome.status)

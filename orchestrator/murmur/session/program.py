@@ -1,10 +1,8 @@
 """A session with no model: one program, whose input, output and exit code pass straight through."""
 
 import os
-import select
 import shlex
 import threading
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -20,6 +18,7 @@ from murmur.sandbox.credentials import likely_credentials
 from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.recorded import RecordedSandbox
 from murmur.session.control.server import ControlServer
+from murmur.session.stdio import STDERR, STDIN, STDOUT, read_stdin
 from murmur.session.task_environment import SandboxEnvironment
 from murmur.session.worker import TaskWorker
 from murmur.tasks.outcome import Outcome
@@ -29,9 +28,8 @@ from murmur.tasks.task import Task
 from murmur.threads import in_thread
 from murmur.trace.events import SessionStart, Shell
 from murmur.trace.recorder import ExitStatus
-from murmur_sandbox.protocol import CHUNK, Run
+from murmur_sandbox.protocol import Run
 
-STDIN, STDOUT, STDERR = 0, 1, 2
 TAIL_BYTES = 8 << 10  # of the output, in which the sign of a limit is looked for
 MAX_STORED_BYTES = 1 << 20  # of stdout, and again of stderr, under `capture: content`
 
@@ -186,34 +184,3 @@ class Program:
             stream.close()  # the program gets a broken pipe, as it would with nothing in between
             if not isinstance(error, ConnectionError):
                 self._lost_output = io_error(error, "write the program's output")
-
-
-# These block in threads. Making the descriptors non-blocking would change them for the user's shell too.
-
-
-async def read_stdin(*, to_terminal: bool, when: threading.Event | None = None) -> AsyncIterator[bytes]:
-    """This process's input, as it comes. It is left for others to read while `when` is not set."""
-    last = b"\n"
-    with suppress(OSError):
-        while data := await in_thread(partial(_read_some, when)):
-            yield (last := data)
-    if to_terminal:  # its input ends only with Ctrl-D at the start of a line. Elsewhere, that ends the line
-        yield b"\x04" if last.endswith(b"\n") else b"\x04\x04"
-
-
-def _read_some(when: threading.Event | None) -> bytes:
-    while True:
-        select.select([STDIN], [], [])  # in case they are non-blocking already
-        if when and not when.is_set():
-            when.wait()
-        elif _is_in_background():
-            time.sleep(0.2)  # what is typed is for the shell, and reading it would get this job stopped
-        elif select.select([STDIN], [], [], 0)[0]:  # unless another has taken it meanwhile
-            return os.read(STDIN, CHUNK)
-
-
-def _is_in_background() -> bool:
-    try:
-        return os.tcgetpgrp(STDIN) != os.getpgrp()
-    except OSError:  # not our terminal
-        return False

@@ -50,26 +50,26 @@ class Session:
         self,
         on_ready: Callable[[], object] = lambda: None,
         *,
-        beforehand: Callable[[], Coroutine[Any, Any, None]] | None = None,
-        afterwards: Callable[[Outcome], Coroutine[Any, Any, None]] | None = None,
+        before_tasks: Callable[[], Coroutine[Any, Any, None]] | None = None,
+        after_tasks: Callable[[Outcome], Coroutine[Any, Any, None]] | None = None,
         variables: Mapping[str, str] = {},
         attempt: int | None = None,
     ) -> Outcome:
         """Runs the session, and returns when the trace is closed and the sandbox is gone.
 
         `on_ready` is called once tasks can start. Tasks that have not ended with the session stay in the queue, for its
-        owner to abandon. `beforehand` has the sandbox to itself after set-up, and `afterwards` once the agent has
+        owner to abandon. `before_tasks` has the sandbox to itself after set-up, and `after_tasks` once the agent has
         finished. Every command is given the `variables`. `attempt` is the session's number among several at one task.
         """
         sandbox, start = self.sandbox, replace(self.agent.describe(), attempt=attempt)
         async with aclosing(self.agent):
             with suppress(SandboxEndedError):
                 async with sandbox.running(start, self._worker.record_unfinished, variables):
-                    if beforehand:
-                        await sandbox.supervise(beforehand())
+                    if before_tasks:
+                        await sandbox.supervise(before_tasks())
                     sandbox.exit_status = outcome = await sandbox.supervise(self._serve(on_ready))
-                    if afterwards:
-                        await sandbox.supervise(afterwards(outcome))
+                    if after_tasks:
+                        await sandbox.supervise(after_tasks(outcome))
         outcome = Outcome.of(sandbox.exit_status)
         self._environment.write_result(outcome)  # again, now that nothing in the sandbox can replace it
         return outcome

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from murmur.errors import Notice, Notify
 from murmur.manifest.capsule import Capsule
+from murmur.network.entries import DEFAULT_PORTS
 from murmur.network.hosts import is_loopback, normalize_host
 
 TRACES_PATH = "/v1/traces"
@@ -29,7 +30,7 @@ class Endpoint:
         url = urlsplit(text)
         if url.scheme not in ("http", "https") or url.port == 0 or re.search(r"\s", text) or not text.isprintable():
             raise ValueError
-        return cls(text, normalize_host(url.hostname or ""), url.port or (443 if url.scheme == "https" else 80))
+        return cls(text, normalize_host(url.hostname or ""), url.port or DEFAULT_PORTS[url.scheme])
 
     @property
     def is_local(self) -> bool:

@@ -90,7 +90,7 @@ class ExternalAgent:
         preset, secrets = self._launcher.preset, self._sandbox.secrets
         output = JsonLinesOutput(preset) if preset else TextOutput(secrets)
         conversation = self._conversations.pop(messages[-1].id, "") if messages else ""
-        given = text if conversation else _after(messages, text)
+        given = text if conversation else _with_history(messages, text)
         messages.append(text_message("user", text))
         outcome = await self._work(given, conversation, output, context)
         messages.append(text_message("assistant", secrets.mask(outcome.result_text)))
@@ -146,7 +146,7 @@ class ExternalAgent:
         if said := traffic.last_failure or (output.failure if output.has_ended or not stderr.strip() else None):
             problem += f": {quote(said, self._sandbox.secrets)}"
         else:
-            problem += _last_words(stderr) or stderr_tail(output.answer)
+            problem += _stderr_summary(stderr) or stderr_tail(output.answer)
         notes = list(limit_notes(self._sandbox.plan, command.exited, stderr)) if command.exited else []
         if command.exit_code == NOT_FOUND:
             notes.append("Put it in the image, or install it with sandbox.setup.")
@@ -158,13 +158,13 @@ class ExternalAgent:
         return MurError("E-RUN-007", problem, hint)
 
 
-def _last_words(stderr: str) -> str:
+def _stderr_summary(stderr: str) -> str:
     """The end of stderr, for an error message. A program may follow its error with its usage, or with a stack."""
     last, error = stderr_tail(stderr), stderr_tail("\n".join(re.findall(r"(?im)^[\w.]*error\b.*", stderr)))
     return f"{error} … {last.removeprefix(': ')}" if error and error != last else last
 
 
-def _after(earlier: Sequence[Message], text: str) -> str:
+def _with_history(earlier: Sequence[Message], text: str) -> str:
     """A task's text, after what was said before it."""
     said = [f"<{each.role}>\n{each.text}\n</{each.role}>" for each in earlier if each.role != "tool" and each.text]
     if not said:

@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from murmur.a2a.peers import declared_peers
 from murmur.agent.contract import TaskContext
 from murmur.agent.conversation.prompt import system_prompt
 from murmur.agent.external.binaries import AgentBinary
@@ -23,12 +22,9 @@ from murmur.agent.gateway.server import BASE_URLS, TOOLS_URL, ModelGateway
 from murmur.agent.gateway.sources import ReplySource
 from murmur.agent.gateway.task_traffic import TaskTraffic
 from murmur.agent.spending import budget_error
-from murmur.agent.tools.artifact_tools import start_tools
 from murmur.agent.tools.artifacts import ResolvedArtifacts
-from murmur.agent.tools.contract import SEND_MESSAGE, Tool
-from murmur.agent.tools.delegation import Delegation
+from murmur.agent.tools.capsule_tools import CapsuleTools
 from murmur.agent.tools.native import EDITOR
-from murmur.agent.tools.questions import REQUEST_INPUT, RequestInput
 from murmur.agent.tools.skills import install_skill
 from murmur.drivers.messages import DriverError
 from murmur.engines.command import Command
@@ -72,10 +68,9 @@ class AgentLauncher:
         self._inference = capsule.manifest.inference or Inference.model_construct()
         self.model = self._model()
         self._prompt = system_prompt(capsule, prompt, artifacts.artifacts)
-        self._peers = declared_peers(capsule)
-        self._tool_artifacts = [each for each in artifacts.tools if each.entry.name != EDITOR.name]  # it has its own
-        optional = {SEND_MESSAGE: self._peers, REQUEST_INPUT: capsule.manifest.find_artifact(REQUEST_INPUT)}
-        self.tool_names = tuple(sorted({*filter(optional.get, optional), *artifacts.tool_names} - {EDITOR.name}))
+        wanted = [each for each in artifacts.tools if each.entry.name != EDITOR.name]  # it has an editor of its own
+        self._capsule_tools = CapsuleTools(capsule, wanted)
+        self.tool_names = tuple(sorted(self._capsule_tools.names))
         self._families = api_families(capsule) if source.is_offline else list(providers := find_providers(capsule))
         clients = {each: None if source.is_offline else ProviderClient(providers[each]) for each in self._families}
         allows_hosted = self._inference.hosted_tools
@@ -108,11 +103,7 @@ class AgentLauncher:
         self._sandbox = sandbox
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.gateway.aclose)
-            self._delegation = Delegation(sandbox, self._peers)
-            self._tools: list[Tool] = [self._delegation] if self._peers else []
-            self._tools += [RequestInput(sandbox)] if REQUEST_INPUT in self.tool_names else []
-            if self._tool_artifacts:
-                self._tools += await start_tools(sandbox, self._tool_artifacts, self.tool_names, stack)
+            self._tools = await self._capsule_tools.start(sandbox, self.tool_names, stack)
             skill = None if self._prompt.source == "cli" else self._artifacts.prompt_skill
             self._fields = {
                 "base_url": BASE_URLS[self._families[0]],
@@ -150,7 +141,7 @@ class AgentLauncher:
             async with self.gateway.serving(self._sandbox, context, self._tools) as traffic:
                 yield traffic
         finally:
-            await self._delegation.end_task()
+            await self._capsule_tools.end_task()
 
     async def supervise(
         self, command: Command, until_exit: Coroutine[Any, Any, None], traffic: TaskTraffic, *, is_attended: bool
@@ -175,7 +166,7 @@ class AgentLauncher:
 
     async def _watch(self, traffic: TaskTraffic, is_attended: bool) -> None:
         limits = self._capsule.manifest.capabilities.limits
-        patience = limits.written_deadline or IDLE_SECONDS
+        idle_seconds = limits.written_deadline or IDLE_SECONDS
         budget = self._inference.budget
         budget = budget and budget.model_copy(update={"tokens": None, "usd": None})  # a last reply may pass those
         while not (error := budget_error(budget, traffic.context.task.spent)):
@@ -183,8 +174,8 @@ class AgentLauncher:
                 error = DriverError(f"{self.agent.name} was stopped: {traffic.last_failure}", "check the key")
                 traffic.stop(Outcome("failed", error=error))
                 return
-            if not is_attended and not traffic.requests and time.monotonic() - traffic.progress_at > patience:
-                problem = f"{self.agent.name} was stopped, since it had no reply from a model for {patience} s"
+            if not is_attended and not traffic.requests and time.monotonic() - traffic.progress_at > idle_seconds:
+                problem = f"{self.agent.name} was stopped, since it had no reply from a model for {idle_seconds} s"
                 problem += f"; {traffic.last_failure}" if traffic.last_failure else ""
                 hint = "if its commands take that long, raise capabilities.limits.deadline_seconds"
                 kind = DriverError if traffic.last_failure else MurError

@@ -56,7 +56,7 @@ class ModelGateway:
         self._access = access
         self._tools: ToolServer | None = None
         self._traffic: TaskTraffic | None = None
-        self._room = asyncio.Semaphore(MAX_AT_ONCE)
+        self._slots = asyncio.Semaphore(MAX_AT_ONCE)
         self._server = web.Server(
             self._handle, handler_cancellation=True, access_log=None, logger=_SILENT, keepalive_timeout=IDLE_SECONDS
         )
@@ -128,7 +128,7 @@ class ModelGateway:
                 return await exchange.list_models()
             if method == "POST" and (wire or (family, route) == ("anthropic", "/messages/count_tokens")):
                 self._authenticate(request)
-                async with self._room:
+                async with self._slots:
                     data = await _read_body(request)
                     return await (exchange.infer(wire, data) if wire else exchange.count_tokens(data))
         raise RefusedError("the gateway serves only the routes that inference needs", HTTPStatus.NOT_FOUND)

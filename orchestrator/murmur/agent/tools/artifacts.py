@@ -24,11 +24,6 @@ class ResolvedArtifacts(NamedTuple):
     prompt_skill: "ResolvedArtifact | None" = None  # the skill that is the system prompt
 
     @property
-    def tool_names(self) -> list[str]:
-        """The names of the tools. An MCP server's name stands for its tools, which are not known until it runs."""
-        return [tool_name(each.entry.name) for each in self.tools]
-
-    @property
     def has_memory_hook(self) -> bool:
         """Whether a hook seeds tasks from stored conversations."""
         seeding = (each for each in self.hooks if each.package.manifest.commit_policy == "seed-context")
@@ -58,7 +53,8 @@ def _check_names(capsule: Capsule, resolved: ResolvedArtifacts) -> None:
     grants = capsule.manifest.capabilities
     taken = {*map(tool_name, grants.shell.allow if grants.shell else ())}
     taken |= {SEND_MESSAGE} if grants.network.peers else set()
-    for artifact, name in zip(resolved.tools, resolved.tool_names, strict=True):
+    for artifact in resolved.tools:
+        name = tool_name(artifact.entry.name)
         if name in taken and not artifact.entry.mcp:
             raise capsule.error("E-MAN-003", (*artifact.key, "name"), f"another tool is named {name}", "rename one")
         taken.add(name)

@@ -14,7 +14,7 @@ from murmur.session.control.sockets import is_own_user, listening
 if TYPE_CHECKING:
     from murmur.session.control.messages import Connection, Message
 
-FAREWELL_SECONDS = 1  # for clients to be told that the session has ended
+CLOSE_SECONDS = 1  # for clients to be told that the session has ended
 RETRY_SECONDS = 0.5
 
 
@@ -33,7 +33,7 @@ class ControlServer:
         self._listening.close()
         try:
             if self._clients:
-                await asyncio.wait(self._clients, timeout=FAREWELL_SECONDS)
+                await asyncio.wait(self._clients, timeout=CLOSE_SECONDS)
         finally:
             for client in self._clients:
                 client.cancel()

@@ -36,7 +36,7 @@ def listening(session_id: str) -> Iterator[socket.socket]:
     path, draft = folder / session_id, folder / f".{session_id}"
     with socket.socket(socket.AF_UNIX) as server:
         try:
-            _reach(server, "bind", draft)
+            _bind_or_connect(server, "bind", draft)
             server.listen()
             draft = draft.rename(path)  # only now, or it could be taken for dead
             server.setblocking(False)
@@ -51,7 +51,7 @@ def connect(session_id: str) -> socket.socket:
     with ExitStack() as on_failure:
         client = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         client.setblocking(False)
-        _reach(client, "connect", control_folder() / session_id)
+        _bind_or_connect(client, "connect", control_folder() / session_id)
         on_failure.pop_all()
         return client
 
@@ -94,7 +94,7 @@ def _is_dead(path: Path) -> bool:
     return False
 
 
-def _reach(sock: socket.socket, call: Literal["bind", "connect"], path: Path) -> None:
+def _bind_or_connect(sock: socket.socket, call: Literal["bind", "connect"], path: Path) -> None:
     """Binds or connects to a path of any length, and leaves this process's working folder as it is."""
     if len(bytes(path)) <= MAX_PATH_BYTES:
         getattr(sock, call)(bytes(path))

@@ -17,7 +17,8 @@ from murmur.errors import MurError
 from murmur.sandbox.credentials import likely_credentials
 from murmur.sandbox.environment import with_variables
 from murmur.session.control.messages import Connection, Message, Request
-from murmur.session.program import MAX_STORED_BYTES, STDERR, STDOUT
+from murmur.session.program import MAX_STORED_BYTES
+from murmur.session.stdio import STDERR, STDOUT
 from murmur.trace.events import Terminal
 from murmur_sandbox.protocol import Run
 

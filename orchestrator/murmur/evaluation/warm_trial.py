@@ -12,10 +12,10 @@ from murmur.sandbox.recorded import RecordedSandbox
 from murmur.sandbox.warm import remove_unused
 from murmur.threads import in_thread, wait_uninterrupted
 
-Ended = tuple[Result, str] | None  # as from `run_trial`
+TrialEnd = tuple[Result, str] | None  # as from `run_trial`
 
 
-class StartedTrial:
+class WarmTrial:
     """A `WarmSandbox` whose agent is held back until a worker asks for its `result`.
 
     It stays healthy even if its start fails, since that failure is the trial's result.
@@ -23,7 +23,7 @@ class StartedTrial:
 
     is_healthy = True
 
-    def __init__(self, run: Callable[["StartedTrial"], Coroutine[Any, Any, Ended]]) -> None:
+    def __init__(self, run: Callable[["WarmTrial"], Coroutine[Any, Any, TrialEnd]]) -> None:
         """`run` runs the trial. It sets `folder`, and takes the step `until_taken` before the task."""
         self.is_ready = False
         self.folder: Path | None = None  # the session's
@@ -34,7 +34,7 @@ class StartedTrial:
         self.is_ready = True
         await self._is_taken.wait()
 
-    async def result(self) -> Ended:
+    async def result(self) -> TrialEnd:
         self._is_taken.set()
         return await self._running
 
