@@ -38,13 +38,13 @@ class Asker:
         self.program_held: Callable[[], AbstractContextManager[None]] = nullcontext
         self.repaint: Callable[[], None] = lambda: None  # has a full-screen program draw itself anew
         self._is_full_screen = is_full_screen
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._on_screen: list[str] = []
 
     async def __call__(self, entry: str) -> Answer:
         deadline = time.monotonic() + ANSWER_SECONDS
         if not self._is_full_screen:
-            async with self._turn:
+            async with self._lock:
                 with suppress(OSError, termios.error), _own_terminal() as terminal, self.program_held(), bars.paused():
                     return await self._ask(terminal, entry, deadline)
         command = one_line(shlex.join(["mur", "policy", "allow", entry, self.session_id[-8:]]))

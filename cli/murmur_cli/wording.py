@@ -1,6 +1,11 @@
-"""Counts, sizes and columns, as every command writes them."""
+"""Figures, marks, headings and columns, as every command writes them."""
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
+
+NONE = "—"
+HEADING_COLUMNS = 49
 
 
 def counted(count: int, noun: str) -> str:
@@ -17,3 +22,34 @@ def size(count: int) -> str:
 def in_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return NONE
+    return f"{int(milliseconds)}ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f}s"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.4f}"
+
+
+def mark(ok: bool) -> str:
+    return "✓" if ok else "✗"
+
+
+def heading(name: str) -> str:
+    return f"── {name} ──".ljust(HEADING_COLUMNS, "─")
+
+
+def labelled(label: str, text: object) -> str:
+    return f"{label + ':':<12}{text}"
+
+
+def session_arguments(workdir: Path, session_id: str) -> str:
+    """The arguments that name this session, from the current folder."""
+    try:
+        is_here = workdir.samefile(".")
+    except OSError:
+        is_here = False
+    return shlex.join([session_id[-8:], *([] if is_here else ["--workdir", str(workdir)])])

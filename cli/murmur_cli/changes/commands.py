@@ -32,9 +32,9 @@ def apply(
     workdir: SessionsFolderOption = None,
 ) -> None:
     """Bring a session's work into your folder, if it ran with --copy."""
-    from murmur_cli.changes.output import bring_in
+    from murmur_cli.changes.output import apply_changes
 
-    bring_in(session, workdir, with_ignored=ignored, force=force)
+    apply_changes(session, workdir, with_ignored=ignored, force=force)
 
 
 def undo(
@@ -44,9 +44,9 @@ def undo(
     workdir: SessionsFolderOption = None,
 ) -> None:
     """Put back the files that a session changed in your folder."""
-    from murmur_cli.changes.output import reverse
+    from murmur_cli.changes.output import undo_changes
 
-    reverse(session, workdir, redo=redo, force=force)
+    undo_changes(session, workdir, redo=redo, force=force)
 
 
 def register(mur: typer.Typer) -> None:

@@ -11,8 +11,8 @@ from murmur.workspace.snapshots.comparison import between, chained, compare
 from murmur.workspace.snapshots.history import History, workdir_of
 from murmur.workspace.snapshots.line_counts import count_lines
 from murmur.workspace.snapshots.patch import patch
-from murmur_cli.changes.descriptions import patch_line_text, snapshot_caveats
-from murmur_cli.changes.output import change_rows, find_session, session_history
+from murmur_cli.changes.descriptions import change_rows, patch_line_text, snapshot_caveats
+from murmur_cli.changes.sessions import find_session, session_history
 from murmur_cli.terminal import one_line, show_notice, write
 from murmur_cli.wording import counted
 

@@ -54,3 +54,10 @@ def snapshot_caveats(history: History) -> Iterator[Notice]:
         yield Notice("warning", "there is no snapshot of the session's end, so this includes every later edit")
     if others := history.overlapping():
         yield Notice("warning", f"this may include the work of {', '.join(others)}, which ran at the same time")
+
+
+def change_rows(changes: Sequence[Change]) -> list[str]:
+    return [
+        f"  {change_verb(change):<8} {change_name(change)}{change_detail(change)}"
+        for change in without_git_contents(changes)
+    ]

@@ -1,37 +1,33 @@
 """Prints a session's changes, and what became of an apply or an undo."""
 
-import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
 from murmur.progress import working
-from murmur.trace.addresses import resolve_address
 from murmur.trace.events import Commits, SessionStart
 from murmur.trace.reader import read_events
 from murmur.workspace.copies.apply import apply_work, remove_if_spent, update_work
 from murmur.workspace.copies.collect import IGNORED
 from murmur.workspace.copies.folder import PrivateCopy
 from murmur.workspace.git.checkout import recover_commits
-from murmur.workspace.snapshots.history import History, earlier_change, open_history, traces_with_snapshots, workdir_of
+from murmur.workspace.snapshots.history import History, workdir_of
 from murmur.workspace.snapshots.patch import display_path, is_in_git, patch
 from murmur.workspace.snapshots.snapshot import Change, FileEntry
 from murmur.workspace.snapshots.triggers import execution_risk
 from murmur.workspace.snapshots.undo import Reversal, undo
 from murmur_cli.changes.descriptions import (
-    change_detail,
     change_name,
-    change_verb,
+    change_rows,
     patch_line_text,
     snapshot_caveats,
     without_git_contents,
 )
-from murmur_cli.run.exit_summary import address
+from murmur_cli.changes.sessions import earlier_session_hint, find_session, session_history
 from murmur_cli.terminal import one_line, show_notice, write
-from murmur_cli.wording import counted
+from murmur_cli.wording import counted, session_arguments
 
 _LEFT_OUT = "Snapshots leave out what git ignored at the start, repositories' .git, records, hidden files and volumes."
 
@@ -55,7 +51,7 @@ def show_changes(session: str | None, workdir: Path | None) -> None:
     write(f"{one_line(line)}\n" for line in lines)
     for caveat in caveats:
         show_notice(caveat)
-    if not stored and (earlier := _earlier_session_hint(trace, "changes")):
+    if not stored and (earlier := earlier_session_hint(trace, "changes")):
         show_notice(Notice("note", earlier))
 
 
@@ -76,7 +72,7 @@ def show_patch(session: str | None, workdir: Path | None) -> None:
         show_notice(notice)
 
 
-def bring_in(session: str | None, workdir: Path | None, *, with_ignored: bool, force: bool) -> None:
+def apply_changes(session: str | None, workdir: Path | None, *, with_ignored: bool, force: bool) -> None:
     trace = find_session(session, workdir)
     if session is None and (number := _attempt_number(trace)):  # the newest is seldom the best
         problem = f"the newest session is attempt {number} at a task, and may not be the one that you want"
@@ -87,13 +83,13 @@ def bring_in(session: str | None, workdir: Path | None, *, with_ignored: bool, f
         had_copy = bool(history.record.copy)
     if not had_copy:
         problem = f"{history.session_id} worked in the folder itself, so there is nothing to apply"
-        raise MurError("E-SNP-002", problem, _earlier_session_hint(trace, "apply") or "--copy gives one a copy")
+        raise MurError("E-SNP-002", problem, earlier_session_hint(trace, "apply") or "--copy gives one a copy")
     with working(show_notice, "applying the changes"), session_history(trace, "apply") as history:
         plan = apply_work(history, with_ignored=with_ignored, force=force)
         remove_if_spent(history)
         lines = [f"Nothing to apply for {history.session_id}"]
         if plan.steps:
-            back = f"`mur undo {address(history.workdir, history.session_id)}` takes them back"
+            back = f"`mur undo {session_arguments(history.workdir, history.session_id)}` takes them back"
             lines = [
                 f"Applied {counted(len(plan.steps), 'change')} to {history.workdir}. {back}.",
                 *change_rows(plan.steps),
@@ -101,19 +97,19 @@ def bring_in(session: str | None, workdir: Path | None, *, with_ignored: bool, f
         lines += _left_in_place(plan) + _left_in_copy(history)
         lines += _section("Tools run these on their own. Read them first:", [*_triggers(history, plan.steps)])
     write(f"{one_line(line)}\n" for line in lines)
-    if not plan.steps and (earlier := _earlier_session_hint(trace, "apply")):
+    if not plan.steps and (earlier := earlier_session_hint(trace, "apply")):
         show_notice(Notice("note", earlier))
     if plan.steps and (branches := _branches(trace)):
         hint = "if you have made no commit since, `git reset` with that name puts your branch at the agent's last"
         show_notice(Notice("note", f"only files were applied: the agent's commits are on {branches}", hint))
 
 
-def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: bool) -> None:
+def undo_changes(session: str | None, workdir: Path | None, *, redo: bool, force: bool) -> None:
     trace = find_session(session, workdir)
     with working(show_notice, "putting the files back"), session_history(trace, "undo") as history:
         plan = undo(history, redo=redo, force=force)
         lost = [] if redo or not history.record.after else [c for c in history.changes() if not c.is_kept]
-    which, verb = address(history.workdir, history.session_id), "redo" if redo else "undo"
+    which, verb = session_arguments(history.workdir, history.session_id), "redo" if redo else "undo"
     lines = [f"Nothing to {verb} for {history.session_id}"]
     if plan.steps:
         back = f"mur undo {which}" if redo else f"mur undo --redo {which}"
@@ -126,37 +122,11 @@ def reverse(session: str | None, workdir: Path | None, *, redo: bool, force: boo
     write(f"{one_line(line)}\n" for line in lines)
     if redo:
         return
-    if not plan.steps and (earlier := _earlier_session_hint(trace, "undo")):
+    if not plan.steps and (earlier := earlier_session_hint(trace, "undo")):
         show_notice(Notice("note", earlier))
     if plan.steps and (branches := _branches(trace)):
         hint = "if you have taken them, your branch still has them, and `git status` now shows their reverse"
         show_notice(Notice("note", f"only files were put back: the agent's commits stay on {branches}", hint))
-
-
-def find_session(session: str | None, workdir: Path | None) -> Path:
-    """The trace of the session that is meant. It may be gone, since the snapshots are kept outside the workdir."""
-    return resolve_address(session, workdir, also=traces_with_snapshots(Path(os.path.realpath(workdir or os.curdir))))
-
-
-def session_history(trace: Path, command: str) -> AbstractContextManager[History]:
-    folder = trace.parent.resolve()
-    if not (workdir := workdir_of(folder)):
-        hint = "one is taken of each --workdir, except in a replay, and is found by that folder's path"
-        hint = _earlier_session_hint(trace, command) or hint
-        for copy in PrivateCopy.all_for(folder.name)[:1]:
-            hint = f"it worked on {copy.start().original}: move the folder back, or take the files from {copy.files}"
-        raise MurError("E-SNP-001", f"there is no snapshot of {folder.name}", hint)
-    return open_history(workdir, folder.name)
-
-
-def _earlier_session_hint(trace: Path, command: str) -> str | None:
-    """A hint that names an earlier session which changed files, if there is one.
-
-    The latest session is often not the one meant: it is a replay, a look around, or undone already.
-    """
-    folder = trace.parent.resolve()
-    earlier = earlier_change(folder, unapplied=command == "apply")
-    return earlier and f"an earlier session changed files: `mur {command} {address(folder.parents[1], earlier)}`"
 
 
 def _place(history: History) -> str:
@@ -206,10 +176,3 @@ def _triggers(history: History, changes: Sequence[Change]) -> Iterator[str]:
 
 def _section(title: str, rows: list[str]) -> list[str]:
     return ["", title, *rows] if rows else []
-
-
-def change_rows(changes: Sequence[Change]) -> list[str]:
-    return [
-        f"  {change_verb(change):<8} {change_name(change)}{change_detail(change)}"
-        for change in without_git_contents(changes)
-    ]

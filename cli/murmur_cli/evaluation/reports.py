@@ -11,9 +11,9 @@ from murmur_cli.evaluation.junit import junit_xml
 from murmur_cli.evaluation.page import page
 from murmur_cli.evaluation.text import comparison_lines
 from murmur_cli.evaluation.wording import shown_path
-from murmur_cli.trace.formatting import labelled
+from murmur_cli.printing import json_pieces, print_json, print_lines
 from murmur_cli.trace.page import save_private
-from murmur_cli.trace.printing import json_pieces, print_json, print_lines
+from murmur_cli.wording import labelled
 
 
 def print_comparison(

@@ -5,9 +5,8 @@ from typing import Any
 
 from murmur.evaluation.scored_sessions import ScoredSession
 from murmur.evaluation.scoring import overall
-from murmur_cli.trace.formatting import NONE, heading, labelled, mark
-from murmur_cli.trace.printing import print_json, print_lines
-from murmur_cli.wording import in_columns
+from murmur_cli.printing import print_json, print_lines
+from murmur_cli.wording import NONE, heading, in_columns, labelled, mark
 
 
 def print_scored(session: ScoredSession, *, as_json: bool) -> None:

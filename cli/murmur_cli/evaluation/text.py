@@ -16,8 +16,7 @@ from murmur_cli.evaluation.wording import (
     summary_rows,
 )
 from murmur_cli.terminal import one_line
-from murmur_cli.trace.formatting import NONE, heading, labelled, mark
-from murmur_cli.wording import counted, in_columns
+from murmur_cli.wording import NONE, counted, heading, in_columns, labelled, mark
 
 MAX_CASES = 40  # without `every_case`
 ID_CHARACTERS = 60

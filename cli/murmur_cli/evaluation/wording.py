@@ -10,8 +10,7 @@ from murmur.evaluation.record import PlannedArm, Spending
 from murmur.evaluation.requirements import Finding
 from murmur.evaluation.statistics import CONFIDENCE, cases_needed
 from murmur.locations import SESSIONS_FOLDER
-from murmur_cli.trace.formatting import NONE, dollars, duration
-from murmur_cli.wording import counted
+from murmur_cli.wording import NONE, counted, dollars, duration
 
 
 def shown_path(path: Path | str) -> str:

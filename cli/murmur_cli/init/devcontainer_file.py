@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from murmur.errors import MurError
-from murmur.text import decode_text, read_capped, shorten
+from murmur.text import decode_text, join_surrogates, read_capped, shorten
 from murmur.workspace.layout import WORKSPACE
 
 MAX_BYTES = 256 << 10  # json5 takes some seconds for this much
@@ -63,8 +63,7 @@ class DevcontainerFile:
             raise UnusableError("it is not text")
         written = value if isinstance(value, str) else json.dumps(value)
         text = _VARIABLE.sub(lambda variable: self._value(variable, container_env or {}), written)
-        # json5 leaves the two halves of an escaped pair apart.
-        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        text = join_surrogates(text, "replace")  # json5 leaves the two halves of an escaped pair apart
         if "\0" in text:
             raise UnusableError("it holds a NUL")
         return text

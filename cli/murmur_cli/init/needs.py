@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +16,6 @@ from murmur.network.host_secrets import is_private
 from murmur.trace.events import Network
 
 COMMAND_SECONDS = 30
-MAX_LOCK_BYTES = 256 << 20
 TOOLS = "~/.tools"  # where set-up puts a package manager that the image lacks
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\??\}")
 
@@ -126,39 +124,6 @@ def shell_word(text: str) -> str:
     """Quotes text for the shell, which will still put in the value of each `${NAME}`."""
     pieces = enumerate(VARIABLE.split(text))
     return "".join(f'"${each}"' if index % 2 else shlex.quote(each) for index, each in pieces if each)
-
-
-def table(settings: object, *names: str) -> dict[str, Any]:
-    """The map that lies under these keys of a parsed file. It is empty if anything else is there."""
-    for name in names:
-        settings = settings.get(name) if isinstance(settings, dict) else None
-    return settings if isinstance(settings, dict) else {}
-
-
-def listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def texts_under(settings: object, keys: Collection[str], key: str = "") -> Iterator[str]:
-    """The strings that a parsed file has under any of these keys, at any depth."""
-    if isinstance(settings, str) and key in keys:
-        yield settings
-    for name, inner in (*table(settings).items(), *((key, each) for each in listed(settings))):
-        yield from texts_under(inner, keys, name)
-
-
-def member_folders(folder: Path, patterns: object, file: str) -> list[str]:
-    """The folders inside `folder` that hold `file` and match a workspace's patterns. One with `!` leaves some out."""
-    wanted: set[Path] = set()
-    unwanted: set[Path] = set()
-    for pattern in map(str, listed(patterns)):
-        try:
-            found = {path.parent.relative_to(folder) for path in folder.glob(f"{pattern.removeprefix('!')}/{file}")}
-        except (ValueError, NotImplementedError):  # the last is for an absolute pattern
-            continue
-        (unwanted if pattern.startswith("!") else wanted).update(found)
-    inside = [path for path in wanted - unwanted if path.parts and not {"..", "node_modules"} & {*path.parts}]
-    return sorted(path.as_posix() for path in inside)
 
 
 def command_output(*command: str, folder: Path) -> str | None:

@@ -4,13 +4,10 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import yaml
-
-from murmur.errors import MurError
 from murmur.text import read_capped, read_text
-from murmur_cli.init.needs import MAX_LOCK_BYTES, ProjectNeeds, member_folders, table
+from murmur_cli.init.needs import ProjectNeeds
+from murmur_cli.init.project_files import MAX_LOCK_BYTES, member_folders, read_yaml, table
 
 _LOCK_FILES = {"pnpm": "pnpm-lock.yaml", "yarn": "yarn.lock", "npm": "package-lock.json"}
 # The lines that say where a package comes from. Others, such as a notice of deprecation, name hosts too.
@@ -52,12 +49,3 @@ class NodeProject:
     def allow_locked_hosts(self, needs: ProjectNeeds) -> None:
         for origin in dict.fromkeys(_SOURCE.findall(self.lock or "")):
             needs.allow_host(origin)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    """The file's map, which is empty if there is no file. Raises MurError for one that is not YAML."""
-    try:
-        return table(yaml.safe_load(read_text(path))) if path.is_file() else {}
-    except yaml.YAMLError as error:
-        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1  # its own text could show a token
-        raise MurError("E-MAN-002", f"{path}:{line}: this is not YAML", "mend it, and run `mur init` again") from None

@@ -9,17 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from murmur.text import read_text
-from murmur_cli.init.needs import (
-    TOOLS,
-    VARIABLE,
-    ProjectNeeds,
-    command_output,
-    has_credentials,
-    listed,
-    shell_word,
-    table,
-)
-from murmur_cli.init.pyproject import FOR_TESTS, Toml
+from murmur_cli.init.needs import TOOLS, VARIABLE, ProjectNeeds, command_output, has_credentials, shell_word
+from murmur_cli.init.project_files import Toml, listed, table
+from murmur_cli.init.pyproject import FOR_TESTS
 
 MAKE_VENV = "test -x .venv/bin/pip || python3 -m venv --clear .venv"
 

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from murmur_cli.init.needs import ProjectNeeds, listed, table
+from murmur_cli.init.needs import ProjectNeeds
 from murmur_cli.init.pip import MAKE_VENV, UsersPip
-from murmur_cli.init.pyproject import FOR_TESTS, Toml, allow_sources, read_toml
+from murmur_cli.init.project_files import Toml, listed, read_toml, table
+from murmur_cli.init.pyproject import FOR_TESTS, allow_sources
 
 
 def set_up_poetry(folder: Path, settings: Toml, needs: ProjectNeeds) -> None:

@@ -1,28 +1,16 @@
-"""Reads a Python project's TOML files."""
+"""What a Python project's files say of its indexes and of its version of Python."""
 
 import re
-import tomllib
 from pathlib import Path
-from typing import Any
 
-from murmur.errors import MurError
-from murmur.text import read_capped, read_text
-from murmur_cli.init.needs import MAX_LOCK_BYTES, ProjectNeeds, table, texts_under
+from murmur.text import read_text
+from murmur_cli.init.needs import ProjectNeeds
+from murmur_cli.init.project_files import Toml, table, texts_under
 
 FOR_TESTS = ("dev", "test", "tests", "testing")  # the names of the extras and groups that set-up installs
 IMAGE_PYTHON = 11  # the minor version in the default image
 
 _SOURCE_KEYS = ("url", "git", "registry", "index-url", "extra-index-url", "find-links")
-
-Toml = dict[str, Any]
-
-
-def read_toml(path: Path) -> Toml:
-    """The file's content, which is empty if there is no file. Raises MurError for one that is not TOML."""
-    try:
-        return tomllib.loads(read_capped(path, MAX_LOCK_BYTES).decode("utf-8-sig")) if path.is_file() else {}
-    except ValueError as error:
-        raise MurError("E-MAN-002", f"{path}: {error}", "mend it, and run `mur init` again") from None
 
 
 def allow_sources(settings: object, needs: ProjectNeeds) -> None:

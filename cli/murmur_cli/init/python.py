@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from murmur_cli.init.needs import ProjectNeeds, table
+from murmur_cli.init.needs import ProjectNeeds
 from murmur_cli.init.pip import requirements_files, set_up_pip
 from murmur_cli.init.poetry import set_up_poetry
-from murmur_cli.init.pyproject import Toml, ask_for_image, newer_python, read_toml
+from murmur_cli.init.project_files import Toml, read_toml, table
+from murmur_cli.init.pyproject import ask_for_image, newer_python
 from murmur_cli.init.uv import set_up_uv
 
 

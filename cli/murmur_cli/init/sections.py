@@ -36,7 +36,7 @@ def sections(needs: ProjectNeeds) -> dict[str, str]:
     """The parts of the manifest that depend on the project, by their names in the template."""
     sandbox = {
         "image": "\n".join(f"  {line}" for line in _image(needs)),
-        "project": "".join(f"  {line}\n" for line in (*_hidden(needs), *_setup(needs), *_surroundings(needs))),
+        "project": "".join(f"  {line}\n" for line in (*_hidden(needs), *_setup(needs), *_other_keys(needs))),
     }
     if not needs.is_project:
         return {"tools": "", "system_prompt": f"# system_prompt: {_ENGINEER}", **sandbox}
@@ -79,7 +79,7 @@ def _devcontainer_commands(needs: ProjectNeeds) -> Iterator[str]:
         yield _PIP_USER.sub(r"\1", line) if ".venv" in needs.volumes else line
 
 
-def _surroundings(needs: ProjectNeeds) -> Iterator[str]:
+def _other_keys(needs: ProjectNeeds) -> Iterator[str]:
     if needs.ports:
         yield "# Published on this machine's loopback. The first of two is the host's, and 0 takes any free one."
         yield "ports:"

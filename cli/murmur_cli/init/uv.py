@@ -5,17 +5,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from murmur_cli.init.needs import ProjectNeeds, command_output, listed, member_folders, shell_word, table, texts_under
+from murmur_cli.init.needs import ProjectNeeds, command_output, shell_word
 from murmur_cli.init.pip import UsersPip, index_setting
-from murmur_cli.init.pyproject import (
-    FOR_TESTS,
-    Toml,
-    allow_sources,
-    ask_for_image,
-    newer_python,
-    pinned_python,
-    read_toml,
-)
+from murmur_cli.init.project_files import Toml, listed, member_folders, read_toml, table, texts_under
+from murmur_cli.init.pyproject import FOR_TESTS, allow_sources, ask_for_image, newer_python, pinned_python
 
 
 def set_up_uv(folder: Path, settings: Toml, needs: ProjectNeeds) -> None:

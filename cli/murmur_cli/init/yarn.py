@@ -11,9 +11,10 @@ from urllib.parse import urlsplit
 
 from murmur.text import read_text
 from murmur.workspace.layout import WORKSPACE
-from murmur_cli.init.needs import TOOLS, NeededSecret, ProjectNeeds, has_credentials, table, texts_under
+from murmur_cli.init.needs import TOOLS, NeededSecret, ProjectNeeds, has_credentials
 from murmur_cli.init.npm import Settings, add_tool, ask_npm, users_settings, write_npmrc
-from murmur_cli.init.package_json import NodeProject, read_yaml
+from murmur_cli.init.package_json import NodeProject
+from murmur_cli.init.project_files import read_yaml, table, texts_under
 
 _SETTINGS_FILE = ".yarnrc.yml"
 _REGISTRY = "npmRegistryServer"

@@ -1,1 +1,1 @@
-"""`mur run`, and what a session prints as it goes and when it ends."""
+"""`mur run`, and what a session prints as it goes."""

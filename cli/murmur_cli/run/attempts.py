@@ -19,13 +19,12 @@ from murmur.session.launch import LaunchOptions
 from murmur.text import shorten
 from murmur.trace import events
 from murmur.workspace.layout import LOGS_FOLDER
-from murmur_cli.run.exit_summary import ModelUse, address, show_denials
+from murmur_cli.exit_summary import ModelUse, show_denials
 from murmur_cli.run.foreground import Display
 from murmur_cli.run.progress import last_lines
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, print_err, print_out, show_error, show_notice, styled
-from murmur_cli.trace.formatting import NONE, dollars, duration
-from murmur_cli.wording import counted, in_columns
+from murmur_cli.wording import NONE, counted, dollars, duration, in_columns, session_arguments
 
 _COLUMNS = ("#", "SESSION", "STATUS", "CHECK", "TOKENS", "COST", "TIME", "LINES", "BRANCH")
 
@@ -138,7 +137,7 @@ def _conclusion(results: Sequence[AttemptResult], workdir: Path) -> Iterator[str
         yield "No attempt passed. Your folder is as it was."
         return
     assert winner.session_id
-    which, passed = address(workdir, winner.session_id), [result for result in results if result.passed]
+    which, passed = session_arguments(workdir, winner.session_id), [result for result in results if result.passed]
     is_judged = winner.check or winner.done_check_met
     counts = f"{len(passed)} of {counted(len(results), 'attempt')} {'passed' if is_judged else 'finished'}"
     why = ", with the smallest change" if len(passed) > 1 and winner.lines and winner.lines.files else ""

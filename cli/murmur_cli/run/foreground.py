@@ -17,7 +17,7 @@ from murmur.text import compact_json
 from murmur.trace.events import Event, TaskEnd
 from murmur.trace.writer import Observer
 from murmur_cli.asking import Asker
-from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
+from murmur_cli.exit_summary import ModelUse, show_denials, show_exit_summary
 from murmur_cli.run.progress import Progress
 from murmur_cli.signals import Stopper
 from murmur_cli.terminal import one_line, print_err, print_out, printable, show_error, show_notice

@@ -1,4 +1,4 @@
-"""`mur exec` and `mur shell`."""
+"""`mur exec`, `shell`, `claude` and `codex`."""
 
 from murmur_cli.shell.commands import register
 

@@ -16,7 +16,7 @@ from murmur.sandbox.recorded import create_sandbox
 from murmur.session.program import Program, Terminal
 from murmur.session.stdio import STDIN, STDOUT
 from murmur_cli.asking import Asker
-from murmur_cli.run.exit_summary import ModelUse, show_denials, show_exit_summary
+from murmur_cli.exit_summary import ModelUse, show_denials, show_exit_summary
 from murmur_cli.shell.flags import SandboxFlags
 from murmur_cli.shell.suspension import Suspension
 from murmur_cli.signals import Stopper

@@ -8,10 +8,11 @@ from murmur.trace.comparison import Change, Hashes, TurnPair, changes, first_tur
 from murmur.trace.events import LOST
 from murmur.trace.regressions import Finding
 from murmur.trace.summary import Summary
+from murmur_cli.printing import print_json, print_lines
 from murmur_cli.trace import formatting
-from murmur_cli.trace.formatting import NONE, figure, heading, short_id
-from murmur_cli.trace.printing import print_json, print_lines
+from murmur_cli.trace.formatting import figure, short_id
 from murmur_cli.trace.session_json import session_json
+from murmur_cli.wording import NONE, heading, mark
 
 _COLUMNS = {"Metric": 22, "Run A": 16, "Run B": 16, "Delta": 26}
 
@@ -55,9 +56,7 @@ def _lines(a: Summary, b: Summary, findings: Sequence[Finding]) -> Iterator[str]
     yield from divergence_lines(a, b)
     if findings:
         yield from ("", heading("Rules"))
-        yield from (
-            f"{formatting.mark(not each.broken)} {each.rule.text}  {_finding_detail(each)}" for each in findings
-        )
+        yield from (f"{mark(not each.broken)} {each.rule.text}  {_finding_detail(each)}" for each in findings)
 
 
 def _compaction(run: Summary) -> str:

@@ -1,26 +1,14 @@
-"""How numbers, ids and tables are written."""
+"""How a trace's figures, ids, calls and tables are written."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from murmur.text import compact_json, shorten
 from murmur.trace import events
 from murmur.trace.metrics import Unit
-from murmur_cli.wording import counted, size
+from murmur_cli.wording import NONE, counted, dollars, duration, mark, size
 
-NONE = "—"
-HEADING_COLUMNS = 49
 INPUT_CHARACTERS = 120
 REPORTED = "as the agent reported them; the host saw only the calls"
-
-
-def duration(milliseconds: float | None) -> str:
-    if milliseconds is None:
-        return NONE
-    return f"{int(milliseconds)}ms" if milliseconds < 1000 else f"{milliseconds / 1000:.1f}s"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.4f}"
 
 
 def figure(value: float | None, unit: Unit) -> str:
@@ -49,10 +37,6 @@ def turn_name(turn: int | None) -> str:
     return f"turn {NONE if turn is None else turn}"
 
 
-def mark(ok: bool) -> str:
-    return "✓" if ok else "✗"
-
-
 def call_outcome(call: events.ToolCall | events.SkillCall, gap: str) -> str:
     """How long a call took and how it ended, and whether that is only an external agent's word."""
     if isinstance(call, events.ToolCall) and not call.has_result:
@@ -70,14 +54,6 @@ def transfer_size(transfer: events.FileTransfer) -> str:
     """How much a transfer moved, as in `5 B` or `3 files, 10.8 kB`."""
     amount = size(transfer.size_bytes)
     return amount if transfer.files == 1 else f"{counted(transfer.files, 'file')}, {amount}"
-
-
-def heading(name: str) -> str:
-    return f"── {name} ──".ljust(HEADING_COLUMNS, "─")
-
-
-def labelled(label: str, text: object) -> str:
-    return f"{label + ':':<12}{text}"
 
 
 def table(columns: dict[str, int], rows: Iterable[Sequence[str]]) -> Iterator[str]:

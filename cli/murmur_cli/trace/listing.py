@@ -8,11 +8,11 @@ from typing import Any
 from murmur.errors import MurError, Notice
 from murmur.trace.reader import is_running
 from murmur.trace.summary import summarize
+from murmur_cli.printing import print_json, print_lines
 from murmur_cli.terminal import show_notice
 from murmur_cli.trace import formatting
-from murmur_cli.trace.formatting import NONE
-from murmur_cli.trace.printing import print_json, print_lines
 from murmur_cli.trace.session_json import session_json
+from murmur_cli.wording import NONE, duration
 
 _TITLES = ("#", "Session", "Started", "Capsule", "Status", "Turns", "Tokens", "Duration", "Denials")
 _LAST_PRINTABLE_SECOND = 2**37
@@ -52,7 +52,7 @@ def _row(entry: dict[str, Any]) -> list[str]:
         entry["status"],
         str(entry["turns"]),
         f"{entry['input_tokens'] + entry['output_tokens']:,}",
-        formatting.duration(entry["duration_ms"]),
+        duration(entry["duration_ms"]),
         str(entry["denials"]),
     ]
 

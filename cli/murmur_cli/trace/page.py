@@ -17,10 +17,10 @@ from murmur.errors import MurError, Notice, io_error
 from murmur.trace.bodies import read_body
 from murmur.trace.summary import Summary
 from murmur_cli.browser import open_in_browser
+from murmur_cli.printing import print_json, print_lines
 from murmur_cli.terminal import show_notice
 from murmur_cli.trace.diff import divergence_lines, metric_rows
 from murmur_cli.trace.file_changes import file_changes
-from murmur_cli.trace.printing import print_json, print_lines
 from murmur_cli.trace.session_json import session_json
 from murmur_cli.trace.timeline import MAX_STEPS, Row, timeline
 

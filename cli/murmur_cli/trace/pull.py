@@ -14,8 +14,8 @@ from murmur.serve.records.client import ONCE_ENDED, Listing, PullError, RecordEr
 from murmur.serve.records.protocol import SESSION_ID
 from murmur.trace.addresses import by_id, by_ordinal, traces_in
 from murmur.trace.seal_key import PublicKey
+from murmur_cli.printing import print_json
 from murmur_cli.terminal import print_out, show_notice
-from murmur_cli.trace.printing import print_json
 from murmur_cli.trace.selection import milliseconds_ago
 from murmur_cli.wording import counted
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from murmur.errors import Notice
 from murmur.trace.aggregate import Report, Spread, aggregate
 from murmur.trace.metrics import METRICS, Unit
+from murmur_cli.printing import print_json, print_lines
 from murmur_cli.terminal import show_notice
 from murmur_cli.trace import formatting
-from murmur_cli.trace.printing import print_json, print_lines
+from murmur_cli.wording import NONE, dollars, heading
 
 _COLUMNS = {"Metric": 22, "Mean": 14, "StdDev": 14, "Min": 14, "Max": 14}
 _LABELS = {
@@ -54,7 +55,7 @@ def _lines(report: Report, place: str) -> Iterator[str]:
         yield from ("", "External agents, whose tool results are as they reported them:")
         yield from (f"  {agent:<24} {count}" for agent, count in report.agents.items())
     if report.tasks:
-        yield from ("", formatting.heading("Per-task averages (multi-task sessions only)"))
+        yield from ("", heading("Per-task averages (multi-task sessions only)"))
         yield from _table(report.task_metrics, "task ")
         yield f"Tasks: {report.tasks}"
 
@@ -63,7 +64,7 @@ def _table(spreads: Mapping[str, Spread | None], prefix: str = "") -> Iterator[s
     rows = [
         [prefix + _LABELS[name], *(_cell(value, METRICS[name].unit) for value in astuple(spread))]
         if spread
-        else [prefix + _LABELS[name], *[formatting.NONE] * 4]
+        else [prefix + _LABELS[name], *[NONE] * 4]
         for name, spread in spreads.items()
         if name in _LABELS
     ]
@@ -72,5 +73,5 @@ def _table(spreads: Mapping[str, Spread | None], prefix: str = "") -> Iterator[s
 
 def _cell(value: float, unit: Unit) -> str:
     if unit == "usd":
-        return formatting.dollars(value)
+        return dollars(value)
     return f"{int(value):,}" if unit in ("ms", "tokens", "bytes") else f"{value:.1f}"

@@ -12,13 +12,13 @@ from murmur.text import shorten
 from murmur.trace import events
 from murmur.trace.bodies import select_body
 from murmur.trace.summary import Calls, Summary, is_hashed
+from murmur_cli.printing import print_json, print_lines
 from murmur_cli.terminal import printable, show_notice, write
 from murmur_cli.trace import formatting
-from murmur_cli.trace.formatting import NONE, duration, labelled, mark, short_id, turn_name
-from murmur_cli.trace.printing import print_json, print_lines
+from murmur_cli.trace.formatting import short_id, turn_name
 from murmur_cli.trace.session_json import session_json
 from murmur_cli.trace.steps import describe, describe_exit
-from murmur_cli.wording import counted, size
+from murmur_cli.wording import NONE, counted, dollars, duration, heading, labelled, mark, size
 
 E = TypeVar("E", bound=events.Event)
 Lines = Iterator[str]
@@ -80,7 +80,7 @@ def _sections(run: Summary) -> Lines:
             continue
         lines = section(run)
         if (first := next(lines, None)) is not None:
-            yield from [""] * bool(index) + [formatting.heading(name), first]
+            yield from [""] * bool(index) + [heading(name), first]
             yield from lines
 
 
@@ -136,7 +136,7 @@ def _tokens(run: Summary) -> Lines:
         cache = f"cached {counts.cached:,}, cache write {counts.cache_write:,}"
         yield labelled("provider", f"in {counts.input:,}, out {counts.output:,}, {cache}")
     if run.cost_usd is not None:
-        yield labelled("cost", formatting.dollars(run.cost_usd))
+        yield labelled("cost", dollars(run.cost_usd))
 
 
 def _models(run: Summary) -> Lines:
@@ -144,7 +144,7 @@ def _models(run: Summary) -> Lines:
         return
     width = max((len(each.model) for each in run.models), default=0)
     for each in run.models:
-        cost = "" if each.cost_usd is None else f"  {formatting.dollars(each.cost_usd)}"
+        cost = "" if each.cost_usd is None else f"  {dollars(each.cost_usd)}"
         tokens = f"in {each.input_tokens:,}, out {each.output_tokens:,}"
         yield f"{each.model:<{width}}  {counted(each.turns, 'turn')}  {tokens}{cost}"
 

@@ -12,11 +12,10 @@ from murmur.trace import events
 from murmur.trace.reader import follow_events, is_running
 from murmur.trace.steps import Step, live_steps, steps
 from murmur.trace.summary import Summary, summarize
+from murmur_cli.printing import print_json, print_lines
 from murmur_cli.terminal import write
 from murmur_cli.trace import formatting
-from murmur_cli.trace.formatting import NONE, duration
-from murmur_cli.trace.printing import print_json, print_lines
-from murmur_cli.wording import counted
+from murmur_cli.wording import NONE, counted, duration, mark
 
 _DECISIONS = {
     "once": "allowed once",
@@ -103,7 +102,7 @@ def describe(event: events.Event) -> str:
             ending = event.outcome.replace("_", " ") if event.exit_code is None else f"exit {event.exit_code}"
             reopened = "  reopened" if isinstance(event, events.DoneCheck) and event.reopened else ""
             command = shorten(event.command, 80)
-            return f"{formatting.mark(event.passed)} {command}  {ending}  {duration(event.duration_ms)}{reopened}"
+            return f"{mark(event.passed)} {command}  {ending}  {duration(event.duration_ms)}{reopened}"
         case events.Commits():
             return f"✗ {event.error}" if event.error else "  ".join(event.branches)
         case events.A2aSend():

@@ -14,7 +14,7 @@ from murmur.trace.steps import Step, steps
 from murmur.trace.summary import Summary
 from murmur_cli.trace import formatting
 from murmur_cli.trace.steps import describe
-from murmur_cli.wording import size
+from murmur_cli.wording import dollars, size
 
 MAX_STEPS = 5000  # each is a row of the page, which must stay quick to open
 MAX_TEXT_CHARACTERS = 100_000
@@ -208,7 +208,7 @@ class _RowBuilder:
             turn.model if turn.model != self._run.model and not turn.origin else "",
             "cut off" if turn.interrupted else "" if turn.decision == "tool_call" else turn.decision,
             f"{turn.attempts} attempts" if (turn.attempts or 0) > 1 else "",
-            "" if turn.cost_usd is None else formatting.dollars(turn.cost_usd),
+            "" if turn.cost_usd is None else dollars(turn.cost_usd),
         ]
         return Row(
             "turn",

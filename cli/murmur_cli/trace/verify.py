@@ -8,8 +8,8 @@ from murmur.errors import MurError, io_error
 from murmur.trace.seal import CHECKSUM_BYTES
 from murmur.trace.seal_key import MAX_KEY_FILE_BYTES, PRIVATE_LABEL, PUBLIC_LABEL, PublicKey, existing_key, own_key
 from murmur.trace.verification import Verdict, verify
+from murmur_cli.printing import print_json, print_lines
 from murmur_cli.terminal import print_out
-from murmur_cli.trace.printing import print_json, print_lines
 from murmur_cli.wording import counted
 
 EXIT_CODES = {"verified": 0, "failed": 1, "unsealed": 3}

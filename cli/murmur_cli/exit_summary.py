@@ -1,15 +1,13 @@
 """What is printed when a session ends: what the model used, what was denied, and the changes."""
 
-import shlex
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from murmur.errors import Notice
 from murmur.network.advice import AGENT_KEY, PolicyReview
 from murmur.trace import events
 from murmur_cli.terminal import one_line, print_err, show_notice, styled
-from murmur_cli.wording import counted
+from murmur_cli.wording import counted, dollars, session_arguments
 
 if TYPE_CHECKING:
     from murmur.workspace.workspace import Workspace
@@ -45,7 +43,7 @@ class ModelUse:
         if not (totals := self._totals):
             return
         cached = f" ({totals['cached']:,} cached)" if totals["cached"] else ""
-        cost = "" if self.usd is None else f", ${self.usd:,.4f}"
+        cost = "" if self.usd is None else f", {dollars(self.usd)}"
         tokens = f"{totals['given']:,} tokens in{cached}, {totals['written']:,} out{cost}"
         show_notice(Notice("note", f"{counted(totals['turns'], 'turn')}: {tokens}"))
 
@@ -78,19 +76,10 @@ def show_exit_summary(workspace: "Workspace") -> None:
     for notice in workspace.exit_notices:
         show_notice(notice)
     for folder, changes, is_applied in workspace.changed:
-        which = address(folder, workspace.layout.session_id)
+        which = session_arguments(folder, workspace.layout.session_id)
         where, then = (
             ("", "or go back with `mur undo") if is_applied else (" in a copy", "and take them with `mur apply")
         )
         if changes:
             see = f"review with `mur changes {which}`, {then} {which}`"
             show_notice(Notice("note", f"the session made {counted(changes, 'change')}{where}: {see}"))
-
-
-def address(workdir: Path, session_id: str) -> str:
-    """The arguments that name this session, from the current folder."""
-    try:
-        is_here = workdir.samefile(".")
-    except OSError:
-        is_here = False
-    return shlex.join([session_id[-8:], *([] if is_here else ["--workdir", str(workdir)])])
