@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 INTEGRATIONS = ROOT / "orchestrator/murmur/integrations"
 EXTRAS = ("inspect", "mini-swe-agent", "openai-agents")  # Harbor is in another environment
 
@@ -21,19 +22,28 @@ def imported_names(files):
                 yield node.module
 
 
+def provided_modules(requirement):
+    """By module, since several distributions share the names `opentelemetry` and `google`."""
+    name = re.fullmatch(r"([a-z0-9-]+)(\[\w+])?>=[0-9.]+", requirement)[1]
+    lines = next(iter(distributions(name=name))).read_text("RECORD").splitlines()
+    return {line.partition(".py,")[0].removesuffix("/__init__").replace("/", ".") for line in lines}
+
+
+def core_files():
+    sources = (*(ROOT / "cli").rglob("*.py"), *(ROOT / "orchestrator").rglob("*.py"))
+    return [each for each in sources if each.parent != INTEGRATIONS]
+
+
 @pytest.mark.parametrize("extra", [None, *(pytest.param(each, marks=pytest.mark.integration) for each in EXTRAS)])
 def test_every_package_that_is_imported_is_declared_with_a_lower_bound(extra):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    required = project["dependencies"] + project["optional-dependencies"].get(extra, [])
-    sources = (*(ROOT / "cli").rglob("*.py"), *(ROOT / "orchestrator").rglob("*.py"))
-    core = (each for each in sources if each.parent != INTEGRATIONS)
-    files = INTEGRATIONS.glob(f"{extra.replace('-', '_')}*.py") if extra else core
-    declared = [re.fullmatch(r"([a-z0-9-]+)(\[\w+])?>=[0-9.]+", each)[1] for each in required]
-    # By module, since several distributions share the names `opentelemetry` and `google`.
-    provided = {
-        line.partition(".py,")[0].removesuffix("/__init__").replace("/", ".")
-        for name in declared
-        for line in next(iter(distributions(name=name))).read_text("RECORD").splitlines()
-    }
+    required = PROJECT["dependencies"] + PROJECT["optional-dependencies"].get(extra, [])
+    files = INTEGRATIONS.glob(f"{extra.replace('-', '_')}*.py") if extra else core_files()
+    provided = set().union(*map(provided_modules, required))
     own = {*sys.stdlib_module_names, "murmur", "murmur_cli", "murmur_sandbox"}
     assert {name for name in imported_names(files) if name.partition(".")[0] not in own} - provided == set()
+
+
+def test_every_dependency_is_imported_but_for_a_database_driver_and_a_program():
+    imported = set(imported_names(core_files()))
+    unused = [each.partition(">")[0] for each in PROJECT["dependencies"] if not provided_modules(each) & imported]
+    assert unused == ["aiosqlite", "pip"]
