@@ -72,3 +72,10 @@ def remove_temp_files(folder: Path, names: str) -> None:
     for temp in folder.glob(f".{names}.{'[0-9a-f]' * 2 * _TEMP_SUFFIX_BYTES}"):
         with suppress(OSError):
             temp.unlink()
+
+
+def is_open_at(fd: int, path: Path) -> bool:
+    """Whether `path` still names an open file. Its count of links cannot tell, since macOS keeps a folder's."""
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(fd), path.lstat())
+    return False

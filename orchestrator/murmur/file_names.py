@@ -1,7 +1,11 @@
-"""File names as text: which are acceptable, and how to show the others."""
+"""File names: which are text, how to show the others, and which a disk may take for the same name."""
 
 import os
 import re
+import unicodedata
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
 from urllib.parse import quote
 
 from murmur.text import shorten
@@ -29,3 +33,39 @@ def name_list(names: list[str], limit: int = 500) -> str:
             return f"{', '.join(shown)} and {len(names) - len(shown):,} more"
         shown.append(name)
     return ", ".join(shown)
+
+
+def folded(name: str) -> str:
+    """The same text for all the spellings that some disk takes for this name. HFS+ even skips invisible marks."""
+    if name.isascii():
+        return name.lower()
+    visible = "".join(each for each in name if unicodedata.category(each) != "Cf")
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", visible).casefold())
+
+
+def has_other_spelling(path: Path) -> bool:
+    """Whether another spelling of its last part leads to this path too. A mount covers only one of them."""
+    name = path.name
+    spellings = {name.swapcase(), *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))} - {name}
+    found = {each for each in spellings if os.path.lexists(path.with_name(each))}
+    with suppress(OSError):
+        if found and name in (listed := os.listdir(path.parent)):
+            found.difference_update(listed)  # those are other files
+    return bool(found)
+
+
+def display_path(path: str) -> str:
+    """A path for display: one line that names only this path, and is safe in a terminal."""
+    return path if path.isprintable() and path == path.strip() and '"' not in path else git_quoted(path).decode()
+
+
+def git_quoted(path: str) -> bytes:
+    """A path as git writes it in a patch: in quotes and with octal escapes, if it needs them."""
+    data = os.fsencode(path)
+    escaped = b"".join(bytes([byte]) if 32 <= byte < 127 and byte not in b'"\\' else b"\\%03o" % byte for byte in data)
+    return data if escaped == data and b" " not in data else b'"%s"' % escaped
+
+
+def lineage(path: str) -> list[str]:
+    """Each folder above a relative path, outermost first, and then the path."""
+    return list(accumulate(path.split("/"), "{}/{}".format))

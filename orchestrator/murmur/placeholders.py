@@ -9,7 +9,7 @@ import os
 import stat
 from pathlib import Path
 
-from murmur.links import is_open_at
+from murmur.disk import is_open_at
 
 # Marks a folder as ours, also after a crash. The sticky bit means nothing where only the owner can write.
 _MODE = 0o1755

@@ -4,9 +4,9 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from murmur.errors import Notice
+from murmur.file_names import display_path
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.snapshots.history import History
-from murmur.workspace.snapshots.patch import display_path
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
 from murmur_cli.terminal import printable
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
+from murmur.file_names import display_path
 from murmur.progress import working
 from murmur.trace.events import Commits, SessionStart
 from murmur.trace.reader import read_events
@@ -14,7 +15,7 @@ from murmur.workspace.copies.collect import IGNORED
 from murmur.workspace.copies.folder import PrivateCopy
 from murmur.workspace.git.checkout import recover_commits
 from murmur.workspace.snapshots.history import History, workdir_of
-from murmur.workspace.snapshots.patch import display_path, is_in_git, patch
+from murmur.workspace.snapshots.patch import is_in_git, patch
 from murmur.workspace.snapshots.snapshot import Change, FileEntry
 from murmur.workspace.snapshots.triggers import execution_risk
 from murmur.workspace.snapshots.undo import Reversal, undo

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from murmur.agent.tools.shell import OUTPUT_CAP
 from murmur.engines.command import OutputBuffer
 from murmur.errors import MurError, io_error
-from murmur.sandbox.host_files import open_source, real_path
+from murmur.sandbox.host_files import open_source, resolve_own_links
 from murmur.sandbox.limit_notes import limit_notes
 from murmur.sandbox.recorded import RecordedSandbox
 from murmur.sandbox.transfer import overlay_tree, put
@@ -110,7 +110,7 @@ async def deliver_files(sandbox: RecordedSandbox, files: Mapping[str, Path]) -> 
         if target.is_absolute() or ".." in target.parts or not (target.parts or source.is_dir()):
             raise MurError("E-IO-003", f"the check's file {name!r} is not a path inside the working folder")
         try:
-            with open_source(real_path(source, sandbox.workspace.protection)) as fd:
+            with open_source(resolve_own_links(source, sandbox.workspace.protection)) as fd:
                 await overlay_tree(sandbox.runtime, cwd, target, fd)
         except OSError as error:
             raise io_error(error, f"copy the check's {source} to {cwd / target}") from None

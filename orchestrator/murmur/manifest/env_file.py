@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
-from murmur.links import refuse_replaced
+from murmur.kept_links import refuse_replaced
 from murmur.text import decode_text, read_capped
 
 PIPE_SECONDS = 15  # a password manager may first ask its user

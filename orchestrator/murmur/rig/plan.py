@@ -10,6 +10,7 @@ from murmur.a2a.access import TOKEN_FORM
 from murmur.a2a.peers import Peer, full_url
 from murmur.drivers.script import Script, read_script
 from murmur.errors import MurError, MurErrors, Notify
+from murmur.links import real_path
 from murmur.locations import SESSIONS_FOLDER
 from murmur.manifest.capabilities import PEERS_KEY
 from murmur.manifest.capsule import Capsule, load_capsule
@@ -17,7 +18,6 @@ from murmur.manifest.document import Document, Key, read_document
 from murmur.manifest.validation import unknown_keys, validate
 from murmur.manifest.variables import ENV_FILE, UnsetVariableError, expand, read_variables
 from murmur.rig.schema import Case, RigFile, Substitute
-from murmur.workspace.gitfiles import real_path
 
 RIG_FILE = "rig.yaml"
 QUEUE_DEPTH = 100  # a manifest's default of 1 would turn away the third of a member's callers

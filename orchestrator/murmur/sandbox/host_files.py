@@ -20,7 +20,7 @@ from murmur_sandbox.programs.files import DATA, ENTRY_BYTES, FILE, FOLDER, HEADE
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def real_path(path: Path, protection: Protection) -> Path:
+def resolve_own_links(path: Path, protection: Protection) -> Path:
     """Resolves the user's own links. Raises MurError for one that lies where a sandbox can write."""
     return [Path("/"), *protection.walk(path.absolute())][-1]
 
@@ -43,7 +43,7 @@ class HostFiles:
         self._layout, self._protection, self._unwritable, self._notify = layout, protection, unwritable, notify
 
     def real_path(self, path: Path) -> Path:
-        return real_path(path, self._protection)
+        return resolve_own_links(path, self._protection)
 
     @contextmanager
     def reading(self, source: Path, target_here: Path | None = None) -> Iterator[Iterator[bytes]]:

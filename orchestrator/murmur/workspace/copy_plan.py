@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import Notice, Notify
+from murmur.file_names import has_other_spelling
 from murmur.progress import working
 from murmur.threads import in_thread, wait_uninterrupted
-from murmur.workspace.copies.names import has_other_spelling
 from murmur.workspace.protection import Protection
 
 if TYPE_CHECKING:

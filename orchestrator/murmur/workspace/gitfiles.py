@@ -2,13 +2,11 @@
 
 import os
 import stat
-from collections.abc import Iterator
 from pathlib import Path
 
 from murmur.text import MAX_FILE_BYTES
 
 DOT_GIT = ".git"
-MAX_STEPS = 1000  # in resolving one path, which a loop of links would never end
 
 
 def read_regular_bytes(path: Path | str, folder: int | None = None, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -34,25 +32,6 @@ def write_git_file(path: Path, text: str) -> None:
     """Writes a file in a folder of our own, creating its parents. The text is encoded as file names are."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(os.fsencode(text))
-
-
-def real_path(path: Path) -> Path:
-    """Resolves the symlinks in a path. Unlike `Path.resolve`, it does not raise on a loop of links."""
-    return Path(os.path.realpath(path))
-
-
-def link_steps(path: Path) -> Iterator[Path]:
-    """Yields each link that resolving an absolute path follows, and then where it ends. Each has a real parent."""
-    step, pending = Path("/"), list(path.parts[1:])
-    for _ in range(MAX_STEPS):
-        if not pending:
-            break
-        part = pending.pop(0)
-        step = step.parent if part == ".." else step / part
-        if os.path.islink(step):
-            yield step
-            step, pending = Path("/"), [*(step.parent / os.readlink(step)).parts[1:], *pending]
-    yield step
 
 
 def read_pointer(file: Path, prefix: str = "") -> Path | None:

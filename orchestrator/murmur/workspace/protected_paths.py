@@ -11,7 +11,7 @@ from pathlib import Path
 
 from murmur.engines.build_context import build_files, copied_paths
 from murmur.errors import MurError
-from murmur.links import steps
+from murmur.links import real_path, steps
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER, murmur_home
 from murmur.manifest.capsule import LOCK_FILE, MANIFEST_FILE, Capsule
 from murmur.manifest.document import Document, parse_document
@@ -19,7 +19,7 @@ from murmur.manifest.model import driver_config
 from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
-from murmur.workspace.gitfiles import DOT_GIT, real_path
+from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.hidden import HIDE_KEY, hidden_matches
 from murmur.workspace.layout import LOGS_FOLDER, SKILLS_FOLDER, Layout
 from murmur_sandbox import protocol

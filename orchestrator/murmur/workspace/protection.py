@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Content, Mount
 from murmur.errors import MurError, io_error
-from murmur.links import KeptLinks, steps
+from murmur.kept_links import KeptLinks
+from murmur.links import steps
 from murmur.placeholders import Placeholders
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import MurError, io_error
+from murmur.links import real_path
 from murmur.workspace.copies.folder import PrivateCopy
 from murmur.workspace.copies.tree import copy_tree
 from murmur.workspace.layout import WORKSPACE
@@ -52,16 +53,14 @@ class ReplayWorkspace(GitWorkspace):
                 if WORKSPACE in mount.target.parents
                 else None
             )
-            if path and os.path.realpath(path) != str(path):  # a mount would follow it, out of the copy
+            if path and real_path(path) != path:  # a mount would follow it, out of the copy
                 message = f"{mount.target} must be protected, but in the snapshot it is behind a symbolic link"
                 raise MurError("E-CAP-002", message, "replay with the manifest that the session had")
 
     def _copy(self, name: str) -> None:
         """What is hidden stays behind: on a disk that ignores case, no mount would hide it in the copy."""
         workdir = self.layout.workdir
-        if os.path.realpath((workdir / name).parent) == str((workdir / name).parent) and os.path.lexists(
-            workdir / name
-        ):
+        if real_path(folder := (workdir / name).parent) == folder and os.path.lexists(workdir / name):
             hidden = {str(path.relative_to(workdir)) for path in self.protection.hidden if workdir in path.parents}
             copy_tree(workdir, self._mounted_workdir, name, hidden)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import Notice, io_error
-from murmur.workspace.copies.names import folded
+from murmur.file_names import folded
 from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, Layout
 from murmur.workspace.trees import remove_tree
 

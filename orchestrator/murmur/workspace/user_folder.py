@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import MurError, Notice, Notify
+from murmur.file_names import display_path
 from murmur.manifest.capsule import Capsule
 from murmur.progress import working
 from murmur.text import shorten
@@ -20,7 +21,6 @@ from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.layout import Layout
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 from murmur.workspace.snapshots.history import open_history, running_near, take_first, take_last
-from murmur.workspace.snapshots.patch import display_path
 from murmur.workspace.workspace import ChangedFolder, Workspace
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from murmur.engines.contract import Bind, Blank, Mount
 from murmur.errors import MurError, Notice
+from murmur.links import real_path
 from murmur.locations import SESSIONS_FOLDER, host_only_paths, murmur_home
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.document import Key
@@ -71,7 +72,7 @@ def own_mounts(layout: Layout, workspace: Bind) -> list[Mount]:
 
 def _is_host_only(path: Path) -> bool:
     """Whether a real path holds, or is in, the control sockets or the key of the seals. Either may be behind a link."""
-    real = (Path(os.path.realpath(each)) for each in host_only_paths())
+    real = map(real_path, host_only_paths())
     return any(path.is_relative_to(each) or each.is_relative_to(path) for each in real)
 
 

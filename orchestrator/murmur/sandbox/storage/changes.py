@@ -9,9 +9,9 @@ from collections.abc import Collection, Container
 from contextlib import suppress
 
 from murmur.errors import MurError
+from murmur.file_names import folded, lineage
 from murmur.sandbox.storage.plan import is_within
 from murmur.sandbox.transfer import Record
-from murmur.workspace.copies.names import folded
 from murmur_sandbox.programs.files import DATA, ENTRY_BYTES, ERROR, FILE, FOLDER, LINK, SKIPPED
 from murmur_sandbox.programs.storage import GROWTH, REMOVED
 from murmur_sandbox.programs.tree import Tree
@@ -35,7 +35,7 @@ class ChangeWriter:
         self.failure: OSError | None = None  # of the host's disk. Nothing is written after one
         self._tree = tree
         self._writable, self._fixed = writable, {*map(folded, fixed)}
-        self._folders = {folded(each) for name in (*writable, *fixed) for each in _lineage(name)}
+        self._folders = {folded(each) for name in (*writable, *fixed) for each in lineage(name)}
         self._newer, self._room = newer, room
         self._prepaid = 0  # how much more of a file's data has been counted with its entry
         self._removed: list[str] = []
@@ -127,7 +127,7 @@ class ChangeWriter:
 
     def _collides(self, name: str) -> bool:
         """Whether a name, or a folder above it, leads to an entry that is spelled otherwise."""
-        for each in _lineage(name)[1:]:
+        for each in lineage(name)[1:]:
             above, _, leaf = each.rpartition("/")
             if os.fsencode(leaf) in self._listed.get(above, ()):
                 continue
@@ -153,12 +153,6 @@ class ChangeWriter:
         if error.errno in _DISK_ERRORS:
             self.failure = error
         self.left_behind[name] = (error.strerror or str(error)).lower()
-
-
-def _lineage(name: str) -> list[str]:
-    """The folders above a name, from the top, and then the name."""
-    parts = name.split("/")
-    return ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
 
 
 def _violation(what: str) -> MurError:

@@ -8,10 +8,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
-from murmur.file_names import name_list
+from murmur.file_names import folded, name_list
 from murmur.workspace.copies.collect import IGNORED, NO_WORK, collect_work
 from murmur.workspace.copies.folder import PrivateCopy
-from murmur.workspace.copies.names import folded
 from murmur.workspace.snapshots import restore
 from murmur.workspace.snapshots.comparison import in_order
 from murmur.workspace.snapshots.disk import parent_of

@@ -9,13 +9,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
-from itertools import accumulate
 from pathlib import Path
 
 from murmur.errors import MurError
+from murmur.file_names import folded, lineage
 from murmur.links import link_target, stays_inside, steps
 from murmur.workspace.copies.folder import PrivateCopy
-from murmur.workspace.copies.names import folded
 from murmur.workspace.git.nested_repos import is_git_folder
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.snapshots.comparison import in_order
@@ -78,7 +77,7 @@ class _Collector:
         while refused := dict(self._refused_links(changes)):  # without one, the others may lead elsewhere
             self.left_out |= refused
             changes = [change for change in changes if not self._is_left_out(change.path)]
-        in_use = {above for change in changes for above in _steps(change.path)[:-1]}
+        in_use = {above for change in changes for above in lineage(change.path)[:-1]}
         idle = set(self._start.placeholders) - in_use
         return in_order([change for change in changes if not (change.path in idle and change.is_folder)])
 
@@ -108,11 +107,11 @@ class _Collector:
             self.left_out[path] = why_unreadable(error)  # or its contents would count as removed
 
     def _is_left_out(self, path: str) -> bool:
-        return any(step in self.left_out for step in _steps(path))
+        return any(step in self.left_out for step in lineage(path))
 
     def _leave_out(self, path: str) -> bool:
         """Notes the outermost folder, or the path itself, for whose sake a change cannot come back."""
-        for step in _steps(path):
+        for step in lineage(path):
             if reason := self._refusal(step, is_last=step == path):
                 if path not in self._start.placeholders:
                     self.left_out[step] = reason
@@ -209,8 +208,3 @@ class _Collector:
                 yield path, _LEADS_OUT
             elif any(name in self._protected or name.rpartition("/")[2] in _GIT_NAMES for name in filter(None, way)):
                 yield path, _LEADS_TO_PROTECTED
-
-
-def _steps(path: str) -> list[str]:
-    """Each folder above a path, outermost first, and then the path."""
-    return list(accumulate(path.split("/"), "{}/{}".format))

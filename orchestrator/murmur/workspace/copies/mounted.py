@@ -12,13 +12,14 @@ from pathlib import Path, PurePosixPath
 from murmur.engines.contract import Bind, Mount
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.file_names import name_list
+from murmur.links import real_path
 from murmur.locations import PROJECT_FOLDER
 from murmur.progress import Work, working
 from murmur.workspace.copies.apply import apply_work, is_spent, killed_sessions, note_inherited, refusals, update_work
 from murmur.workspace.copies.collect import IGNORED
 from murmur.workspace.copies.folder import PrivateCopy, Start, StartEntry, identity
 from murmur.workspace.copies.tree import Copied, TreeCopier
-from murmur.workspace.gitfiles import DOT_GIT, real_path
+from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.snapshots.history import History, open_history, take_first, take_over_first
 
 

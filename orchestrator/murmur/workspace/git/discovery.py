@@ -8,20 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from murmur.errors import MurError, Notice
-from murmur.links import MAX_LINKS
+from murmur.links import MAX_LINKS, real_path
 from murmur.manifest.capsule import Capsule
 from murmur.workspace.git.config import Setting, as_path, settings_in
 from murmur.workspace.git.nested_repos import find_git_paths, find_mark, is_dot_git, is_git_folder
 from murmur.workspace.git.program import Git, GitError
 from murmur.workspace.git.repository import Repository
-from murmur.workspace.gitfiles import (
-    DOT_GIT,
-    common_folder,
-    git_folder,
-    global_config_files,
-    read_regular_text,
-    real_path,
-)
+from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, global_config_files, read_regular_text
 from murmur.workspace.layout import Layout
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 

@@ -11,8 +11,9 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from murmur.errors import Notice
+from murmur.links import real_path
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER, murmur_home
-from murmur.workspace.gitfiles import DOT_GIT, real_path, write_git_file
+from murmur.workspace.gitfiles import DOT_GIT, write_git_file
 
 DISABLED_NAME = ".git-disarmed"
 MAX_NAMED = 10

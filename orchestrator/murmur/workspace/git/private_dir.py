@@ -16,18 +16,12 @@ from pydantic import BaseModel, ValidationError
 
 from murmur.disk import lock_folder, replace_file
 from murmur.engines.contract import Bind, Content, Mount
+from murmur.links import link_steps, real_path
 from murmur.locations import murmur_home
 from murmur.workspace.git.config import Setting, as_path, object_format_settings, render_settings, safe_settings
 from murmur.workspace.git.linked_objects import unlink_objects
 from murmur.workspace.git.repository import Repository
-from murmur.workspace.gitfiles import (
-    DOT_GIT,
-    link_steps,
-    read_regular_text,
-    real_path,
-    user_config_path,
-    write_git_file,
-)
+from murmur.workspace.gitfiles import DOT_GIT, read_regular_text, user_config_path, write_git_file
 from murmur.workspace.trees import remove_tree
 
 SANDBOX_GIT_ROOT = PurePosixPath("/run/murmur/git")

@@ -7,7 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from murmur.workspace.gitfiles import global_config_files, read_regular_bytes, real_path, user_config_path
+from murmur.links import real_path
+from murmur.workspace.gitfiles import global_config_files, read_regular_bytes, user_config_path
 from murmur.workspace.snapshots.git_index import GitIndex
 from murmur.workspace.snapshots.snapshot import RuleFile, Rules
 

@@ -3,13 +3,13 @@
 import base64
 import hashlib
 import io
-import os
 import stat
 import string
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from murmur.file_names import git_quoted
 from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.snapshots.line_diff import hunks
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
@@ -42,17 +42,6 @@ def is_in_git(path: str) -> bool:
     return DOT_GIT in path.lower().split("/")
 
 
-def display_path(path: str) -> str:
-    """A path for display: one line that names only this path, and is safe in a terminal."""
-    return path if path.isprintable() and path == path.strip() and '"' not in path else _quoted(path).decode()
-
-
-def _quoted(path: str) -> bytes:
-    data = os.fsencode(path)
-    escaped = b"".join(bytes([byte]) if 32 <= byte < 127 and byte not in b'"\\' else b"\\%03o" % byte for byte in data)
-    return data if escaped == data and b" " not in data else b'"%s"' % escaped
-
-
 def _blob(store: Store, entry: FileEntry | None) -> _Blob | None:
     if entry and stat.S_ISLNK(entry.mode):
         return _Blob(stat.S_IFLNK, b"".join(store.content(entry)))
@@ -62,7 +51,7 @@ def _blob(store: Store, entry: FileEntry | None) -> _Blob | None:
 
 
 def _file(path: str, old: _Blob | None, new: _Blob | None) -> Iterator[bytes]:
-    a, b = _quoted(f"a/{path}"), _quoted(f"b/{path}")
+    a, b = git_quoted(f"a/{path}"), git_quoted(f"b/{path}")
     yield b"diff --git %s %s\n" % (a, b)
     if old and new and old.mode != new.mode:
         yield b"old mode %o\nnew mode %o\n" % (old.mode, new.mode)

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from murmur.errors import Notice
+from murmur.file_names import display_path
 from murmur.workspace.git.filters.attributes import Attributes
 from murmur.workspace.git.filters.commands import FilterCommands, FilterError, signature
 from murmur.workspace.git.private_dir import FilterState, unquoted
@@ -14,7 +15,6 @@ from murmur.workspace.git.program import GitError
 from murmur.workspace.git.repository import Repository
 from murmur.workspace.git.scratch import commits_among, scratch_repository
 from murmur.workspace.gitfiles import read_regular_bytes
-from murmur.workspace.snapshots.patch import display_path
 
 MAX_NAMED = 50
 PATHS_AT_ONCE = 200
