@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from murmur.errors import Notice
 from murmur.file_names import display_path
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.snapshots.history import History
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
 from murmur_cli.terminal import printable

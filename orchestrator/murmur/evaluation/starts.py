@@ -16,7 +16,7 @@ from murmur.session.digests import value_digest
 from murmur.threads import in_thread
 from murmur.workspace.copies.folder import PrivateCopy
 from murmur.workspace.copies.tree import TreeCopier
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.trees import remove_tree
 
 

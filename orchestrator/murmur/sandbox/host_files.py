@@ -12,7 +12,7 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.links import stays_inside
 from murmur.sandbox.transfer import Record
 from murmur.text import shorten
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.layout import Layout
 from murmur.workspace.protection import Protection
 from murmur_sandbox.programs.files import DATA, ENTRY_BYTES, FILE, FOLDER, HEADER, LINK, SKIPPED, pack

@@ -100,12 +100,12 @@ def _files(capsule: Capsule, layout: Layout) -> list[str]:
     lines = [f"{view.target}: {'read-write' if view.writable else 'read-only'}, from {view.source}" for view in views]
     survey = discover_repositories(layout) if layout.has_user_folder else None
     protected = protected_paths(capsule, layout, capsule_secrets(capsule), ()) + (survey.protected if survey else [])
-    guarded = sorted(protected, key=lambda each: each.guard)
+    guarded = sorted(protected, key=lambda each: each.level)
     covered = {
-        view.target / each.path.resolve().relative_to(view.source): _GUARDS[each.guard]
+        view.target / each.path.resolve().relative_to(view.source): _GUARDS[each.level]
         for each in guarded
         for view in views
-        if each.guard in _GUARDS
+        if each.level in _GUARDS
         and each.path.resolve().is_relative_to(view.source)
         and (each.reserved or each.path.exists() or each.path.parent == layout.folder)
     }

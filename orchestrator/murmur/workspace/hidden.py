@@ -11,7 +11,7 @@ from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
 from murmur.manifest.capsule import Capsule
 from murmur.manifest.variables import ENV_FILE
 from murmur.text import shorten
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
 
 HIDE_KEY = ("sandbox", "hide")
 MAX_HIDDEN = 500  # each is a mount, and so is each folder above it
@@ -45,7 +45,7 @@ def tracked_warnings(capsule: Capsule, root: Path, hidden: Iterable[Path]) -> It
     if not capsule.manifest.sandbox.hide or not os.path.lexists(root / DOT_GIT):
         return
 
-    from murmur.workspace.snapshots.git_index import GitIndex
+    from murmur.workspace.git.index import GitIndex
 
     index, matches = GitIndex(root), sorted({path for path in hidden if root in path.parents})
     if tracked := [str(path.relative_to(root)) for path in matches if index.tracks(str(path))]:
@@ -74,7 +74,7 @@ def untracked_env_files(folder: Path) -> list[str]:
 
 def _public(files: list[Path]) -> Iterator[Path]:
     """The files that their nearest repository tracks, or that are examples outside any repository."""
-    from murmur.workspace.snapshots.git_index import GitIndex
+    from murmur.workspace.git.index import GitIndex
 
     repositories: dict[Path, GitIndex] = {}
     for path in files:

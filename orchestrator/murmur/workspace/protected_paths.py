@@ -19,7 +19,7 @@ from murmur.manifest.model import driver_config
 from murmur.manifest.variables import ENV_FILE
 from murmur.secrets import Secrets
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.hidden import HIDE_KEY, hidden_matches
 from murmur.workspace.layout import LOGS_FOLDER, SKILLS_FOLDER, Layout
 from murmur_sandbox import protocol
@@ -40,7 +40,7 @@ class ProtectedPath:
     """A host path, and the protection that it needs in the sandbox."""
 
     path: Path
-    guard: ProtectionLevel
+    level: ProtectionLevel
     reserved: bool = False  # if it is absent, it cannot be created
     visible_content: bytes = b""  # what a hidden file seems to hold
     is_link: bool = False  # no mount can cover one, so it is watched and put back
@@ -139,8 +139,8 @@ def _masked(document: Document, secrets: Secrets) -> str:
 
 def _env_file(path: Path) -> Iterator[ProtectedPath]:
     is_virtualenv = os.path.isfile(path / "pyvenv.cfg") or os.path.isdir(path / "conda-meta")
-    guard = ProtectionLevel.PINNED if is_virtualenv else ProtectionLevel.HIDDEN
-    return _through_links(ProtectedPath(path, guard, reserved=True))
+    level = ProtectionLevel.PINNED if is_virtualenv else ProtectionLevel.HIDDEN
+    return _through_links(ProtectedPath(path, level, reserved=True))
 
 
 def _hidden_by_pattern(capsule: Capsule, layout: Layout) -> Iterator[ProtectedPath]:
@@ -173,8 +173,8 @@ def _through_links(protected: ProtectedPath) -> Iterator[ProtectedPath]:
             links.add(step)
     except OSError:  # a loop
         has_end = False
-    guard = ProtectionLevel.READ_ONLY if has_end else ProtectionLevel.PINNED
-    yield from (ProtectedPath(link, guard, is_link=True) for link in links)
+    level = ProtectionLevel.READ_ONLY if has_end else ProtectionLevel.PINNED
+    yield from (ProtectedPath(link, level, is_link=True) for link in links)
     if has_end:
         yield replace(protected, path=real_path(path))
 

@@ -53,11 +53,11 @@ class Protection:
         for each in protected:
             try:
                 for step in self._resolve_and_pin(each):
-                    if step.path not in strongest or step.guard > strongest[step.path].guard:
+                    if step.path not in strongest or step.level > strongest[step.path].level:
                         strongest[step.path] = step
             except OSError as error:
                 raise io_error(error, f"protect {each.path}") from None
-        self.hidden = [path for path, each in strongest.items() if each.guard is ProtectionLevel.HIDDEN]
+        self.hidden = [path for path, each in strongest.items() if each.level is ProtectionLevel.HIDDEN]
         mounts: dict[PurePosixPath, Mount] = {view.target: view for view in self._views}
         sources = [(view.source.parts, view) for view in self._views]
         for path in sorted(strongest):  # a folder before what is in it
@@ -132,13 +132,13 @@ class Protection:
 
     def _mount_for(self, protected: ProtectedPath, view: Bind, mounts: dict[PurePosixPath, Mount]) -> Mount | None:
         """The mount that protects a path in one view, or None if it needs none there."""
-        path, guard = protected.path, protected.guard
+        path, level = protected.path, protected.level
         if _is_within(view.source, path):
             # No image build receives a hidden path, so a session's folder may lie in a build's context.
-            is_input = guard is ProtectionLevel.READ_ONLY and not any(
+            is_input = level is ProtectionLevel.READ_ONLY and not any(
                 _is_within(view.source, each) for each in self.hidden
             )
-            if (is_input and view.writable) or (guard is ProtectionLevel.HIDDEN and path == view.source):
+            if (is_input and view.writable) or (level is ProtectionLevel.HIDDEN and path == view.source):
                 hint = (
                     "it is a record, a secret, or an input of the next launch: mount something narrower."
                     " If the Dockerfile copies it, copy less there, or pass --copy"
@@ -151,9 +151,9 @@ class Protection:
         above = next(mounts[parent] for parent in target.parents if parent in mounts)
         if not isinstance(above, Bind):
             return None
-        if guard is ProtectionLevel.HIDDEN:
+        if level is ProtectionLevel.HIDDEN:
             return Blank(target) if path.is_dir() else Content(target, protected.visible_content)
-        return Bind(target, path, writable=guard is ProtectionLevel.PINNED) if above.writable else None
+        return Bind(target, path, writable=level is ProtectionLevel.PINNED) if above.writable else None
 
     def _track_inode(self, path: Path) -> None:
         if path not in self._inodes:

@@ -160,7 +160,7 @@ class Workspace:
         """
         capsule, layout = self._capsule, self.layout
         self._inputs = protected_paths(capsule, layout, secrets, self._source.inputs, awaits_apply=self._source.copy)
-        hidden = (each.path for each in self._inputs if each.guard is ProtectionLevel.HIDDEN)
+        hidden = (each.path for each in self._inputs if each.level is ProtectionLevel.HIDDEN)
         for warning in tracked_warnings(capsule, layout.cwd, hidden):
             self._notify(warning)
         mounts = self._build_mounts(held)
@@ -208,7 +208,7 @@ class Workspace:
     def _build_mounts(self, held: ExitStack, also_protected: Sequence[ProtectedPath] = ()) -> list[Mount]:
         protected = [*self._inputs, *self._volumes.protected, *also_protected]
         code = own_code()
-        self.unwritable = [*code, *(each.path for each in protected if each.guard >= ProtectionLevel.READ_ONLY)]
+        self.unwritable = [*code, *(each.path for each in protected if each.level >= ProtectionLevel.READ_ONLY)]
         protected += [
             ProtectedPath(path, ProtectionLevel.READ_ONLY) for path in code if self.protection.is_exposed(path)
         ]

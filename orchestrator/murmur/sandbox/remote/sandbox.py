@@ -208,7 +208,7 @@ class RemoteSandbox(Backend):
         if self._workspace:
             return HostFiles(layout, self._workspace.protection, self._workspace.unwritable, notify_logger)
         protected = protected_paths(capsule, layout, capsule_secrets(capsule), ())
-        unwritable = [*own_code(), *(each.path for each in protected if each.guard >= ProtectionLevel.READ_ONLY)]
+        unwritable = [*own_code(), *(each.path for each in protected if each.level >= ProtectionLevel.READ_ONLY)]
         return HostFiles(layout, Protection(layout.workdir, []), unwritable, notify_logger)
 
     async def _call(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -17,8 +17,8 @@ from murmur.file_names import name_list
 from murmur.locations import PROJECT_FOLDER
 from murmur.sandbox.storage.changes import ChangeWriter
 from murmur.sandbox.transfer import Record, file_records, take_records
-from murmur.workspace.git.private_dir import SANDBOX_GIT_ROOT
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
+from murmur.workspace.git.folder_setup import SANDBOX_GIT_ROOT
 from murmur.workspace.layout import WORKSPACE
 from murmur_sandbox.programs.files import DATA, FOLDER, record
 from murmur_sandbox.programs.tree import Tree

@@ -11,9 +11,9 @@ from murmur.errors import MurError, Notice, Notify
 from murmur.file_names import folded, name_list
 from murmur.workspace.copies.collect import IGNORED, NO_WORK, collect_work
 from murmur.workspace.copies.folder import PrivateCopy
+from murmur.workspace.no_follow import parent_of
 from murmur.workspace.snapshots import restore
 from murmur.workspace.snapshots.comparison import in_order
-from murmur.workspace.snapshots.disk import parent_of
 from murmur.workspace.snapshots.history import History, is_unused, open_history
 from murmur.workspace.snapshots.scan import is_ignored
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, Snapshot, same_content

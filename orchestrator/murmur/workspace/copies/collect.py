@@ -15,10 +15,10 @@ from murmur.errors import MurError
 from murmur.file_names import folded, lineage
 from murmur.links import link_target, stays_inside, steps
 from murmur.workspace.copies.folder import PrivateCopy
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.git.nested_repos import is_git_folder
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.no_follow import folder_at, parent_of
 from murmur.workspace.snapshots.comparison import in_order
-from murmur.workspace.snapshots.disk import folder_at, parent_of
 from murmur.workspace.snapshots.history import History
 from murmur.workspace.snapshots.scan import MAX_DEPTH, is_ignored, store_entry, why_unreadable
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept, same_content

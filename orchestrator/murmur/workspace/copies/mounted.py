@@ -19,7 +19,7 @@ from murmur.workspace.copies.apply import apply_work, is_spent, killed_sessions,
 from murmur.workspace.copies.collect import IGNORED
 from murmur.workspace.copies.folder import PrivateCopy, Start, StartEntry, identity
 from murmur.workspace.copies.tree import Copied, TreeCopier
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.snapshots.history import History, open_history, take_first, take_over_first
 
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from murmur.workspace.snapshots.disk import file_at, folder_at, parent_of
+from murmur.workspace.no_follow import file_at, folder_at, parent_of
 from murmur.workspace.snapshots.scan import MAX_DEPTH, why_unreadable
 
 _FICLONE = 0x40049409

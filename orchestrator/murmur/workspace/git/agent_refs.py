@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from murmur.workspace.git.private_dir import STASH_LOG
+from murmur.workspace.git.files import read_regular_text
+from murmur.workspace.git.folder_setup import STASH_LOG
 from murmur.workspace.git.program import GitError
-from murmur.workspace.gitfiles import read_regular_text
 
 DETACHED = "a detached HEAD"
 

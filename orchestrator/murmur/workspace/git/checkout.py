@@ -20,26 +20,18 @@ from murmur.workspace.copies.folder import PrivateCopy
 from murmur.workspace.copies.tree import copy_tree
 from murmur.workspace.git.advice import Files, advise
 from murmur.workspace.git.discovery import can_commit, discover_repositories
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.git.filters.session import FilteredFiles
 from murmur.workspace.git.filters.stand_in import StandIn
 from murmur.workspace.git.filters.worktree import mend_worktree
+from murmur.workspace.git.folder_setup import add_attributes, make_private_folder, private_mounts
 from murmur.workspace.git.importer import CommitImporter
 from murmur.workspace.git.linked_objects import link_objects
 from murmur.workspace.git.nested_repos import disable_new_submodules, mark_new
-from murmur.workspace.git.private_dir import (
-    FilterState,
-    GitDirState,
-    PrivateGitDir,
-    add_attributes,
-    make_private_folder,
-    private_mounts,
-    quoted,
-    unquoted,
-)
+from murmur.workspace.git.private_dir import FilterState, GitDirState, PrivateGitDir, quoted, unquoted
 from murmur.workspace.git.program import Git, GitError
 from murmur.workspace.git.remotes import remote_settings
 from murmur.workspace.git.repository import File, Repository
-from murmur.workspace.gitfiles import DOT_GIT
 from murmur.workspace.layout import WORKSPACE, Layout
 from murmur.workspace.snapshots.history import is_unused
 from murmur.workspace.trees import make_accessible, remove_tree
@@ -74,10 +66,10 @@ class Checkout:
         self.replaced: list[Path] = []  # each `.git` of the user's that the sandbox has a private folder in place of
         if returns_commits:
             recover_commits(layout.workdir, notify)
-        self._survey = discover_repositories(layout)
-        self.protected = self._survey.protected
-        if self._survey.commit_notice and self._is_writable:
-            notify(self._survey.commit_notice)
+        self._found = discover_repositories(layout)
+        self.protected = self._found.protected
+        if self._found.commit_notice and self._is_writable:
+            notify(self._found.commit_notice)
 
     @property
     def writable_folders(self) -> list[Path]:
@@ -94,7 +86,7 @@ class Checkout:
 
         `mounted_workdir` is the workdir, or a replay's copy of it, whose refs and index may be those of an earlier day.
         """
-        if not (repository := self._survey.repository):
+        if not (repository := self._found.repository):
             return mounts
         if mounted_workdir != self._layout.workdir and repository.common == self._layout.workdir / DOT_GIT:
             copy = mounted_workdir / DOT_GIT
@@ -107,7 +99,7 @@ class Checkout:
             top = self._layout.inside(repository.root)
             state = self._starting_state(repository, stand_in.prepare(_below(top, masked)))
             private_dir.save(state)
-            for index, each in enumerate((repository, *self._survey.dependents)):
+            for index, each in enumerate((repository, *self._found.dependents)):
                 root, folder, is_own = self._layout.inside(each.root), private_dir.git_folder(index), each is repository
                 if not is_own and any(map(root.is_relative_to, set(masked) - {WORKSPACE})):
                     continue
@@ -139,7 +131,7 @@ class Checkout:
     async def import_commits(self, session: Scope) -> Imported:
         """Imports the agent's commits. Call it only once the sandbox is gone."""
         imported = await in_thread(lambda: _import_and_remove(*self._private) if self._private else Imported(None, []))
-        workdir, git_paths = self._layout.workdir, self._survey.git_paths
+        workdir, git_paths = self._layout.workdir, self._found.git_paths
         warnings = await in_thread(lambda: _mark_new(workdir, self._layout.session_id, git_paths))
         if imported.event:
             session.record(imported.event)
@@ -153,7 +145,7 @@ class Checkout:
             root=quoted(repository.root),
             head=head,
             known=sorted(known | {head} if head else known),
-            entries=list(map(quoted, self._survey.git_paths)),
+            entries=list(map(quoted, self._found.git_paths)),
             comes_back=self._returns_commits,
             filters=filters,
         )

@@ -11,10 +11,10 @@ from murmur.errors import MurError, Notice
 from murmur.links import MAX_LINKS, real_path
 from murmur.manifest.capsule import Capsule
 from murmur.workspace.git.config import Setting, as_path, settings_in
+from murmur.workspace.git.files import DOT_GIT, common_folder, git_folder, global_config_files, read_regular_text
 from murmur.workspace.git.nested_repos import find_git_paths, find_mark, is_dot_git, is_git_folder
 from murmur.workspace.git.program import Git, GitError
 from murmur.workspace.git.repository import Repository
-from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, global_config_files, read_regular_text
 from murmur.workspace.layout import Layout
 from murmur.workspace.protected_paths import ProtectedPath, ProtectionLevel
 
@@ -23,7 +23,7 @@ _BOOLEAN = re.compile(r"true|false|yes|no|on|off|\d*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Survey:
+class FoundRepositories:
     """The repositories that were found for a workdir, and the paths to protect because git trusts them."""
 
     git_paths: list[Path]  # see `find_git_paths`
@@ -33,7 +33,7 @@ class Survey:
     commit_notice: Notice | None  # why the agent cannot commit, though there is a repository
 
 
-def discover_repositories(layout: Layout) -> Survey:
+def discover_repositories(layout: Layout) -> FoundRepositories:
     """Finds a workdir's repositories, and changes nothing.
 
     Git is not run in a nested repository, which an earlier session may have made.
@@ -63,7 +63,7 @@ def discover_repositories(layout: Layout) -> Survey:
     trusted.add_repositories([*git_paths, *around])
     for each in (*([repository] if repository else []), *dependents, *others):
         trusted.add_stores_and_submodules(each)
-    return Survey(git_paths, trusted.protected(), repository, dependents, commit_notice)
+    return FoundRepositories(git_paths, trusted.protected(), repository, dependents, commit_notice)
 
 
 def can_commit(capsule: Capsule, layout: Layout) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from murmur.errors import Notice
 from murmur.links import real_path
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER, murmur_home
-from murmur.workspace.gitfiles import DOT_GIT, write_git_file
+from murmur.workspace.git.files import DOT_GIT, write_git_file
 
 DISABLED_NAME = ".git-disarmed"
 MAX_NAMED = 10

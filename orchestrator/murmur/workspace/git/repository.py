@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from murmur.links import real_path
 from murmur.workspace.git.config import Setting, as_path, parse_settings
+from murmur.workspace.git.files import DOT_GIT, common_folder, git_folder, read_pointer, read_regular_text
 from murmur.workspace.git.program import Git, GitError
-from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, read_pointer, read_regular_text
 
 GITLINK = "160000"  # the mode of a submodule
 

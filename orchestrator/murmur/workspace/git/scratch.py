@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from murmur.workspace.git.private_dir import make_git_folder
+from murmur.workspace.git.files import read_regular_text, write_git_file
+from murmur.workspace.git.folder_setup import make_git_folder
 from murmur.workspace.git.program import Git
 from murmur.workspace.git.repository import Repository
-from murmur.workspace.gitfiles import read_regular_text, write_git_file
 
 
 def scratch_repository(folder: Path, repository: Repository, stores: Sequence[Path]) -> Git:

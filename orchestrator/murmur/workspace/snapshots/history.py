@@ -14,7 +14,7 @@ from murmur.locations import PROJECT_FOLDER
 from murmur.trace.addresses import is_withheld
 from murmur.trace.reader import is_running
 from murmur.trace.writer import TRACE_FILE
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.snapshots.comparison import compare
 from murmur.workspace.snapshots.restore import unpack
 from murmur.workspace.snapshots.scan import Rescan, Scan, WholeScan

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from murmur.links import real_path
-from murmur.workspace.gitfiles import global_config_files, read_regular_bytes, user_config_path
-from murmur.workspace.snapshots.git_index import GitIndex
+from murmur.workspace.git.files import global_config_files, read_regular_bytes, user_config_path
+from murmur.workspace.git.index import GitIndex
 from murmur.workspace.snapshots.snapshot import RuleFile, Rules
 
 if TYPE_CHECKING:

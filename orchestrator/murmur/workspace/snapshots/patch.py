@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from murmur.file_names import git_quoted
-from murmur.workspace.gitfiles import DOT_GIT
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.snapshots.line_diff import hunks
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
 from murmur.workspace.snapshots.store import Store

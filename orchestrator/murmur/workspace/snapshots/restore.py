@@ -11,8 +11,8 @@ from pathlib import Path
 
 from murmur.errors import io_error
 from murmur.locations import PROJECT_FOLDER
+from murmur.workspace.no_follow import WRITE, folder_at, parent_of, set_mode
 from murmur.workspace.snapshots.comparison import compare
-from murmur.workspace.snapshots.disk import WRITE, folder_at, parent_of, set_mode
 from murmur.workspace.snapshots.snapshot import ROOT_ENTRY, Change, FileEntry, Snapshot, kept
 from murmur.workspace.snapshots.store import Store
 

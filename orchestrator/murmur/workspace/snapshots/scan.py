@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from murmur.locations import PROJECT_FOLDER
 from murmur.placeholders import is_placeholder
-from murmur.workspace.gitfiles import DOT_GIT
-from murmur.workspace.snapshots.disk import file_at, folder_at, parent_of
-from murmur.workspace.snapshots.git_index import GitIndex
+from murmur.workspace.git.files import DOT_GIT
+from murmur.workspace.git.index import GitIndex
+from murmur.workspace.no_follow import file_at, folder_at, parent_of
 from murmur.workspace.snapshots.ignores import IGNORE_FILE, inherited_rules, matches, repository_rules, rule_file
 from murmur.workspace.snapshots.snapshot import ROOT_ENTRY, FileEntry, Folder, Listing, Rules, Snapshot, kept
 from murmur.workspace.snapshots.store import Store

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from murmur.errors import MurError
 from murmur.file_names import display_path
+from murmur.workspace.no_follow import birth_time_ns, parent_of
 from murmur.workspace.snapshots.comparison import in_order
-from murmur.workspace.snapshots.disk import birth_time_ns, parent_of
 from murmur.workspace.snapshots.history import History
 from murmur.workspace.snapshots.restore import apply
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, Snapshot, kept, same_content

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from murmur.links import real_path
-from murmur.workspace.git.private_dir import make_git_folder, users_file
+from murmur.workspace.git.files import read_regular_text, write_git_file
+from murmur.workspace.git.folder_setup import make_git_folder, users_file
 from murmur.workspace.git.repository import Repository
-from murmur.workspace.gitfiles import read_regular_text, write_git_file
 
 ATTRIBUTES_FILE = ".gitattributes"
 

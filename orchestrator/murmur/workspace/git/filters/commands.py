@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from murmur.links import link_steps, real_path
+from murmur.workspace.git.files import read_regular_bytes, write_git_file
 from murmur.workspace.git.program import Git, GitError
 from murmur.workspace.git.repository import Repository
-from murmur.workspace.gitfiles import read_regular_bytes, write_git_file
 
 LFS = "lfs"
 GIT_CRYPT = "git-crypt"

@@ -10,13 +10,13 @@ from functools import lru_cache
 from pathlib import Path
 
 from murmur.links import real_path
+from murmur.workspace.git.files import read_regular_bytes
 from murmur.workspace.git.filters.attributes import Attributes, attribute_files, is_attribute_file
 from murmur.workspace.git.filters.commands import LFS, FilterError, encrypts, signature
 from murmur.workspace.git.filters.moves import MoveFinder
 from murmur.workspace.git.filters.session import FilteredFiles, has_signature
 from murmur.workspace.git.program import Git
 from murmur.workspace.git.repository import File, parse_files
-from murmur.workspace.gitfiles import read_regular_bytes
 
 MAX_POINTER_BYTES = 1024
 

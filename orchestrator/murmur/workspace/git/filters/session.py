@@ -8,13 +8,13 @@ from pathlib import Path
 
 from murmur.errors import Notice
 from murmur.file_names import display_path
+from murmur.workspace.git.files import read_regular_bytes
 from murmur.workspace.git.filters.attributes import Attributes
 from murmur.workspace.git.filters.commands import FilterCommands, FilterError, signature
 from murmur.workspace.git.private_dir import FilterState, unquoted
 from murmur.workspace.git.program import GitError
 from murmur.workspace.git.repository import Repository
 from murmur.workspace.git.scratch import commits_among, scratch_repository
-from murmur.workspace.gitfiles import read_regular_bytes
 
 MAX_NAMED = 50
 PATHS_AT_ONCE = 200

@@ -19,11 +19,12 @@ from murmur.engines.bootstrap import program_command
 from murmur.engines.contract import Bind, Mount
 from murmur.links import real_path
 from murmur.workspace.git.config import Setting
+from murmur.workspace.git.files import read_regular_bytes, write_git_file
 from murmur.workspace.git.filters.attributes import Attributes, attribute_files
 from murmur.workspace.git.filters.commands import LFS, FilterCommands, FilterError, encrypts
-from murmur.workspace.git.private_dir import SANDBOX_GIT_ROOT, FilterState, make_git_folder, quoted, users_file
+from murmur.workspace.git.folder_setup import SANDBOX_GIT_ROOT, make_git_folder, users_file
+from murmur.workspace.git.private_dir import FilterState, quoted
 from murmur.workspace.git.repository import Repository, parse_files
-from murmur.workspace.gitfiles import read_regular_bytes, write_git_file
 
 MAX_TABLE_BYTES = 256 << 20
 

@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from murmur.locations import PROJECT_FOLDER, SESSIONS_FOLDER
+from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.git.filters.attributes import Attributes, attribute_files
 from murmur.workspace.git.filters.commands import LFS, FilterError, signature
 from murmur.workspace.git.filters.session import FilteredFiles, has_signature
 from murmur.workspace.git.nested_repos import is_dot_git
 from murmur.workspace.git.program import GitError
 from murmur.workspace.git.repository import File
-from murmur.workspace.gitfiles import DOT_GIT
-from murmur.workspace.snapshots.disk import WRITE, file_at, parent_of
+from murmur.workspace.no_follow import WRITE, file_at, parent_of
 
 
 def mend_worktree(files: FilteredFiles, head: dict[str, File], since_ns: int) -> None:

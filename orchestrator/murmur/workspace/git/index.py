@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from murmur.workspace.gitfiles import DOT_GIT, common_folder, git_folder, read_regular_bytes
+from murmur.workspace.git.files import DOT_GIT, common_folder, git_folder, read_regular_bytes
 
 MAX_INDEX_BYTES = 1 << 30  # for all the parts of a split one
 MAX_SEARCHES = 32
