@@ -8,8 +8,8 @@ import pytest
 
 from murmur import MurError
 from murmur.sandbox import transfer
+from murmur.sandbox.file_records import Record
 from murmur.sandbox.host_files import Extractor
-from murmur.sandbox.transfer import Record
 from murmur_sandbox.programs.files import DATA, FILE, FOLDER, LINK
 from tests.api.conftest import local_only, recorded
 

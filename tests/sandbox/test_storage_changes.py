@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from murmur.errors import MurError
+from murmur.sandbox.file_records import Record
 from murmur.sandbox.storage.changes import ChangeWriter
-from murmur.sandbox.transfer import Record
 from murmur_sandbox.programs.files import DATA, ERROR, FILE, FOLDER, LINK
 from murmur_sandbox.programs.storage import REMOVED
 from murmur_sandbox.programs.tree import HARD_LINK, Tree

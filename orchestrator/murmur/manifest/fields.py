@@ -81,7 +81,7 @@ class Section(BaseModel):
         return data
 
     def at_most_one(self, *names: str) -> None:
-        """Raises BrokenRuleError if more than one of these keys is written."""
+        """Raises InvalidValueError if more than one of these keys is written."""
         given = [name for name in names if name in self.model_fields_set]
         if len(given) > 1:
             raise InvalidValueError(f"cannot be combined with {given[0]}", "keep one of them", key=(given[1],))

@@ -16,10 +16,10 @@ from murmur.network.entries import DEFAULT_PORTS, Destination
 from murmur.network.hosts import normalize_host
 from murmur.network.http import HttpExchange
 from murmur.network.internet import host_proxy
-from murmur.network.opening import opened_tls
 from murmur.network.policy import Reason
 from murmur.network.sniffing import SniffedProtocol, looks_like_tls, sniff_protocol
 from murmur.network.streams import Lookahead, pump, splice, upload
+from murmur.network.tls_termination import opened_tls
 from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 
 SNIFF_SECONDS = 0.05  # for the rest of a first line, before it is taken for a protocol that has no lines

@@ -32,7 +32,7 @@ _METHOD_PARAMETER = re.compile(r"\s*[_.]method(\[.*)?|\$?(http_?method|x-http-me
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a connection is to go. The host has been normalised by `fold_host`."""
+    """Where a connection is to go. The host has been normalised by `normalize_host`."""
 
     host: str
     port: int | None  # None when only the name is known
@@ -40,6 +40,9 @@ class Destination:
 
     def __str__(self) -> str:
         return join_authority(self.host, self.port)
+
+
+UNKNOWN_DESTINATION = Destination("?", None)  # of a request that could not be read
 
 
 @dataclass(frozen=True)

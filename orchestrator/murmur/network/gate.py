@@ -6,7 +6,7 @@ from murmur.errors import Notify
 from murmur.network.approval import LivePolicy
 from murmur.network.batcher import NetworkEventBatcher
 from murmur.network.dialer import Dialer
-from murmur.network.entries import Destination, PolicyEntry
+from murmur.network.entries import UNKNOWN_DESTINATION, Destination, PolicyEntry
 from murmur.network.hosts import as_address, is_this_machine, normalize_host
 from murmur.network.loopback import Loopback
 from murmur.network.policy import Policy, Reason, Verdict
@@ -52,13 +52,12 @@ class Gate:
     def accept(self, client: ByteStream, listener: int) -> None:
         """Starts to serve a connection. `listener` is the index of the relay port that it came to."""
         from murmur.network.connection import serve_client  # many sessions never connect, and need no HTTP parser
-        from murmur.network.http import UNKNOWN
 
         leads_to = self.loopback.listeners[listener].leads_to
         dialer = Dialer(self.live, self._steps, self.trust, self._batcher, self.dial_inside)
         # The relay holds clients back at MAX_CONNECTIONS, but those that left may still be connecting here.
         if len(self._serving) >= 2 * MAX_CONNECTIONS:
-            dialer.deny(leads_to or UNKNOWN, Reason.TOO_MANY)
+            dialer.deny(leads_to or UNKNOWN_DESTINATION, Reason.TOO_MANY)
             client.close()
             return
         task = asyncio.create_task(serve_client(Lookahead(client), leads_to, dialer))

@@ -9,7 +9,7 @@ from http import HTTPStatus
 import h11
 
 from murmur.network.dialer import Dialer
-from murmur.network.entries import Destination
+from murmur.network.entries import UNKNOWN_DESTINATION, Destination
 from murmur.network.handling import handle_request
 from murmur.network.hosts import is_this_machine
 from murmur.network.policy import Reason
@@ -19,7 +19,6 @@ from murmur.network.upstream import DeniedError, UnreachableError, Upstream
 
 MAX_HEAD_BYTES = 128 << 10  # above what servers take
 BYPASS_BYTES = 1 << 20  # a longer body goes round the parser
-UNKNOWN = Destination("?", None)
 
 Mask = Callable[[bytes], bytes]
 
@@ -89,7 +88,7 @@ class HttpExchange:
                 else:
                     self._client.http.start_next_cycle()
         except h11.RemoteProtocolError as error:
-            denial = self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
+            denial = self._dialer.deny(self._fixed or UNKNOWN_DESTINATION, Reason.MALFORMED)
             if error.error_status_hint == _HEAD_TOO_LARGE:
                 await self._refuse(_HEAD_TOO_LARGE, f"the request's headers are over {MAX_HEAD_BYTES >> 10} KiB")
             else:
@@ -109,7 +108,7 @@ class HttpExchange:
             if destination := self._fixed or target.destination:
                 self._is_local = is_this_machine(destination.host)
                 return target, destination
-        raise self._dialer.deny(self._fixed or UNKNOWN, Reason.MALFORMED)
+        raise self._dialer.deny(self._fixed or UNKNOWN_DESTINATION, Reason.MALFORMED)
 
     async def _open_tunnel(self, request: h11.Request) -> Upstream:
         if self._fixed:  # an allowed host must not serve as a proxy to others

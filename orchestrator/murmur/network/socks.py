@@ -3,9 +3,8 @@
 from ipaddress import ip_address
 
 from murmur.network.dialer import Dialer
-from murmur.network.entries import Destination
+from murmur.network.entries import UNKNOWN_DESTINATION, Destination
 from murmur.network.hosts import normalize_host
-from murmur.network.http import UNKNOWN
 from murmur.network.policy import Reason
 from murmur.network.streams import Lookahead
 from murmur.network.upstream import DeniedError, UnreachableError, Upstream
@@ -47,7 +46,7 @@ async def _read_request(client: Lookahead, dialer: Dialer) -> Destination:
     try:
         host = normalize_host(address.decode() if kind == _NAME else str(ip_address(address)))
     except ValueError:
-        raise dialer.deny(UNKNOWN, Reason.MALFORMED) from None
+        raise dialer.deny(UNKNOWN_DESTINATION, Reason.MALFORMED) from None
     if (version, command) != (VERSION, _CONNECT) or not port:
         raise dialer.deny(Destination(host, port or None), Reason.MALFORMED)
     return Destination(host, port)

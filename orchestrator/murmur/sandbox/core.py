@@ -16,10 +16,11 @@ from murmur.network.gate import Gate
 from murmur.sandbox.accounts import USER_VARIABLES, is_same_user, user_name
 from murmur.sandbox.credentials import likely_credentials
 from murmur.sandbox.environment import command_environment
+from murmur.sandbox.file_records import file_records
 from murmur.sandbox.root_quota import watch_root
 from murmur.sandbox.spec import SandboxPlan, generated_files, runtime_settings, sandbox_spec
 from murmur.sandbox.time_zone import time_zone
-from murmur.sandbox.transfer import file_records, put
+from murmur.sandbox.transfer import put
 from murmur.trace.events import Shell
 from murmur.trace.recorder import ExitStatus, Scope
 from murmur.workspace.workspace import Filesystem

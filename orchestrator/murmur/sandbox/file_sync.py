@@ -7,7 +7,8 @@ from functools import partial
 from murmur.engines.runtime import RuntimeClient
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.file_names import name_list
-from murmur.sandbox.transfer import Record, file_records, get, transfer
+from murmur.sandbox.file_records import Record, file_records
+from murmur.sandbox.transfer import get, transfer
 from murmur.threads import in_thread
 from murmur.workspace.folder import SessionFolder
 from murmur.workspace.layout import HOME_FOLDER, OUT_FOLDER, WORKSPACE, Layout

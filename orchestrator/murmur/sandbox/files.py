@@ -10,9 +10,10 @@ from pathlib import Path
 from murmur.engines.command import Writer
 from murmur.engines.contract import Bind
 from murmur.errors import MurError
+from murmur.sandbox.file_records import Record, data_records, file_records
 from murmur.sandbox.host_files import HostFiles
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.sandbox.transfer import Record, data_records, file_records, get, put, put_exactly
+from murmur.sandbox.transfer import get, put, put_exactly
 from murmur.trace.events import FileTransfer
 from murmur.trace.recorder import Scope, elapsed_ms
 from murmur.workspace.layout import WORKSPACE

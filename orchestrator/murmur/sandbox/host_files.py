@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from murmur.errors import MurError, Notice, Notify
 from murmur.links import stays_inside
-from murmur.sandbox.transfer import Record
+from murmur.sandbox.file_records import Record
 from murmur.text import shorten
 from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.layout import Layout

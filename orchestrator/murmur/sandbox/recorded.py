@@ -15,6 +15,7 @@ from murmur.manifest.capsule import Capsule
 from murmur.network.steps import POLICY_ONLY, GateSteps
 from murmur.sandbox.core import SandboxCore, SandboxEndedError
 from murmur.sandbox.credentials import capsule_secrets, host_secrets, secret_variables, secret_warnings
+from murmur.sandbox.engine_support import check_engine_support, reason_to_send
 from murmur.sandbox.environment import project_environment, with_variables, withheld_variables
 from murmur.sandbox.file_sync import FileSync
 from murmur.sandbox.logs import ProgramLog
@@ -23,7 +24,7 @@ from murmur.sandbox.service_plans import ServicePlan, prepare_services
 from murmur.sandbox.services import Services
 from murmur.sandbox.setup import run_setup
 from murmur.sandbox.spans import exporting
-from murmur.sandbox.spec import SandboxPlan, check_engine_support, reason_to_send, wanted_image
+from murmur.sandbox.spec import SandboxPlan, wanted_image
 from murmur.threads import in_thread
 from murmur.trace.events import Network, SessionStart
 from murmur.trace.recorder import ExitStatus, Recorder

@@ -33,7 +33,7 @@ GRACE_SECONDS = 0.25
 
 
 class Services:
-    """The services of one session. Call `stop` whether or not they have started."""
+    """The services of one session. Call `stop_with` whether or not they have started."""
 
     def __init__(self, services: Sequence[ServicePlan], plan: SandboxPlan, folder: SessionFolder, scope: Scope) -> None:
         self._services = [_Service(each, index, plan, folder, scope) for index, each in enumerate(services)]

@@ -15,7 +15,8 @@ from murmur.locations import SESSIONS_FOLDER
 from murmur.manifest.capsule import Capsule, load_capsule
 from murmur.manifest.support import check_support
 from murmur.sandbox.credentials import capsule_secrets
-from murmur.sandbox.spec import check_engine_support, wanted_image
+from murmur.sandbox.engine_support import check_engine_support
+from murmur.sandbox.spec import wanted_image
 from murmur.serve.logs import notifier
 from murmur.serve.settings import Settings
 from murmur.session.preflight import preflight_checks

@@ -13,7 +13,8 @@ from murmur.engines.host_image import check_host, host_mounts
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
 from murmur.sandbox.core import SandboxCore
-from murmur.sandbox.spec import SandboxPlan, check_engine_support, wanted_image
+from murmur.sandbox.engine_support import check_engine_support
+from murmur.sandbox.spec import SandboxPlan, wanted_image
 from murmur.secrets import Secrets
 from murmur.upkeep.findings import Check
 from murmur.workspace.layout import Layout

@@ -32,8 +32,9 @@ from murmur.errors import MurError, io_error
 from murmur.manifest.capsule import Capsule, MissingVariableError
 from murmur.manifest.inference import Inference
 from murmur.manifest.providers import KEY_VARIABLES, URL_VARIABLES, api_families, find_providers
+from murmur.sandbox.file_records import file_records
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.sandbox.transfer import file_records, get, put
+from murmur.sandbox.transfer import get, put
 from murmur.tasks.outcome import Outcome
 from murmur.trace.events import SessionStart
 from murmur.workspace.workspace import WorkspaceSource

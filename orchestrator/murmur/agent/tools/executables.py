@@ -8,8 +8,9 @@ from murmur.artifacts.resolve import ResolvedArtifact
 from murmur.engines.command import OutputBuffer
 from murmur.errors import MurError
 from murmur.sandbox.core import SandboxCore
+from murmur.sandbox.file_records import file_records
 from murmur.sandbox.limit_notes import limit_notes
-from murmur.sandbox.transfer import file_records, pieces, put
+from murmur.sandbox.transfer import pieces, put
 from murmur.text import compact_json
 from murmur_sandbox.protocol import Run
 

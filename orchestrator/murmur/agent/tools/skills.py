@@ -16,8 +16,9 @@ from murmur.artifacts.skills import skill_file
 from murmur.drivers.messages import ToolSchema, tool_name
 from murmur.errors import io_error
 from murmur.manifest.capsule import MANIFEST_FILE
+from murmur.sandbox.file_records import file_records
 from murmur.sandbox.recorded import RecordedSandbox
-from murmur.sandbox.transfer import file_records, put
+from murmur.sandbox.transfer import put
 from murmur.text import shorten
 from murmur.threads import in_thread
 from murmur.workspace.layout import SKILLS_FOLDER, SKILLS_MOUNT

@@ -15,8 +15,8 @@ from murmur.engines.contract import Bind, Content, Mount
 from murmur.errors import Notice, Notify, io_error
 from murmur.file_names import name_list
 from murmur.locations import PROJECT_FOLDER
+from murmur.sandbox.file_records import Record, file_records, take_records
 from murmur.sandbox.storage.changes import ChangeWriter
-from murmur.sandbox.transfer import Record, file_records, take_records
 from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.git.folder_setup import SANDBOX_GIT_ROOT
 from murmur.workspace.layout import WORKSPACE

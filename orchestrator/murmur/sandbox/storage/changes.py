@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from murmur.errors import MurError
 from murmur.file_names import folded, lineage
+from murmur.sandbox.file_records import Record
 from murmur.sandbox.storage.plan import is_within
-from murmur.sandbox.transfer import Record
 from murmur_sandbox.programs.files import DATA, ENTRY_BYTES, ERROR, FILE, FOLDER, LINK, SKIPPED
 from murmur_sandbox.programs.storage import GROWTH, REMOVED
 from murmur_sandbox.programs.tree import Tree

@@ -9,9 +9,9 @@ from murmur.engines.contract import Attachment, Stored
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.file_names import name_list
 from murmur.progress import BYTES, Work, working
+from murmur.sandbox.file_records import Record, file_records
 from murmur.sandbox.storage.keeper import KeeperClient
 from murmur.sandbox.storage.plan import Root, StoragePlan
-from murmur.sandbox.transfer import Record, file_records
 from murmur.threads import in_thread
 from murmur.workspace.trees import disk_usage
 from murmur_sandbox.programs.files import ENTRY_BYTES, FOLDER, record

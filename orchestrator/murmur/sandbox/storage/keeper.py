@@ -6,7 +6,7 @@ from functools import partial
 
 from murmur.engines.contract import Attachment, NoPythonError
 from murmur.errors import MurError
-from murmur.sandbox.transfer import Record, take_records
+from murmur.sandbox.file_records import Record, take_records
 from murmur.text import stderr_tail
 from murmur.threads import in_thread, together
 from murmur_sandbox.programs import storage

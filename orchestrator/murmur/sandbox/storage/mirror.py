@@ -12,10 +12,10 @@ from murmur.engines.contract import Attachment
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.file_names import name_list
 from murmur.progress import working
+from murmur.sandbox.file_records import Record, file_records
 from murmur.sandbox.storage.changes import ChangeWriter
 from murmur.sandbox.storage.fill import SentFiles, host_path, host_tree, owner_records
 from murmur.sandbox.storage.keeper import KeeperClient, OnRecord
-from murmur.sandbox.transfer import Record, file_records
 from murmur.threads import in_thread
 from murmur.workspace.folder import SessionFolder
 from murmur_sandbox.programs.files import record

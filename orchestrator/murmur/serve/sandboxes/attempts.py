@@ -12,11 +12,12 @@ from murmur.errors import MurError, Notify, io_error
 from murmur.manifest.capsule import Capsule
 from murmur.sandbox import arguments
 from murmur.sandbox.core import SandboxEndedError
+from murmur.sandbox.file_records import Record
 from murmur.sandbox.local import LocalSandbox
 from murmur.sandbox.recorded import RecordedSandbox
 from murmur.sandbox.remote import wire
 from murmur.sandbox.remote.batches import in_batches, in_thread_uninterrupted
-from murmur.sandbox.transfer import Record, transfer
+from murmur.sandbox.transfer import transfer
 from murmur.serve.quotas import Quotas
 from murmur.serve.task_environment import MeteredEnvironment
 from murmur.session.attempt import Attempt, AttemptResult, run_attempt

@@ -11,10 +11,10 @@ from murmur.errors import MurError, io_error
 from murmur.sandbox import arguments
 from murmur.sandbox.arguments import CommandLine
 from murmur.sandbox.core import SandboxEndedError
+from murmur.sandbox.file_records import read_records
 from murmur.sandbox.local import LocalSandbox
 from murmur.sandbox.remote import wire
 from murmur.sandbox.remote.changes import CLOCK_TICK_SECONDS, ChangeFinder
-from murmur.sandbox.transfer import read_records
 from murmur.serve.sandboxes.attempts import AttemptSandbox
 from murmur.serve.sandboxes.calls import Call
 from murmur.serve.sandboxes.ceiling import Template
