@@ -3,11 +3,27 @@
 import fcntl
 import os
 import select
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
 
 _TEMP_SUFFIX_BYTES = 4  # of randomness, in a temporary file's name
+
+
+class NotRegularFileError(OSError):
+    """A path is a link, a folder, a pipe or a device, where a regular file is needed."""
+
+
+def open_regular(path: Path | str, folder: int | None = None) -> BufferedReader:
+    """Opens a regular file that may have been swapped for something else. Raises OSError.
+
+    No link at `path` is followed, and no pipe is waited for. `folder` is the descriptor that `path` starts from.
+    """
+    if not stat.S_ISREG(os.lstat(path, dir_fd=folder).st_mode):
+        raise NotRegularFileError(f"{path} is not a plain file")
+    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
 
 @contextmanager

@@ -75,8 +75,7 @@ class NetworkEventBatcher:
     def _merge(self, event: Network, sink: Sink) -> None:
         if held := self._merged.get(_key(event)):
             earlier, sink = held
-            sums = ("count", "bytes_sent", "bytes_received", "duration_ms")
-            event = replace(event, **{name: getattr(earlier, name) + getattr(event, name) for name in sums})
+            event = event.plus(earlier)
         self._merged[_key(event)] = (event, sink)
 
 

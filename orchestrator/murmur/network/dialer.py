@@ -27,6 +27,7 @@ from murmur.network.steps import GateSteps, NamedService, RequestHandler
 from murmur.network.streams import Dial
 from murmur.network.trust import Trust
 from murmur.network.upstream import DeniedError, UnreachableError, Upstream
+from murmur.trace.recorder import elapsed_ms
 
 CONNECT_SECONDS = 30
 SERVICES_RULE = "sandbox.services"  # what the trace names in place of an entry
@@ -122,7 +123,7 @@ class Dialer:
             yield fields
         finally:
             fields |= {"bytes_sent": upstream.sent - before[0], "bytes_received": upstream.received - before[1]}
-            event = replace(verdict_event(verdict), duration_ms=_ms_since(started), error=upstream.error, **fields)
+            event = replace(verdict_event(verdict), duration_ms=elapsed_ms(started), error=upstream.error, **fields)
             self._batcher.allow(event, sink)
 
     async def _open_service(self, destination: Destination) -> Upstream | None:
@@ -160,7 +161,7 @@ class Dialer:
         sink, started = self._batcher.current_sink(), time.monotonic()
 
         def record(**fields: Any) -> None:
-            self._batcher.allow(replace(verdict_event(verdict), duration_ms=_ms_since(started), **fields), sink)
+            self._batcher.allow(replace(verdict_event(verdict), duration_ms=elapsed_ms(started), **fields), sink)
 
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -180,10 +181,6 @@ class Dialer:
             error=upstream.error,
         )
         return upstream
-
-
-def _ms_since(started: float) -> int:
-    return round((time.monotonic() - started) * 1000)
 
 
 def _describe(error: OSError) -> str:

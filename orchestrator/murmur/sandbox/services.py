@@ -23,7 +23,7 @@ from murmur.sandbox.service_plans import ServicePlan
 from murmur.sandbox.spec import SandboxPlan
 from murmur.threads import together
 from murmur.trace import events
-from murmur.trace.recorder import Scope
+from murmur.trace.recorder import Scope, elapsed_ms
 from murmur.workspace.folder import SessionFolder
 from murmur.workspace.workspace import Filesystem
 
@@ -190,8 +190,7 @@ class _Service:
         return self._secrets.mask(how), hint
 
     def _record(self, state: str, **facts: Any) -> None:
-        milliseconds = round((time.monotonic() - self._started) * 1000)
-        image = self._service.spec.image
+        image, milliseconds = self._service.spec.image, elapsed_ms(self._started)
         self._scope.record(events.Service(name=self.host, image=image, state=state, duration_ms=milliseconds, **facts))
 
     def _error(self, code: str, problem: str, hint: str | None) -> MurError:

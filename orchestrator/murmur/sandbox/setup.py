@@ -7,14 +7,11 @@ from murmur.errors import MurError, Notice
 from murmur.progress import Work, working
 from murmur.sandbox.core import SandboxCore
 from murmur.sandbox.limit_notes import limit_notes
-from murmur.sandbox.logs import ProgramLog
+from murmur.sandbox.logs import KEPT_CHARACTERS, ProgramLog, last_lines, quoted_ending
 from murmur.text import shorten
 from murmur.trace import events
 from murmur.trace.recorder import Scope
 from murmur_sandbox.protocol import Run
-
-SHOWN_LINES = 30  # of a command that failed
-KEPT_CHARACTERS = 8 << 10
 
 
 async def run_setup(sandbox: SandboxCore, environment: dict[str, str], scope: Scope, log: ProgramLog) -> None:
@@ -45,8 +42,7 @@ async def run_setup(sandbox: SandboxCore, environment: dict[str, str], scope: Sc
                 how, hint = "ran out of memory", "raise capabilities.resources.cgroup_memory_bytes"
             elif command.exited:
                 hint = " ".join(limit_notes(sandbox.plan, command.exited, output)) or hint
-            ending = "".join(f"\n  │ {each}" for each in _last_lines(output))
-            raise error(index, f"`{shorten(shown, 200)}` {how}{ending}", hint)
+            raise error(index, f"`{shorten(shown, 200)}` {how}{quoted_ending(output)}", hint)
 
 
 async def _follow(
@@ -59,7 +55,7 @@ async def _follow(
         nonlocal output
         text = log.feed(data)
         output = (output + text)[-KEPT_CHARACTERS:]
-        for each in _last_lines(text):
+        for each in last_lines(text):
             sandbox.notify(Notice("progress", each))
 
     try:
@@ -74,7 +70,3 @@ async def _follow(
         }
         event = scope.record(events.Setup(**facts, output=output if scope.recorder.capture == "content" else None))
     return event, output
-
-
-def _last_lines(text: str) -> list[str]:
-    return [shorten(line, 300) for line in text.splitlines() if line.strip()][-SHOWN_LINES:]

@@ -3,7 +3,6 @@
 import gzip
 import os
 import re
-import stat
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -11,14 +10,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
-from murmur.trace.seal import SEAL_FILE, SEAL_FOLDER
+from murmur.disk import open_regular
+from murmur.trace.seal import SEAL_FILE, SEAL_FOLDER, SEAL_PATH
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
 
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_FILES = 1_000_000
 PIECE_BYTES = 1 << 20
 
-_SEAL = f"{SEAL_FOLDER}/{SEAL_FILE}"
 _BLOB = re.compile(f"{BLOBS_FOLDER}/[0-9a-f]{{64}}")
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -71,23 +70,17 @@ def _files(session: Path) -> Iterator[tuple[str, IO[bytes]]]:
             return folder
 
         top = open_folder(session)
-        with _open_plain(TRACE_FILE, top) as file:
+        with open_regular(TRACE_FILE, top) as file:
             yield TRACE_FILE, file
-        with suppress(FileNotFoundError), _open_plain(SEAL_FILE, open_folder(SEAL_FOLDER, top)) as file:
-            yield _SEAL, file
+        with suppress(FileNotFoundError), open_regular(SEAL_FILE, open_folder(SEAL_FOLDER, top)) as file:
+            yield SEAL_PATH, file
         with suppress(FileNotFoundError):
             blobs = open_folder(BLOBS_FOLDER, top)
             for name in sorted(os.listdir(blobs)):
                 if _BLOB.fullmatch(path := f"{BLOBS_FOLDER}/{name}"):
-                    with _open_plain(name, blobs) as file:
+                    with open_regular(name, blobs) as file:
                         yield path, file
     os.stat(session / TRACE_FILE)  # so that a folder which was being removed gives an error, and not half a record
-
-
-def _open_plain(name: str, folder: int) -> IO[bytes]:
-    if not stat.S_ISREG(os.lstat(name, dir_fd=folder).st_mode):
-        raise OSError(f"{name} is not a plain file")
-    return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
 
 def _entries(tar: gzip.GzipFile) -> Iterator[tarfile.TarInfo]:
@@ -97,7 +90,7 @@ def _entries(tar: gzip.GzipFile) -> Iterator[tarfile.TarInfo]:
         if not any(header := _read_exactly(tar, tarfile.BLOCKSIZE)):
             return
         entry = tarfile.TarInfo.frombuf(header, "ascii", "replace")
-        if entry.type != tarfile.REGTYPE or not (entry.name in (TRACE_FILE, _SEAL) or _BLOB.fullmatch(entry.name)):
+        if entry.type != tarfile.REGTYPE or not (entry.name in (TRACE_FILE, SEAL_PATH) or _BLOB.fullmatch(entry.name)):
             raise ValueError(f"holds {entry.name!r}, which is not a plain file of a record")
         total += entry.size
         if entry.size < 0 or total > MAX_UNPACKED_BYTES:

@@ -3,11 +3,11 @@
 import hashlib
 import os
 import re
-import stat
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from murmur.disk import NotRegularFileError, open_regular
 from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.trace import events
 from murmur.trace.encoding import MAX_BODY_BYTES
@@ -35,12 +35,11 @@ def read_body(trace_path: Path, sha: str) -> bytes | None:
         with ExitStack() as opened:
             folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             opened.callback(os.close, folder)
-            if not stat.S_ISREG(os.lstat(sha, dir_fd=folder).st_mode):
-                raise _error(f"{path} is not a regular file")
-            blob = os.open(sha, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-            data = opened.enter_context(open(blob, "rb")).read(MAX_BODY_BYTES + 1) or b""
+            data = opened.enter_context(open_regular(sha, folder)).read(MAX_BODY_BYTES + 1) or b""
     except FileNotFoundError:
         return None
+    except NotRegularFileError:
+        raise _error(f"{path} is not a regular file") from None
     except NotADirectoryError:
         raise _error(f"{path.parent} is a link or a file, not a folder") from None
     except OSError as error:

@@ -226,6 +226,11 @@ class Network(TurnEvent):
         """The event as it stands for several requests that differ."""
         return replace(self, method=None, path=None, status=None, secrets=None)
 
+    def plus(self, other: "Network") -> "Network":
+        """This event with another's count, bytes and time added to its own."""
+        sums = ("count", "bytes_sent", "bytes_received", "duration_ms")
+        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in sums})
+
 
 class Approval(Event):
     """A decision of the user's on the policy of a running session."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 SEAL_FOLDER = "logs"  # which no sandbox can write to
 SEAL_FILE = "seal.jsonl"
+SEAL_PATH = f"{SEAL_FOLDER}/{SEAL_FILE}"  # from the session's folder
 SEAL_FORMAT = "murmur-seal-1"
 CHECKSUM_BYTES = 4
 
@@ -31,8 +32,8 @@ class Statement:
     blobs: frozenset[str]  # each is named by its hash
 
 
-class Tally:
-    """Adds up a record as it is written, so that a seal reads nothing back and says what the host itself wrote."""
+class RecordDigest:
+    """Hashes a record as it is written, so that a seal reads nothing back and says what the host itself wrote."""
 
     def __init__(self) -> None:
         self.blobs: set[str] = set()

@@ -278,6 +278,5 @@ def _add_connection(destinations: dict[object, events.Network], event: events.Ne
             replace(event.without_request(), host="*", port=None, rule=None, reason="other places", error=None),
         )
     if earlier := destinations.get(key):
-        sums = ("count", "bytes_sent", "bytes_received", "duration_ms")
-        event = replace(earlier, **{name: getattr(earlier, name) + getattr(event, name) for name in sums})
+        event = earlier.plus(event)
     destinations[key] = event

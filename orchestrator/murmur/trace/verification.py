@@ -3,7 +3,6 @@
 import difflib
 import hashlib
 import os
-import stat
 from array import array
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -12,18 +11,17 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Literal
 
+from murmur.disk import NotRegularFileError, open_regular
 from murmur.errors import MurError, io_error
 from murmur.trace.addresses import created_at
 from murmur.trace.reader import is_running
-from murmur.trace.seal import CHECKSUM_BYTES, SEAL_FILE, SEAL_FOLDER, Seal, Statement, Tally
+from murmur.trace.seal import CHECKSUM_BYTES, SEAL_PATH, RecordDigest, Seal, Statement
 from murmur.trace.seal_key import PublicKey
 from murmur.trace.writer import BLOBS_FOLDER, TRACE_FILE
 
 MAX_SEAL_BYTES = 1 << 30
 MAX_COMPARED_LINES = 5000  # between the first change and the last. Beyond that, they are reported as one
 PIECE_BYTES = 1 << 20
-
-_SEAL = f"{SEAL_FOLDER}/{SEAL_FILE}"
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def verify(trace: Path, trusted: Collection[PublicKey]) -> Verdict:
     trace = trace.parent.resolve() / trace.name
     running = is_running(trace)  # asked first, since a session is sealed before it lets go
     try:
-        with _opened(trace.parent / _SEAL) as file:
+        with _opened(trace.parent / SEAL_PATH) as file:
             seal = Seal.parse(file.read(MAX_SEAL_BYTES))
     except FileNotFoundError:
         if not os.path.lexists(trace):
@@ -59,38 +57,38 @@ def verify(trace: Path, trusted: Collection[PublicKey]) -> Verdict:
             raise MurError("E-IO-001", f"cannot read {trace}: not found", hint) from None
         return Verdict("unsealed", is_running=running)
     except ValueError as error:
-        return Verdict("failed", problems=(Problem("bad_seal", _SEAL, f"the seal {error}"),))
+        return Verdict("failed", problems=(Problem("bad_seal", SEAL_PATH, f"the seal {error}"),))
     said = seal.statement
     if seal.key not in trusted:
-        problems = [Problem("other_key", _SEAL, f"it is signed by another key, {seal.key}")]
+        problems = [Problem("other_key", SEAL_PATH, f"it is signed by another key, {seal.key}")]
     elif created_at(trace) is not None and trace.parent.name != said.session_id:
-        problems = [Problem("other_session", _SEAL, f"it is the seal of another session, {said.session_id}")]
+        problems = [Problem("other_session", SEAL_PATH, f"it is the seal of another session, {said.session_id}")]
     else:
         problems = [*_check_trace(trace, said), *_check_blobs(trace.with_name(BLOBS_FOLDER), said.blobs)]
     return Verdict("failed" if problems else "verified", seal, tuple(problems))
 
 
 def _check_trace(trace: Path, sealed: Statement) -> Iterator[Problem]:
-    tally, is_mid_line = Tally(), False
+    digest, is_mid_line = RecordDigest(), False
     try:
         with _opened(trace) as file:
             while piece := file.readline(PIECE_BYTES):
                 is_mid_line = not piece.endswith(b"\n")
-                tally.add(piece, ends_line=not is_mid_line)
+                digest.add(piece, ends_line=not is_mid_line)
     except (FileNotFoundError, ValueError) as error:
         yield _unusable(TRACE_FILE, error)
         return
-    whole_lines = tally.statement(sealed.session_id)
+    whole_lines = digest.statement(sealed.session_id)
     if whole_lines.trace_sha256 == sealed.trace_sha256:
         return
     then, now = sealed.line_checksums, whole_lines.line_checksums
-    if len(now) < len(then) and then.startswith(now) and tally.size < sealed.trace_bytes:
+    if len(now) < len(then) and then.startswith(now) and digest.size < sealed.trace_bytes:
         kept, had = len(now) // CHECKSUM_BYTES, len(then) // CHECKSUM_BYTES
         yield Problem("cut", TRACE_FILE, f"it is cut: {kept:,} of its {had:,} lines are whole", kept + 1)
         return
     if is_mid_line:
-        tally.add(b"")
-    found = list(_changed_lines(_numbers(then), _numbers(tally.statement(sealed.session_id).line_checksums)))
+        digest.add(b"")
+    found = list(_changed_lines(_numbers(then), _numbers(digest.statement(sealed.session_id).line_checksums)))
     yield from found or [Problem("changed", TRACE_FILE, "it was changed")]
 
 
@@ -146,10 +144,10 @@ def _unusable(file: str, error: Exception) -> Problem:
 def _opened(path: Path) -> Iterator[BufferedReader]:
     """Raises FileNotFoundError, ValueError for what is not a plain file, and otherwise MurError."""
     try:
-        if not stat.S_ISREG(path.lstat().st_mode):
-            raise ValueError("is not a plain file")
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW)) as file:
+        with open_regular(path) as file:
             yield file
+    except NotRegularFileError:
+        raise ValueError("is not a plain file") from None
     except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError from None
     except OSError as error:

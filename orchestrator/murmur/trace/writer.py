@@ -14,7 +14,7 @@ from murmur.errors import MurError, Notice, Notify, io_error
 from murmur.ids import new_id
 from murmur.trace.encoding import MAX_BODY_BYTES, Encoder
 from murmur.trace.events import Event, MessageLists, SessionEnd
-from murmur.trace.seal import SEAL_FILE, SEAL_FOLDER, Tally, sign
+from murmur.trace.seal import SEAL_FILE, SEAL_FOLDER, RecordDigest, sign
 
 TRACE_FILE = "trace.jsonl"
 BLOBS_FOLDER = "blobs"
@@ -56,7 +56,7 @@ class TraceWriter:
             fcntl.flock(self._trace, fcntl.LOCK_EX)
         except OSError as error:
             raise io_error(error, f"create {self._path}") from None
-        self._tally = Tally()
+        self._digest = RecordDigest()
         self._has_ended = False
         self._encoder = Encoder(message_lists)
 
@@ -80,9 +80,9 @@ class TraceWriter:
             write_all(self._trace, line)
         except OSError as error:
             self._encoder.forget()
-            os.ftruncate(self._trace, self._tally.size)  # half a line would spoil the next one too
+            os.ftruncate(self._trace, self._digest.size)  # half a line would spoil the next one too
             raise io_error(error, f"write {self._path}") from None
-        self._tally.add(line)
+        self._digest.add(line)
         self._has_ended = self._has_ended or isinstance(event, SessionEnd)
         self._seal_if_ended()
 
@@ -115,13 +115,13 @@ class TraceWriter:
 
     def store(self, sha: str, body: bytes) -> None:
         """Stores a body under its hash, whole or not at all."""
-        if len(body) > MAX_BODY_BYTES or sha in self._tally.blobs:
+        if len(body) > MAX_BODY_BYTES or sha in self._digest.blobs:
             return
         try:
             _write_whole(self._blobs, sha, body, 0o600)
         except OSError as error:
             raise io_error(error, f"write to {self._path.with_name(BLOBS_FOLDER)}") from None
-        self._tally.blobs.add(sha)
+        self._digest.blobs.add(sha)
         self._seal_if_ended()
 
     def close(self) -> None:
@@ -135,7 +135,7 @@ class TraceWriter:
             return
         try:
             try:
-                _write_whole(self._seal_folder, SEAL_FILE, sign(self._tally.statement(self._session_id)), 0o644)
+                _write_whole(self._seal_folder, SEAL_FILE, sign(self._digest.statement(self._session_id)), 0o644)
             except OSError as error:
                 raise io_error(error, f"write to {self._path.with_name(SEAL_FOLDER)}") from None
         except MurError as error:

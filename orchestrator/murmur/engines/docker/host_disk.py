@@ -13,6 +13,7 @@ from docker.errors import APIError
 from murmur.engines.docker import owners
 from murmur.engines.docker.daemon import Daemon
 from murmur.engines.docker.errors import as_os_errors, connection_lost, explain
+from murmur.engines.docker.mount_table import MountEntry, mount_table
 
 _LISTENERS = ("dockerd", "podman", "systemd")  # systemd opens the socket for either of the others
 _DESKTOP_FOLDERS = (".docker", "Library/Containers/com.docker.docker")  # in the home folder
@@ -49,11 +50,10 @@ def _has_our_mounts(daemon: Daemon, folder: Path) -> bool:
     return False
 
 
-def _mounts_above(folder: Path, process: str) -> list[list[bytes]]:
-    """The device, root and mount point of each of a process's mounts on the way to a folder."""
-    mounts = (line.split()[2:5] for line in Path(f"/proc/{process}/mountinfo").read_bytes().splitlines())
-    points = {bytes(each) for each in (folder, *folder.parents)}
-    return sorted(mount for mount in mounts if mount[2].decode("unicode_escape").encode("latin-1") in points)
+def _mounts_above(folder: Path, process: str) -> list[MountEntry]:
+    """A process's mounts on the way to a folder."""
+    points = {str(each) for each in (folder, *folder.parents)}
+    return sorted(mount for mount in mount_table(process) if mount.point in points)
 
 
 def _finds_new_file(daemon: Daemon, folder: Path, image: str) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 from murmur.engines.contract import Bind, Blank, Content, Spec, Stored
 from murmur.engines.docker.daemon import Daemon
+from murmur.engines.docker.mount_table import mount_table
 from murmur.errors import MurError, io_error
 from murmur.locations import murmur_home
 
@@ -26,7 +27,7 @@ def mount_options(daemon: Daemon, spec: Spec, storage: Path | None = None) -> di
     """
     tmpfs = dict.fromkeys(spec.temp_folders, f"rw,exec,nosuid,nodev,mode=1777,size={spec.limits.memory_bytes // 2}")
     binds: dict[str, Bind] = {}
-    points = _mount_points() if daemon.shares_kernel else []
+    points = [Path(each.point) for each in mount_table("self")] if daemon.shares_kernel else []
     for mount in spec.mounts:
         match mount:
             case Blank(target):
@@ -89,14 +90,6 @@ def _refuse_covered_pipes(binds: dict[str, Bind]) -> None:
             if os.path.exists(covered) and (covered.is_fifo() or covered.is_socket()):
                 hint = "move it out of the folder, or use another runtime"
                 raise MurError("E-ENG-003", f"gVisor cannot hide {covered}, which is a pipe or a socket", hint)
-
-
-def _mount_points() -> list[Path]:
-    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
-    escaped = (line.split()[4] for line in lines)
-    return [
-        Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), each))) for each in escaped
-    ]
 
 
 def _submounts(bind: Bind, points: list[Path]) -> Iterator[Bind]:

@@ -1,9 +1,9 @@
 """Access to git's files without running git. A capsule may have written what is read here, so it is only data."""
 
 import os
-import stat
 from pathlib import Path
 
+from murmur.disk import open_regular
 from murmur.text import MAX_FILE_BYTES
 
 DOT_GIT = ".git"
@@ -15,13 +15,11 @@ def read_regular_bytes(path: Path | str, folder: int | None = None, limit: int =
     Anything else reads as empty: a link is not followed, and a pipe is not opened.
     """
     try:
-        if not stat.S_ISREG((status := os.lstat(path, dir_fd=folder)).st_mode):
-            return b""
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        file = open_regular(path, folder)
     except (OSError, ValueError):
         return b""
-    with open(fd, "rb") as file:
-        return file.read(min(limit, status.st_size))
+    with file:
+        return file.read(min(limit, os.fstat(file.fileno()).st_size))
 
 
 def read_regular_text(path: Path | str, folder: int | None = None) -> str:
