@@ -36,7 +36,7 @@ class AsyncSandboxPool:
         if arguments.get("workdir") is not None and not arguments.get("copy"):
             raise bad_argument("workdir", "a pool's sandboxes cannot all work in one folder", "pass copy=True too")
         self._model = model
-        self._keepers: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._is_closed = False
 
@@ -85,32 +85,32 @@ class AsyncSandboxPool:
         self._check_loop()
         self._is_closed = True
         self._warm.close()
-        await wait_uninterrupted(*self._keepers)
+        await wait_uninterrupted(*self._tasks)
 
     def _check_loop(self) -> None:
         if self._loop and not self._is_closed and self._loop is not asyncio.get_running_loop():
             raise MurError("E-API-002", "the pool belongs to another event loop", "from threads, use SandboxPool")
 
     def _start_one(self) -> "_Unused":
-        def on_end(keeper: asyncio.Task[None]) -> None:
-            self._keepers.remove(keeper)
+        def on_end(task: asyncio.Task[None]) -> None:
+            self._tasks.remove(task)
             self._warm.on_end(unused)
 
         unused = _Unused(self._model.another(), self._warm.close)
-        self._keepers.add(unused.keeper)
-        unused.keeper.add_done_callback(on_end)
+        self._tasks.add(unused.task)
+        unused.task.add_done_callback(on_end)
         return unused
 
 
 class _Unused:
-    """A sandbox of a pool. Its `keeper` lasts until it is taken, or has been removed with its session."""
+    """A sandbox of a pool. Its `task` lasts until it is taken, or has been removed with its session."""
 
     def __init__(self, sandbox: LocalSandbox, on_loop_end: Callable[[], None]) -> None:
         sandbox.is_withheld = True
         self.sandbox = sandbox
         self._released = asyncio.get_running_loop().create_future()
         self._starting = asyncio.create_task(sandbox.start())
-        self.keeper = asyncio.create_task(self._keep(on_loop_end))
+        self.task = asyncio.create_task(self._keep(on_loop_end))
 
     @property
     def is_ready(self) -> bool:

@@ -63,13 +63,13 @@ class CopyPlan:
         parent: "WorkingCopy | None" = None,
     ) -> "WorkingCopy":
         """Plans a copy whose changes can come back. One that is `forced_by` some reason is applied unasked."""
-        from murmur.workspace.copies.mounted import Terms, WorkingCopy
+        from murmur.workspace.copies.mounted import ApplyPolicy, WorkingCopy
 
         if forced_by:
             message = f"working in a copy of {folder}, since {forced_by}"
             self._notify(Notice("note", message, "the changes reach the folder when each task ends"))
-        terms = Terms(protected, self._protection.placeholders, self._max_bytes, applies=bool(forced_by))
-        copy = WorkingCopy(folder, self._session_id, views, [*self._protection.hidden, *left_out], held, terms, parent)
+        policy = ApplyPolicy(protected, self._protection.placeholders, self._max_bytes, applies=bool(forced_by))
+        copy = WorkingCopy(folder, self._session_id, views, [*self._protection.hidden, *left_out], held, policy, parent)
         self._all.append(copy)
         self.working.append(copy)
         return copy
@@ -91,7 +91,7 @@ class CopyPlan:
 
     async def apply_forced(self) -> None:
         """Applies the copies that stand for work in place. What stays behind is told when the session ends."""
-        for copy in (each for each in self.working if each.terms.applies):
+        for copy in (each for each in self.working if each.policy.applies):
             notices = await self._take_back(copy)
             for notice in () if copy.is_applied else notices:
                 self._notify(notice)

@@ -145,7 +145,7 @@ class Workspace:
     def failure(self) -> MurError | None:
         """After `finalize`, the error if a folder lacks changes that were to reach it unasked."""
         for copy in self._copies.working:
-            if copy.terms.applies and not copy.is_applied:
+            if copy.policy.applies and not copy.is_applied:
                 return MurError("E-RUN-018", f"the session's changes were not applied to {copy.original}")
         return None
 

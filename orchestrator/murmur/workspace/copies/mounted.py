@@ -79,7 +79,7 @@ class MountedCopy:
 
 
 @dataclass(frozen=True)
-class Terms:
+class ApplyPolicy:
     """What may come back from a copy, and when."""
 
     protected: Collection[Path]
@@ -100,15 +100,15 @@ class WorkingCopy(MountedCopy):
         views: Sequence[Bind],
         covered: Collection[Path],
         held: ExitStack,
-        terms: Terms,
+        policy: ApplyPolicy,
         parent: "WorkingCopy | None" = None,
     ) -> None:
         """With a `parent`, it begins as that copy is now, and the parent's changes count as its own."""
         super().__init__(original, PrivateCopy.of(original, session_id), views, covered, held)
-        self.is_applied = terms.applies
+        self.is_applied = policy.applies
         self.changes = 0  # how many paths the session has changed, when it was last looked at
-        self._session_id, self.terms, self._parent = session_id, terms, parent
-        self._placeholders = _relative(terms.placeholders, original)
+        self._session_id, self.policy, self._parent = session_id, policy, parent
+        self._placeholders = _relative(policy.placeholders, original)
         # A scope that the user's folder lacks is new, and so is each placeholder above it.
         above = (each for each in self._placeholders if any(f"{part}/".startswith(f"{each}/") for part in self._parts))
         self._parts = _outermost([*self._parts, *above])
@@ -133,10 +133,10 @@ class WorkingCopy(MountedCopy):
         if stop.is_set():
             return
         paths = (
-            form for path in self.terms.protected for form in (real_path(path.parent) / path.name, real_path(path))
+            form for path in self.policy.protected for form in (real_path(path.parent) / path.name, real_path(path))
         )
         protected = sorted({PROJECT_FOLDER, *self._covered, *_relative(paths, self.original)})
-        limits = self.terms.max_bytes, _fixed_file_mode(self.original)
+        limits = self.policy.max_bytes, _fixed_file_mode(self.original)
         start = Start(str(self.original), self._parts, protected, [*self._placeholders], *limits, entries)
         try:
             self._place.save(start)
@@ -147,7 +147,7 @@ class WorkingCopy(MountedCopy):
                 note_inherited(history)
 
     def take_back(self) -> list[Notice]:
-        """Stores the session's changes, and applies them if the terms say so. It blocks, and a failure is a warning."""
+        """Stores the session's changes, and applies them if the policy says so. It blocks. A failure is a warning."""
         if not self._place.is_complete:
             return []
         self._is_spent = False
@@ -168,7 +168,7 @@ class WorkingCopy(MountedCopy):
         return f"`mur apply {session_id[-8:]} --workdir {shlex.quote(str(self.original))}`"
 
     def _collect(self, history: History) -> list[Notice]:
-        if not self.terms.applies:
+        if not self.policy.applies:
             update_work(history)
             return []
         plan = apply_work(history, with_ignored=True, is_unasked=True)  # work in place would leave build outputs too

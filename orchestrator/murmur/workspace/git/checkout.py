@@ -23,7 +23,7 @@ from murmur.workspace.git.discovery import can_commit, discover_repositories
 from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.git.filters.session import FilteredFiles
 from murmur.workspace.git.filters.stand_in import StandIn
-from murmur.workspace.git.filters.worktree import mend_worktree
+from murmur.workspace.git.filters.worktree import smudge_worktree
 from murmur.workspace.git.folder_setup import add_attributes, make_private_folder, private_mounts
 from murmur.workspace.git.importer import CommitImporter
 from murmur.workspace.git.linked_objects import link_objects
@@ -194,7 +194,7 @@ def _import_and_remove(private_dir: PrivateGitDir, state: GitDirState) -> Import
                     importer.last_files() if filtered.at_start.has_filters or importer.has_moved(state.head) else {}
                 )
             finally:  # the files need mending whatever becomes of the commits
-                mend_worktree(filtered, last_files, written_since)
+                smudge_worktree(filtered, last_files, written_since)
                 notices += filtered.warnings()
             if importer.branches:
                 submodules = importer.submodules() if worktree == repository.root else []

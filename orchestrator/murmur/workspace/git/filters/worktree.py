@@ -19,7 +19,7 @@ from murmur.workspace.git.repository import File
 from murmur.workspace.no_follow import WRITE, file_at, parent_of
 
 
-def mend_worktree(files: FilteredFiles, head: dict[str, File], since_ns: int) -> None:
+def smudge_worktree(files: FilteredFiles, head: dict[str, File], since_ns: int) -> None:
     """Smudges each filtered file that the session wrote in its stored form, and reports those that it cannot mend.
 
     `head` holds the files of the commit that the agent ended on. Call it only once the sandbox is gone.
@@ -43,7 +43,7 @@ def mend_worktree(files: FilteredFiles, head: dict[str, File], since_ns: int) ->
     files.find_versions([path for path, name in filters.items() if files.commands.hides_content(name)])
     for path, name in filters.items():
         try:
-            _mend(files, path, name, head.get(path))
+            _smudge(files, path, name, head.get(path))
         except (FilterError, GitError, OSError) as error:
             hint = "`mur undo` puts back the one that you had, and `git checkout` writes a committed one anew"
             files.report(path, f"the agent's git left {{}} unreadable on disk: {error}", hint)
@@ -65,7 +65,7 @@ def _find_moved(files: FilteredFiles, unfiltered: set[str]) -> None:
                     files.report_move(path, name)
 
 
-def _mend(files: FilteredFiles, path: str, name: str, committed: File | None) -> None:
+def _smudge(files: FilteredFiles, path: str, name: str, committed: File | None) -> None:
     found, smudged = files.scratch / "found", files.scratch / "smudged"
     with parent_of(files.worktree, path) as (parent, leaf), file_at(parent, leaf) as file:
         if not file.read(len(signature(name))).startswith(signature(name)) and not files.commands.hides_content(name):
