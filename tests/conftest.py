@@ -1,5 +1,7 @@
 import os
 import ssl
+import sys
+from contextlib import closing
 from unittest import mock
 
 import pytest
@@ -7,6 +9,7 @@ import trustme
 from hypothesis import HealthCheck, settings
 
 from tests.support.engines import has_engine
+from tests.support.forkserver import ForkServer
 from tests.support.project import Project
 from tests.support.servers import Server, Web
 
@@ -46,6 +49,20 @@ ON_ANY_ENGINE = tuple(
         *("telemetry/test_atif", "telemetry/test_external_agent_spans", "session/test_result_json"),
     )
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="start each `mur` as a new Python, and not as a fork")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server(request, tmp_path_factory):
+    if sys.platform != "linux" or request.config.getoption("cold"):
+        yield
+        return
+    folder = tmp_path_factory.mktemp("forks")
+    with closing(ForkServer(Project(folder, folder).env)) as Project.fork_server:
+        yield
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import termios
 import time
+from pathlib import Path
 
 import pytest
 
@@ -148,7 +149,7 @@ def test_the_program_is_suspended_resumed_and_interrupted_along_with_mur(project
     ticks = project.folder / "ticks"
     eventually(ticks.exists)
     process.send_signal(signal.SIGTSTP)
-    os.waitpid(process.pid, os.WUNTRACED)
+    eventually(lambda: "T (stopped)" in Path(f"/proc/{process.pid}/status").read_text())
 
     def has_ticked():
         before = ticks.stat().st_size

@@ -77,6 +77,8 @@ class Recorded:
 
 
 class Project:
+    fork_server = None  # the suite sets one. Without it, as in a benchmark, each `mur` is a new Python
+
     def __init__(self, folder, home):
         self.folder = folder
         self.home = home
@@ -134,15 +136,18 @@ class Project:
         options = {"capture_output": True, "text": True, "cwd": self.folder, "timeout": 200} | options
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        done = subprocess.run(self._command(arguments), env=merged(self.env, env or {}), **options)
+        options["env"] = merged(self.env, env or {})
+        run = self.fork_server.run if self._can_fork(options) else subprocess.run
+        done = run(self._command(arguments), **options)
         assert "Traceback (most recent call last)" not in str(done.stderr), done.stderr
         return done
 
     def start(self, *arguments, env=None, **options):
         """Starts `mur`, and sees to it that it ends with the test."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        options = pipes | {"text": True, "cwd": self.folder} | options
-        process = subprocess.Popen(self._command(arguments), env=merged(self.env, env or {}), **options)
+        options = pipes | {"text": True, "cwd": self.folder, "env": merged(self.env, env or {})} | options
+        start = self.fork_server.start if self._can_fork(options) else subprocess.Popen
+        process = start(self._command(arguments), **options)
         self._started.append(process)
         return process
 
@@ -185,6 +190,9 @@ class Project:
         for process in self._started:
             with process:
                 process.kill()
+
+    def _can_fork(self, options):
+        return self.fork_server and self.launcher == [MUR] and self.fork_server.can_start(**options)
 
     def _command(self, arguments):
         return [*self.launcher, *map(str, arguments)]

@@ -1,0 +1,82 @@
+"""Starts `mur` as a fork of a process that has done its imports, which are most of a short command's time.
+
+The fork runs the command's own entry point, with the test's arguments, variables, folder and standard streams. What
+`subprocess` starts is `proxy.py`, which hands those to `server.py`, and ends as the fork does.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+# A process takes these in as it starts, so a fork cannot be given others.
+START_VARIABLES = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
+START_OPTIONS = {"preexec_fn", "start_new_session", "process_group", "pass_fds", "umask", "user"}
+
+
+class ForkServer:
+    def __init__(self, env):
+        self._variables = _start_variables(env)
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self._process = subprocess.Popen([sys.executable, "-P", HERE / "server.py"], stdin=theirs, env=env, cwd="/")
+
+    def can_start(self, env, **options):
+        return _start_variables(env) == self._variables and not START_OPTIONS & options.keys()
+
+    def run(self, command, **options):
+        """As `subprocess.run`."""
+        with open(os.devnull, "w") as pid_file:
+            return self._through_proxy(subprocess.run, command, pid_file, options)
+
+    def start(self, command, **options):
+        """As `subprocess.Popen`."""
+        reading, writing = os.pipe()
+        with open(reading) as pid_file:
+            with open(writing, "w") as theirs:
+                proxy = self._through_proxy(subprocess.Popen, command, theirs, options)
+            return Fork(proxy, int(pid_file.readline()))
+
+    def close(self):
+        self._socket.close()
+        self._process.wait()
+
+    def _through_proxy(self, start, command, pid_file, options):
+        passed = self._socket.fileno(), pid_file.fileno()
+        proxy = [sys.executable, "-I", "-S", HERE / "proxy.py", *map(str, passed)]
+        return start([*proxy, *command], pass_fds=passed, **options)
+
+
+class Fork:
+    """A `Popen` whose `pid` and signals are the fork's. The proxy has its streams and its exit status."""
+
+    def __init__(self, proxy, pid):
+        self._proxy, self.pid = proxy, pid
+
+    def __getattr__(self, name):
+        return getattr(self._proxy, name)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self._proxy.__exit__(*error)
+
+    def send_signal(self, number):
+        if self._proxy.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+def _start_variables(env):
+    return {name: value for name, value in env.items() if name.startswith(START_VARIABLES)}
