@@ -10,11 +10,12 @@ from murmur.engines.command import Writer
 from murmur.errors import MurError
 from murmur.sandbox.arguments import Pieces
 from murmur.sandbox.core import SandboxEndedError
+from murmur.sandbox.file_records import Record, take_records
 from murmur.sandbox.remote import wire
 from murmur.sandbox.remote.batches import in_thread_uninterrupted
 from murmur.sandbox.remote.connection import Connection, Query
 from murmur.sandbox.remote.record import TraceCopy
-from murmur.sandbox.transfer import Record, pieces, take_records
+from murmur.sandbox.transfer import pieces
 from murmur.threads import together, wait_uninterrupted
 from murmur.trace.recorder import ExitStatus
 

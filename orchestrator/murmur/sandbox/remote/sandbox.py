@@ -21,7 +21,6 @@ from murmur.sandbox.arguments import CommandLine, Pieces
 from murmur.sandbox.backend import Backend, CommandEnd, no_folder_to_fork, notify_logger
 from murmur.sandbox.core import SandboxEndedError
 from murmur.sandbox.credentials import capsule_secrets
-from murmur.sandbox.file_records import Record, take_records
 from murmur.sandbox.files import too_large
 from murmur.sandbox.host_files import HostFiles
 from murmur.sandbox.ports import Listeners
