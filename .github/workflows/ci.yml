@@ -23,6 +23,7 @@ jobs:
       matrix:
         include:
           - {target: test, minutes: 60}
+          - {target: test ARGS=--cold, minutes: 75}
           - {target: test-install, minutes: 45}
           - {target: test-integrations, minutes: 60}
           - {target: lint, minutes: 20}

@@ -31,6 +31,7 @@ def test_a_tool_is_built_published_and_installed_with_no_network(project, github
 
 
 def test_the_same_files_build_to_the_same_bytes(project):
+    project.start_cold()
     write_tool(project)
     succeeds(project, "build", "--output", "first.zip")
     os.utime(project.folder / "bin/count", (0, 0))

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import termios
 import time
-from pathlib import Path
 
 import pytest
 
@@ -149,7 +148,7 @@ def test_the_program_is_suspended_resumed_and_interrupted_along_with_mur(project
     ticks = project.folder / "ticks"
     eventually(ticks.exists)
     process.send_signal(signal.SIGTSTP)
-    eventually(lambda: "T (stopped)" in Path(f"/proc/{process.pid}/status").read_text())
+    eventually(lambda: b"T" in subprocess.check_output(["ps", "-o", "stat=", "-p", str(process.pid)]))
 
     def has_ticked():
         before = ticks.stat().st_size

@@ -188,6 +188,7 @@ def test_a_reply_that_a_compaction_keeps_has_its_attachments_where_they_are_stil
 
 
 def test_a_replay_has_the_same_requests_and_replies_as_its_recording(project):
+    project.start_cold()
     with Gemini([thinking("echo one"), thinking("echo two"), "Done."]) as provider:
         hosted(project, provider)
         recorded = project.run()

@@ -82,13 +82,13 @@ class Run:
 
 
 class Lockstep:
-    """Runs `mur` one step at a time, through `forkserver.py`."""
+    """Runs `mur` one step at a time, through `stepper.py`."""
 
     def __init__(self, project):
         self._project = project
         self._outputs = [project.folder.with_name(name) for name in ("stdout", "stderr")]
         self._imports = []
-        command = [sys.executable, "-P", Path(__file__).with_name("forkserver.py")]
+        command = [sys.executable, "-P", Path(__file__).with_name("stepper.py")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._server = subprocess.Popen(command, env=project.env, cwd="/", text=True, **pipes)
 

@@ -95,6 +95,10 @@ class Project:
         require(has_engine(name), name)
         self.env["MURMUR_ENGINE"] = name
 
+    def start_cold(self):
+        """From now on, each `mur` is a new Python. Forks share a hash seed, so their sets have the same order."""
+        self.fork_server = None
+
     def become(self, uid):
         """From now on, runs `mur` as this user. Only root can."""
         for folder in (self.folder, self.home):

@@ -19,6 +19,7 @@ def task(name, *events, start=1000, status="ok"):
 
 
 def test_a_trace_with_no_ids_or_times_gets_the_same_ones_each_time(project):
+    project.start_cold()
     events = [
         ("session_start", {"capsule_name": "old"}),
         ("inference", {"turn": 1}),

@@ -17,7 +17,7 @@ from murmur.workspace.layout import WORKSPACE, Layout
 from murmur.workspace.protected_paths import ProtectionLevel, protected_paths
 from murmur.workspace.views import declared_views, workspace_view
 
-_GUARDS = {ProtectionLevel.READ_ONLY: "read-only", ProtectionLevel.HIDDEN: "hidden"}
+_LEVEL_NAMES = {ProtectionLevel.READ_ONLY: "read-only", ProtectionLevel.HIDDEN: "hidden"}
 
 
 def explain_scope(capsule: Capsule, workdir: Path | None) -> dict[str, list[str]]:
@@ -98,18 +98,18 @@ def _service(name: str, service: Service) -> str:
 def _files(capsule: Capsule, layout: Layout) -> list[str]:
     views = [workspace_view(capsule, layout), *declared_views(capsule)]
     lines = [f"{view.target}: {'read-write' if view.writable else 'read-only'}, from {view.source}" for view in views]
-    survey = discover_repositories(layout) if layout.has_user_folder else None
-    protected = protected_paths(capsule, layout, capsule_secrets(capsule), ()) + (survey.protected if survey else [])
-    guarded = sorted(protected, key=lambda each: each.level)
+    found = discover_repositories(layout) if layout.has_user_folder else None
+    protected = protected_paths(capsule, layout, capsule_secrets(capsule), ()) + (found.protected if found else [])
+    weakest_first = sorted(protected, key=lambda each: each.level)
     covered = {
-        view.target / each.path.resolve().relative_to(view.source): _GUARDS[each.level]
-        for each in guarded
+        view.target / each.path.resolve().relative_to(view.source): _LEVEL_NAMES[each.level]
+        for each in weakest_first
         for view in views
-        if each.level in _GUARDS
+        if each.level in _LEVEL_NAMES
         and each.path.resolve().is_relative_to(view.source)
         and (each.reserved or each.path.exists() or each.path.parent == layout.folder)
     }
-    if survey and survey.repository and can_commit(capsule, layout):
+    if found and found.repository and can_commit(capsule, layout):
         covered[layout.inside(layout.cwd / ".git")] = "a private copy, whose commits come back as mur/<session>"
     lines += [f"{target}: {how}" for target, how in sorted(covered.items())]
     lines += [f"{WORKSPACE / name}: a volume, in place of the host's" for name in capsule.manifest.sandbox.volumes]

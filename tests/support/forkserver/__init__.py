@@ -20,13 +20,13 @@ START_OPTIONS = {"preexec_fn", "start_new_session", "process_group", "pass_fds",
 
 class ForkServer:
     def __init__(self, env):
-        self._variables = _start_variables(env)
+        self._inherited = _inherited(env)
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen([sys.executable, "-P", HERE / "server.py"], stdin=theirs, env=env, cwd="/")
 
     def can_start(self, env, **options):
-        return _start_variables(env) == self._variables and not START_OPTIONS & options.keys()
+        return _inherited(env) == self._inherited and not START_OPTIONS & options.keys()
 
     def run(self, command, **options):
         """As `subprocess.run`."""
@@ -78,5 +78,7 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
 
-def _start_variables(env):
-    return {name: value for name, value in env.items() if name.startswith(START_VARIABLES)}
+def _inherited(env):
+    """What a new process would have from the calling thread, and a fork has from the server."""
+    variables = {name: value for name, value in env.items() if name.startswith(START_VARIABLES)}
+    return variables, os.readlink("/proc/thread-self/ns/mnt")
