@@ -42,6 +42,7 @@ PROGRAMS = {
     "mount.exfat-fuse": "exfat-fuse",
     "mvn": "maven",
     "npm": "npm",
+    "ps": "procps",
     "tmux": "tmux",
 }
 # Under bubblewrap, commands use this machine's own Python.

@@ -23,10 +23,10 @@ jobs:
       matrix:
         include:
           - {target: test, minutes: 60}
-          - {target: test ARGS=--cold, minutes: 75}
           - {target: test-install, minutes: 45}
           - {target: test-integrations, minutes: 60}
           - {target: lint, minutes: 20}
+          - {target: test ARGS=--cold, minutes: 75}
     steps:
       - uses: actions/checkout@v5
         with:

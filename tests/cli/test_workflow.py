@@ -20,10 +20,11 @@ def test_the_workflows_pass_actionlint():
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
-def test_the_workflow_runs_what_the_local_script_does():
+def test_the_workflow_runs_what_the_local_script_does_and_the_tests_with_no_forks():
     script = (REPOSITORY / ".ci/run").read_text().splitlines()
     targets = [each["target"] for each in JOBS["make"]["strategy"]["matrix"]["include"]]
-    assert targets == [line.removeprefix("make ") for line in script if line.startswith("make ")]
+    local = [line.removeprefix("make ") for line in script if line.startswith("make ")]
+    assert targets == [*local, "test ARGS=--cold"]
 
 
 def test_the_workflow_builds_every_image():
