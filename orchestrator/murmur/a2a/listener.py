@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from murmur.a2a.server import Server
 
 UNSENT_BYTES = 64 << 10
+_TCP_NOTSENT_LOWAT: int = getattr(socket, "TCP_NOTSENT_LOWAT", 25)  # conda's Python for Linux lacks the name
 
 
 def open_port(host: str, port: int) -> socket.socket:
@@ -35,7 +36,7 @@ def open_port(host: str, port: int) -> socket.socket:
     # Each connection inherits this. Without it, Nagle's algorithm delays each response by 40 ms.
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # And this. With megabytes queued in the kernel, a slow reader's progress would not show for minutes.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, UNSENT_BYTES)
+    listening.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, UNSENT_BYTES)
     return listening
 
 

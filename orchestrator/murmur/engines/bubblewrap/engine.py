@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -72,10 +73,11 @@ class BubblewrapEngine:
         with ExitStack() as opened:
 
             def pass_data(data: bytes) -> str:
-                inherited.append(os.memfd_create("murmur"))
-                opened.callback(os.close, inherited[-1])
-                os.pwrite(inherited[-1], data, 0)
-                return str(inherited[-1])
+                file = opened.enter_context(tempfile.TemporaryFile())  # conda's Python has no memfd_create
+                file.write(data)
+                file.seek(0)
+                inherited.append(file.fileno())
+                return str(file.fileno())
 
             arguments = bwrap_arguments(spec, self._seccomp, pass_data, has_size=self._has_size)
             yield [self._program, *arguments, "--", *command], inherited
