@@ -50,9 +50,9 @@ SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests"
 # Each program that Debian has no package of, and its package in conda-forge.
 CONDA_PROGRAMS = {"actionlint": "actionlint", "helm": "kubernetes-helm", "weed": "seaweedfs"}
-# The package managers that the tests' own indexes offer to a sandbox.
+# What the tests' own indexes offer to a sandbox: package managers, and pytest.
 MANAGERS = CACHE / "package-managers"
-PYTHON_MANAGERS = ("uv", "poetry", "poetry-core")
+WHEELS = ("uv", "poetry", "poetry_core", "pytest")
 NODE_MANAGERS = {"pnpm": "pnpm=10", "yarn-1": "yarn=1", "yarn-4": "yarn=4"}
 # The real agents of `make test-integrations`. They are only ever run in a sandbox.
 AGENTS = CACHE / "agents"
@@ -106,10 +106,10 @@ def install_conda_programs():
 
 def download_package_managers():
     """The tests of one that cannot be had are skipped by name."""
-    if not any(MANAGERS.glob("wheels/*.whl")):
+    if not all(any(MANAGERS.glob(f"wheels/{name}-*.whl")) for name in WHEELS):
         venv.create(MANAGERS / "pip", with_pip=True)
         download = [MANAGERS / "pip/bin/pip", "download", "--quiet", "--only-binary=:all:", "--python-version=3.11"]
-        subprocess.run([*download, "--dest", MANAGERS / "wheels", *PYTHON_MANAGERS], check=False)
+        subprocess.run([*download, "--dest", MANAGERS / "wheels", *WHEELS], check=False)
     for name, package in NODE_MANAGERS.items():
         if shutil.which("micromamba") and not (MANAGERS / name).exists():
             create = ["micromamba", "create", "--yes", "--quiet", "--no-deps", "--prefix", MANAGERS / name]

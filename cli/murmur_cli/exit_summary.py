@@ -35,6 +35,10 @@ class ModelUse:
             case events.Gateway(decision="refused"):
                 self._refusals[f"refused {event.route}: {event.reason}"] = None
 
+    @property
+    def turns(self) -> int:
+        return self._totals["turns"]
+
     def show_refusals(self) -> None:
         for refusal in list(self._refusals)[:MAX_DENIALS_SHOWN]:
             show_notice(Notice("note", f"the model gateway {one_line(refusal)}"))

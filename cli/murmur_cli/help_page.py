@@ -18,7 +18,7 @@ JOBS = {
     "Make an agent of your own": ("init", "validate", "run", "schema"),
     "Test and compare agents": ("eval", "rig"),
     "Keep agents running, for yourself or a team": ("ps", "send", "stop", "serve", "database"),
-    "Give an agent more tools and skills": ("install", "list", "build", "publish"),
+    "Give an agent more tools, and skills: instructions for one kind of task": ("install", "list", "build", "publish"),
     "Try mur, and look after it": ("demo", "doctor", "prune", "beta"),
 }
 INTRODUCED = ("session", "trace")  # by the first paragraph of `mur --help`

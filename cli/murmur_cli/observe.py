@@ -12,7 +12,7 @@ from murmur_cli.terminal import print_out, show_notice
 if TYPE_CHECKING:
     from murmur.telemetry.stack.plan import StackPlan
 
-app = typer.Typer(help="Search and chart your sessions in a Grafana on this machine.", no_args_is_help=True)
+app = typer.Typer(help="Search and chart your sessions in Grafana, a local web app.", no_args_is_help=True)
 
 
 @app.command()

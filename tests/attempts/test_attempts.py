@@ -47,7 +47,7 @@ def test_the_table_names_the_smallest_change_that_passes_and_apply_takes_it(proj
         tokens = end["input_tokens"] + end["output_tokens"]
         assert (row[1], row[4], row[5]) == (session.id[-8:], f"{tokens:,}", f"${cost:.4f}")
         assert sh(f"git log -1 --format=%s {row[8]}") == "Fix"
-    assert "2 of 3 attempts passed. The best is attempt 2" in done.stdout
+    assert "2 of 3 attempts passed. The best is attempt 2, with the smallest change." in done.stdout
     assert "│ \\x1b[2Jwrong" in done.stderr
     assert "wrong" in (sessions[2].folder / "logs" / "check.log").read_text()
     assert (file.read_text(), sh("git status --porcelain")) == (SUBTRACTS, "")
@@ -74,6 +74,16 @@ def test_it_exits_1_if_none_passes(project):
     assert result["best"] is None
     assert [each["check"]["status"] for each in result["attempts"]] == ["timed_out", "fail"]
     assert result["attempts"][0]["lines"] == {"files": 1, "added": 1, "removed": 0}
+
+
+def test_a_check_whose_program_is_missing_says_how_to_install_it(project):
+    project.scripted()
+    assert attempts(project, 2, "--check", "no-such-program -q", status=1).stderr.count("sandbox.setup.run") == 1
+
+
+def test_a_tie_is_not_called_the_smallest_change(project):
+    project.scripted([bash("echo x > x"), "Done."])
+    assert re.search(r"The best is attempt \d\.", attempts(project, 2).stdout)
 
 
 def test_with_no_check_one_that_changed_nothing_is_not_the_best(project):

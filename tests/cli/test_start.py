@@ -18,7 +18,19 @@ def test_the_demo_needs_no_key_and_no_image_and_checks_its_own_claims(project, t
     assert done.stdout.count("✓") == 4
     assert "init my-agent" in done.stdout
     assert "Read-only file system" in done.stderr
+    assert "If you trust" not in done.stderr
     assert list(project.folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("engine", ["docker", "bubblewrap"])
+def test_a_python_that_was_built_for_an_old_linux_will_do(project, engine):
+    """Such as conda's."""
+    lacks = "os.memfd_create os.pidfd_open os.eventfd os.getrandom signal.pidfd_send_signal socket.TCP_NOTSENT_LOWAT"
+    removals = [f"vars({module}).pop({name!r}, None)" for module, name in (each.split(".") for each in lacks.split())]
+    lines = ["import os, signal, socket", *removals, "from murmur_cli.__main__ import main", "main()"]
+    project.launcher = [sys.executable, "-c", "\n".join(lines)]
+    project.use_engine(engine)
+    assert project.commands("echo ran").stdouts == ["ran"]
 
 
 @pytest.mark.parametrize(

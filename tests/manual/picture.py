@@ -34,9 +34,9 @@ def screen():
 def main():
     lines = Text.from_ansi(screen()).split()
     first = next(at for at, line in enumerate(lines) if line.plain.startswith("turn 0"))
-    last = next(at for at, line in enumerate(lines) if line.plain.startswith("note: "))
+    last = next(at for at, line in enumerate(lines) if line.plain.startswith("The trace is"))
     console = Console(record=True, width=COLUMNS, file=StringIO())
-    console.print(Text("\n").join(lines[first : last + 2]))
+    console.print(Text("\n").join(lines[first : last - 1]))
     picture = console.export_svg(title="mur demo")
     PICTURE.write_text(re.sub(r"(?s)@font-face \{.*?\}", "", picture))  # so that it fetches nothing
 

@@ -73,6 +73,7 @@ def test_a_stopping_server_ends_its_sandboxes_and_their_work_still_comes_back(in
         "E-RUN-015",
         False,
     )
+    assert "a server's set-up never has them" in failed.value.hint
     with Sandbox(url=server.url, template="only", workdir=work) as box, ThreadPoolExecutor() as threads:
         running = threads.submit(box.exec, "echo saved > file; sleep 1000")
         eventually(lambda: not box.exec(["ls", "file"]).exit_code)

@@ -103,6 +103,23 @@ def test_the_tool_and_its_version_are_those_that_the_project_uses(project, files
     assert install in last
 
 
+@pytest.mark.parametrize(
+    ("files", "installed"),
+    [
+        ({"test_app.py": ""}, " pytest"),
+        ({"requirements.txt": "greeting", "tests/unit/app_test.py": ""}, " -r requirements.txt pytest"),
+        ({"requirements.txt": "greeting"}, " -r requirements.txt"),
+    ],
+)
+def test_a_project_with_tests_gets_pytest_though_it_lists_it_nowhere(project, files, installed):
+    assert initialized(project, files)[0]["setup"]["run"][-1].endswith(installed)
+
+
+@pytest.mark.parametrize("key", ["made-up", None])
+def test_it_asks_only_for_a_key_that_is_not_set(project, key):
+    assert ("export ANTHROPIC_API_KEY" in project.mur("init", env={"ANTHROPIC_API_KEY": key}).stdout) == (not key)
+
+
 def test_uvs_own_indexes_come_before_pips_and_no_credential_is_copied(project):
     users = '[[index]]\nurl = "https://ci:s3cret@users.test/simple"\ndefault = true'
     files = {

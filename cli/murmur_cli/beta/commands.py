@@ -14,7 +14,7 @@ FEATURES = {"topology": "Draw which session called which."}
 
 Feature = Annotated[str, typer.Argument(help="A name from `mur beta list`.")]
 
-app = typer.Typer(help=f"Switch on features that may still change: {', '.join(FEATURES)}.", no_args_is_help=True)
+app = typer.Typer(help="Switch on what may still change: topology, a graph of sessions.", no_args_is_help=True)
 
 
 class BetaCommand(PlainCommand):

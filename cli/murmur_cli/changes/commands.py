@@ -31,7 +31,7 @@ def apply(
     force: Annotated[bool, typer.Option("--force", help="Also overwrite your edits. They are stored first.")] = False,
     workdir: SessionsFolderOption = None,
 ) -> None:
-    """Bring a session's work into your folder, if it ran with --copy."""
+    """Bring a session's work into your folder, if it worked in a copy."""
     from murmur_cli.changes.output import apply_changes
 
     apply_changes(session, workdir, with_ignored=ignored, force=force)

@@ -58,9 +58,8 @@ def run_demo() -> int:
     stopper, options = Stopper(), LaunchOptions(task="Try out your sandbox.")
     try:
         capsule = load_capsule(folder, show_notice)
-        if status := stopper.run(
-            run_foreground(capsule, options, PortOptions(), Display(live=True), stopper, [seen.append])
-        ):
+        display = Display(live=True, announce=False, advise=False)
+        if status := stopper.run(run_foreground(capsule, options, PortOptions(), display, stopper, [seen.append])):
             return status
     except MurError:
         shutil.rmtree(folder)

@@ -1,6 +1,7 @@
 """`mur init`."""
 
 import json
+import os
 from pathlib import Path
 from string import Template
 from typing import Annotated
@@ -60,7 +61,7 @@ def init(
     hidden = f" It hides {shorten(', '.join(needs.hide), 200)} from the agent." if needs.hide else ""
     where = "" if folder == Path() else ", in that folder"
     print_out(one_line(f"Wrote {path}{kind}{source}.{build}{reach}{hidden}") + f" Next{where}:\n")
-    if chosen.key:
+    if chosen.key and not os.environ.get(chosen.key):
         print_out(f"  export {chosen.key}=…")
     for name, secret in needs.secrets.items():
         print_out(one_line(f"  export {name}=…    # {secret.what}"))

@@ -16,6 +16,7 @@ from murmur_cli.init.pyproject import FOR_TESTS
 MAKE_VENV = "test -x .venv/bin/pip || python3 -m venv --clear .venv"
 
 _REQUIREMENTS = re.compile(rf"requirements([-_/](base|{'|'.join(FOR_TESTS)}))?\.txt|(dev|test)[-_]requirements\.txt")
+_TEST_PLACES = ("", "test/**/", "tests/**/")
 _URL_OPTIONS = ("index-url", "extra-index-url")
 # Only pip's own code knows the second host that its default index keeps the files on.
 _DEFAULT_INDEX = "from pip._internal.models.index import PyPI as i; print(i.simple_url, i.file_storage_domain)"
@@ -99,13 +100,21 @@ def requirements_files(folder: Path) -> list[str]:
     return [name for path in lists if _REQUIREMENTS.fullmatch(name := path.relative_to(folder).as_posix())]
 
 
+def has_tests(folder: Path) -> bool:
+    """Whether it has files that pytest would collect, in the usual places."""
+    return any(any(folder.glob(place + name)) for place in _TEST_PLACES for name in ("test_*.py", "*_test.py"))
+
+
 def set_up_pip(folder: Path, settings: Toml, needs: ProjectNeeds) -> None:
     """Adds a virtual environment with the project and its requirements to `needs`."""
     needs.run.append(MAKE_VENV)
     names = requirements_files(folder)
     for name in names:
         _read_requirements(folder / name, needs)
-    if wanted := [*(word for name in names for word in ("-r", name)), *_own_requirements(folder, settings, needs)]:
+    wanted = [*(word for name in names for word in ("-r", name)), *_own_requirements(folder, settings, needs)]
+    if has_tests(folder) and "pytest" not in wanted:
+        wanted.append("pytest")  # many projects list it nowhere. A version that one pins still holds
+    if wanted:
         needs.run.append(UsersPip.ask(folder).install(".venv/bin/pip", wanted, needs))
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from murmur_cli.init.needs import ProjectNeeds
-from murmur_cli.init.pip import requirements_files, set_up_pip
+from murmur_cli.init.pip import has_tests, requirements_files, set_up_pip
 from murmur_cli.init.poetry import set_up_poetry
 from murmur_cli.init.project_files import Toml, read_toml, table
 from murmur_cli.init.pyproject import ask_for_image, newer_python
@@ -12,7 +12,8 @@ from murmur_cli.init.uv import set_up_uv
 
 def detect_python(folder: Path, needs: ProjectNeeds) -> None:
     """Adds the set-up of a Python project to `needs`, if the folder holds one."""
-    if not requirements_files(folder) and not any((folder / name).is_file() for name in ("pyproject.toml", "setup.py")):
+    has_settings = any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    if not (has_settings or requirements_files(folder) or has_tests(folder)):
         return
     settings = read_toml(folder / "pyproject.toml")
     tool = _tool(folder, settings)

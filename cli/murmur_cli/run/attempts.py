@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from murmur.agent.checks import Check
+from murmur.agent.checks import NOT_FOUND, Check
 from murmur.errors import MurError, Notice
 from murmur.manifest.capsule import Capsule
 from murmur.network.advice import PolicyReview
@@ -109,6 +109,9 @@ def _show_failures(results: Sequence[AttemptResult]) -> None:
             show_notice(Notice("note", f"the check of attempt {number} {ending}{log}"))
             for line in last_lines(result.check.output):
                 print_err(styled(f"  {line}", "dim"))
+    if any(result.check and result.check.exit_code == NOT_FOUND for result in results):
+        fix = "the sandbox has none of your own programs: add the command that installs it to sandbox.setup.run"
+        show_notice(Notice("note", "the check needs a program that it did not find", fix))
     for (code, message, hint), numbers in errors.items():
         show_error(MurError(code, f"attempt{'s' * (len(numbers) > 1)} {', '.join(numbers)}: {message}", hint))
 
@@ -140,17 +143,24 @@ def _conclusion(results: Sequence[AttemptResult], workdir: Path) -> Iterator[str
     which, passed = session_arguments(workdir, winner.session_id), [result for result in results if result.passed]
     is_judged = winner.check or winner.done_check_met
     counts = f"{len(passed)} of {counted(len(results), 'attempt')} {'passed' if is_judged else 'finished'}"
-    why = ", with the smallest change" if len(passed) > 1 and winner.lines and winner.lines.files else ""
-    yield f"{counts}. The best is attempt {results.index(winner) + 1}{why}."
+    other = best([result for result in passed if result is not winner])
+    yield f"{counts}. The best is attempt {results.index(winner) + 1}{_advantage(winner, other)}."
     if not is_judged:
         yield "Nothing has tested the work: --check takes a command that does."
     if winner.lines and not winner.lines.files:
         yield "It changed no file."
         return
     rows = [("  Review it:", f"mur changes {which}"), ("  Take it:", f"mur apply {which}")]
-    if other := best([result for result in passed if result is not winner]):
+    if other:
         rows.insert(1, ("  Compare:", f"mur changes {(other.session_id or '')[-8:]} {which}"))
     yield from in_columns(rows)
+
+
+def _advantage(winner: AttemptResult, second: AttemptResult | None) -> str:
+    if not (second and winner.lines and winner.lines.files and second.lines):
+        return ""
+    ours, theirs = (lines.added + lines.removed for lines in (winner.lines, second.lines))
+    return ", with the smallest change" if ours < theirs else ""
 
 
 def _json(results: Sequence[AttemptResult]) -> dict[str, Any]:

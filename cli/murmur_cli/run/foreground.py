@@ -31,6 +31,7 @@ class Display:
     verbose: bool = False
     result_json: bool = False
     live: bool = field(default_factory=lambda: sys.stderr.isatty())
+    announce: bool = True  # the session's id and URL
     advise: bool = True  # on denials
     asks: bool = False  # before each
     on_ready: Callable[[Path], object] = lambda _: None  # given the session's folder, once its sandbox is up
@@ -64,7 +65,8 @@ async def run_foreground(
         stopper.on_stop = launched.stop
         if asker:
             asker.session_id = session.sandbox.layout.session_id
-        _announce(launched, display)
+        if display.announce:
+            _announce(launched, display)
         outcome = await launched.run(lambda: display.on_ready(session.sandbox.layout.folder))
     if display.live and outcome.answer:
         print_err(f"\n{printable(outcome.answer.strip())}\n")

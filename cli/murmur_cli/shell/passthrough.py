@@ -72,6 +72,9 @@ async def _open_program(
     review.forget_single(program.sandbox.plan.steps.harmless_denials)
     use.show_refusals()
     use.show_totals()
+    if program.preset and use.turns and is_interactive():  # the agent's own advice would run it outside a sandbox
+        resume = f"mur {flags.agent.preset} {program.preset.resume_last}"
+        show_notice(Notice("note", f"to go on with the conversation in a sandbox, run `{resume}`"))
 
 
 async def _run_attached(opening: AbstractAsyncContextManager[Program], stopper: Stopper) -> int:

@@ -279,7 +279,7 @@ class RecordedSandbox(SandboxCore):
 
         self.record_connection = record_connection
         environment = self.environment | self._secret_variables(for_agent=False)
-        await run_setup(self, environment, session, self.open_log("setup"))
+        await run_setup(self, environment, session, self.open_log("setup"), has_project=self.layout.has_user_folder)
         self.runtime.purge()
         await self.gate.settle()
         await self.gate.replace_policy(self.capsule.policy)

@@ -13,8 +13,12 @@ from murmur.trace import events
 from murmur.trace.recorder import Scope
 from murmur_sandbox.protocol import Run
 
+_NO_PROJECT = "it ran without a project's files: --workdir gives it those, but a server's set-up never has them"
 
-async def run_setup(sandbox: SandboxCore, environment: dict[str, str], scope: Scope, log: ProgramLog) -> None:
+
+async def run_setup(
+    sandbox: SandboxCore, environment: dict[str, str], scope: Scope, log: ProgramLog, *, has_project: bool
+) -> None:
     """Runs each command in turn. Raises MurError at the first that fails."""
     manifest = sandbox.capsule.manifest
     deadline = manifest.capabilities.limits.deadline_seconds
@@ -36,6 +40,7 @@ async def run_setup(sandbox: SandboxCore, environment: dict[str, str], scope: Sc
             event, output = await _follow(sandbox, command, shown, scope, log)
         if event.exit_code:
             how, hint = f"failed with exit code {event.exit_code}", f"the output is in the session's {log.name}"
+            hint += "" if has_project else f"; {_NO_PROJECT}"
             if event.timed_out:
                 how, hint = f"ran past its deadline of {deadline} s", "raise capabilities.limits.deadline_seconds"
             elif event.oom_killed:

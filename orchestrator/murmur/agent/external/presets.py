@@ -47,6 +47,7 @@ class Preset:
     answer: Line
     success: Line
     failure: Line
+    resume_last: str  # the arguments with which a user goes on with the last conversation
     first_files: Mapping[str, str] = field(default_factory=dict)  # for its home, unless it has them
     varying: str | None = None  # matches what differs in the results of its tools from run to run
     suspended: str | None = None  # a word of what it prints after Ctrl-Z, if it then waits to be continued
@@ -95,6 +96,7 @@ CLAUDE = Preset(
     },
     varying=r"\ba[0-9a-f]{16}\b|duration_ms: \d+|/tmp/claude-\d+/\S+",  # a sub-agent's id, time and file
     suspended="suspended",
+    resume_last="--continue",
 )
 
 _CODEX_PROVIDER = (
@@ -124,6 +126,7 @@ CODEX = Preset(
     answer=Line({"type": "item.completed", "item.type": "agent_message"}, ("item.text",)),
     success=Line({"type": "turn.completed"}),
     failure=Line({"type": "turn.failed"}, ("error.message",)),
+    resume_last="resume --last",
     varying=r"Chunk ID: \w+|Wall time:? [\d.]+ seconds|\"(chunk_id|wall_time_seconds)\": ?[\w.\"-]+",
     # For a tip of the day; and as it exits, for a server of its own that has already closed.
     harmless_denials=("https://raw.githubusercontent.com", "127.0.0.1:[3-6]????"),
