@@ -1,6 +1,6 @@
 # The system's Python comes first. It is built with profile-guided optimisation, and one from pyenv is not.
 PYTHON ?= $(shell for p in "$$(/usr/bin/python3 -c 'import ensurepip' 2>/dev/null && echo /usr/bin/python3)" \
-	python3 python3.14 python3.13 python3.12 python3.11; do \
+	python3 python3.15 python3.14 python3.13 python3.12 python3.11; do \
 	"$$p" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt

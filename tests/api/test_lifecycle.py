@@ -358,7 +358,7 @@ def test_once_the_trace_has_lost_an_event_no_more_commands_run(python):
     program = """
 import resource, murmur
 with murmur.Sandbox() as box:
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, -1))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, resource.RLIM_INFINITY))
     for command in (": " + "x" * 100_000, "touch unrecorded"):
         try:
             box.exec(command)
@@ -375,7 +375,7 @@ def test_a_lost_event_that_no_call_has_reported_is_an_error_at_the_close(python)
     program = """
 import resource, murmur
 box = murmur.Sandbox().start()
-resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, -1))
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, resource.RLIM_INFINITY))
 box.spawn("sleep 1000 #" + "x" * 100_000)
 try:
     box.close()

@@ -62,6 +62,7 @@ def test_built_ins_load_nothing_slow_and_ignore_the_lock(project):
     before = state(project)
     script = """
 import pathlib, sys
+import tokenize  # from Python 3.15, `inspect` loads it late
 from murmur.manifest.capsule import load_capsule
 capsule = load_capsule(pathlib.Path(), print)
 before = set(sys.modules)

@@ -92,6 +92,7 @@ def test_the_other_commands_import_only_what_they_use(project):
 WATCH_PYTHON = """
 import dataclasses, gc, os, re, sys, typing
 import typing_extensions  # first, since it replaces two functions of `typing` wherever it is used
+dataclasses.make_dataclass("First", [("field", "int")])  # from Python 3.15, the module sets two of its names only now
 
 def state():
     modules = (dataclasses, re, typing)

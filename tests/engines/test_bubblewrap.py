@@ -13,8 +13,9 @@ import os, struct, sys
 LOAD, IF_EQUAL, RETURN = 0x20, 0x15, 6
 steps = [(LOAD, 0, 0, 0), (IF_EQUAL, 5, 0, 165), (IF_EQUAL, 4, 0, 272), (IF_EQUAL, 0, 2, 157), (LOAD, 0, 0, 16)]
 steps += [(IF_EQUAL, 1, 0, 24), (RETURN, 0, 0, 0x7FFF0000), (RETURN, 0, 0, 0x50001)]
-denials = os.memfd_create("denials", 0)
-os.pwrite(denials, b"".join(struct.pack("HBBI", *step) for step in steps), 0)
+denials, writing = os.pipe()
+os.write(writing, b"".join(struct.pack("HBBI", *step) for step in steps))
+os.set_inheritable(denials, True)
 assert "CAP_NET_BIND_SERVICE" not in sys.argv
 words = ["--add-seccomp-fd" if word == "--seccomp" else word for word in sys.argv[1:]]
 os.execv("{bwrap}", ["bwrap", "--add-seccomp-fd", str(denials), *words])
