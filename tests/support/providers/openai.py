@@ -2,9 +2,9 @@
 
 import json
 import re
+from bisect import bisect_left
 from contextlib import suppress
 from itertools import count
-from os.path import commonprefix
 
 from tests.support.providers.replies import arguments_of, fragments, sse
 from tests.support.providers.server import Provider, require, require_fields, tokens_in
@@ -151,8 +151,7 @@ class OpenAi(Provider):
     def count_tokens(self, given, written):
         """Whole input, cached input and output. The cache holds what this prompt's start shares with an earlier one."""
         prompt = json.dumps(given)
-        starts = [commonprefix([prompt, earlier]) for earlier in self._prompts]  # noqa: RUF071  (these are not paths)
-        shared = max(map(len, starts), default=0) // 4
+        shared = max((_shared_length(prompt, earlier) for earlier in self._prompts), default=0) // 4
         cached = shared - shared % self.cache_step_tokens if shared >= self.shortest_cached_tokens else 0
         self._prompts.append(prompt)
         return len(prompt) // 4, cached, tokens_in(written)
@@ -196,3 +195,8 @@ def check_function(function):
 def _is_object(arguments):
     with suppress(TypeError, ValueError):
         return isinstance(json.loads(arguments), dict)
+
+
+def _shared_length(one, other):
+    """How many characters two texts have in common at their start."""
+    return bisect_left(range(len(one)), True, key=lambda index: not other.startswith(one[: index + 1]))
