@@ -9,6 +9,7 @@ import yaml
 from uv import find_uv_bin
 
 from tests.support.folders import git
+from tests.support.providers import KEY, Anthropic
 
 APP = '[project]\nname = "app"\nversion = "1"\n'
 MIRROR = {"PIP_INDEX_URL": "https://mirror.test/simple", "npm_config_registry": "https://mirror.test/npm/"}
@@ -106,13 +107,22 @@ def test_the_tool_and_its_version_are_those_that_the_project_uses(project, files
 @pytest.mark.parametrize(
     ("files", "installed"),
     [
-        ({"test_app.py": ""}, " pytest"),
-        ({"requirements.txt": "greeting", "tests/unit/app_test.py": ""}, " -r requirements.txt pytest"),
-        ({"requirements.txt": "greeting"}, " -r requirements.txt"),
+        ({"test_app.py": ""}, ["pytest"]),
+        ({"requirements.txt": "greeting", "tests/unit/app_test.py": ""}, ["requirements.txt", "pytest"]),
+        ({"requirements.txt": "greeting"}, ["requirements.txt"]),
     ],
 )
 def test_a_project_with_tests_gets_pytest_though_it_lists_it_nowhere(project, files, installed):
-    assert initialized(project, files)[0]["setup"]["run"][-1].endswith(installed)
+    """In a command of its own: beside requirements with hashes, pip would refuse it."""
+    _, *installs = initialized(project, files)[0]["setup"]["run"]
+    assert [line.split()[-1] for line in installs] == installed
+
+
+def test_the_model_is_where_the_users_own_variable_says(project):
+    with Anthropic(["Here."]) as provider:
+        project.env |= {"ANTHROPIC_BASE_URL": provider.url, "ANTHROPIC_API_KEY": KEY}
+        assert "ANTHROPIC_BASE_URL" in project.mur("init").stdout
+        assert project.run().result == "Here."
 
 
 @pytest.mark.parametrize("key", ["made-up", None])

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from murmur.text import read_text
@@ -112,10 +113,13 @@ def set_up_pip(folder: Path, settings: Toml, needs: ProjectNeeds) -> None:
     for name in names:
         _read_requirements(folder / name, needs)
     wanted = [*(word for name in names for word in ("-r", name)), *_own_requirements(folder, settings, needs)]
-    if has_tests(folder) and "pytest" not in wanted:
-        wanted.append("pytest")  # many projects list it nowhere. A version that one pins still holds
+    if not (wanted or has_tests(folder)):
+        return
+    install = partial(UsersPip.ask(folder).install, ".venv/bin/pip", needs=needs)
     if wanted:
-        needs.run.append(UsersPip.ask(folder).install(".venv/bin/pip", wanted, needs))
+        needs.run.append(install(wanted))
+    if has_tests(folder):  # many projects list it nowhere. It comes apart, since the others may require hashes
+        needs.run.append(f"test -x .venv/bin/pytest || {install(['pytest'])}")
 
 
 def _own_requirements(folder: Path, settings: Toml, needs: ProjectNeeds) -> Iterator[str]:
