@@ -81,6 +81,13 @@ def test_a_check_whose_program_is_missing_says_how_to_install_it(project):
     assert attempts(project, 2, "--check", "no-such-program -q", status=1).stderr.count("sandbox.setup.run") == 1
 
 
+def test_the_caches_of_a_test_run_are_not_counted_as_work(project):
+    project.scripted(
+        [bash("mkdir -p .pytest_cache a/__pycache__; echo x | tee x {.pytest_cache,a/__pycache__}/x"), "."]
+    )
+    assert reported(project, 1)["attempts"][0]["lines"] == {"files": 1, "added": 1, "removed": 0}
+
+
 def test_a_tie_is_not_called_the_smallest_change(project):
     project.scripted([bash("echo x > x"), "Done."])
     assert re.search(r"The best is attempt \d\.", attempts(project, 2).stdout)

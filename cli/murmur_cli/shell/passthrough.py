@@ -73,8 +73,8 @@ async def _open_program(
     use.show_refusals()
     use.show_totals()
     if program.preset and use.turns and is_interactive():  # the agent's own advice would run it outside a sandbox
-        resume = f"mur {flags.agent.preset} {program.preset.resume_last}"
-        show_notice(Notice("note", f"to go on with the conversation in a sandbox, run `{resume}`"))
+        again = f"run `mur {flags.agent.preset}` with the same flags, and `{program.preset.resume_last}`"
+        show_notice(Notice("note", f"to go on in a sandbox, {'apply the work, then ' * flags.copy}{again}"))
 
 
 async def _run_attached(opening: AbstractAsyncContextManager[Program], stopper: Stopper) -> int:

@@ -105,7 +105,7 @@ def test_a_user_works_with_the_agent_and_goes_on_later_and_undoes_it(project, sh
         assert not re.search("warning|error|gateway", screen)
         assert git(project, "status", "--short", "add.py") == "M add.py"
         undo = re.search("the session made 1 change: .* `mur (undo .*)`", screen)[1]
-        assert f"run `mur {agent.name} {CONTINUE[agent.name]}`" in screen
+        assert f"run `mur {agent.name}` with the same flags, and `{CONTINUE[agent.name]}`" in screen
 
         tmux.enter(f"clear; {MUR} {agent.name} {CONTINUE[agent.name]} --model {model.model}")
         tmux.until(f"It adds now.*{READY[agent.name]}")
