@@ -9,7 +9,6 @@ from typing import Any
 
 from docker.errors import APIError
 
-from murmur.engines.build_context import IGNORE_FILE
 from murmur.engines.contract import Build
 from murmur.engines.docker import buildkit
 from murmur.engines.docker.build_archive import context_archive, dockerfile_name
@@ -78,9 +77,8 @@ def _podman(daemon: Daemon, plan: Build, tag: str) -> Iterator[tuple[str | None,
     files = {f".mur-secret-{index}": secret for index, secret in enumerate(plan.secrets)}
     query = {"secrets": json.dumps([f"id={name},src={file}" for file, (name, _) in files.items()])}
     extra = {file: value for file, (_, value) in files.items()}
-    if IGNORE_FILE in plan.files:  # it has been obeyed or overruled already
-        ignore_file = dockerfile_name(plan) + IGNORE_FILE
-        extra |= {} if ignore_file in plan.files else {ignore_file: ignore_file}
+    # With any pattern here, it reads no ignore file. Those have been obeyed or overruled already.
+    query["excludes"] = json.dumps([".mur-secret-*"])
     for entry in _request(daemon, plan, tag, query, extra):
         if "error" in entry:
             raise APIError("the build failed", explanation=entry["error"].strip())
