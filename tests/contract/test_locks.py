@@ -1,4 +1,5 @@
 import os
+import re
 import stat
 
 import pytest
@@ -33,11 +34,13 @@ def test_the_sandbox_has_only_loopback_no_capabilities_and_a_read_only_root(proj
 
 
 @also_as_root
-def test_commands_cannot_reach_into_the_runtime(project):
+def test_commands_cannot_reach_into_the_runtime(project, on_gvisor):
     ways = ("echo forged > {}/fd/1", "echo forged > {}/fd/2", "true < {}/fd/0", "cat {}/environ", "head -c1 {}/mem")
     attempts = [way.format(folder) for way in ways for folder in ("/proc/1", "/proc/1/task/1")]
     session = project.commands(*attempts, "ls /proc/self/fd")
-    assert all("Permission denied" in output for output in session.outputs[:-1]), session.outputs
+    # Under gVisor, empty folders cover these, and root may look into them.
+    refusal = "Permission denied" + "|Read-only file system|No such file" * on_gvisor
+    assert all(re.search(refusal, output) for output in session.outputs[:-1]), session.outputs
     assert session.stdouts[-1].split() == ["0", "1", "2", "3"]  # the last is ls's own
 
 

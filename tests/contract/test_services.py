@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.engines import kubectl
+from tests.support.engines import default_runtime, is_podman, kubectl
 from tests.support.project import bash, eventually
 from tests.support.service_images import CLIENTS, POSTGRES, REDIS, require_service_images
 
@@ -47,8 +47,8 @@ exec busybox nc -ll -p 2525 -e echo 220 hello
 
 @pytest.fixture
 def project(project, engine):
-    if engine == "bubblewrap":
-        pytest.skip("bubblewrap refuses services")
+    if engine == "bubblewrap" or (engine == "docker" and default_runtime() == "runsc"):
+        pytest.skip("bubblewrap and gVisor refuse services")
     if engine == "docker":
         require_service_images()
     project.env["MURMUR_IMAGE"] = CLIENTS
@@ -167,6 +167,8 @@ def test_a_service_that_is_never_ready_fails_the_start_with_the_end_of_its_log(p
 
     assert done.returncode != 0
     assert (done.stdout, session.events("setup")) == ("", [])
+    if engine == "docker" and is_podman():  # which does not say why a container was killed
+        expected = [text.replace("ran out of memory", "exited with status 137") for text in expected]
     for text in ("error[E-RUN-017]: murmur.yaml:", "sandbox.services.db: ", *expected):
         assert text in done.stderr
     eventually(lambda: not remains(engine, session))

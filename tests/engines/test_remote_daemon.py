@@ -9,7 +9,7 @@ import pytest
 from murmur.engines.docker.daemon import Daemon
 from tests.faults.forwarder import Forwarder, daemon_socket
 from tests.prepare import TEST_IMAGE
-from tests.support.engines import containers_of
+from tests.support.engines import containers_of, default_runtime
 from tests.support.project import bash, eventually
 from tests.support.remote import hidden_from_daemon, ssh_server
 from tests.support.service_images import CLIENTS, REDIS, require_service_images
@@ -97,7 +97,12 @@ def test_hooks_services_and_doctor_work_on_a_daemon_that_cannot_see_our_disk(pro
     require_service_images()
     judging = hook(project, "judge", "#!/bin/sh\ngrep -c localhost /etc/hosts >&2", "on-task-end")
     sandbox = {"services": {"cache": {"image": REDIS, "port": 6379}}, "volumes": ["built"]}
-    scripted(project, [bash("redis-cli -h cache ping > answer"), "done"], judging, sandbox=sandbox)
+    ask = "redis-cli -h cache ping > answer"
+    if default_runtime() == "runsc":
+        project.scripted(sandbox=sandbox)
+        assert "Docker with gVisor refuses sandbox.services" in project.mur("exec", "true", env=over_ssh).stderr
+        sandbox["services"], ask = None, "echo PONG > answer"
+    scripted(project, [bash(ask), "done"], judging, sandbox=sandbox)
     with hidden_from_daemon(project.folder), hidden_from_daemon(project.home):
         done = project.mur("run", "--task", "Go.", env=over_ssh | {"MURMUR_IMAGE": CLIENTS})
         doctor = project.mur("doctor", env=over_ssh)

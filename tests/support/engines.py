@@ -32,6 +32,11 @@ def default_runtime():
         return client.info()["DefaultRuntime"]
 
 
+def is_podman():
+    with contextlib.closing(docker.from_env()) as client:
+        return "Podman" in str(client.version())
+
+
 def require(available, what):
     """Skips by name, but never in CI."""
     if not available:

@@ -34,12 +34,17 @@ async def open_engine(sandbox: SandboxSection, notify: Notify) -> Engine:
     from murmur.engines.docker.engine import DockerEngine
 
     try:
-        return await DockerEngine.connect(notify)
+        engine = await DockerEngine.connect(notify)
     except NoDaemonError as no_docker:
         needs_docker = sandbox.image not in (None, HOST_IMAGE) or sandbox.dockerfile or sandbox.runtime
         if name or needs_docker or sandbox.user or sandbox.services or sys.platform != "linux":
             raise
         return _fall_back_to_bubblewrap(no_docker, notify)
+    if sandbox.services and engine.daemon.uses_gvisor(sandbox.runtime):
+        engine.close()
+        message = "Docker with gVisor refuses sandbox.services: its containers cannot share a loopback interface"
+        raise MurError("E-ENG-003", message, "start the server in the sandbox, or use another sandbox.runtime")
+    return engine
 
 
 def _fall_back_to_bubblewrap(no_docker: MurError, notify: Notify) -> Engine:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
+from murmur.engines.command import KILLED
 from murmur.engines.contract import HOST_IMAGE, Content, ExitInfo
 from murmur.engines.host_image import host_mounts
 from murmur.engines.services import service_runner
@@ -30,6 +31,7 @@ from murmur.workspace.workspace import Filesystem
 PROBE_SECONDS = 0.1
 # PostgreSQL opens its port a moment before it takes clients, and refuses those that come in between.
 GRACE_SECONDS = 0.25
+_MORE_MEMORY = "raise capabilities.resources.cgroup_memory_bytes"
 
 
 class Services:
@@ -183,7 +185,9 @@ class _Service:
         self._record("exited", exit_code=exit_info.exit_code, oom_killed=exit_info.oom_killed)
         how, hint = f"exited with status {exit_info.exit_code}", f"its output is in the session's {self._log.name}"
         if exit_info.oom_killed:
-            how, hint = "ran out of memory", "raise capabilities.resources.cgroup_memory_bytes"
+            how, hint = "ran out of memory", _MORE_MEMORY
+        elif exit_info.exit_code == KILLED:  # Podman does not say why
+            hint = f"it was killed. If that was for lack of memory, {_MORE_MEMORY}"
         elif exit_info.exit_code is None:
             how = f"was lost ({exit_info.diagnostics or 'its engine gives no reason'})"
         self._log.write(f"[murmur] The service {how}.")
