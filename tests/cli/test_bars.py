@@ -44,8 +44,9 @@ def screen(terminal):
 
 
 def line_with(terminal, words):
-    eventually(lambda: any(words in line or line.startswith("error") for line in screen(terminal)))
-    found = [line for line in screen(terminal) if words in line]
+    """From one look at the screen, since a bar is erased whenever a line is printed."""
+    seen = eventually(lambda: [line for line in screen(terminal) if words in line or line.startswith("error")])
+    found = [line for line in seen if words in line]
     assert found, terminal.shown
     return found[0]
 
