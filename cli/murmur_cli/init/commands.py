@@ -28,15 +28,15 @@ def init(
     In a Python or Node project it gets the project's set-up, with the hosts that your own package tools use.
     From a devcontainer.json it gets the image, the variables, the ports and the commands.
     """
-    from murmur.manifest.providers import URL_VARIABLES
+    from murmur.manifest.providers import url_variable
     from murmur_cli.init.sections import detect_needs, sections
 
     chosen, path = PROVIDERS[provider], folder / "murmur.yaml"
     needs = detect_needs(folder, with_devcontainer=not no_devcontainer)
     model = model or chosen.model
-    url_variables = URL_VARIABLES[provider] if provider in ("anthropic", "openai") and not endpoint else ()
-    if url_variable := next(filter(os.environ.get, url_variables), None):
-        endpoint = f"${{{url_variable}}}"
+    variable = url_variable(provider) if provider in ("anthropic", "openai") and not endpoint else None
+    if variable:
+        endpoint = f"${{{variable}}}"
     fields = chosen.request_fields(model)
     text = Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
         name=_quoted(folder.resolve().name.strip() or "my-agent"),
@@ -63,7 +63,7 @@ def init(
     build = f" It builds {needs.dockerfile['path']}, with the whole network." if needs.dockerfile else ""
     reach = f" Its set-up may reach {', '.join(needs.allow)}." if needs.allow else ""
     hidden = f" It hides {shorten(', '.join(needs.hide), 200)} from the agent." if needs.hide else ""
-    server = f" Its model's API is at the URL in {url_variable}." if url_variable else ""
+    server = f" Its model's API is at the URL in {variable}." if variable else ""
     where = "" if folder == Path() else ", in that folder"
     print_out(one_line(f"Wrote {path}{kind}{source}.{build}{reach}{hidden}{server}") + f" Next{where}:\n")
     if chosen.key and not os.environ.get(chosen.key):

@@ -113,12 +113,13 @@ def set_up_pip(folder: Path, settings: Toml, needs: ProjectNeeds) -> None:
     for name in names:
         _read_requirements(folder / name, needs)
     wanted = [*(word for name in names for word in ("-r", name)), *_own_requirements(folder, settings, needs)]
-    if not (wanted or has_tests(folder)):
+    needs_pytest = has_tests(folder)
+    if not (wanted or needs_pytest):
         return
     install = partial(UsersPip.ask(folder).install, ".venv/bin/pip", needs=needs)
     if wanted:
         needs.run.append(install(wanted))
-    if has_tests(folder):  # many projects list it nowhere. It comes apart, since the others may require hashes
+    if needs_pytest:  # many projects list it nowhere. It comes apart, since the others may require hashes
         needs.run.append(f"test -x .venv/bin/pytest || {install(['pytest'])}")
 
 

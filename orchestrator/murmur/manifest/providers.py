@@ -72,6 +72,11 @@ def environment_keys(capsule: Capsule) -> list[str]:
     return [_variable(capsule, name) for names in KEY_VARIABLES.values() for name in names]
 
 
+def url_variable(family: ApiFamily) -> str | None:
+    """The variable in which the user has given a provider's URL, if any."""
+    return next(filter(os.environ.get, URL_VARIABLES[family]), None)
+
+
 def with_agent(capsule: Capsule, agent: AgentSection, notify: Notify) -> Capsule:
     """The capsule with the agent that a command line names. It keeps its model only if that agent can speak to it."""
     inference, before = capsule.manifest.inference, capsule.manifest.external_agent
@@ -118,7 +123,7 @@ def _at_usual_url(family: ApiFamily, key: str | None, is_bearer: bool) -> Provid
     That is never taken from `.env`, or a repository could have the user's key sent to a server of its choice.
     """
     url = _HOSTED[family]
-    name = next(filter(os.environ.get, URL_VARIABLES[family]), None)
+    name = url_variable(family)
     if name and not is_web_url(url := os.environ[name].strip()):
         raise MurError("E-MAN-003", f"{name} is not an http or https URL", f"write {_HOSTED[family]}, or unset it")
     if family == "anthropic":
