@@ -1,3 +1,4 @@
+import gc
 import os
 import ssl
 import sys
@@ -47,12 +48,24 @@ ON_ANY_ENGINE = tuple(
         *("telemetry/test_topology", "telemetry/test_trace_export", "tools/test_native", "cli/test_policy"),
         *("telemetry/test_beta", "telemetry/test_real_replies", "session/test_memory", "session/test_replay"),
         *("telemetry/test_atif", "telemetry/test_external_agent_spans", "session/test_result_json"),
+        *("session/test_ports", "serve/test_files", "rig/test_members", "tools/test_mcp", "telemetry/test_live_export"),
     )
 )
 
 
 def pytest_addoption(parser):
     parser.addoption("--cold", action="store_true", help="start each `mur` as a new Python, and not as a fork")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector away from what the tests import, which lasts as long as the run."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

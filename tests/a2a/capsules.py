@@ -3,9 +3,8 @@
 import json
 import uuid
 
-import httpx
-
 from tests.support.project import bash, eventually
+from tests.support.servers import plain_client
 
 SLEEPS = {"lifecycle": {"task_acceptance": "queue", "after_task": "sleep"}}
 ASKS = [
@@ -47,7 +46,7 @@ class Running:
     def __init__(self, process, session, address):
         self.process, self.session, self.address = process, session, address
         self.url = f"http://{address}"
-        self.http = httpx.Client(timeout=60, trust_env=False)
+        self.http = plain_client()
 
     def call(self, method, **params):
         response = self.http.post(self.url, json=request(method, **params))

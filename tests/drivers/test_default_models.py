@@ -1,4 +1,7 @@
-"""The models that `mur init` writes: current by the pinned SDKs, and ready to run."""
+"""The models that `mur init` writes: current by the pinned SDKs, and ready to run.
+
+The SDKs take seconds to import, so they are imported in the tests, and not by each worker that collects this file.
+"""
 
 import inspect
 from typing import get_args
@@ -6,9 +9,6 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
-from anthropic._data.deprecated_models import DEPRECATED_MODELS
-from anthropic.types import Model
-from openai.types.shared import chat_model
 
 from murmur_cli.init.providers import PROVIDERS
 from tests.support.project import bash
@@ -21,6 +21,8 @@ def written(project, *arguments):
 
 
 def test_openais_sdk_lists_the_model_and_has_no_date_for_its_end(project):
+    from openai.types.shared import chat_model
+
     _, heading, deprecated = inspect.getsource(chat_model).partition("Deprecated values:")
     assert heading
     current = [name for name in get_args(chat_model.ChatModel) if f'"{name}"' not in deprecated]
@@ -30,6 +32,9 @@ def test_openais_sdk_lists_the_model_and_has_no_date_for_its_end(project):
 
 @pytest.mark.parametrize("provider", ["anthropic", "openrouter"])
 def test_anthropics_sdk_lists_the_model_and_has_no_date_for_its_end(project, provider):
+    from anthropic._data.deprecated_models import DEPRECATED_MODELS
+    from anthropic.types import Model
+
     model = written(project, "--provider", provider)["model"].removeprefix("anthropic/").replace(".", "-")
     assert model in set(get_args(get_args(Model)[0])) - set(DEPRECATED_MODELS)
 

@@ -2,9 +2,8 @@
 
 import re
 import subprocess
-from pathlib import Path
 
-from tests.support.project import MUR, eventually
+from tests.support.project import eventually
 
 
 class Reader:
@@ -20,7 +19,7 @@ class Reader:
             stdout=subprocess.PIPE,
             text=True,
             cwd=project.folder,
-            env=project.env | {"PATH": f"{Path(MUR).parent}:{project.env['PATH']}"},
+            env=project.shell_env(),
         )
 
     def __enter__(self):

@@ -2,11 +2,10 @@
 
 from contextlib import ExitStack, contextmanager
 
-import httpx
 import pytest
 
 from murmur import MurError, Sandbox
-from tests.support.servers import Web
+from tests.support.servers import Web, plain_client
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def http(sandbox_server):
     def client(caller="ada"):
         headers = {"Authorization": f"Bearer {sandbox_server.arguments(caller=caller)['token']}"}
         url = f"{sandbox_server.url}/sandboxes"
-        return held.enter_context(httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60))
+        return held.enter_context(plain_client(base_url=url, headers=headers))
 
     with ExitStack() as held:
         yield client
@@ -59,5 +58,5 @@ def proxy(target, change=lambda request, body, answer: answer, path_of=str):
 
         do_POST = do_PUT = do_DELETE = do_GET
 
-    onward = httpx.Client(trust_env=False, timeout=60)
+    onward = plain_client()
     return Proxy

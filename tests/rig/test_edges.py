@@ -2,13 +2,12 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.a2a.capsules import SLEEPS, delegate
 from tests.rig.rigs import arrows, case, graph, rig_test, scripted, write_rig
-from tests.support.project import MUR, Project
+from tests.support.project import Project
 from tests.support.tempo import Tempo
 from tests.telemetry.recordings import draw
 
@@ -55,7 +54,7 @@ def test_a_traceparent_sent_with_curl_gives_two_nodes_and_one_edge(project, temp
     worker = Project(project.folder / "worker", project.home)
     worker.scripted(["pong"], name="echo-worker", **exports, **SLEEPS)
 
-    env = project.env | {"TEMPO": tempo.url, "PATH": f"{Path(MUR).parent}:{project.env['PATH']}"}
+    env = project.shell_env() | {"TEMPO": tempo.url}
     command = ["bash", "-eo", "pipefail", "-c", LINK_BY_HAND]
     done = subprocess.run(command, cwd=project.folder, env=env, capture_output=True, text=True, timeout=120)
 

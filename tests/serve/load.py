@@ -11,6 +11,7 @@ import httpx
 from tests.a2a.capsules import message, note_of, request
 from tests.serve.served import TOKENS, files_of, state_of
 from tests.support.project import bash
+from tests.support.servers import plain_client
 
 TASKS_IN_A_CONTEXT = 5
 PATIENCE_SECONDS = 120
@@ -28,7 +29,7 @@ class Load:
     def __init__(self, project, replicas):
         self._project = project
         self._replicas = replicas
-        self._http = httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False)
+        self._http = plain_client(timeout=PATIENCE_SECONDS)
         self._http.headers["authorization"] = f"Bearer {TOKENS['ada']}"
         self._ended = {}  # each task as its client first saw it end, by its message's id
         self._retries = []

@@ -4,10 +4,9 @@ import base64
 import json
 import re
 
-import httpx
-
 from tests.a2a.capsules import Running
 from tests.support.project import eventually
+from tests.support.servers import plain_client
 
 TOKENS = {"ada": "token-of-ada", "bo": "token-of-bo"}
 
@@ -33,7 +32,7 @@ class Served:
         eventually(lambda: self.process.poll() is not None or '"listening"' in self._log.read_text(), 90)
         assert self.process.poll() is None, self._log.read_text()
         self.url = self.logged("listening")[0]["url"]
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self.http = plain_client(base_url=self.url)
 
     def caller(self, name=None, capsule="tester"):
         caller = Running(self.process, None, f"{self.url.removeprefix('http://')}/capsules/{capsule}/")

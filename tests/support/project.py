@@ -155,6 +155,11 @@ class Project:
         self._started.append(process)
         return process
 
+    def shell_env(self):
+        """The variables for a shell in which `mur` is typed, and which has the other programs of our Python."""
+        programs = [self.fork_server.script_for(MUR), MUR] if self._can_fork({"env": self.env}) else [MUR]
+        return self.env | {"PATH": ":".join([*map(os.path.dirname, programs), self.env["PATH"]])}
+
     def peak_memory(self, *arguments):
         """Runs `mur`, and returns the most bytes that it held."""
         # From a small parent, because a child's peak starts at that of the process which forked it.

@@ -3,8 +3,16 @@
 import json
 import socket
 import socketserver
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler
+
+import httpx
+
+
+def plain_client(**options):
+    """An HTTP client for a test's own server. It loads no certificates, which would take longer than most requests."""
+    return httpx.Client(trust_env=False, verify=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), **{"timeout": 60} | options)
 
 
 class Server(socketserver.ThreadingTCPServer):

@@ -6,49 +6,56 @@ The fork runs the command's own entry point, with the test's arguments, variable
 
 import contextlib
 import os
+import shlex
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
 # A process takes these in as it starts, so a fork cannot be given others.
-START_VARIABLES = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
+START_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_")
 START_OPTIONS = {"preexec_fn", "start_new_session", "process_group", "pass_fds", "umask", "user"}
 
 
 class ForkServer:
     def __init__(self, env):
         self._inherited = _inherited(env)
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            self._process = subprocess.Popen([sys.executable, "-P", HERE / "server.py"], stdin=theirs, env=env, cwd="/")
+        self._folder = tempfile.TemporaryDirectory(prefix="murmur-forks-")  # pytest's may be too long for an address
+        address = f"{self._folder.name}/socket"
+        self._proxy = [sys.executable, "-I", "-S", str(HERE / "proxy.py"), address]
+        with socket.create_server(address, family=socket.AF_UNIX) as listener:
+            command = [sys.executable, "-P", HERE / "server.py", str(listener.fileno())]
+            passed = [listener.fileno()]
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=passed, env=env, cwd="/")
 
     def can_start(self, env, **options):
         return _inherited(env) == self._inherited and not START_OPTIONS & options.keys()
 
     def run(self, command, **options):
         """As `subprocess.run`."""
-        with open(os.devnull, "w") as pid_file:
-            return self._through_proxy(subprocess.run, command, pid_file, options)
+        return subprocess.run([*self._proxy, os.devnull, *command], **options)
 
     def start(self, command, **options):
         """As `subprocess.Popen`."""
         reading, writing = os.pipe()
         with open(reading) as pid_file:
-            with open(writing, "w") as theirs:
-                proxy = self._through_proxy(subprocess.Popen, command, theirs, options)
+            with open(writing, "w"):
+                proxy = subprocess.Popen([*self._proxy, f"/dev/fd/{writing}", *command], pass_fds=[writing], **options)
             return Fork(proxy, int(pid_file.readline()))
 
-    def close(self):
-        self._socket.close()
-        self._process.wait()
+    def script_for(self, program):
+        """A program of the same name that runs as a fork, for a shell's PATH."""
+        script = Path(self._folder.name, Path(program).name)
+        script.write_text(f'#!/bin/sh\nexec {shlex.join([*self._proxy, os.devnull, program])} "$@"\n')
+        script.chmod(0o755)
+        return script
 
-    def _through_proxy(self, start, command, pid_file, options):
-        passed = self._socket.fileno(), pid_file.fileno()
-        proxy = [sys.executable, "-I", "-S", HERE / "proxy.py", *map(str, passed)]
-        return start([*proxy, *command], pass_fds=passed, **options)
+    def close(self):
+        self._process.communicate()
+        self._folder.cleanup()
 
 
 class Fork:

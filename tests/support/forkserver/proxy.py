@@ -1,22 +1,34 @@
-"""Has the server run a command with this process's variables, folder and streams, and ends as that command does."""
+"""Has the server run a command with this process's variables, folder and streams, and ends as that command does.
 
+Its arguments are the server's address, a file for the fork's pid, and the command.
+"""
+
+# The `socket` and `signal` that wrap these would double this program's time.
+import _signal
+import _socket
 import marshal
 import os
-import signal
-import socket
 import sys
 
-server, pid_file = map(int, sys.argv[1:3])
-ours, theirs = socket.socketpair()
-given = [theirs.detach(), pid_file, 0, 1, 2]
-socket.send_fds(socket.socket(fileno=server), [b"."], given)
-for fd in given:
-    os.close(fd)
-ours.sendall(marshal.dumps((sys.argv[3:], dict(os.environ), os.getcwd())))
+NUMBER_BYTES = 8
 
-status = int(ours.recv(16))
+address, pid_file, *command = sys.argv[1:]
+server = _socket.socket(_socket.AF_UNIX)
+server.connect(address)
+streams = b"".join(fd.to_bytes(4, sys.byteorder) for fd in range(3))
+server.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+os.closerange(0, 3)
+server.sendall(marshal.dumps((command, dict(os.environ), os.getcwd())))
+
+pid = int(server.recv(NUMBER_BYTES))
+for number in (_signal.SIGINT, _signal.SIGTERM):
+    _signal.signal(number, lambda number, _: os.kill(pid, number))
+with open(pid_file, "w") as file:
+    print(pid, file=file)
+
+status = int(server.recv(NUMBER_BYTES))
 if status < 0:
-    if status != -signal.SIGKILL:
-        signal.signal(-status, signal.SIG_DFL)
+    if status != -_signal.SIGKILL:
+        _signal.signal(-status, _signal.SIG_DFL)
     os.kill(os.getpid(), -status)
 os._exit(status)

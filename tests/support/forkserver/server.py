@@ -1,22 +1,25 @@
-"""Imports all of `mur`, and then forks it for each request that `proxy.py` sends to its stdin."""
+"""Imports all of `mur`, and then forks it for each `proxy.py` that connects. Ends when its stdin is closed."""
 
 import gc
 import importlib
 import marshal
 import os
 import pkgutil
+import select
 import signal
 import socket
 import sys
 import tempfile
-import threading
+import time
 import traceback
+from contextlib import suppress
 
 from pydantic import BaseModel
 
 from murmur_cli.__main__ import disable_pydantic_plugins, main
 
 NOT_FOR_IMPORT = ("murmur.integrations", "murmur.serve.state.migrations")
+IMPORTED_ON_USE = ("aiosqlite", "alembic.command", "anyio._backends._asyncio", "dotenv", "httpcore")
 
 
 def preload(name):
@@ -33,52 +36,72 @@ def build_schemas(model):
         build_schemas(each)
 
 
-def supervise(proxy, pid_file, *streams):
-    """Forks the command, and tells the proxy how it ended. If the proxy is killed, so is the command."""
+def become(proxy):
+    """Runs the proxy's command, in a new fork."""
+    signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    with open(proxy, "rb", closefd=False) as file:
-        request = marshal.load(file)
-    if not (pid := os.fork()):
-        become(*request, streams)
-    os.write(pid_file, b"%d\n" % pid)
-    for fd in (pid_file, *streams):
-        os.close(fd)
-    threading.Thread(target=lambda: os.read(proxy, 1) or os.kill(pid, signal.SIGKILL)).start()
-    os.write(proxy, b"%d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-
-
-def become(command, env, folder, streams):
-    for number, fd in enumerate(streams):
+    for number, fd in enumerate(socket.recv_fds(proxy, 1, 3)[1]):
         os.dup2(fd, number)
-    os.closerange(3, max(streams) + 1)
+    with proxy.makefile("rb") as file:
+        sys.argv, env, folder = marshal.load(file)
+    proxy.sendall(b"%8d" % os.getpid())
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
     sys.stdout = sys.__stdout__ = open(1, "w", closefd=False)  # noqa: SIM115
     sys.stderr = sys.__stderr__ = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv, tempfile.tempdir = command, None
+    time.tzset()
+    tempfile.tempdir = None
     main()
 
 
-def serve():
-    disable_pydantic_plugins()
-    preload("murmur")
-    preload("murmur_cli")
-    build_schemas(BaseModel)
-    gc.freeze()  # or a collection in a fork would copy every page
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for a supervisor
-    requests = socket.socket(fileno=0)
-    while fds := socket.recv_fds(requests, 1, 5)[1]:
-        if not os.fork():
-            try:
-                supervise(*fds)
-            except BaseException:
-                traceback.print_exc()
-                os._exit(1)
-            os._exit(0)
-        for fd in fds:
-            os.close(fd)
+def fork(proxy):
+    if pid := os.fork():
+        return pid
+    try:
+        become(proxy)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
 
 
-serve()
+def serve(listener):
+    """Tells each proxy how its fork ended. If a proxy is killed, so is its fork."""
+    signals, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    proxies = {}  # by their forks' pids
+    while True:
+        poll = select.poll()
+        for source in (sys.stdin, listener, signals):
+            poll.register(source, select.POLLIN)
+        for proxy in proxies.values():
+            poll.register(proxy, select.POLLHUP)
+        ready = dict(poll.poll())
+        if sys.stdin.fileno() in ready:
+            return
+        if signals.fileno() in ready:
+            signals.recv(4096)
+        for pid, proxy in list(proxies.items()):
+            if is_gone := proxy.fileno() in ready:
+                os.kill(pid, signal.SIGKILL)
+            ended, status = os.waitpid(pid, 0 if is_gone else os.WNOHANG)
+            if ended:
+                with proxies.pop(pid), suppress(OSError):
+                    proxy.sendall(b"%8d" % os.waitstatus_to_exitcode(status))
+        if listener.fileno() in ready:
+            proxy, _ = listener.accept()
+            proxies[fork(proxy)] = proxy
+
+
+disable_pydantic_plugins()
+preload("murmur")
+preload("murmur_cli")
+for name in IMPORTED_ON_USE:
+    importlib.import_module(name)
+build_schemas(BaseModel)
+gc.freeze()  # or a collection in a fork would copy every page
+serve(socket.socket(fileno=int(sys.argv[1])))
