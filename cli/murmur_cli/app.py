@@ -6,6 +6,7 @@ import sys
 from typing import NoReturn
 
 import typer
+from typer.models import CommandInfo
 
 from murmur.errors import MurError
 from murmur_cli.bars import bars
@@ -76,14 +77,29 @@ def add_commands() -> None:
     use_plain_classes(app)
 
 
+def _keep_only(name: str) -> None:
+    """Drops the other commands, if one has this name. Typer would build them all, which takes 40 ms."""
+    commands = [each for each in app.registered_commands if name == _name_of(each)]
+    groups = [each for each in app.registered_groups if name == each.name]
+    if commands or groups:
+        app.registered_commands, app.registered_groups = commands, groups
+
+
+def _name_of(command: CommandInfo) -> str:
+    assert command.callback
+    return command.name or command.callback.__name__
+
+
 def main() -> NoReturn:
     """Runs the command in `sys.argv`, and exits the process."""
     prepare_streams()
-    if sys.argv[1:2] == ["run"]:  # scripts start it many times, and loading the other commands takes 20 ms
+    name = sys.argv[1] if sys.argv[1:] else ""
+    if name == "run":  # scripts start it many times, and loading the other commands takes 20 ms
         app.command(cls=PlainCommand)(run)
         sys.argv[2:] = split_resume_option(sys.argv[2:])
     else:
         add_commands()
+        _keep_only(name)
     status = 0
     try:
         app(prog_name="mur")
