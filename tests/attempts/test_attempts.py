@@ -47,7 +47,9 @@ def test_the_table_names_the_smallest_change_that_passes_and_apply_takes_it(proj
         tokens = end["input_tokens"] + end["output_tokens"]
         assert (row[1], row[4], row[5]) == (session.id[-8:], f"{tokens:,}", f"${cost:.4f}")
         assert sh(f"git log -1 --format=%s {row[8]}") == "Fix"
-    assert "2 of 3 attempts passed. The best is attempt 2, with the smallest change." in done.stdout
+    assert (
+        "2 of 3 attempts passed. The best is attempt 2, with the smallest change.\nIt changed add.py.\n" in done.stdout
+    )
     assert "│ \\x1b[2Jwrong" in done.stderr
     assert "wrong" in (sessions[2].folder / "logs" / "check.log").read_text()
     assert (file.read_text(), sh("git status --porcelain")) == (SUBTRACTS, "")
@@ -81,11 +83,44 @@ def test_a_check_whose_program_is_missing_says_how_to_install_it(project):
     assert attempts(project, 2, "--check", "no-such-program -q", status=1).stderr.count("sandbox.setup.run") == 1
 
 
-def test_the_caches_of_a_test_run_are_not_counted_as_work(project):
-    project.scripted(
-        [bash("mkdir -p .pytest_cache a/__pycache__; echo x | tee x {.pytest_cache,a/__pycache__}/x"), "."]
-    )
-    assert reported(project, 1)["attempts"][0]["lines"] == {"files": 1, "added": 1, "removed": 0}
+def test_pythons_caches_are_no_work_though_git_does_not_ignore_them(project):
+    caches = [".pytest_cache", "a.egg-info", "a/__pycache__"]
+    project.write("a/__pycache__/x", "old\n")
+    removed = project.write("gone/__pycache__/x", "")
+    project.scripted([bash(f"rm -r gone; mkdir -p {' '.join(caches)}; echo x | tee x {{{','.join(caches)}}}/x"), "."])
+
+    (attempt,) = reported(project, 1)["attempts"]
+    said = project.mur("apply", attempt["session_id"]).stdout
+
+    assert attempt["lines"] == {"files": 2, "added": 1, "removed": 0}
+    assert said.partition("--ignored` brings them in:")[2].split() == caches
+    assert [name for name in caches if (project.folder / name).exists()] == ["a/__pycache__"]
+    assert ((project.folder / "a/__pycache__/x").read_text(), removed.parents[1].exists()) == ("old\n", False)
+
+
+def test_a_tie_goes_to_the_cheapest_and_its_files_are_named(project):
+    project.scripted([bash("touch x$MURMUR_ATTEMPT; [ $MURMUR_ATTEMPT = 2 ] || seq 500"), "Done."])
+    (project.home / "link").symlink_to(project.folder)
+    said = attempts(project, 2, "--workdir", project.home / "link").stdout
+    assert "The best is attempt 2, as the cheapest of those with the smallest change." in said
+    assert "It changed x2." in said
+
+
+def test_applying_a_second_attempt_says_how_to_take_the_first_back(project):
+    def apply(attempt):
+        done = project.mur("apply", attempt["session_id"])
+        assert done.stdout.startswith("Applied")
+        return done.stderr
+
+    project.scripted([bash("mktemp made-$MURMUR_ATTEMPT-XXXX"), "Done."])
+    first, second, third = reported(project, 3)["attempts"]
+    assert apply(first) == ""
+    warning = apply(second)
+    assert "your folder also has the work of attempt 1" in warning
+    assert project.mur(*re.search(r"mur (undo \w+)", warning)[1].split()).returncode == 0
+    assert [path.name[:6] for path in project.folder.glob("made-*")] == ["made-2"]
+    assert re.findall(r"work of attempt (\d)", apply(third)) == ["2"]
+    assert apply(reported(project, 1)["attempts"][0]) == ""  # a later task builds on that work
 
 
 def test_a_tie_is_not_called_the_smallest_change(project):

@@ -27,7 +27,9 @@ def changes(
 
 def apply(
     session: SessionArgument = None,
-    ignored: Annotated[bool, typer.Option("--ignored", help="Also bring in the files that git ignores.")] = False,
+    ignored: Annotated[
+        bool, typer.Option("--ignored", help="Also bring in caches, and the files that git ignores.")
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Also overwrite your edits. They are stored first.")] = False,
     workdir: SessionsFolderOption = None,
 ) -> None:

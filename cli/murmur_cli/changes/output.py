@@ -97,7 +97,10 @@ def apply_changes(session: str | None, workdir: Path | None, *, with_ignored: bo
             ]
         lines += _left_in_place(plan) + _left_in_copy(history)
         lines += _section("Tools run these on their own. Read them first:", [*_triggers(history, plan.steps)])
+        warnings = [*_other_attempts(history, trace)] if plan.steps and _attempt_number(trace) else []
     write(f"{one_line(line)}\n" for line in lines)
+    for warning in warnings:
+        show_notice(warning)
     if not plan.steps and (earlier := earlier_session_hint(trace, "apply")):
         show_notice(Notice("note", earlier))
     if plan.steps and (branches := _branches(trace)):
@@ -148,9 +151,17 @@ def _left_in_copy(history: History) -> list[str]:
     left_out = sorted(history.left_out().items())
     ignored = [f"  {display_path(path)}" for path, why in left_out if why == IGNORED]
     refused = [f"  {display_path(path)}: {why}" for path, why in left_out if why != IGNORED]
-    return _section("Ignored by git, so only `mur apply --ignored` brings them in:", ignored) + _section(
+    return _section("Caches, or ignored by git, so only `mur apply --ignored` brings them in:", ignored) + _section(
         "These stay in the copy:", refused
     )
+
+
+def _other_attempts(history: History, trace: Path) -> Iterator[Notice]:
+    """A warning for each other attempt that began with the same files, and whose work the folder has too."""
+    for other in history.applied_from_same_start():
+        if number := _attempt_number(trace.parents[1] / other / trace.name):
+            hint = f"to keep only this one, run `mur undo {session_arguments(history.workdir, other)}`"
+            yield Notice("warning", f"your folder also has the work of attempt {number}", hint)
 
 
 def _attempt_number(trace: Path) -> int | None:

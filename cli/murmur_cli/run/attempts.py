@@ -9,6 +9,7 @@ from typing import Any
 
 from murmur.agent.checks import NOT_FOUND, Check
 from murmur.errors import MurError, Notice
+from murmur.file_names import name_list
 from murmur.manifest.capsule import Capsule
 from murmur.network.advice import PolicyReview
 from murmur.progress import Work, working
@@ -18,6 +19,7 @@ from murmur.session.first_task import task_from_argument, task_from_file
 from murmur.session.launch import LaunchOptions
 from murmur.text import shorten
 from murmur.trace import events
+from murmur.workspace.copies.work import changed_files
 from murmur.workspace.layout import LOGS_FOLDER
 from murmur_cli.exit_summary import ModelUse, show_denials
 from murmur_cli.run.foreground import Display
@@ -150,6 +152,8 @@ def _conclusion(results: Sequence[AttemptResult], workdir: Path) -> Iterator[str
     if winner.lines and not winner.lines.files:
         yield "It changed no file."
         return
+    if files := changed_files(workdir, winner.session_id):
+        yield f"It changed {name_list(files, 100)}."
     rows = [("  Review it:", f"mur changes {which}"), ("  Take it:", f"mur apply {which}")]
     if other:
         rows.insert(1, ("  Compare:", f"mur changes {(other.session_id or '')[-8:]} {which}"))
@@ -160,6 +164,8 @@ def _advantage(winner: AttemptResult, second: AttemptResult | None) -> str:
     if not (second and winner.lines and winner.lines.files and second.lines):
         return ""
     ours, theirs = (lines.added + lines.removed for lines in (winner.lines, second.lines))
+    if ours == theirs and (winner.cost_usd or 0, winner.tokens) < (second.cost_usd or 0, second.tokens):
+        return ", as the cheapest of those with the smallest change"
     return ", with the smallest change" if ours < theirs else ""
 
 

@@ -4,6 +4,7 @@ All that is in a copy is untrusted. This is the one place that decides what come
 """
 
 import os
+import re
 import stat
 from collections import Counter
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ _REPOSITORY = "it is part of a git repository, whose config and hooks can run an
 _SPECIAL = "it is a pipe, a socket or a device"
 _COLLIDES = "its name differs from another only by case"
 _GIT_NAMES = (DOT_GIT, "git~1")  # the second is its short name on Windows's disks
+# Installing or testing a Python project writes these folders. They are no work, even where git does not ignore them.
+_CACHE = re.compile(r"__pycache__|\.(pytest|mypy|ruff)_cache|.+\.egg-info")
 _DRAFT_PREFIX = ".murmur-draft-"  # as `murmur_sandbox.programs.tree` names an entry until it is whole
 
 NO_WORK = frozenset({_PROTECTED, _LEADS_OUT, _LEADS_TO_PROTECTED, _SPECIAL})  # no copy is kept for their sake
@@ -124,8 +127,7 @@ class _Collector:
             return _PROTECTED
         if folded(name) in _GIT_NAMES:
             return _REPOSITORY
-        is_folder = stat.S_ISDIR(status.st_mode if status else entry.mode if entry else stat.S_IFDIR)
-        if not self._with_ignored and is_ignored(self._history.workdir, self._history.before, path + "/" * is_folder):
+        if not self._with_ignored and self._is_ignored(path):
             return IGNORED
         if not is_last or not status:
             return None
@@ -134,6 +136,14 @@ class _Collector:
         if folded(name) == "head" and is_git_folder((self._copy.files / path).parent):
             return _REPOSITORY
         return None if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK) else _SPECIAL
+
+    def _is_ignored(self, path: str) -> bool:
+        """Whether git ignores a path, or it is a cache that the session has not removed."""
+        status, entry = self._found.get(path), self._start.entries.get(path)
+        is_folder = stat.S_ISDIR(status.st_mode if status else entry.mode if entry else stat.S_IFDIR)
+        if status and is_folder and _CACHE.fullmatch(path.rpartition("/")[2]):
+            return True
+        return is_ignored(self._history.workdir, self._history.before, path + "/" * is_folder)
 
     def _check_size(self, paths: list[str]) -> None:
         size = sum(max(self._found[path].st_size, ENTRY_BYTES) for path in paths if path in self._found)

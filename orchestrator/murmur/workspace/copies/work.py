@@ -1,7 +1,10 @@
 """A session's work in its private copy, for whoever runs more in that copy than the agent."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from murmur.errors import MurError
+from murmur.links import real_path
 from murmur.workspace.copies.apply import remove_if_spent, update_work
 from murmur.workspace.copies.collect import collect_work
 from murmur.workspace.copies.folder import PrivateCopy
@@ -10,6 +13,13 @@ from murmur.workspace.snapshots.comparison import between
 from murmur.workspace.snapshots.history import open_history
 from murmur.workspace.snapshots.line_counts import LineCounts, count_lines
 from murmur.workspace.snapshots.snapshot import Change
+
+
+def changed_files(workdir: Path, session_id: str) -> list[str]:
+    """The files that an ended session has changed in its copy. There are none if its snapshots have been removed."""
+    with suppress(MurError), open_history(real_path(workdir), session_id) as history:
+        return sorted(change.path for change in history.changes() if not change.is_folder)
+    return []
 
 
 class CopyWork:

@@ -101,6 +101,15 @@ class History:
         start, end = spans.pop(self.session_id)
         return [session_id for session_id, span in spans.items() if span[0] < end and start < span[1]]
 
+    def applied_from_same_start(self) -> list[str]:
+        """The ids of the other sessions whose copies began as this one's did, and whose work has been applied."""
+        others = (each for each, record in self.store.records().items() if record.copy and record.reversals)
+        return [
+            other.session_id
+            for other in (History(self.store, self.workdir, each) for each in others if each != self.session_id)
+            if other.is_applied and not any(each.is_kept for each in compare(self.store, other.before, self.before))
+        ]
+
     def _span(self, session_id: str, record: SnapshotRecord) -> tuple[float, float]:
         if record.ended_at or is_running(self._trace(session_id)):
             return record.started_at, record.ended_at or float("inf")

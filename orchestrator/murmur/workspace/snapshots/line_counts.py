@@ -10,9 +10,6 @@ from murmur.workspace.snapshots.patch import MAX_TEXT_BYTES, is_in_git
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept
 from murmur.workspace.snapshots.store import Store
 
-# Running the tests writes these. Where git does not ignore them, they would make an agent that did so look worse.
-_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
-
 
 class LineCounts(NamedTuple):
     """The size of some changes. A binary file counts as a file, and adds no lines."""
@@ -25,8 +22,7 @@ class LineCounts(NamedTuple):
 def count_lines(store: Store, changes: Iterable[Change]) -> LineCounts:
     files, marks = 0, Counter[bytes]()
     for change in changes:
-        is_work = not is_in_git(change.path) and _CACHES.isdisjoint(change.path.split("/"))
-        if is_work and change.is_kept and not change.is_folder:
+        if change.is_kept and not change.is_folder and not is_in_git(change.path):
             files += 1
             old, new = _lines(store, change.old), _lines(store, change.new)
             if old is not None and new is not None:
