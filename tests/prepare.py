@@ -5,6 +5,7 @@ With `--agents`, it also installs the real agents.
 
 import asyncio
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -45,6 +46,8 @@ PROGRAMS = {
     "ps": "procps",
     "tmux": "tmux",
 }
+# It opens a page in a quarter of the time that the whole browser takes. Debian has this package, and Ubuntu has not.
+HEADLESS_SHELL = "chromium-headless-shell"
 # Under bubblewrap, commands use this machine's own Python.
 SYSTEM_PYTHON = ["/usr/bin/python3", "-c", "import ensurepip"]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "murmur-tests"
@@ -71,6 +74,8 @@ def install_programs():
         missing.append("openssh-server")
     if not find_postgres():
         missing.append("postgresql")
+    if CAN_INSTALL and platform.freedesktop_os_release()["ID"] == "debian" and not shutil.which(HEADLESS_SHELL):
+        missing.append(HEADLESS_SHELL)
     if missing and CAN_INSTALL:
         print(f"Installing {', '.join(missing)} with apt-get.", file=sys.stderr)
         subprocess.run(["apt-get", "update", "-qq"], check=False)

@@ -11,7 +11,7 @@ ASKS = [
     {"name": "murmur-driver-script", "version": "1.0.0", "runtime": "driver"},
     {"name": "murmur-tool-request-input", "version": "1.0.0"},
 ]
-HELD = bash("touch started; until [ -e go ]; do sleep 0.02; done; rm go started")
+HELD = bash("touch started; until [ -e go ]; do sleep 0.1; done; rm go started")
 
 
 def ask(prompt):

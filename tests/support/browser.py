@@ -5,13 +5,15 @@ import shutil
 
 import pytest
 
+from tests.prepare import HEADLESS_SHELL
+
 
 @pytest.fixture(scope="module")
 def browser():
     """No longer than a module, because `asyncio.run` fails in this thread while Playwright's event loop is open."""
     from playwright.sync_api import sync_playwright
 
-    chromium = shutil.which("chromium")
+    chromium = shutil.which(HEADLESS_SHELL) or shutil.which("chromium")
     if not chromium and not os.environ.get("CI"):
         pytest.skip("chromium is not installed")
     with sync_playwright() as playwright:

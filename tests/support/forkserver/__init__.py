@@ -22,7 +22,7 @@ START_OPTIONS = {"preexec_fn", "start_new_session", "process_group", "pass_fds",
 
 class ForkServer:
     def __init__(self, env):
-        self._inherited = _inherited(env)
+        self._variables = _start_variables(env)
         self._folder = tempfile.TemporaryDirectory(prefix="murmur-forks-")  # pytest's may be too long for an address
         address = f"{self._folder.name}/socket"
         self._proxy = [sys.executable, "-I", "-S", str(HERE / "proxy.py"), address]
@@ -32,7 +32,7 @@ class ForkServer:
             self._process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=passed, env=env, cwd="/")
 
     def can_start(self, env, **options):
-        return _inherited(env) == self._inherited and not START_OPTIONS & options.keys()
+        return _start_variables(env) == self._variables and not START_OPTIONS & options.keys()
 
     def run(self, command, **options):
         """As `subprocess.run`."""
@@ -85,7 +85,5 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
 
-def _inherited(env):
-    """What a new process would have from the calling thread, and a fork has from the server."""
-    variables = {name: value for name, value in env.items() if name.startswith(START_VARIABLES)}
-    return variables, os.readlink("/proc/thread-self/ns/mnt")
+def _start_variables(env):
+    return {name: value for name, value in env.items() if name.startswith(START_VARIABLES)}

@@ -1,4 +1,4 @@
-"""Has the server run a command with this process's variables, folder and streams, and ends as that command does.
+"""Has the server run a command with this process's variables, folder, streams and mounts, and ends as it does.
 
 Its arguments are the server's address, a file for the fork's pid, and the command.
 """
@@ -15,8 +15,8 @@ NUMBER_BYTES = 8
 address, pid_file, *command = sys.argv[1:]
 server = _socket.socket(_socket.AF_UNIX)
 server.connect(address)
-streams = b"".join(fd.to_bytes(4, sys.byteorder) for fd in range(3))
-server.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+passed = b"".join(fd.to_bytes(4, sys.byteorder) for fd in (0, 1, 2, os.open("/proc/self/ns/mnt", os.O_RDONLY)))
+server.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, passed)])
 os.closerange(0, 3)
 server.sendall(marshal.dumps((command, dict(os.environ), os.getcwd())))
 

@@ -1,5 +1,6 @@
 """Imports all of `mur`, and then forks it for each `proxy.py` that connects. Ends when its stdin is closed."""
 
+import ctypes
 import gc
 import importlib
 import marshal
@@ -40,8 +41,11 @@ def become(proxy):
     """Runs the proxy's command, in a new fork."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    for number, fd in enumerate(socket.recv_fds(proxy, 1, 3)[1]):
+    *streams, mounts = socket.recv_fds(proxy, 1, 4)[1]
+    for number, fd in enumerate(streams):
         os.dup2(fd, number)
+    if not os.path.samestat(os.fstat(mounts), os.stat("/proc/self/ns/mnt")):
+        assert ctypes.CDLL(None).setns(mounts, 0) == 0
     with proxy.makefile("rb") as file:
         sys.argv, env, folder = marshal.load(file)
     proxy.sendall(b"%8d" % os.getpid())
