@@ -86,14 +86,16 @@ def test_sigterm_sends_the_task_that_it_cuts_short(project, tempo):
 
 
 def test_ctrl_c_removes_the_container_before_it_waits_for_a_hanging_collector(project, hanging):
+    project.use_engine("docker")
     project.scripted([bash("touch started; sleep 100")], **sending_to(hanging.url))
     process, session, _ = project.start_session("--task", "Go.")
     eventually((session.folder / "started").exists)
-    api = Daemon.connect().api
+    api, ours = Daemon.connect().api, {"label": f"murmur.session={session.id}"}
+    assert api.containers(filters=ours)
 
     process.send_signal(signal.SIGINT)
 
-    eventually(lambda: not api.containers(filters={"label": f"murmur.session={session.id}"}))
+    eventually(lambda: not api.containers(filters=ours))
     gone = time.monotonic()
     assert process.poll() is None
     assert process.wait() == 128 + signal.SIGINT
