@@ -106,21 +106,34 @@ def test_a_tie_goes_to_the_cheapest_and_its_files_are_named(project):
     assert "It changed x2." in said
 
 
-def test_applying_a_second_attempt_says_how_to_take_the_first_back(project):
-    def apply(attempt):
-        done = project.mur("apply", attempt["session_id"])
-        assert done.stdout.startswith("Applied")
-        return done.stderr
+def test_an_edit_in_a_projects_own_egg_info_is_work(project):
+    fixture = project.write("demo.egg-info/PKG-INFO", "Version: 1\n")
+    project.scripted([bash("echo Version: 2 > demo.egg-info/PKG-INFO"), "."])
+    assert project.mur("apply", reported(project, 1)["best"]).returncode == 0
+    assert fixture.read_text() == "Version: 2\n"
 
-    project.scripted([bash("mktemp made-$MURMUR_ATTEMPT-XXXX"), "Done."])
+
+def test_a_second_attempt_is_applied_only_once_the_first_is_undone_or_by_force(project):
+    def apply(attempt, *flags):
+        return project.mur("apply", attempt["session_id"], *flags)
+
+    def made():
+        return sorted(path.name[:6] for path in project.folder.glob("made-*"))
+
+    shared = project.write("shared", "broken\n")
+    project.scripted([bash("echo fixed > shared; mktemp made-$MURMUR_ATTEMPT-XXXX"), "Done."])
     first, second, third = reported(project, 3)["attempts"]
-    assert apply(first) == ""
-    warning = apply(second)
-    assert "your folder also has the work of attempt 1" in warning
-    assert project.mur(*re.search(r"mur (undo \w+)", warning)[1].split()).returncode == 0
-    assert [path.name[:6] for path in project.folder.glob("made-*")] == ["made-2"]
-    assert re.findall(r"work of attempt (\d)", apply(third)) == ["2"]
-    assert apply(reported(project, 1)["attempts"][0]) == ""  # a later task builds on that work
+    assert apply(first).returncode == 0
+
+    refused = apply(second)
+    assert (refused.returncode, made()) == (1, ["made-1"])
+    assert "your folder already has the work of attempt 1" in refused.stderr
+    assert project.mur(*re.search(r"mur (undo \w+)", refused.stderr)[1].split()).returncode == 0
+    assert (apply(second).returncode, made(), shared.read_text()) == (0, ["made-2"], "fixed\n")
+
+    assert (apply(third, "--force").returncode, made()) == (0, ["made-2", "made-3"])
+    assert apply(third).returncode == 0
+    assert apply(reported(project, 1)["attempts"][0]).returncode == 0  # a later task builds on that work
 
 
 def test_a_tie_is_not_called_the_smallest_change(project):

@@ -86,6 +86,8 @@ def apply_changes(session: str | None, workdir: Path | None, *, with_ignored: bo
         problem = f"{history.session_id} worked in the folder itself, so there is nothing to apply"
         raise MurError("E-SNP-002", problem, earlier_session_hint(trace, "apply") or "--copy gives one a copy")
     with working(show_notice, "applying the changes"), session_history(trace, "apply") as history:
+        if not force and not history.is_applied and _attempt_number(trace):
+            _refuse_second_attempt(history, trace)
         plan = apply_work(history, with_ignored=with_ignored, force=force)
         remove_if_spent(history)
         lines = [f"Nothing to apply for {history.session_id}"]
@@ -97,10 +99,7 @@ def apply_changes(session: str | None, workdir: Path | None, *, with_ignored: bo
             ]
         lines += _left_in_place(plan) + _left_in_copy(history)
         lines += _section("Tools run these on their own. Read them first:", [*_triggers(history, plan.steps)])
-        warnings = [*_other_attempts(history, trace)] if plan.steps and _attempt_number(trace) else []
     write(f"{one_line(line)}\n" for line in lines)
-    for warning in warnings:
-        show_notice(warning)
     if not plan.steps and (earlier := earlier_session_hint(trace, "apply")):
         show_notice(Notice("note", earlier))
     if plan.steps and (branches := _branches(trace)):
@@ -156,12 +155,13 @@ def _left_in_copy(history: History) -> list[str]:
     )
 
 
-def _other_attempts(history: History, trace: Path) -> Iterator[Notice]:
-    """A warning for each other attempt that began with the same files, and whose work the folder has too."""
+def _refuse_second_attempt(history: History, trace: Path) -> None:
+    """Raises MurError if the folder has the work of another attempt that began with the same files."""
     for other in history.applied_from_same_start():
         if number := _attempt_number(trace.parents[1] / other / trace.name):
-            hint = f"to keep only this one, run `mur undo {session_arguments(history.workdir, other)}`"
-            yield Notice("warning", f"your folder also has the work of attempt {number}", hint)
+            undo_it = f"mur undo {session_arguments(history.workdir, other)}"
+            hint = f"run `{undo_it}` first, or pass --force to put this one on top"
+            raise MurError("E-SNP-002", f"your folder already has the work of attempt {number}", hint)
 
 
 def _attempt_number(trace: Path) -> int | None:

@@ -243,7 +243,7 @@ class AsyncSandbox:
         sandbox works in the folder itself, there is nothing to do.
 
         Args:
-            ignored: Whether to bring in the files that git ignores too.
+            ignored: Whether to bring in caches too, and the files that git ignores.
             force: Whether to overwrite what was edited in `workdir` since the copy was made. That is stored first.
         """
         ignored, force = arguments.to_flag(ignored, "ignored"), arguments.to_flag(force, "force")

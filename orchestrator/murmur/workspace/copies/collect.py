@@ -4,7 +4,6 @@ All that is in a copy is untrusted. This is the one place that decides what come
 """
 
 import os
-import re
 import stat
 from collections import Counter
 from collections.abc import Iterator
@@ -35,7 +34,8 @@ _SPECIAL = "it is a pipe, a socket or a device"
 _COLLIDES = "its name differs from another only by case"
 _GIT_NAMES = (DOT_GIT, "git~1")  # the second is its short name on Windows's disks
 # Installing or testing a Python project writes these folders. They are no work, even where git does not ignore them.
-_CACHE = re.compile(r"__pycache__|\.(pytest|mypy|ruff)_cache|.+\.egg-info")
+_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
+_CACHE_IF_NEW = ".egg-info"  # some projects keep such a folder among their own files
 _DRAFT_PREFIX = ".murmur-draft-"  # as `murmur_sandbox.programs.tree` names an entry until it is whole
 
 NO_WORK = frozenset({_PROTECTED, _LEADS_OUT, _LEADS_TO_PROTECTED, _SPECIAL})  # no copy is kept for their sake
@@ -141,7 +141,8 @@ class _Collector:
         """Whether git ignores a path, or it is a cache that the session has not removed."""
         status, entry = self._found.get(path), self._start.entries.get(path)
         is_folder = stat.S_ISDIR(status.st_mode if status else entry.mode if entry else stat.S_IFDIR)
-        if status and is_folder and _CACHE.fullmatch(path.rpartition("/")[2]):
+        is_cache = path.rpartition("/")[2] in _CACHES or (not entry and path.endswith(_CACHE_IF_NEW))
+        if status and is_folder and is_cache:
             return True
         return is_ignored(self._history.workdir, self._history.before, path + "/" * is_folder)
 
