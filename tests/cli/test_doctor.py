@@ -5,8 +5,7 @@ import socket
 import pytest
 
 from tests.prepare import TEST_IMAGE
-from tests.support.servers import Web
-from tests.support.stack import free_ports
+from tests.support.servers import Web, free_port
 
 KEY = "sk-never-to-be-shown"
 
@@ -15,7 +14,7 @@ KEY = "sk-never-to-be-shown"
 def doctor(project):
     """Gives the lines by their verdict and subject, having checked what must always hold."""
     names = ("MURMUR_OTLP_PORT", "MURMUR_TEMPO_PORT", "MURMUR_GRAFANA_PORT")
-    project.env |= dict(zip(names, map(str, free_ports(3)), strict=True)) | {"MURMUR_STACK": "murmur-test-doctor"}
+    project.env |= {name: str(free_port()) for name in names} | {"MURMUR_STACK": "murmur-test-doctor"}
 
     def files():
         return {path: path.lstat().st_mtime_ns for path in project.folder.parent.rglob("*")}
@@ -58,7 +57,7 @@ def test_a_healthy_capsule_passes_each_check_and_the_model_is_asked_nothing(proj
 
 def test_every_fault_is_told_at_once_with_its_fix(project, doctor, serve):
     project.use_engine("docker")
-    busy, (closed,) = serve().port, free_ports(1)
+    busy, closed = serve().port, free_port()
     (project.home / ".murmur").write_text("a file")
     write_capsule(
         project,

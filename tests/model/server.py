@@ -5,7 +5,6 @@ To try one by hand: `python -m tests.model.server tiny`, or `tool-calling`.
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from pathlib import Path
 import httpx
 
 from tests.support.project import eventually
+from tests.support.servers import free_port
 
 KEY = "key-of-the-local-model"
 CONTEXT_TOKENS = 4096
@@ -71,8 +71,7 @@ def serving(model):
     command = [llama_server(), "--model", weights(model), "--alias", model.name, "--api-key", KEY, "--jinja"]
     if model.chat_template:
         command += ["--chat-template-file", model.chat_template]
-    with socket.create_server(("127.0.0.1", 0)) as vacant:
-        port = vacant.getsockname()[1]
+    port = free_port()
     options = {"host": "127.0.0.1", "port": port, "ctx-size": CONTEXT_TOKENS, "parallel": 1, "temp": 0, "threads": 1}
     for name, value in options.items():
         command += [f"--{name}", str(value)]

@@ -75,10 +75,11 @@ def test_a_killed_replicas_tasks_fail_after_its_lease_and_its_conversations_go_o
     finished = killed.caller("ada").send(blocking=True, contextId="one")
     running = killed.caller("ada").send(contextId="one", messageId="second")
     killed.await_held(running)
+    ada = survivor.caller("ada")
+    ada.until(running, "working")  # the database may learn that later than the sandbox
     killed.process.kill()
     killed.process.wait()
 
-    ada = survivor.caller("ada")
     early = ada.http.post(ada.url, json=request("message/send", message=message(contextId="one")))
     assert (early.status_code, early.headers["retry-after"], state_of(ada.get(running))) == (503, "1", "working")
     failed = ada.send(blocking=True, messageId="second")

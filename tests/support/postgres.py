@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import closing
@@ -15,6 +14,7 @@ import pytest
 
 from tests.prepare import find_postgres
 from tests.support.engines import require
+from tests.support.servers import free_port
 
 PASSWORD = "made-up-password"
 _NOBODY = 65534  # PostgreSQL refuses to run as root
@@ -30,8 +30,7 @@ class Postgres:
         self.is_running = False
         if self._user:
             os.chown(self._folder, _NOBODY, _NOBODY)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         (self._folder / "password").write_text(PASSWORD)
         self._run(
             "initdb", "--username=mur", "--auth=scram-sha-256", "--pwfile=password", "--no-sync", "--encoding=UTF8"

@@ -5,7 +5,6 @@ import getpass
 import os
 import shlex
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from tests.support.engines import require
 from tests.support.project import eventually
+from tests.support.servers import free_port
 
 CLONE_FS, CLONE_NEWNS = 0x200, 0x20000
 SSHD = "/usr/sbin/sshd"
@@ -66,8 +66,7 @@ def ssh_server(folder):
     (folder / "bin").mkdir(parents=True)
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
     (folder / "config").write_text(
         f"Host Builder\nHostName 127.0.0.1\nHost *\nIdentityFile {folder}/user\nIdentitiesOnly yes\n"

@@ -1,9 +1,8 @@
 """A real S3 server: SeaweedFS, on loopback, with made-up keys and no telemetry."""
 
 import json
-import socket
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import obstore.exceptions
@@ -12,6 +11,7 @@ from obstore.store import S3Store
 from tests.prepare import find_program
 from tests.support.engines import require
 from tests.support.project import eventually
+from tests.support.servers import free_port
 
 KEYS = {"AWS_ACCESS_KEY_ID": "made-up-key", "AWS_SECRET_ACCESS_KEY": "made-up-secret"}
 BUCKET = "records"  # SeaweedFS makes it when an administrator first writes to it
@@ -29,11 +29,6 @@ OPTIONS = [
     *("-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=0", "-volume.preStopSeconds=0"),
     "-master.peers=none",
 ]
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def store_at(endpoint):
@@ -58,7 +53,7 @@ class S3:
         require(find_program("weed"), "SeaweedFS")
         self.folder = folder
         names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-        self._ports = dict(zip(names, free_ports(len(names)), strict=True))
+        self._ports = {name: free_port() for name in names}
         self.port = self._ports["s3.port"]
         self.env = KEYS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}"}
 

@@ -1,13 +1,21 @@
 """Servers on loopback that remember what reached them."""
 
 import json
+import os
+import random
 import socket
 import socketserver
 import ssl
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 
 import httpx
+
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+# Below the ports that the kernel gives out, and those of Kubernetes. Shuffled, in case two suites run at once.
+_PORTS = range(20_000 + _WORKER, 30_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+_OWN_PORTS = iter(random.sample(_PORTS, len(_PORTS)))
 
 
 def plain_client(**options):
@@ -99,5 +107,8 @@ class Web(BaseHTTPRequestHandler):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that stays free until the test uses it: neither the kernel nor another worker will pick it."""
+    for port in _OWN_PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("this worker has used all of its ports")

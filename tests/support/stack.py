@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import io
 import os
-import socket
 import tarfile
 from functools import cache
 from pathlib import Path
@@ -16,14 +15,10 @@ from docker.errors import NotFound
 
 from murmur.engines.docker.daemon import Daemon
 from tests.prepare import TEST_IMAGE
+from tests.support.servers import free_port
 
 TEMPO_USER = 10001
 IMAGE_CHANGES = ["WORKDIR /stand-in", f"USER {TEMPO_USER}", 'ENTRYPOINT ["python3", "-m", "tests.support.stack_entry"]']
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 @cache
@@ -61,7 +56,7 @@ class Stack:
 
     def __init__(self):
         self.name = f"murmur-test-{os.urandom(4).hex()}"
-        self.otlp_port, self.tempo_port, self.grafana_port = ports = free_ports(3)
+        self.otlp_port, self.tempo_port, self.grafana_port = ports = [free_port() for _ in range(3)]
         self.otlp_url, self.tempo_url, self.grafana_url = (f"http://localhost:{port}" for port in ports)
         self.docker = Daemon.connect().client
         self.env = {

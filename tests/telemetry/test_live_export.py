@@ -11,7 +11,7 @@ from murmur.telemetry.endpoints import Endpoint
 from murmur.telemetry.live import LiveExport
 from murmur.trace.events import SessionStart, TaskEnd, TaskStart
 from tests.support.project import bash, eventually
-from tests.support.stack import free_ports
+from tests.support.servers import free_port
 from tests.support.tempo import PROTOBUF, Server, Tempo
 from tests.telemetry.recordings import export
 
@@ -118,7 +118,7 @@ REJECTION = ExportTraceServiceResponse(partial_success={"rejected_spans": 2, "er
 )
 def test_a_bad_collector_costs_one_warning_and_at_most_three_seconds(project, answer, reason):
     with Server(lambda _: answer) as server:
-        port = server.port if answer else free_ports(1)[0]
+        port = server.port if answer else free_port()
         project.scripted(**sending_to(f"http://user:hunter2@127.0.0.1:{port}"))
         done = project.mur("run", "--task", "Go.")
         ended = time.time()
@@ -137,7 +137,7 @@ def test_a_bad_collector_costs_one_warning_and_at_most_three_seconds(project, an
 
 def test_a_collector_that_was_down_for_one_task_gets_the_next(tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "2")
-    (port,), notices = free_ports(1), []
+    port, notices = free_port(), []
     endpoint = Endpoint.parse(f"http://127.0.0.1:{port}/v1/traces")
 
     async def session():

@@ -12,7 +12,8 @@ import yaml
 from murmur.locations import bundled_folder
 from murmur.telemetry.stack.state import StackState
 from tests.support.project import bash, eventually
-from tests.support.stack import Stack, free_ports
+from tests.support.servers import free_port
+from tests.support.stack import Stack
 from tests.support.tempo import Server, Tempo
 from tests.telemetry.recordings import draw, export, record
 
@@ -95,7 +96,7 @@ def test_two_ups_at_once_make_one_stack_whose_data_outlives_it(project, stack):
     observe(project, "up")
     assert has(stack, recording.trace_id)
 
-    (port,) = free_ports(1)
+    port = free_port()
     observe(project, "up", env={"MURMUR_GRAFANA_PORT": str(port)})
     assert get(f"http://localhost:{port}/api/health").status_code == 200
 
@@ -292,7 +293,7 @@ def test_after_a_start_that_failed_the_next_up_sends_what_waited(project, stack)
 @pytest.mark.parametrize("reason", ["CI", "the setting", "another port"])
 def test_the_stack_does_not_start_by_itself_because_of(project, stack, reason):
     configure(project, autostart=reason != "the setting")
-    env = {"CI": {"CI": "1"}, "another port": {"MURMUR_OTLP_PORT": str(free_ports(1)[0])}}.get(reason)
+    env = {"CI": {"CI": "1"}, "another port": {"MURMUR_OTLP_PORT": str(free_port())}}.get(reason)
 
     done = project.mur("run", "--task", "Go.", env=env)
 

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from tests.support.project import bash, eventually
-from tests.support.stack import free_ports
+from tests.support.servers import free_port
 from tests.support.tempo import Server, Tempo
 from tests.telemetry.recordings import draw, export, page_data, record
 
@@ -203,9 +203,7 @@ def refusal(project, *arguments):
 
 
 def test_a_tempo_that_is_absent_or_not_ready_is_named(project):
-    assert "E-TOP-001]: cannot reach Tempo" in refusal(
-        project, "--otel-endpoint", f"http://127.0.0.1:{free_ports(1)[0]}"
-    )
+    assert "E-TOP-001]: cannot reach Tempo" in refusal(project, "--otel-endpoint", f"http://127.0.0.1:{free_port()}")
     with Tempo(ready_after=100) as tempo:
         assert f"E-TOP-001]: Tempo at {tempo.url} is not ready" in refusal(project, "--otel-endpoint", tempo.url)
 

@@ -2,7 +2,7 @@ import fcntl
 
 import pytest
 
-from tests.support.stack import free_ports
+from tests.support.servers import free_port
 from tests.support.tempo import Server, Tempo
 from tests.telemetry.recordings import export, record, write_trace
 
@@ -143,7 +143,7 @@ def test_the_sampler_decides_what_is_sent(project, tempo):
 def test_an_export_that_fails_says_why(project, tempo, fault):
     record(project)
     with Server(lambda _: (200, "<html>", "text/html")) as site:
-        url = {"404": tempo.url, "a web page": site.url}.get(fault, f"http://127.0.0.1:{free_ports(1)[0]}")
+        url = {"404": tempo.url, "a web page": site.url}.get(fault, f"http://127.0.0.1:{free_port()}")
         done = project.mur("trace", "export", "--otel-endpoint", url, env={"OTEL_EXPORTER_OTLP_TIMEOUT": "2"})
 
     assert done.returncode == 1
