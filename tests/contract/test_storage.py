@@ -92,12 +92,13 @@ def test_an_ignored_file_that_both_have_written_does_not_hold_back_the_work(proj
     project.write(".gitignore", "cache/")
     project.scripted()
     git(project, "init")
-    script = "mkdir cache; printf theirs | tee made cache/both cache/other; echo; read _"
+    script = "mkdir cache __pycache__; printf theirs | tee made cache/both cache/other __pycache__/both; echo; read _"
     process = project.start("exec", *HERE, "--", "sh", "-c", script, stdin=subprocess.PIPE)
     process.stdout.readline()
     cache = project.write("cache/both", "mine").parent
+    project.write("__pycache__/both", "mine")
     _, said = process.communicate("\n", timeout=120)
-    assert "yours stay: cache/both" in said
+    assert "yours stay: __pycache__/both, cache/both" in said
     assert (listing(cache), (project.folder / "made").read_text()) == ({"both": "mine", "other": "theirs"}, "theirs")
     assert project.mur("apply", "--force").returncode == 0
     assert listing(cache) == {"both": "theirs", "other": "theirs"}

@@ -7,7 +7,7 @@ from pathlib import Path
 from murmur.errors import MurError, Notice
 from murmur.progress import working
 from murmur.workspace.copies.apply import update_work
-from murmur.workspace.snapshots.comparison import between, chained, compare
+from murmur.workspace.snapshots.comparison import between, chained
 from murmur.workspace.snapshots.history import History, workdir_of
 from murmur.workspace.snapshots.line_counts import count_lines
 from murmur.workspace.snapshots.patch import patch
@@ -29,7 +29,7 @@ def show_comparison(first: str, second: str, workdir: Path | None, *, as_patch: 
             update_work(one)
             other = History(one.store, folder, second_id)
             update_work(other)
-            drift = [change for change in compare(one.store, one.before, other.before) if change.is_kept]
+            drift = one.drift_to(other)
             changes = between(one.changes(), chained(drift, other.changes()))
             notices = [*dict.fromkeys([*snapshot_caveats(one), *snapshot_caveats(other)])]
             if as_patch:

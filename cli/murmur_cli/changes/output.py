@@ -157,9 +157,10 @@ def _left_in_copy(history: History) -> list[str]:
 
 def _refuse_second_attempt(history: History, trace: Path) -> None:
     """Raises MurError if the folder has the work of another attempt that began with the same files."""
-    for other in history.applied_from_same_start():
-        if number := _attempt_number(trace.parents[1] / other / trace.name):
-            undo_it = f"mur undo {session_arguments(history.workdir, other)}"
+    for other in history.applied_copies():
+        number = _attempt_number(trace.parents[1] / other.session_id / trace.name)
+        if number and not other.drift_to(history):
+            undo_it = f"mur undo {session_arguments(history.workdir, other.session_id)}"
             hint = f"run `{undo_it}` first, or pass --force to put this one on top"
             raise MurError("E-SNP-002", f"your folder already has the work of attempt {number}", hint)
 

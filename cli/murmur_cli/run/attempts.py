@@ -14,12 +14,11 @@ from murmur.manifest.capsule import Capsule
 from murmur.network.advice import PolicyReview
 from murmur.progress import Work, working
 from murmur.session.attempt import CHECK_LOG, Attempt, AttemptResult
-from murmur.session.best_of import best, run_attempts
+from murmur.session.best_of import best, deciding_field, run_attempts
 from murmur.session.first_task import task_from_argument, task_from_file
 from murmur.session.launch import LaunchOptions
 from murmur.text import shorten
 from murmur.trace import events
-from murmur.workspace.copies.work import changed_files
 from murmur.workspace.layout import LOGS_FOLDER
 from murmur_cli.exit_summary import ModelUse, show_denials
 from murmur_cli.run.foreground import Display
@@ -29,6 +28,10 @@ from murmur_cli.terminal import one_line, print_err, print_out, show_error, show
 from murmur_cli.wording import NONE, counted, dollars, duration, in_columns, session_arguments
 
 _COLUMNS = ("#", "SESSION", "STATUS", "CHECK", "TOKENS", "COST", "TIME", "LINES", "BRANCH")
+_ADVANTAGES: dict[str | None, str] = {
+    "lines": ", with the smallest change",
+    "cost": ", as the cheapest of those with the smallest change",
+}
 
 
 def attempt_task(capsule: Capsule, options: LaunchOptions, count: int, check: Check | None, display: Display) -> int:
@@ -146,27 +149,19 @@ def _conclusion(results: Sequence[AttemptResult], workdir: Path) -> Iterator[str
     is_judged = winner.check or winner.done_check_met
     counts = f"{len(passed)} of {counted(len(results), 'attempt')} {'passed' if is_judged else 'finished'}"
     other = best([result for result in passed if result is not winner])
-    yield f"{counts}. The best is attempt {results.index(winner) + 1}{_advantage(winner, other)}."
+    advantage = _ADVANTAGES.get(deciding_field(winner, other), "") if other and winner.files else ""
+    yield f"{counts}. The best is attempt {results.index(winner) + 1}{advantage}."
     if not is_judged:
         yield "Nothing has tested the work: --check takes a command that does."
     if winner.lines and not winner.lines.files:
         yield "It changed no file."
         return
-    if files := changed_files(workdir, winner.session_id):
-        yield f"It changed {name_list(files, 100)}."
+    if winner.files:
+        yield f"It changed {name_list(winner.files, 100)}."
     rows = [("  Review it:", f"mur changes {which}"), ("  Take it:", f"mur apply {which}")]
     if other:
         rows.insert(1, ("  Compare:", f"mur changes {(other.session_id or '')[-8:]} {which}"))
     yield from in_columns(rows)
-
-
-def _advantage(winner: AttemptResult, second: AttemptResult | None) -> str:
-    if not (second and winner.lines and winner.lines.files and second.lines):
-        return ""
-    ours, theirs = (lines.added + lines.removed for lines in (winner.lines, second.lines))
-    if ours == theirs and (winner.cost_usd or 0, winner.tokens) < (second.cost_usd or 0, second.tokens):
-        return ", as the cheapest of those with the smallest change"
-    return ", with the smallest change" if ours < theirs else ""
 
 
 def _json(results: Sequence[AttemptResult]) -> dict[str, Any]:

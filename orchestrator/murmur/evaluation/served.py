@@ -89,7 +89,8 @@ class ServedArm(Arm):
         assert attempt.folder
         try:
             finish = CopyWork(attempt.folder, box.session_id).finish
-            return replace(result, lines=await in_thread(partial(finish, keep_copy=attempt.keep_copy)))
+            files, lines = await in_thread(partial(finish, keep_copy=attempt.keep_copy))
+            return replace(result, files=files, lines=lines)
         except MurError as error:
             notify(Notice("warning", f"a trial's changes may be missing: {error.message}", error.hint))
             return result

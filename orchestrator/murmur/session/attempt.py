@@ -76,7 +76,8 @@ class AttemptResult:
     output_tokens: int = 0
     cost_usd: float | None = None
     seconds: float = 0  # of the agent's work alone
-    lines: LineCounts | None = None  # that the agent changed in the copy
+    files: list[str] = field(default_factory=list)  # that the agent changed in the copy
+    lines: LineCounts | None = None  # the same
     branches: tuple[str, ...] = ()
 
     @property
@@ -227,7 +228,8 @@ class _AttemptRun:
         if not self._work:
             return
         try:
-            self._update(lines=await in_thread(partial(self._work.finish, keep_copy=self._attempt.keep_copy)))
+            files, lines = await in_thread(partial(self._work.finish, keep_copy=self._attempt.keep_copy))
+            self._update(files=files, lines=lines)
         except MurError as error:
             self._notify(Notice("warning", f"its changes may include the check's: {error.message}", error.hint))
 

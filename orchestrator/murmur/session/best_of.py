@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from murmur.errors import Notice
 from murmur.manifest.capsule import Capsule
@@ -54,14 +54,28 @@ async def run_attempts(
     return results
 
 
-def best(results: Sequence[AttemptResult]) -> AttemptResult | None:
-    """Of those that passed, the one with the smallest change, and then the cheapest.
+class Rank(NamedTuple):
+    """Orders the attempts that passed. The lowest is the best, and each field breaks a tie in those before it."""
 
-    One that ended early comes after those that finished, and one that changed nothing after those that did.
-    """
+    ended_early: bool
+    changed_nothing: bool
+    lines: int
+    cost: tuple[float, int]  # dollars, then tokens
+    seconds: float
 
-    def rank(result: AttemptResult) -> tuple[float, ...]:
+    @classmethod
+    def of(cls, result: AttemptResult) -> "Rank":
         files, added, removed = result.lines or (0, 0, 0)
-        return result.status != "ok", not files, added + removed, result.cost_usd or 0, result.tokens, result.seconds
+        cost = result.cost_usd or 0, result.tokens
+        return cls(result.status != "ok", not files, added + removed, cost, result.seconds)
 
-    return min((result for result in results if result.passed), key=rank, default=None)
+
+def best(results: Sequence[AttemptResult]) -> AttemptResult | None:
+    """Of those that passed, the one with the lowest rank."""
+    return min((result for result in results if result.passed), key=Rank.of, default=None)
+
+
+def deciding_field(winner: AttemptResult, second: AttemptResult) -> str | None:
+    """The field of `Rank` that puts one attempt before another, or None if they are level."""
+    fields = zip(Rank._fields, Rank.of(winner), Rank.of(second), strict=True)
+    return next((name for name, ours, theirs in fields if ours != theirs), None)

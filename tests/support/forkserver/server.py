@@ -37,6 +37,10 @@ def build_schemas(model):
         build_schemas(each)
 
 
+def send_number(proxy, number):
+    proxy.sendall(b"%8d" % number)  # the proxy's NUMBER_BYTES
+
+
 def become(proxy):
     """Runs the proxy's command, in a new fork."""
     signal.set_wakeup_fd(-1)
@@ -48,7 +52,7 @@ def become(proxy):
         assert ctypes.CDLL(None).setns(mounts, 0) == 0
     with proxy.makefile("rb") as file:
         sys.argv, env, folder = marshal.load(file)
-    proxy.sendall(b"%8d" % os.getpid())
+    send_number(proxy, os.getpid())
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
     sys.stdout = sys.__stdout__ = open(1, "w", closefd=False)  # noqa: SIM115
@@ -95,7 +99,7 @@ def serve(listener):
             ended, status = os.waitpid(pid, 0 if is_gone else os.WNOHANG)
             if ended:
                 with proxies.pop(pid), suppress(OSError):
-                    proxy.sendall(b"%8d" % os.waitstatus_to_exitcode(status))
+                    send_number(proxy, os.waitstatus_to_exitcode(status))
         if listener.fileno() in ready:
             proxy, _ = listener.accept()
             proxies[fork(proxy)] = proxy

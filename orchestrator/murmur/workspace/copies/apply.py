@@ -9,6 +9,7 @@ from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
 from murmur.file_names import folded, name_list
+from murmur.workspace.copies.caches import is_cache
 from murmur.workspace.copies.collect import IGNORED, NO_WORK, collect_work
 from murmur.workspace.copies.folder import PrivateCopy
 from murmur.workspace.no_follow import parent_of
@@ -160,9 +161,10 @@ def _plan(history: History, changes: Sequence[Change]) -> Reversal:
 
 
 def _spare_ignored(history: History, plan: Reversal) -> None:
-    """Drops the steps that would overwrite an ignored file of the user's, such as a cache that both have written."""
+    """Drops the steps that would overwrite the user's version of a cache, or of a file that git ignores."""
     files = {path for path, old, new in plan.steps if new and not new.is_folder and not (old and old.is_folder)}
-    spared = {path for path in files.intersection(plan.edited) if is_ignored(history.workdir, history.before, path)}
+    first, edited = history.before, files.intersection(plan.edited)
+    spared = {path for path in edited if is_cache(first, path) or is_ignored(history.workdir, first, path)}
     plan.steps[:] = [step for step in plan.steps if step.path not in spared]
     plan.spared.update(dict.fromkeys(spared, IGNORED))
     plan.excuse(spared)

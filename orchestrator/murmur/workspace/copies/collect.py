@@ -14,6 +14,7 @@ from pathlib import Path
 from murmur.errors import MurError
 from murmur.file_names import folded, lineage
 from murmur.links import link_target, stays_inside, steps
+from murmur.workspace.copies.caches import is_cache
 from murmur.workspace.copies.folder import PrivateCopy
 from murmur.workspace.git.files import DOT_GIT
 from murmur.workspace.git.nested_repos import is_git_folder
@@ -23,7 +24,7 @@ from murmur.workspace.snapshots.history import History
 from murmur.workspace.snapshots.scan import MAX_DEPTH, is_ignored, store_entry, why_unreadable
 from murmur.workspace.snapshots.snapshot import Change, FileEntry, kept, same_content
 
-IGNORED = "git ignores it"
+IGNORED = "git ignores it"  # also stands for a cache. Records hold these words, and no output shows them.
 ENTRY_BYTES = 4096  # what a file, a folder or a link counts as, so that empty ones cannot fill the disk
 
 _PROTECTED = "it is protected"
@@ -33,9 +34,6 @@ _REPOSITORY = "it is part of a git repository, whose config and hooks can run an
 _SPECIAL = "it is a pipe, a socket or a device"
 _COLLIDES = "its name differs from another only by case"
 _GIT_NAMES = (DOT_GIT, "git~1")  # the second is its short name on Windows's disks
-# Installing or testing a Python project writes these folders. They are no work, even where git does not ignore them.
-_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"})
-_CACHE_IF_NEW = ".egg-info"  # some projects keep such a folder among their own files
 _DRAFT_PREFIX = ".murmur-draft-"  # as `murmur_sandbox.programs.tree` names an entry until it is whole
 
 NO_WORK = frozenset({_PROTECTED, _LEADS_OUT, _LEADS_TO_PROTECTED, _SPECIAL})  # no copy is kept for their sake
@@ -141,10 +139,8 @@ class _Collector:
         """Whether git ignores a path, or it is a cache that the session has not removed."""
         status, entry = self._found.get(path), self._start.entries.get(path)
         is_folder = stat.S_ISDIR(status.st_mode if status else entry.mode if entry else stat.S_IFDIR)
-        is_cache = path.rpartition("/")[2] in _CACHES or (not entry and path.endswith(_CACHE_IF_NEW))
-        if status and is_folder and is_cache:
-            return True
-        return is_ignored(self._history.workdir, self._history.before, path + "/" * is_folder)
+        first, path = self._history.before, path + "/" * is_folder
+        return bool(status and is_cache(first, path)) or is_ignored(self._history.workdir, first, path)
 
     def _check_size(self, paths: list[str]) -> None:
         size = sum(max(self._found[path].st_size, ENTRY_BYTES) for path in paths if path in self._found)

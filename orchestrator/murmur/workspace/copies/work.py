@@ -1,10 +1,7 @@
 """A session's work in its private copy, for whoever runs more in that copy than the agent."""
 
-from contextlib import suppress
 from pathlib import Path
 
-from murmur.errors import MurError
-from murmur.links import real_path
 from murmur.workspace.copies.apply import remove_if_spent, update_work
 from murmur.workspace.copies.collect import collect_work
 from murmur.workspace.copies.folder import PrivateCopy
@@ -13,13 +10,6 @@ from murmur.workspace.snapshots.comparison import between
 from murmur.workspace.snapshots.history import open_history
 from murmur.workspace.snapshots.line_counts import LineCounts, count_lines
 from murmur.workspace.snapshots.snapshot import Change
-
-
-def changed_files(workdir: Path, session_id: str) -> list[str]:
-    """The files that an ended session has changed in its copy. There are none if its snapshots have been removed."""
-    with suppress(MurError), open_history(real_path(workdir), session_id) as history:
-        return sorted(change.path for change in history.changes() if not change.is_folder)
-    return []
 
 
 class CopyWork:
@@ -41,8 +31,8 @@ class CopyWork:
         """What is written from now on counts again, as when the session's end mends git's filtered files."""
         self._at_resume = self._collect()
 
-    def finish(self, *, keep_copy: bool) -> LineCounts:
-        """Takes back what was written in the pause, and counts the rest. Call it once the session has ended."""
+    def finish(self, *, keep_copy: bool) -> tuple[list[str], LineCounts]:
+        """Takes back what was written in the pause, once the session has ended. Returns the files and lines left."""
         with open_history(self._workdir, self._session_id) as history:
             assert history.record.copy
             later = history.changes() if self._at_resume is None else self._at_resume
@@ -56,7 +46,8 @@ class CopyWork:
             if not keep_copy:
                 self._copy.discard()
                 history.save(copy=history.record.copy._replace(is_settled=True))
-            return count_lines(history.store, history.changes())
+            changes = history.changes()
+            return sorted(each.path for each in changes if not each.is_folder), count_lines(history.store, changes)
 
     def _collect(self) -> list[Change]:
         with open_history(self._workdir, self._session_id) as history:

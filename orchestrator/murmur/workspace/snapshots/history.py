@@ -101,14 +101,15 @@ class History:
         start, end = spans.pop(self.session_id)
         return [session_id for session_id, span in spans.items() if span[0] < end and start < span[1]]
 
-    def applied_from_same_start(self) -> list[str]:
-        """The ids of the other sessions whose copies began as this one's did, and whose work has been applied."""
-        others = (each for each, record in self.store.records().items() if record.copy and record.reversals)
-        return [
-            other.session_id
-            for other in (History(self.store, self.workdir, each) for each in others if each != self.session_id)
-            if other.is_applied and not any(each.is_kept for each in compare(self.store, other.before, self.before))
-        ]
+    def applied_copies(self) -> list["History"]:
+        """The histories of the workdir's sessions that worked in a copy, and whose work it has now."""
+        records = self.store.records().items()
+        copies = (History(self.store, self.workdir, each) for each, it in records if it.copy and it.reversals)
+        return [history for history in copies if history.is_applied]
+
+    def drift_to(self, other: "History") -> list[Change]:
+        """How the workdir changed from this session's start to another's."""
+        return [change for change in compare(self.store, self.before, other.before) if change.is_kept]
 
     def _span(self, session_id: str, record: SnapshotRecord) -> tuple[float, float]:
         if record.ended_at or is_running(self._trace(session_id)):
