@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from contextlib import suppress
 
 from tests.a2a.capsules import Running
 from tests.support.project import eventually
@@ -53,8 +54,9 @@ class Served:
         """Once the task has started."""
 
         def found():
-            started = ((each, each.events("task_start")) for each in self.project.sessions())
-            return next((each for each, events in started if task["id"] in str(events)), None)
+            with suppress(FileNotFoundError):  # an unused warm session is removed when it gives up its place
+                started = ((each, each.events("task_start")) for each in self.project.sessions())
+                return next((each for each, events in started if task["id"] in str(events)), None)
 
         return eventually(found)
 

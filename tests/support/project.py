@@ -192,8 +192,9 @@ class Project:
 
     def sessions(self):
         """Oldest first, wherever they were recorded."""
-        folders = [trace.parent for trace in self.folder.rglob("ses_*/trace.jsonl")]
-        return [Recorded(folder) for folder in sorted(folders, key=lambda folder: folder.name)]
+        # `rglob` raises if a running `mur` removes a folder meanwhile.
+        traced = (Path(folder) for folder, _, files in os.walk(self.folder) if "trace.jsonl" in files)
+        return [Recorded(each) for each in sorted(traced, key=lambda each: each.name) if each.name.startswith("ses_")]
 
     def close(self):
         for process in self._started:
