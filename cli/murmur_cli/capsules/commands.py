@@ -21,7 +21,7 @@ def register(mur: typer.Typer) -> None:
 
 
 def ps(as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each.")] = False) -> None:
-    """List the agents that are running."""
+    """List the running agents that you can send tasks to."""
     from murmur.session.registry import running
 
     if as_json:
@@ -56,7 +56,7 @@ def stop(
     capsules: Annotated[
         list[str] | None, typer.Argument(metavar="[AGENT...]", help="Names or sessions from `mur ps`.")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Stop every agent that is running.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Stop every agent that `mur ps` lists.")] = False,
 ) -> None:
     """Stop running agents, and wait until their sandboxes are gone."""
     from murmur.session.registry import find, running
