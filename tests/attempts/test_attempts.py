@@ -131,6 +131,10 @@ def test_a_second_attempt_is_applied_only_once_the_first_is_undone_or_by_force(p
     assert project.mur(*re.search(r"mur (undo \w+)", refused.stderr)[1].split()).returncode == 0
     assert (apply(second).returncode, made(), shared.read_text()) == (0, ["made-2"], "fixed\n")
 
+    assert "already has the work of attempt 2" in project.mur("undo", "--redo", first["session_id"]).stderr
+    assert f"`mur undo {second['session_id'][-8:]}" in project.mur("undo").stderr
+    assert (apply(second).stderr, made()) == ("", ["made-2"])  # it suggests no other attempt
+
     assert (apply(third, "--force").returncode, made()) == (0, ["made-2", "made-3"])
     assert apply(third).returncode == 0
     assert apply(reported(project, 1)["attempts"][0]).returncode == 0  # a later task builds on that work

@@ -18,7 +18,7 @@ from murmur.workspace.snapshots.history import History, workdir_of
 from murmur.workspace.snapshots.patch import is_in_git, patch
 from murmur.workspace.snapshots.snapshot import Change, FileEntry
 from murmur.workspace.snapshots.triggers import execution_risk
-from murmur.workspace.snapshots.undo import Reversal, undo
+from murmur.workspace.snapshots.undo import NotAppliedError, Reversal, undo
 from murmur_cli.changes.descriptions import (
     change_name,
     change_rows,
@@ -86,7 +86,7 @@ def apply_changes(session: str | None, workdir: Path | None, *, with_ignored: bo
         problem = f"{history.session_id} worked in the folder itself, so there is nothing to apply"
         raise MurError("E-SNP-002", problem, earlier_session_hint(trace, "apply") or "--copy gives one a copy")
     with working(show_notice, "applying the changes"), session_history(trace, "apply") as history:
-        if not force and not history.is_applied and _attempt_number(trace):
+        if not force and not history.is_applied:
             _refuse_second_attempt(history, trace)
         plan = apply_work(history, with_ignored=with_ignored, force=force)
         remove_if_spent(history)
@@ -100,7 +100,7 @@ def apply_changes(session: str | None, workdir: Path | None, *, with_ignored: bo
         lines += _left_in_place(plan) + _left_in_copy(history)
         lines += _section("Tools run these on their own. Read them first:", [*_triggers(history, plan.steps)])
     write(f"{one_line(line)}\n" for line in lines)
-    if not plan.steps and (earlier := earlier_session_hint(trace, "apply")):
+    if not plan.steps and not _attempt_number(trace) and (earlier := earlier_session_hint(trace, "apply")):
         show_notice(Notice("note", earlier))
     if plan.steps and (branches := _branches(trace)):
         hint = "if you have made no commit since, `git reset` with that name puts your branch at the agent's last"
@@ -109,9 +109,16 @@ def apply_changes(session: str | None, workdir: Path | None, *, with_ignored: bo
 
 def undo_changes(session: str | None, workdir: Path | None, *, redo: bool, force: bool) -> None:
     trace = find_session(session, workdir)
-    with working(show_notice, "putting the files back"), session_history(trace, "undo") as history:
-        plan = undo(history, redo=redo, force=force)
-        lost = [] if redo or not history.record.after else [c for c in history.changes() if not c.is_kept]
+    try:
+        with working(show_notice, "putting the files back"), session_history(trace, "undo") as history:
+            if redo and not force and history.is_undone:
+                _refuse_second_attempt(history, trace)
+            plan = undo(history, redo=redo, force=force)
+            lost = [] if redo or not history.record.after else [c for c in history.changes() if not c.is_kept]
+    except NotAppliedError as error:
+        if session is None and not redo:  # as after applying an attempt that is not the newest
+            error.hint = earlier_session_hint(trace, "undo") or error.hint
+        raise
     which, verb = session_arguments(history.workdir, history.session_id), "redo" if redo else "undo"
     lines = [f"Nothing to {verb} for {history.session_id}"]
     if plan.steps:
@@ -156,7 +163,9 @@ def _left_in_copy(history: History) -> list[str]:
 
 
 def _refuse_second_attempt(history: History, trace: Path) -> None:
-    """Raises MurError if the folder has the work of another attempt that began with the same files."""
+    """Raises MurError if this is an attempt, and the folder has the work of another that began with the same files."""
+    if not _attempt_number(trace):
+        return
     for other in history.applied_copies():
         number = _attempt_number(trace.parents[1] / other.session_id / trace.name)
         if number and not other.drift_to(history):

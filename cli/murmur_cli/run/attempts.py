@@ -153,7 +153,7 @@ def _conclusion(results: Sequence[AttemptResult], workdir: Path) -> Iterator[str
     yield f"{counts}. The best is attempt {results.index(winner) + 1}{advantage}."
     if not is_judged:
         yield "Nothing has tested the work: --check takes a command that does."
-    if winner.lines and not winner.lines.files:
+    if winner.lines and not winner.files:  # without `lines`, its changes are unknown
         yield "It changed no file."
         return
     if winner.files:

@@ -77,7 +77,7 @@ class AttemptResult:
     cost_usd: float | None = None
     seconds: float = 0  # of the agent's work alone
     files: list[str] = field(default_factory=list)  # that the agent changed in the copy
-    lines: LineCounts | None = None  # the same
+    lines: LineCounts | None = None  # the size of those changes
     branches: tuple[str, ...] = ()
 
     @property

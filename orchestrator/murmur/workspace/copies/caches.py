@@ -8,7 +8,7 @@ _CACHE_IF_NEW = ".egg-info"  # some projects keep such a folder among their own 
 
 
 def is_cache(first: Snapshot, path: str) -> bool:
-    """Whether a path is a cache, or is in one, for a session with this first snapshot. A folder's ends in a slash."""
+    """Whether a path is a cache, or is in one, given a session's first snapshot. A folder's path ends in a slash."""
     return any(
         folder.rpartition("/")[2] in _CACHES or (folder.endswith(_CACHE_IF_NEW) and f"{folder}/" not in first.folders)
         for folder in lineage(path.rpartition("/")[0])

@@ -175,7 +175,7 @@ class WorkingCopy(MountedCopy):
         self.is_applied = True
         if not (spared := sorted(path for path, why in plan.spared.items() if why == IGNORED)):
             return []
-        message = f"you and the session both changed these ignored files, and yours stay: {name_list(spared)}"
+        message = f"you and the session both changed these caches or ignored files, and yours stay: {name_list(spared)}"
         return [Notice("note", message, f"{self._apply_command(self._session_id)} with --force takes the session's")]
 
     def _inherit(self, parent: "WorkingCopy", notify: Notify, stop: threading.Event) -> dict[str, StartEntry]:

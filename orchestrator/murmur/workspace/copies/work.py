@@ -32,7 +32,10 @@ class CopyWork:
         self._at_resume = self._collect()
 
     def finish(self, *, keep_copy: bool) -> tuple[list[str], LineCounts]:
-        """Takes back what was written in the pause, once the session has ended. Returns the files and lines left."""
+        """Takes back what was written in the pause. Call it once the session has ended.
+
+        Returns the files that remain changed, and the size of their changes.
+        """
         with open_history(self._workdir, self._session_id) as history:
             assert history.record.copy
             later = history.changes() if self._at_resume is None else self._at_resume

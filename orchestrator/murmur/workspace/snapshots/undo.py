@@ -91,6 +91,10 @@ def plan_reversal(
     return plan
 
 
+class NotAppliedError(MurError):
+    """There is nothing to undo, because the session's work is still only in its copy."""
+
+
 def undo(history: History, *, redo: bool = False, force: bool = False) -> Reversal:
     """Undoes or redoes a session's changes, and returns the plan that it applied.
 
@@ -102,7 +106,7 @@ def undo(history: History, *, redo: bool = False, force: bool = False) -> Revers
     done = [*record.reversals]
     if record.copy and not done:
         problem = f"{history.session_id} worked in a copy, and none of its changes have been applied"
-        raise MurError("E-SNP-002", problem, "`mur apply` brings them in")
+        raise NotAppliedError("E-SNP-002", problem, "`mur apply` brings them in")
     if redo and len(done) <= bool(record.copy):
         raise MurError("E-SNP-002", f"{history.session_id} has not been undone, so there is nothing to redo")
     begun = store.changes(done.pop()) if done and history.is_undone != redo else []
