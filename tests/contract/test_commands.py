@@ -167,7 +167,8 @@ def test_a_command_that_ignores_term_is_killed_after_its_deadline(project):
 
 
 def test_a_workdir_over_its_limit_ends_the_session(project, engine):
-    commands = ("head -c 30M /dev/zero > big; sleep 100", "echo unreachable")
+    # A node may let two minutes pass between its measurements of a Pod's volumes.
+    commands = ("head -c 30M /dev/zero > big; sleep 180", "echo unreachable")
     session = project.commands(*commands, status=1, capabilities=limited(workdir_max_bytes=5 * MIB))
     reason = 'exceeds the limit "5242880"' if engine == "kubernetes" else "over its limit of 5,242,880"
     assert reason in session.event("session_end")["error"]
