@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from murmur.errors import MurError, Notice, Notify
-from murmur.file_names import folded, name_list
+from murmur.file_names import folded, lineage, name_list
 from murmur.workspace.copies.caches import is_cache
 from murmur.workspace.copies.collect import IGNORED, NO_WORK, collect_work
 from murmur.workspace.copies.folder import PrivateCopy
@@ -164,7 +164,8 @@ def _spare_ignored(history: History, plan: Reversal) -> None:
     """Drops the steps that would overwrite the user's version of a cache, or of a file that git ignores."""
     files = {path for path, old, new in plan.steps if new and not new.is_folder and not (old and old.is_folder)}
     first, edited = history.before, files.intersection(plan.edited)
-    spared = {path for path in edited if is_cache(first, path) or is_ignored(history.workdir, first, path)}
+    in_caches = {path for path in edited if any(is_cache(first, folder) for folder in lineage(path)[:-1])}
+    spared = in_caches | {path for path in edited if is_ignored(history.workdir, first, path)}
     plan.steps[:] = [step for step in plan.steps if step.path not in spared]
     plan.spared.update(dict.fromkeys(spared, IGNORED))
     plan.excuse(spared)

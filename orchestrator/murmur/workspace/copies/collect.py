@@ -139,8 +139,9 @@ class _Collector:
         """Whether git ignores a path, or it is a cache that the session has not removed."""
         status, entry = self._found.get(path), self._start.entries.get(path)
         is_folder = stat.S_ISDIR(status.st_mode if status else entry.mode if entry else stat.S_IFDIR)
-        first, path = self._history.before, path + "/" * is_folder
-        return bool(status and is_cache(first, path)) or is_ignored(self._history.workdir, first, path)
+        if status and is_folder and is_cache(self._history.before, path):
+            return True
+        return is_ignored(self._history.workdir, self._history.before, path + "/" * is_folder)
 
     def _check_size(self, paths: list[str]) -> None:
         size = sum(max(self._found[path].st_size, ENTRY_BYTES) for path in paths if path in self._found)

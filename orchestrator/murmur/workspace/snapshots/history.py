@@ -101,11 +101,11 @@ class History:
         start, end = spans.pop(self.session_id)
         return [session_id for session_id, span in spans.items() if span[0] < end and start < span[1]]
 
-    def applied_copies(self) -> list["History"]:
+    def applied_copies(self) -> Iterator["History"]:
         """The histories of the workdir's sessions that worked in a copy, and whose work it has now."""
-        records = self.store.records().items()
-        copies = (History(self.store, self.workdir, each) for each, it in records if it.copy and it.reversals)
-        return [history for history in copies if history.is_applied]
+        for session_id, record in self.store.records().items():
+            if record.copy and record.reversals and (other := History(self.store, self.workdir, session_id)).is_applied:
+                yield other
 
     def drift_to(self, other: "History") -> list[Change]:
         """How the workdir changed from this session's start to another's."""

@@ -104,7 +104,7 @@ def undo(history: History, *, redo: bool = False, force: bool = False) -> Revers
     if running := history.running():
         raise MurError("E-SNP-002", f"{running[0]} is running in {history.workdir}", "wait for it, or stop it")
     done = [*record.reversals]
-    if record.copy and not done:
+    if history.awaits_apply:
         problem = f"{history.session_id} worked in a copy, and none of its changes have been applied"
         raise NotAppliedError("E-SNP-002", problem, "`mur apply` brings them in")
     if redo and len(done) <= bool(record.copy):
